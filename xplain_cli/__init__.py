@@ -1,0 +1,22 @@
+"""Says why a model made a prediction. These three names are the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from xplain_cli.errors import XplainError
+from xplain_cli.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from xplain_cli.api import explain
+    from xplain_cli.explanation import Explanation
+
+__all__ = ["Explanation", "XplainError", "explain"]
+
+# Imported on first use, so that `xplain --help` does not wait for pandas.
+_LAZY = {"explain": "xplain_cli.api", "Explanation": "xplain_cli.explanation"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

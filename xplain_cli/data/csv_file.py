@@ -1,0 +1,154 @@
+"""A CSV file as cells of text.
+
+The csv module reads it, not pandas, which pads a short line with blanks and says nothing.
+"""
+
+import codecs
+import csv
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+from pandas.io.common import get_handle
+
+from xplain_cli.data.header import find_layout, is_empty
+from xplain_cli.data.source import RawChunk, Source
+from xplain_cli.errors import UsageError, XplainError, describe
+from xplain_cli.feedback import notice
+from xplain_cli.options import Options
+from xplain_cli.text import count, quote
+
+MAX_LINE = 4_000_000
+_HEAD_BYTES = 4 << 20
+_HEAD_LINES = 200
+_CHARACTERS_PER_CHUNK = 32 << 20
+_DAMAGE = (EOFError, OSError, ValueError, ImportError, zlib.error, lzma.LZMAError)
+
+
+class CsvSource(Source):
+    typed = False
+
+    def __init__(self, name: str, path: Path, expected: Sequence[str], options: Options) -> None:
+        csv.field_size_limit(MAX_LINE)
+        self.name, self.path = name, path
+        self.encoding = options.encoding or self._detect_encoding()
+        try:
+            codecs.lookup(self.encoding)
+            "".encode(self.encoding)
+        except LookupError:
+            raise UsageError(
+                f"There is no encoding {quote(self.encoding)}", "try utf-8, utf-16 or cp1252"
+            ) from None
+        start = options.skip_rows or 0
+        head = list(islice(self._lines(), start, start + _HEAD_LINES))
+        self._layout = find_layout(name, head, expected, options.sep, options.skip_rows is not None)
+        self.sep = self._layout.sep
+        self._lines_above = start + self._layout.lines_above
+        self._told_of_empty_rows = False
+        super().__init__(name, self._layout.header, path)
+        by_length = _CHARACTERS_PER_CHUNK * len(head) // sum(map(len, head))
+        self.rows_per_chunk = min(self.rows_per_chunk, by_length)
+
+    def details(self) -> dict[str, object]:
+        return {
+            "format": "CSV",
+            "encoding": codecs.lookup(self.encoding).name,
+            "sep": self.sep,
+            "skip_rows": self._lines_above,
+        }
+
+    @contextmanager
+    def _bytes(self) -> Iterator[Any]:
+        try:
+            with get_handle(self.path, "rb", compression="infer", is_text=False) as handles:
+                yield handles.handle
+        except UnicodeError as error:
+            raise XplainError(
+                f"{self.name} is not {self.encoding} text throughout",
+                "name its encoding with --encoding, such as cp1252, or save it as UTF-8",
+            ) from error
+        except (*_DAMAGE, zipfile.BadZipFile, tarfile.TarError) as error:
+            raise XplainError(
+                f"{self.name} cannot be read ({describe(error)})", "check that the file is whole"
+            ) from error
+
+    def _detect_encoding(self) -> str:
+        with self._bytes() as file:
+            head = file.read(_HEAD_BYTES)
+        while len(head) > _HEAD_BYTES - 4096 and head[-1] > 127:  # not inside a character
+            head = head[:-2]
+        matches = charset_normalizer.from_bytes(
+            head,
+            cp_isolation=["utf_8", "utf_16", "cp1252"],
+            threshold=10,
+            preemptive_behaviour=False,
+        )
+        best = matches.best()
+        if best is None or "\0" in str(best):
+            raise XplainError(
+                f"{self.name} is not text in UTF-8, UTF-16 or Windows-1252",
+                "give a CSV or Parquet file, or name its encoding with --encoding",
+            )
+        return str(best.encoding)
+
+    def _lines(self) -> Iterator[str]:
+        with self._bytes() as file:
+            text = io.TextIOWrapper(file, self.encoding, newline="")
+            line = text.readline(MAX_LINE + 1).removeprefix("\ufeff")
+            while line:
+                if len(line) > MAX_LINE:
+                    raise XplainError(
+                        f"{self.name} has a line of more than {MAX_LINE:,} characters",
+                        "give a table with one row on each line",
+                    )
+                yield line
+                line = text.readline(MAX_LINE + 1)
+
+    def _read(self) -> Iterator[RawChunk]:
+        lines = islice(self._lines(), self._lines_above, None)
+        reader = csv.reader(lines, delimiter=self.sep, strict=True)
+        start = 0
+        try:
+            next(reader)
+            while records := list(islice(reader, self.rows_per_chunk)):
+                chunk = self._chunk(records, start)
+                del records
+                start += len(chunk.cells)
+                if len(chunk.cells):
+                    yield chunk
+        except csv.Error as error:
+            raise XplainError(
+                f"{self.name} is not valid CSV at or before line "
+                f"{self._lines_above + reader.line_num:,} ({error})",
+                "look for a quotation mark that is not closed or not doubled",
+            ) from error
+
+    def _chunk(self, records: list[list[str]], start: int) -> RawChunk:
+        width = len(self.header)
+        rows: list[list[str]] = []
+        broken = {}
+        for record in records:
+            if len(record) == width and record[0].strip():
+                rows.append(record)
+            elif not is_empty(record):
+                padded = len(record) in self._layout.widths and is_empty(record[width:])
+                if len(record) != width and not padded:
+                    problem = f"has {count(len(record), 'field')} where the header has {width}"
+                    broken[start + len(rows)] = problem
+                rows.append(record[:width] + [""] * (width - len(record)))
+            elif len(record) > 1 and not self._told_of_empty_rows:
+                self._told_of_empty_rows = True
+                notice(f"{self.name} has rows with nothing in any cell; they are not counted.")
+        cells = np.array(rows, object).reshape(len(rows), width)
+        index = range(start, start + len(rows))
+        return RawChunk(pd.DataFrame(cells, index=index, dtype=object, copy=False), broken)

@@ -1,0 +1,95 @@
+"""Numbers as people write them, and which mark a file uses for decimals."""
+
+import re
+from collections.abc import Iterable
+
+from xplain_cli.errors import XplainError
+from xplain_cli.text import quote
+
+# What pandas reads as missing, and so what most models were trained with as missing.
+MISSING = frozenset(
+    ("", "NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None", "<NA>")
+    + ("#N/A", "#N/A N/A", "#NA", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN")
+)
+_WORDS = {"true": 1.0, "false": 0.0} | {word.lower(): float("nan") for word in MISSING}
+_SPACES = " '’\u00a0\u202f\u2009"
+
+
+def _grouped(marks: str, decimal: str) -> str:
+    """Digits in threes, or in the Indian twos and a three, then perhaps decimals."""
+    return rf"[+-]?[1-9]\d{{0,2}}(?:[{marks}]\d{{2,3}})*[{marks}]\d{{3}}(?:[{decimal}]\d*)?"
+
+
+def _line(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"^ *(?:{pattern}) *$", re.MULTILINE)
+
+
+_GROUPED = {
+    ".": re.compile(_grouped(f",{_SPACES}", ".")),
+    ",": re.compile(_grouped(f".{_SPACES}", ",")),
+    None: re.compile(_grouped(_SPACES, ".")),
+}
+_EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 is a thousand and more, or one and a bit
+_AMBIGUOUS = _line(_EITHER)
+_EVIDENCE = {
+    decimal: _line(
+        rf"(?!{_EITHER} *$)(?:[+\-−]?[\d{_SPACES}]*[{decimal}]\d+(?:[eE][+-]?\d+)?"
+        rf"|{_grouped(other, decimal)})"
+    )
+    for decimal, other in (".,", ",.")
+}
+
+
+def parse_number(text: str, decimal: str | None) -> float | None:
+    """NaN for a blank, and None for what is no number. With no known mark, a comma is neither."""
+    text = text.strip().replace("−", "-")
+    if (word := _WORDS.get(text.lower())) is not None:
+        return word
+    if _GROUPED[decimal].fullmatch(text):
+        text = re.sub(rf"[^\d{decimal or '.'}+-]", "", text)
+    if decimal == ",":
+        if "." in text:
+            return None
+        text = text.replace(",", ".")
+    try:
+        return None if "_" in text else float(text)
+    except ValueError:
+        return None
+
+
+def is_number(text: str) -> bool:
+    return any(parse_number(text, decimal) is not None for decimal in ".,")
+
+
+def find_decimal(name: str, sep: str, texts: Iterable[str]) -> str | None:
+    """The decimal mark, from runs of number cells joined by line ends. None if there is no sign.
+
+    It reads on only while the cells so far can be read both ways.
+    """
+    doubtful = None
+    for text in texts:
+        if "," not in text and "." not in text:
+            if doubtful is None:
+                return None
+            continue
+        marks = [mark for mark, pattern in _EVIDENCE.items() if _may_show(mark, text, pattern)]
+        if marks:  # With both, the rarer kind of cell is reported as no number.
+            return max(
+                marks, key=lambda mark: len(marks) == 1 or len(_EVIDENCE[mark].findall(text))
+            )
+        # Beside commas as separators, 1.234 has only ever meant one and a bit.
+        found = (hit.strip() for hit in _AMBIGUOUS.findall(text))
+        doubtful = doubtful or next((hit for hit in found if "," in hit or sep == ";"), None)
+        if doubtful is None:
+            return None
+    if doubtful is not None:
+        raise XplainError(
+            f"In {name}, the mark in {quote(doubtful)} could set off decimals or thousands",
+            "name the decimal mark with --decimal , or --decimal .",
+        )
+    return None
+
+
+def _may_show(mark: str, text: str, pattern: re.Pattern[str]) -> bool:
+    possible = "," in text or mark == "." or re.search(r"\.\d{3}\.", text)
+    return bool(possible and pattern.search(text))

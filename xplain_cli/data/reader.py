@@ -1,0 +1,64 @@
+"""Fit a table's chunks to a model's columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.data.cells import Converted, Style, convert
+from xplain_cli.data.source import RawChunk, Source
+from xplain_cli.models.column import Column
+
+
+@dataclass(frozen=True)
+class Fitted:
+    raw: RawChunk
+    frame: pd.DataFrame  # the model's columns; the index holds the row numbers
+    columns: list[Converted]
+
+
+@dataclass(frozen=True)
+class Reader:
+    source: Source
+    columns: tuple[Column, ...]
+    positions: list[int | None]
+    style: Style
+
+    def fit(self, raw: RawChunk) -> Fitted:
+        converted = [
+            Converted(np.full(len(raw.cells), np.nan, object))
+            if position is None
+            else convert(raw.cells[position], column, self.style)
+            for column, position in zip(self.columns, self.positions, strict=True)
+        ]
+        index = raw.cells.index
+        frame = pd.DataFrame(
+            {
+                column.name: pd.Series(each.values, index, dtype=_dtype(each))
+                for column, each in zip(self.columns, converted, strict=True)
+            }
+        )
+        return Fitted(raw, frame, converted)
+
+    def label(self, index: int) -> str:
+        """The table's own name for one of the model's columns."""
+        position = self.positions[index]
+        return self.columns[index].name if position is None else self.source.header[position]
+
+    def distinct(self, index: int) -> Iterator[list[object]]:
+        """The distinct cells of one column, chunk by chunk."""
+        for raw in self.source.chunks():
+            yield distinct_cells(raw, self.positions[index])
+
+
+def distinct_cells(raw: RawChunk, position: int | None) -> list[object]:
+    if position is None:
+        return []
+    cells = raw.cells[position]
+    return list((cells.drop(list(raw.broken)) if raw.broken else cells).dropna().unique())
+
+
+def _dtype(converted: Converted) -> type | None:
+    """Object columns stay so: left to pandas, their type would depend on the chunk."""
+    return object if str(converted.values.dtype) == "object" else None

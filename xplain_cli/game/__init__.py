@@ -1,0 +1,1 @@
+"""Model + background + players: the value of a coalition."""

@@ -1,0 +1,268 @@
+"""From models, tables and options to explanations. Every command and `explain()` go through here."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from math import inf
+from pathlib import Path
+from typing import Any, Literal
+
+import joblib
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from xplain_cli.arrays import Array
+from xplain_cli.data.matching import locate
+from xplain_cli.data.opening import open_source
+from xplain_cli.data.scanning import Plan, Rows, Table
+from xplain_cli.data.screening import Screen
+from xplain_cli.data.settling import settle
+from xplain_cli.data.source import Source
+from xplain_cli.errors import UsageError, XplainError
+from xplain_cli.explainer import Explainer
+from xplain_cli.explanation import Explanation
+from xplain_cli.feedback import notice, progress
+from xplain_cli.game.game import Spread
+from xplain_cli.game.players import find_players
+from xplain_cli.models.load import load, pick
+from xplain_cli.models.model import Model
+from xplain_cli.options import Options
+from xplain_cli.parallel.processes import Processes
+from xplain_cli.parallel.workers import Threads, Workers
+from xplain_cli.text import count, duration, names
+
+Scope = Literal["one row", "every row", "some rows"]
+Finish = Callable[[list[Explanation]], Any]
+_LONG_SECONDS = 10
+
+
+def open_model(model: Any, options: Options) -> Model:
+    """`model` is a path, or an object already loaded."""
+    if isinstance(model, str | Path):
+        return Model.wrap(load(Path(model), options.imports, options.key), options.raw)
+    return Model.wrap(pick(model, options.key), options.raw)
+
+
+@dataclass(frozen=True)
+class Done:
+    """One finished chunk."""
+
+    result: Any
+    next_row: int
+    rows: int
+    unconverged: int
+
+
+class Job:
+    """Reads the tables and prepares one explainer per model. `cleanup` owns what it opens."""
+
+    def __init__(
+        self,
+        models: Sequence[Model],
+        data: Any,
+        background: Any,
+        options: Options,
+        cleanup: ExitStack,
+    ) -> None:
+        if background is not None and options.against_row is not None:
+            raise UsageError(
+                "--background and --against-row both set the background", "give only one"
+            )
+        if isinstance(data, str) and isinstance(background, str) and data == background == "-":
+            background = None
+        self.options, self._cleanup = options, cleanup
+        self.cores = options.jobs if options.jobs not in (None, -1) else joblib.cpu_count()
+        # One thread in every model call, here as in the workers, so that --jobs changes no digit.
+        cleanup.enter_context(threadpool_limits(1))
+        expected = [column.name for model in models if model.named for column in model.columns]
+        self.sources: list[Source] = [open_source(data, "data", expected, options, cleanup)]
+        if background is not None:
+            detected = replace(options, sep=None, encoding=None, skip_rows=None)
+            header = expected or self.sources[0].header
+            self.sources.append(open_source(background, "background", header, detected, cleanup))
+        self.readings = [settle(model, self.sources, options) for model in models]
+        self._players = [find_players(each.readers[0], options.group) for each in self.readings]
+        self.tables = [
+            Table([Screen(each, each.readers[index]) for each in self.readings], None)
+            for index in range(len(self.sources))
+        ]
+        self.table = self.tables[0]
+        if options.id_column is not None:
+            header, name = self.sources[0].header, self.table.name
+            self.table.id_position = locate(options.id_column, header, "--id-column", name)
+        self.explainers: list[Explainer] = []
+
+    @property
+    def explainer(self) -> Explainer:
+        return self.explainers[0]
+
+    @property
+    def valid_rows(self) -> int:
+        return self.table.size - len(self.table.skipped)
+
+    def prepare(self, scope: Scope, also_find: Sequence[int] = ()) -> "Job":
+        background = self._scan(scope, also_find)
+        if scope == "one row":
+            self.picked()
+        head = self.table.head or self.picked()
+        for index, reading in enumerate(self.readings):
+            frames = (background.frames[index], head.frames[index])
+            explainer = Explainer(reading.model, self._players[index], *frames, self.options)
+            if explainer.choice.formula is not None:
+                explainer.choice.formula.threads = self.cores
+            self.explainers.append(explainer)
+        _check_comparable(self.explainers)
+        return self
+
+    def _scan(self, scope: Scope, also_find: Sequence[int]) -> Rows:
+        """Returns the background."""
+        options = self.options
+        size = inf if options.background_size == "all" else options.background_size
+        drawing = Plan(size, options.seed, skip_invalid=options.skip_invalid)
+        is_background = len(self.tables) == 1 and options.against_row is None
+        rows = [row for row in (options.row, options.against_row, *also_find) if row is not None]
+        self.table.scan(
+            replace(
+                drawing,
+                sample_size=size if is_background else 0,
+                rows=rows,
+                id=options.id,
+                every_row=scope == "every row",
+                strict=is_background or scope != "one row",
+            )
+        )
+        if options.against_row is not None:
+            return self.table.found[options.against_row]
+        if not is_background:
+            self.tables[1].scan(drawing)
+        elif self.valid_rows == 1:
+            raise XplainError(
+                f"With only one row, {self.table.name} has nothing to compare that row with",
+                "add --background FILE, such as the training data",
+            )
+        sample = self.tables[-1].sample
+        assert sample is not None
+        return sample
+
+    def picked(self) -> Rows:
+        """The one row that was asked for."""
+        table, row = self.table, self.options.row
+        if self.options.id is not None:
+            row = table.rows_with_id[0]
+        if row is None and table.size > 1:
+            raise UsageError(
+                f"{table.name} has {count(table.size, 'row')}",
+                "pick one with --row N, counting from 0",
+            )
+        return table.row(row or 0)
+
+    def spread(self) -> Spread | None:
+        """Shares one row's model calls among the cores."""
+        return self._keep(Processes(self.cores)).map if self.cores > 1 else None
+
+    def explain_row(self, rows: Rows | None = None) -> list[Explanation]:
+        explanations = _explain(self.explainers, rows or self.picked(), self.spread())
+        _report_unconverged(_count_unconverged(explanations))
+        return explanations
+
+    def run(
+        self,
+        finish: Finish,
+        start: int = 0,
+        only: Array | None = None,
+        workers: Workers | None = None,
+    ) -> Iterator[Done]:
+        """Explain every row from number `start` on, or `only` some. `finish` runs in the workers."""
+        total = self.valid_rows if only is None else len(only)
+        done = already = start - int(np.searchsorted(self.table.skipped, start))
+        for explainer in self.explainers:
+            explainer.choice.check_affordable(total - done)
+        workers = workers or self._local_workers()
+        unconverged, began = 0, time.perf_counter()
+        progress("Explaining", done, total)
+        for chunk in workers.map((self.explainers, finish), _task, self._tasks(start, only)):
+            if done == already:
+                seconds = (time.perf_counter() - began) / chunk.rows * (total - done - chunk.rows)
+                self._warn_if_long(seconds / workers.size, total - done)
+            done, unconverged = done + chunk.rows, unconverged + chunk.unconverged
+            yield chunk
+            progress("Explaining", done, total)
+        _report_unconverged(unconverged)
+
+    def _tasks(self, start: int, only: Array | None) -> Iterator[Rows]:
+        """The cuts depend on neither `start` nor the workers, so a resumed run repeats them."""
+        size = min(explainer.rows_per_task for explainer in self.explainers)
+        for rows in self.table.chunks(start):
+            if only is not None:
+                rows = rows.take(np.isin(rows.numbers, only))
+                self.table.check(rows)
+            tasks = -(-len(rows) // size)
+            for index in range(tasks):
+                task = rows.take(
+                    slice(index * len(rows) // tasks, (index + 1) * len(rows) // tasks)
+                )
+                if task.numbers[-1] >= start:
+                    yield task
+
+    def _local_workers(self) -> Workers:
+        if self.cores == 1:
+            return Workers()
+        formulas = all(explainer.choice.formula is not None for explainer in self.explainers)
+        return self._keep(Threads(self.cores) if formulas else Processes(self.cores))
+
+    def _keep(self, workers: Workers) -> Workers:
+        self._cleanup.callback(workers.close)
+        return workers
+
+    def _warn_if_long(self, seconds: float, rows: int) -> None:
+        if seconds > _LONG_SECONDS and any(each.choice.raw_is_exact for each in self.explainers):
+            notice(
+                f"Explaining {count(rows, 'row')} on this scale will take {duration(seconds)}. "
+                "With --raw, which explains the score before the link function, the values are "
+                "exact and come far faster."
+            )
+
+
+def _task(context: tuple[list[Explainer], Finish], rows: Rows) -> Done:
+    explainers, finish = context
+    explanations = _explain(explainers, rows, None)
+    next_row = int(rows.numbers[-1]) + 1
+    return Done(finish(explanations), next_row, len(rows), _count_unconverged(explanations))
+
+
+def _explain(explainers: list[Explainer], rows: Rows, spread: Spread | None) -> list[Explanation]:
+    """Further models explain the classes that the first one does."""
+    explanations: list[Explanation] = []
+    for explainer, frame in zip(explainers, rows.frames, strict=True):
+        classes = explanations[0].class_ if explanations else None
+        explanations.append(explainer.explain(frame, rows.ids, spread, classes))
+    return explanations
+
+
+def _count_unconverged(explanations: list[Explanation]) -> int:
+    return len({row for each in explanations for row in each.row[~each.converged].tolist()})
+
+
+def _report_unconverged(rows: int) -> None:
+    if rows:
+        notice(
+            f"For {count(rows, 'row')}, sampling reached --max-evals before --error, so the result "
+            "has not converged; the standard errors say how close it is."
+        )
+
+
+def _check_comparable(explainers: list[Explainer]) -> None:
+    first, *others = explainers
+    for other in others:
+        if set(first.labels) != set(other.labels):
+            one, two = ("none" if e.labels == [None] else names(e.labels) for e in (first, other))
+            raise XplainError(
+                f"The models have different classes: {one}, against {two}",
+                "compare models that were trained on the same labels",
+            )
+        if first.model.scale != other.model.scale:
+            raise XplainError(
+                f"The models answer on different scales: {first.model.scale} and {other.model.scale}",
+                "leave out --raw" if first.options.raw else "try --raw",
+            )

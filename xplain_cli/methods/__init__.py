@@ -1,0 +1,1 @@
+"""Ways to compute contributions, and the choice among them."""

@@ -1,0 +1,53 @@
+"""Compare a formula read out of a model with the model's own predict."""
+
+from typing import Protocol
+
+import numpy as np
+
+from xplain_cli.arrays import Array
+from xplain_cli.game.blocks import Block
+from xplain_cli.game.game import Game, Play
+from xplain_cli.models.ensemble import Unreadable
+
+_MIXES = 512
+
+
+class Formula(Protocol):
+    game: Game
+    tolerance: float
+
+    def formula(self, block: Block) -> Array:
+        """(rows, outputs), without calling the model."""
+
+
+def check_formula(method: Formula, play: Play, whole_background: bool = False) -> None:
+    """On mixes of these rows with the background. The rows themselves are checked by their sum."""
+    game, rng = method.game, np.random.default_rng(0)
+    background = game.background
+    if whole_background:
+        points = game.pool
+        if game.levels is not None:
+            points = points.mix(background.points.__getitem__, len(background))
+        _compare(method, points, background.scores, "the background")
+    size = min(_MIXES, game.rows_per_call)
+    own = play.rows.rows(rng.integers(len(play), size=size))
+    drawn = background.points[:, rng.integers(len(background), size=size)]
+    both = own.then(game.pool.mix(drawn.__getitem__, size))
+    sides = rng.random((len(game.players), size)) < rng.random(size)
+    sources = np.arange(size) + size * sides[game.players.of_column]
+    mixed = both.mix(sources.__getitem__, size)
+    _compare(method, mixed, game.predict(mixed), "mixed rows")
+
+
+def allowance(game: Game, tolerance: float, scores: Array) -> Array:
+    """How far from these scores the model's own rounding may take a sum."""
+    return np.asarray(tolerance * np.maximum(np.abs(scores), np.abs(game.background.scores).max()))
+
+
+def _compare(method: Formula, block: Block, scores: Array, what: str) -> None:
+    found = method.formula(block)
+    if found.shape != scores.shape:
+        raise Unreadable("as read, it has other outputs than its own predict")
+    gap = np.abs(found - scores)
+    if not (gap <= allowance(method.game, method.tolerance, scores)).all():
+        raise Unreadable(f"as read, it differs from its own predict by {gap.max():.2g} on {what}")

@@ -1,0 +1,1 @@
+"""Sampling: estimates with standard errors, for any model."""

@@ -1,0 +1,5 @@
+from xplain_cli.methods.method import Method
+
+
+class Sampler(Method):
+    pass

@@ -1,0 +1,1 @@
+"""Exact values for tree ensembles. Importing the kernels starts numba, so do it late."""

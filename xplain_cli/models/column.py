@@ -1,0 +1,35 @@
+"""What a model expects in one input column."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+
+class Kind(StrEnum):
+    # What a model can reveal:
+    NUMBER = "number"
+    LEVELS = "levels"  # goes to an encoder that knows a list of values
+    CATEGORY = "category"  # the same, but it must arrive as a pandas category
+    LABEL = "label"  # a category whose values the model keeps only as hashes
+    TEXT = "text"
+    UNUSED = "unused"
+    UNKNOWN = "unknown"
+    # What the file settles for a column of unknown kind:
+    INTEGER = "integer"
+    BOOLEAN = "boolean"
+    DATE = "date"
+    AS_GIVEN = "as given"  # already typed, in a DataFrame or a Parquet file
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: Kind
+    levels: tuple[Any, ...] = ()
+    numeric: bool = False  # the levels were in a numeric array
+    filled: bool = False  # blanks are expected: they are imputed, or routed by the trees
+    blank: str | None = None  # the label that stood for a blank in training
+    name: str = ""
+
+
+NUMBER = Column(Kind.NUMBER)
+UNKNOWN = Column(Kind.UNKNOWN)

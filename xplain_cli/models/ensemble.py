@@ -1,0 +1,48 @@
+"""One form for every library's trees."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from xplain_cli.arrays import Array
+
+
+class Unreadable(Exception):
+    """The model is not a plain sum of trees or terms. The message says why."""
+
+
+class NeedsRaw(Unreadable):
+    """The model is such a sum, but only before its link function."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Arrays by node, the root first. A leaf has `left` < 0.
+
+    A row goes left if its value is at most `threshold` or, at a node in `categories`, is one of
+    the listed codes. NaN goes where `missing_left` says.
+    """
+
+    left: Array
+    right: Array
+    feature: Array
+    threshold: Array
+    missing_left: Array
+    value: Array  # (nodes, outputs of this tree)
+    first_output: int = 0
+    categories: dict[int, Sequence[int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TreeEnsemble:
+    """A model whose output is `intercept` plus the leaves that a row reaches."""
+
+    trees: list[Tree]
+    intercept: Array  # (outputs,)
+    single_precision: bool  # the model rounds its input to float32
+    tolerance: float = 1e-9  # the relative error of the model's own sum
+    # Maps the model's input to the numbers that its trees test, column for column.
+    recode: Callable[[object], Array] | None = None
+    zero_is_missing: frozenset[int] = frozenset()
+    tiny: float = 0.0  # values no larger than this act as zero

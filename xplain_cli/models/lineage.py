@@ -1,0 +1,210 @@
+"""Follow each input column through a model's steps.
+
+One walk answers two questions: what must a column hold, and which input does each transformed
+column depend on? Only steps known to keep columns apart count as doing so. Trying a step on a few
+rows could miss a rare case, and so give wrong contributions.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
+from xplain_cli.models.libraries import library_of, predictor_for
+from xplain_cli.models.libraries.base import stored_names
+from xplain_cli.models.structure import is_a, members, pipeline_steps
+
+MIXED = -1
+_ONE_TO_ONE = (
+    "StandardScaler",
+    "MinMaxScaler",
+    "MaxAbsScaler",
+    "RobustScaler",
+    "PowerTransformer",
+    "QuantileTransformer",
+    "Binarizer",
+)
+VECTORIZERS = ("CountVectorizer", "HashingVectorizer")
+
+
+@dataclass(frozen=True)
+class Flow:
+    """One column on its way through the model."""
+
+    source: int  # the input column that it depends on, or MIXED
+    intact: bool = False  # it still holds the input's own values
+    filled: bool = False  # an imputer has filled its blanks
+
+
+# A single Flow stands for any number of columns like it.
+Flows = list[Flow] | Flow
+
+
+class Tracer:
+    def __init__(self, width: int) -> None:
+        self.inputs = [Flow(index, intact=True) for index in range(width)]
+        self.unplaced_levels: list[list[Any]] = []
+        # The levels that encoders know, by column name, even behind steps that hide the lineage.
+        self.levels_by_name: dict[str, tuple[Any, ...]] = {}
+        self._uses: list[list[Column]] = [[] for _ in range(width)]
+
+    def columns(self) -> list[Column]:
+        """What each input must hold, given every use met so far."""
+        return [_merge(uses) for uses in self._uses]
+
+    def follow_all(self, steps: Iterable[Any], flows: Flows) -> Flows:
+        for step in steps:
+            flows = self.follow(step, flows)
+        return flows
+
+    def follow(self, step: Any, flows: Flows) -> Flows:
+        """The columns that leave a transforming step."""
+        if isinstance(step, str):
+            return flows if step == "passthrough" else []
+        if library_of(step) not in ("sklearn", "imblearn"):
+            return self._blend(flows, UNKNOWN)
+        if is_a(step, "Pipeline"):
+            return self.follow_all(pipeline_steps(step), flows)
+        if is_a(step, "FrozenEstimator"):
+            return self.follow(step.estimator, flows)
+        if is_a(step, "FunctionTransformer"):
+            return self._function(step, flows)
+        if is_a(step, *VECTORIZERS):
+            return self._blend(flows, Column(Kind.TEXT))
+        if is_a(step, "FeatureUnion"):
+            return _concatenate([self.follow(part, flows) for _, part in step.transformer_list])
+        if not hasattr(step, "n_features_in_"):
+            return self._blend(flows, UNKNOWN)
+        return self._fixed_width(step, _widen(flows, step.n_features_in_))
+
+    def finish(self, estimator: Any, flows: Flows) -> None:
+        """Note what the predicting estimator expects of the columns that reach it."""
+        if is_a(estimator, "Pipeline"):
+            *steps, last = pipeline_steps(estimator)
+            self.finish(last, self.follow_all(steps, flows))
+        elif (inner := members(estimator)) and not is_a(estimator, "BaseBagging"):
+            for member in inner:
+                self.finish(member, flows)
+        elif (columns := (predictor := predictor_for(estimator)).columns()) is None:
+            self._blend(flows, UNKNOWN)
+        else:
+            flows = _widen(flows, len(columns))
+            for flow, column in zip(flows, columns, strict=True):
+                self._use([flow], column)
+            for name, column in zip(predictor.names() or (), columns, strict=False):
+                self.levels_by_name.setdefault(name, column.levels)
+            if all(flow.intact for flow in flows):
+                self.unplaced_levels = self.unplaced_levels or predictor.unplaced_levels()
+
+    def _use(self, flows: Flows, column: Column) -> None:
+        for flow in _listed(flows):
+            if flow.intact:
+                self._uses[flow.source].append(replace(column, filled=column.filled or flow.filled))
+
+    def _blend(self, flows: Flows, column: Column) -> Flow:
+        """A step in which every output may depend on every input."""
+        self._use(flows, column)
+        return _common(_listed(flows))
+
+    def _function(self, step: Any, flows: Flows) -> Flows:
+        if step.func is None:
+            return flows
+        if isinstance(step.func, np.ufunc) and isinstance(flows, list):
+            self._use(flows, NUMBER)
+            return _spread(flows, 1)
+        return self._blend(flows, UNKNOWN)
+
+    def _fixed_width(self, step: Any, flows: list[Flow]) -> Flows:
+        if is_a(step, "ColumnTransformer"):
+            return self._column_transformer(step, flows)
+        if is_a(step, "SimpleImputer"):
+            return self._imputer(step, flows)
+        if is_a(step, "_BaseEncoder"):
+            return self._encoder(step, flows)
+        if is_a(step, "MissingIndicator"):
+            self._use(flows, UNKNOWN)
+            return [Flow(flows[index].source) for index in step.features_]
+        if is_a(step, "SelectorMixin"):
+            kept = step.get_support()
+            self._use([flow for flow, keep in zip(flows, kept, strict=True) if not keep], UNKNOWN)
+            return [flow for flow, keep in zip(flows, kept, strict=True) if keep]
+        blended = self._blend(flows, NUMBER)
+        if is_a(step, *_ONE_TO_ONE):
+            return _spread(flows, 1)
+        if is_a(step, "KBinsDiscretizer"):
+            return _spread(flows, 1 if step.encode == "ordinal" else step.n_bins_)
+        if is_a(step, "SplineTransformer"):
+            return _spread(flows, step.n_features_out_ // len(flows))
+        return blended
+
+    def _column_transformer(self, step: Any, flows: list[Flow]) -> list[Flow]:
+        leaving: list[Flow] = []
+        for name, part, _ in step.transformers_:
+            if entering := [flows[index] for index in step._transformer_to_input_indices[name]]:
+                span = step.output_indices_[name]
+                leaving += _widen(self.follow(part, entering), span.stop - span.start)
+        return leaving
+
+    def _imputer(self, step: Any, flows: list[Flow]) -> list[Flow]:
+        if step.strategy in ("mean", "median"):
+            self._use(flows, NUMBER)
+        marker = step.missing_values
+        if isinstance(marker, str):  # a word such as '?' stands for a blank: a known value too
+            self._use(flows, Column(Kind.UNKNOWN, (marker,)))
+        leaving = []
+        for flow, fill in zip(flows, step.statistics_, strict=True):
+            if fill == fill or step.keep_empty_features:
+                leaving.append(replace(flow, filled=True))
+            else:  # It was blank throughout training, and is dropped.
+                self._use([flow], UNKNOWN)
+        flagged = step.indicator_.features_ if step.add_indicator else []
+        return leaving + [Flow(flows[index].source) for index in flagged]
+
+    def _encoder(self, step: Any, flows: list[Flow]) -> list[Flow]:
+        for flow, levels in zip(flows, step.categories_, strict=True):
+            known = tuple(levels.astype(object) if levels.dtype.kind != "M" else levels)
+            self._use([flow], Column(Kind.LEVELS, known, numeric=levels.dtype.kind in "fiu"))
+        for name, levels in zip(stored_names(step) or (), step.categories_, strict=False):
+            self.levels_by_name[name] = tuple(levels.tolist())
+        if is_a(step, "OneHotEncoder"):
+            return _spread(flows, step._n_features_outs)
+        multiclass = getattr(step, "target_type_", None) == "multiclass"
+        return _spread(flows, len(step.classes_) if multiclass else 1)
+
+
+def _listed(flows: Flows) -> list[Flow]:
+    return flows if isinstance(flows, list) else [flows]
+
+
+def _common(flows: Sequence[Flow]) -> Flow:
+    sources = {flow.source for flow in flows}
+    return Flow(sources.pop() if len(sources) == 1 else MIXED)
+
+
+def _widen(flows: Flows, width: int) -> list[Flow]:
+    if isinstance(flows, list) and len(flows) == width:
+        return flows
+    return [_common(_listed(flows))] * width
+
+
+def _spread(flows: list[Flow], widths: Any) -> list[Flow]:
+    """Each column becomes `widths` new ones."""
+    return [Flow(source) for source in np.repeat([f.source for f in flows], widths).tolist()]
+
+
+def _concatenate(parts: list[Flows]) -> Flows:
+    flat = [flow for part in parts for flow in _listed(part)]
+    return flat if all(isinstance(part, list) for part in parts) else _common(flat)
+
+
+def _merge(uses: list[Column]) -> Column:
+    """One description that serves every use of a column: the most demanding."""
+    order = (Kind.CATEGORY, Kind.LEVELS, Kind.LABEL, Kind.TEXT, Kind.NUMBER, Kind.UNKNOWN)
+    if not uses:
+        return Column(Kind.UNUSED)
+    first = min(uses, key=lambda use: order.index(use.kind))
+    levels = dict.fromkeys(level for use in (first, *uses) for level in use.levels)
+    numeric = first.numeric or any(use.kind == Kind.NUMBER for use in uses)
+    return replace(first, levels=tuple(levels), numeric=numeric)

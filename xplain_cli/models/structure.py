@@ -1,0 +1,69 @@
+"""How scikit-learn's wrappers and pipelines hold other estimators."""
+
+from typing import Any
+
+from xplain_cli.errors import XplainError
+
+# Wrappers that pass their input on unchanged, and the attribute that holds the fitted parts.
+_WRAPPERS = {
+    "BaseSearchCV": "best_estimator_",
+    "FrozenEstimator": "estimator",
+    "TransformedTargetRegressor": "regressor_",
+    "BaseThresholdClassifier": "estimator_",
+    "SelfTrainingClassifier": "estimator_",
+    "RANSACRegressor": "estimator_",
+    "_BaseVoting": "estimators_",
+    "_BaseStacking": "estimators_",
+    "OneVsRestClassifier": "estimators_",
+    "OneVsOneClassifier": "estimators_",
+    "OutputCodeClassifier": "estimators_",
+    "_MultiOutputEstimator": "estimators_",
+    "BaseWeightBoosting": "estimators_",
+    "BaseBagging": "estimators_",
+}
+
+
+def is_a(thing: Any, *class_names: str) -> bool:
+    """`isinstance` by name, which imports nothing and survives moves between versions."""
+    return any(
+        base.__name__ in class_names and base.__module__.startswith("sklearn.")
+        for base in type(thing).__mro__
+    )
+
+
+def members(estimator: Any) -> list[Any]:
+    """The fitted estimators that a wrapper calls."""
+    if is_a(estimator, "CalibratedClassifierCV"):
+        return [part.estimator for part in estimator.calibrated_classifiers_]
+    for wrapper, attribute in _WRAPPERS.items():
+        if is_a(estimator, wrapper) and not is_a(estimator, "IsolationForest"):
+            held = getattr(estimator, attribute, [])
+            return list(held) if isinstance(held, list) else [held]
+    return []
+
+
+def pipeline_steps(pipeline: Any) -> list[Any]:
+    """The steps that run at prediction time. imbalanced-learn's samplers do not."""
+    return [
+        step
+        for _, step in pipeline.steps
+        if not (step is None or isinstance(step, str) or hasattr(step, "fit_resample"))
+    ]
+
+
+def unroll(estimator: Any) -> tuple[list[Any], Any]:
+    """Take searches and pipelines apart into transforming steps and the estimator at the end."""
+    package = type(estimator).__module__.partition(".")[0]
+    if package in ("sklearn", "imblearn"):  # a user's subclass may predict in its own way
+        if is_a(estimator, "BaseSearchCV", "FrozenEstimator"):
+            if not members(estimator):
+                raise XplainError(
+                    f"This {type(estimator).__name__} has not been fitted, or not refitted",
+                    "call fit() with refit=True before saving it",
+                )
+            return unroll(members(estimator)[0])
+        if is_a(estimator, "Pipeline") and pipeline_steps(estimator):
+            *steps, last = pipeline_steps(estimator)
+            inner_steps, final = unroll(last)
+            return [*steps, *inner_steps], final
+    return [], estimator

@@ -1,0 +1,1 @@
+"""An ordered, bounded map over threads, worker processes or a Dask cluster."""

@@ -1,0 +1,72 @@
+"""Wording shared by messages, tables and plots."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+# Control characters, line separators and the marks that reorder text.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal or a page would act on."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found.group())[1:-1], text)
+
+
+def shorten(text: str, width: int) -> str:
+    """Cut the middle out, since long names often differ only at one end."""
+    if len(text) <= width:
+        return text
+    tail = (width - 1) // 3
+    return f"{text[: width - 1 - tail]}…{text[len(text) - tail :]}"
+
+
+def quote(value: Any) -> str:
+    return f"'{shorten(str(value), 60)}'"
+
+
+def listing(items: Sequence[Any], most: int = 12) -> str:
+    shown = ", ".join(str(item) for item in items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+
+
+def names(items: Iterable[Any], most: int = 12) -> str:
+    return listing([quote(item) for item in items], most)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def amount(number: float) -> str:
+    """A rough size, which may be astronomical."""
+    if number >= 1e12:
+        return f"{number:.1e}" if number < 1e300 else "more than 1e+300"
+    for size, word in ((1e9, "billion"), (1e6, "million")):
+        if number >= size:
+            return f"{number / size:.3g} {word}"
+    return f"{number:,.0f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return "under a second"
+    if seconds > 3.2e10:
+        return "over a thousand years"
+    units = ((3.156e7, "year"), (86400, "day"), (3600, "hour"), (60, "minute"))
+    size, unit = next((pair for pair in units if seconds >= 1.5 * pair[0]), (1, "second"))
+    return f"about {count(round(seconds / size), unit)}"
+
+
+def nearest(name: str, candidates: Iterable[str]) -> str | None:
+    folded = {candidate.casefold(): candidate for candidate in candidates}
+    close = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.5)
+    return folded[close[0]] if close else None
+
+
+def loose(text: str) -> str:
+    """A spelling with letter case and spacing taken out."""
+    return " ".join(text.casefold().split())
