@@ -151,7 +151,9 @@ class Explainer:
         self, method: Method, contributions: Array, prediction: Array, baseline: Array
     ) -> Array:
         """Check the sum against the model's own prediction, then absorb the model's rounding."""
-        contributions = np.ascontiguousarray(contributions)
+        # What is left of a sum that should cancel is no contribution.
+        dust = 4e-15 * np.abs(method.game.background.scores).max()
+        contributions = np.ascontiguousarray(contributions * (np.abs(contributions) > dust))
         gap, sizes = prediction - baseline - contributions.sum(axis=1), np.abs(contributions)
         total = sizes.sum(axis=1)
         slack = allowance(method.game, method.tolerance, prediction) + 1e-12 * total

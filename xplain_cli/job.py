@@ -157,9 +157,9 @@ class Job:
             )
         return table.row(row or 0)
 
-    def spread(self) -> Spread | None:
+    def spread(self) -> Spread:
         """Shares one row's model calls among the cores."""
-        return self._keep(Processes(self.cores)).map if self.cores > 1 else None
+        return (self._keep(Processes(self.cores)) if self.cores > 1 else Workers()).map
 
     def explain_row(self, rows: Rows | None = None) -> list[Explanation]:
         explanations = _explain(self.explainers, rows or self.picked(), self.spread())

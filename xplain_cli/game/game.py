@@ -10,6 +10,7 @@ import pandas as pd
 
 from xplain_cli.arrays import Array, scramble
 from xplain_cli.errors import ModelError
+from xplain_cli.feedback import progress
 from xplain_cli.game.blocks import Block, Frame
 from xplain_cli.game.encoder import Encoder
 from xplain_cli.game.players import Players
@@ -176,7 +177,7 @@ class Play:
     frame: pd.DataFrame
     rows: Block
     predictions: Array  # (rows, outputs)
-    spread: Spread | None = None
+    spread: Spread | None = None  # set when these rows are the whole job
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -203,11 +204,16 @@ class Play:
         """(points, players): where they agree, a player changes nothing and sits the game out."""
         return np.asarray(self.game.point_keys != self.keys[row])
 
-    def stream(self, blocks: Iterable[Mixes]) -> Iterator[Array]:
-        """The scores of each block, from one model call each."""
-        if self.spread is not None:
-            return self.spread(self.game, evaluate, ((self.rows, mixes) for mixes in blocks))
-        return (self.game.predict(build(self.game, self.pool_then_rows, m)) for m in blocks)
+    def stream(self, blocks: Iterable[Mixes], total: int) -> Iterator[Array]:
+        """The scores of each block, from one model call each. `total` counts their rows."""
+        if self.spread is None:
+            yield from (self.game.predict(build(self.game, self.pool_then_rows, m)) for m in blocks)
+            return
+        done = 0
+        for scores in self.spread(self.game, evaluate, ((self.rows, mixes) for mixes in blocks)):
+            done += len(scores)
+            progress("Evaluating the model", done, total)
+            yield scores
 
     def values(self, row: int, point: Array, coalition: Array) -> Array:
         """(m, outputs) for any number of one row's mixes."""
@@ -215,4 +221,5 @@ class Play:
             return np.empty((0, self.predictions.shape[1]))
         calls = -(-len(point) // self.game.rows_per_call)
         parts = zip(np.array_split(point, calls), np.array_split(coalition, calls, 1), strict=True)
-        return np.vstack(list(self.stream(Mixes(np.full(len(p), row), p, c) for p, c in parts)))
+        blocks = (Mixes(np.full(len(points), row), points, members) for points, members in parts)
+        return np.vstack(list(self.stream(blocks, len(point))))

@@ -81,7 +81,7 @@ def pair_values(play: Play, row: Array, point: Array, differing: Array, outputs:
             sent.append(pieces)
             yield join_mixes([_mixes(piece, row, point, differing) for piece in pieces])
 
-    for scores in play.stream(blocks()):
+    for scores in play.stream(blocks(), int(coalitions_between(sizes).sum())):
         for piece in sent.popleft():
             pairs, (size, run) = piece.pairs, piece.member.shape
             mine, scores = np.split(scores, [len(pairs) * run])

@@ -1,0 +1,65 @@
+"""A first guess at each point's Shapley values, learnt from the draws at the other points.
+
+A player's value against a point is guessed from six terms: 1, q and |q|, each alone and times D.
+Here q is how far the point's position is from the row's, and D is the row's score less the point's.
+"""
+
+import numpy as np
+
+from xplain_cli.arrays import Array
+from xplain_cli.methods.sample.contest import Contest
+from xplain_cli.methods.sample.design import Design
+
+_STEPS = 3
+_RIDGE = 0.5
+
+
+class Trend:
+    def __init__(self, contest: Contest, offsets: Array) -> None:
+        """`offsets` is q, as (points, players)."""
+        self._contest = contest
+        offsets *= contest.differing
+        self._parts = [contest.differing.astype(np.float32), offsets, np.abs(offsets)]
+
+    def fit(self, design: Design, output: int, odd: Array) -> tuple[Array, Array]:
+        """Returns guesses for the visited points (points, players), and the mean guess over all.
+
+        No point's guess uses its own draws, so a poor guess adds variance and no bias.
+        """
+        totals = self._contest.totals[:, output]
+        factors = np.stack([np.ones(len(totals)), totals / (np.sqrt(np.mean(totals**2)) or 1.0)])
+        parts = np.stack([part[design.points].T for part in self._parts], axis=1)
+        terms = (parts[:, :, None] * factors[:, design.points]).reshape(len(parts), 6, -1)
+        # Each player's coefficients are fitted apart, and repeating the step sorts out overlaps.
+        weights = design.weight / np.mean(design.per_point(design.weight)) * 6
+        mass = design.sum_by_point(weights, squares=True).T
+        gram = (terms * mass[:, None]) @ terms.transpose(0, 2, 1)
+        spread = np.linalg.inv(gram + _RIDGE * mass.mean() * np.eye(6)) @ terms
+        leverage = np.einsum("ptv,ptv->pv", spread, terms)
+        guesses, coefficients = np.zeros(mass.shape[::-1]), np.zeros(gram.shape[:2])
+        for _ in range(_STEPS):
+            pull = design.sum_by_point(weights * odd).T
+            change = (spread @ pull[:, :, None])[:, :, 0]
+            with_own = (change[:, None] @ terms)[:, 0]
+            direction = ((with_own - leverage * pull) / (1 - leverage * mass)).T
+            effect = design.odd_part(direction)
+            length = np.clip((weights * effect) @ odd / ((weights * effect) @ effect or 1.0), 0, 1.2)
+            guesses += length * direction
+            coefficients += length * change
+            odd = odd - length * effect
+        guesses = design.centred(guesses)
+        unvisited = self._contest.shares * ~design.settled
+        mean = self._mean(coefficients.reshape(-1, 3, 2), factors, unvisited)
+        return guesses, mean + self._contest.shares[design.points] @ guesses
+
+    def _mean(self, coefficients: Array, factors: Array, shares: Array) -> Array:
+        """The weighted sum of centred guesses, without forming one for every point."""
+        if not shares.any():
+            return np.zeros(len(coefficients))
+        mean, sums = np.zeros(len(coefficients)), np.zeros(len(shares))
+        weighted = (factors * shares).astype(np.float32)
+        for part, pair in zip(self._parts, coefficients.transpose(1, 2, 0), strict=True):
+            mean += ((weighted @ part) * pair).sum(axis=0)
+            sums += ((pair.astype(np.float32) @ part.T) * factors).sum(axis=0)
+        each = shares * sums / np.maximum(self._contest.sizes, 1)
+        return np.asarray(mean - each.astype(np.float32) @ self._parts[0])
