@@ -69,6 +69,25 @@ class Explainer:
             f"The model has no class {quote(wanted)}", f"choose from {names(labels, 30)}"
         )
 
+    def widen_to_all_classes(self) -> bool:
+        """Explain every class in place of each row's predicted one. False if a class was fixed."""
+        if self._fixed_outputs is not None:
+            return False
+        self._fixed_outputs = list(range(len(self.labels)))
+        return True
+
+    @property
+    def classes(self) -> list[str | None] | None:
+        """Those explained for every row, or None where it is each row's predicted class."""
+        outputs = self._fixed_outputs
+        return None if outputs is None else [self.labels[output] for output in outputs]
+
+    @property
+    def seconds_per_row(self) -> float:
+        """A rough figure for one core, from the sizes of the model and the data."""
+        method, classes = self.choice.usual, len(self._fixed_outputs or [0])
+        return method.seconds * (classes if method.name == "tree" else 1 + (classes - 1) / 4)
+
     def outputs(self, predictions: Array) -> Array:
         """(rows, c): the outputs to explain for each row."""
         if self._fixed_outputs is None:
@@ -135,6 +154,7 @@ class Explainer:
             row=np.repeat(np.asarray(play.frame.index, np.int64), each),
             id=np.repeat(ids, each),
             class_=np.array(self.labels, object)[outputs.ravel()],
+            _predicted=np.array(self.labels, object)[play.predictions.argmax(axis=1)].repeat(each),
             prediction=prediction,
             baseline=baseline,
             contributions=self._added_up(method, contributions, prediction, baseline),

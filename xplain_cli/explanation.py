@@ -38,6 +38,7 @@ class Explanation:
     converged: Array  # (n,)
     evaluations: Array  # (n,)
     values: pd.DataFrame  # (n, p)
+    _predicted: Array  # (n,) the class that scores highest for the row
 
     def __len__(self) -> int:
         return len(self.row)
@@ -75,6 +76,11 @@ def select(explanation: Explanation, which: Array) -> Explanation:
     parts = {name: getattr(explanation, name)[which] for name in _per_record(explanation)}
     values = explanation.values.iloc[which].reset_index(drop=True)
     return replace(explanation, values=values, **parts)
+
+
+def split(explanation: Explanation) -> list[Explanation]:
+    """One for each record."""
+    return [select(explanation, np.array([index])) for index in range(len(explanation))]
 
 
 def join(parts: Sequence[Explanation]) -> Explanation:

@@ -1,6 +1,9 @@
 """Notices and progress, for code that knows nothing of a terminal."""
 
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class Listener:
@@ -14,17 +17,36 @@ class Listener:
 
 
 _listener = Listener()
+_collected = threading.local()
 
 
-def listen(listener: Listener) -> Listener:
-    """Send feedback to `listener` from now on, and return the one that it replaces."""
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Send the whole process's feedback to `listener`."""
     global _listener
     previous, _listener = _listener, listener
-    return previous
+    try:
+        yield
+    finally:
+        _listener = previous
+
+
+@contextmanager
+def collecting() -> Iterator[list[str]]:
+    """Keep this thread's notices in a list, in place of passing them on."""
+    texts: list[str] = []
+    _collected.texts = texts
+    try:
+        yield texts
+    finally:
+        del _collected.texts
 
 
 def notice(text: str) -> None:
-    _listener.notice(text)
+    if hasattr(_collected, "texts"):
+        _collected.texts.append(text)
+    else:
+        _listener.notice(text)
 
 
 def progress(label: str, done: int, total: int | None) -> None:

@@ -46,7 +46,7 @@ def open_model(model: Any, options: Options) -> Model:
 
 @dataclass(frozen=True)
 class Done:
-    """One finished chunk."""
+    """One finished chunk. From `Job.run`, the counts include all the chunks before it."""
 
     result: Any
     next_row: int
@@ -82,7 +82,7 @@ class Job:
             header = expected or self.sources[0].header
             self.sources.append(open_source(background, "background", header, detected, cleanup))
         self.readings = [settle(model, self.sources, options) for model in models]
-        self._players = [find_players(each.readers[0], options.group) for each in self.readings]
+        self._players = find_players([each.readers[0] for each in self.readings], options.group)
         self.tables = [
             Table([Screen(each, each.readers[index]) for each in self.readings], None)
             for index in range(len(self.sources))
@@ -169,26 +169,29 @@ class Job:
     def run(
         self,
         finish: Finish,
-        start: int = 0,
         only: Array | None = None,
+        after: Done | None = None,
         workers: Workers | None = None,
     ) -> Iterator[Done]:
-        """Explain every row from number `start` on, or `only` some. `finish` runs in the workers."""
+        """Explain every row, `only` some, or those `after` a chunk. Workers run `finish` too."""
+        latest = first = after or Done(None, 0, 0, 0)
         total = self.valid_rows if only is None else len(only)
-        done = already = start - int(np.searchsorted(self.table.skipped, start))
         for explainer in self.explainers:
-            explainer.choice.check_affordable(total - done)
+            explainer.choice.check_affordable(total - first.rows)
         workers = workers or self._local_workers()
-        unconverged, began = 0, time.perf_counter()
-        progress("Explaining", done, total)
-        for chunk in workers.map((self.explainers, finish), _task, self._tasks(start, only)):
-            if done == already:
-                seconds = (time.perf_counter() - began) / chunk.rows * (total - done - chunk.rows)
-                self._warn_if_long(seconds / workers.size, total - done)
-            done, unconverged = done + chunk.rows, unconverged + chunk.unconverged
-            yield chunk
-            progress("Explaining", done, total)
-        _report_unconverged(unconverged)
+        began = time.perf_counter()
+        progress("Explaining", first.rows, total)
+        tasks = self._tasks(first.next_row, only)
+        for chunk in workers.map((self.explainers, finish), _task, tasks):
+            if latest is first:
+                left = total - first.rows
+                seconds = (time.perf_counter() - began) / chunk.rows * (left - chunk.rows)
+                self._warn_if_long(seconds / workers.size, left)
+            rows, unconverged = latest.rows + chunk.rows, latest.unconverged + chunk.unconverged
+            latest = replace(chunk, rows=rows, unconverged=unconverged)
+            yield latest
+            progress("Explaining", latest.rows, total)
+        _report_unconverged(latest.unconverged)
 
     def _tasks(self, start: int, only: Array | None) -> Iterator[Rows]:
         """The cuts depend on neither `start` nor the workers, so a resumed run repeats them."""

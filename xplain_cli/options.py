@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
+from statistics import NormalDist
 from typing import Literal
 
 from xplain_cli.errors import UsageError
@@ -43,6 +44,11 @@ class Options:
     def __post_init__(self) -> None:
         self._check_values()
         self._check_pairs()
+
+    @property
+    def z(self) -> float:
+        """Standard errors in half an interval."""
+        return -NormalDist().inv_cdf((1 - self.confidence) / 2)
 
     def _check_values(self) -> None:
         for name in ("row", "against_row", "seed", "skip_rows"):

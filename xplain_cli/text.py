@@ -51,6 +51,13 @@ def amount(number: float) -> str:
     return f"{number:,.0f}"
 
 
+def number(value: float) -> str:
+    """A data value, short enough for a table. Years and codes stay as they are."""
+    if value == int(value) and abs(value) < 1e15:
+        return str(int(value))
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 1:
         return "under a second"

@@ -24,6 +24,8 @@ def open_source(
     table: Any, role: str, expected: Sequence[str], options: Options, cleanup: ExitStack
 ) -> Source:
     """`expected` holds the column names to look for, if they are known."""
+    if isinstance(table, Source):
+        return table
     if not isinstance(table, str | Path):
         return FrameSource(f"the {role}", _as_frame(table, role, expected))
     name, path = str(table), Path(table)

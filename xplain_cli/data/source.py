@@ -32,11 +32,16 @@ class Source:
             )
         self.name = name
         self.header = header
-        self.path = path
+        self.path, self._stamp = path, _stamp(path)
         self.rows_per_chunk = CELLS_PER_CHUNK // max(len(header), 6)
 
     def chunks(self) -> Iterator[RawChunk]:
-        return self._read() if self._start[1] else iter([self.first])
+        if not self._start[1]:
+            yield self.first
+            return
+        yield from self._read()
+        if self._stamp != _stamp(self.path):
+            raise XplainError(f"{self.name} changed while it was being read", "run again")
 
     @property
     def first(self) -> RawChunk:
@@ -57,6 +62,10 @@ class Source:
 
     def _read(self) -> Iterator[RawChunk]:
         raise NotImplementedError
+
+
+def _stamp(path: Path | None) -> tuple[int, int] | None:
+    return None if path is None else (path.stat().st_size, path.stat().st_mtime_ns)
 
 
 def _numbered(frame: pd.DataFrame, start: int) -> RawChunk:

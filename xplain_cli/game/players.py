@@ -54,25 +54,31 @@ class Players:
         return pd.DataFrame(shown)
 
 
-def find_players(reader: Reader, groups: Mapping[str, Sequence[str]]) -> Players:
-    labels = [reader.label(column) for column in range(len(reader.columns))]
-    group_of: dict[int, str] = {}
+def find_players(readers: Sequence[Reader], groups: Mapping[str, Sequence[str]]) -> list[Players]:
+    """For each model's reader. A grouped column need be in only one of the models."""
+    labels = [[reader.label(column) for column in range(len(reader.columns))] for reader in readers]
+    known = list(dict.fromkeys(label for each in labels for label in each))
+    group_of: dict[str, str] = {}
     for name, columns in groups.items():
         if isinstance(columns, str) or not columns:
             raise UsageError(f"The group {quote(name)} needs a list of columns", "use NAME=a,b,c")
-        for label in columns:
-            column = locate(label, labels, "--group", "the model")
-            if group_of.setdefault(column, name) != name:
+        for column in columns:
+            label = known[locate(column, known, "--group", "the model")]
+            if group_of.setdefault(label, name) != name:
                 raise XplainError(f"{quote(label)} is in two groups", "keep it in only one")
-    members: dict[str, list[int]] = {}
-    for column, label in enumerate(labels):
-        if reader.positions[column] is None:
-            continue
-        if label in groups and column not in group_of:
+    for label in known:
+        if label in groups and label not in group_of:
             raise XplainError(
                 f"The group {quote(label)} has the name of a column outside it", "rename the group"
             )
-        members.setdefault(group_of.get(column, label), []).append(column)
+    return [_players(*pair, group_of) for pair in zip(readers, labels, strict=True)]
+
+
+def _players(reader: Reader, labels: list[str], group_of: dict[str, str]) -> Players:
+    members: dict[str, list[int]] = {}
+    for column, label in enumerate(labels):
+        if reader.positions[column] is not None:
+            members.setdefault(group_of.get(label, label), []).append(column)
     flags = frozenset(column for column in range(len(labels)) if _holds_words(reader, column))
     return Players(tuple(members), tuple(map(tuple, members.values())), tuple(labels), flags)
 

@@ -9,7 +9,7 @@ import numpy as np
 from xplain_cli.arrays import Array
 from xplain_cli.errors import XplainError, describe
 from xplain_cli.feedback import notice
-from xplain_cli.game.game import Game, Play
+from xplain_cli.game.game import Play
 from xplain_cli.methods.additive import read_additive
 from xplain_cli.methods.enumeration import Enumeration, typical_cost
 from xplain_cli.methods.grid import MAX_POINTS, Grid, grid_size

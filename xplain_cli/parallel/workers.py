@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -60,19 +59,10 @@ class Threads(Workers):
         self._executor.shutdown(wait=False, cancel_futures=True)
 
 
-@dataclass
-class _Notes(feedback.Listener):
-    texts: list[str]
-
-    def notice(self, text: str) -> None:
-        self.texts.append(text)
-
-
 def noting(work: Work, context: Any, task: Any) -> tuple[Any, list[str]]:
     """Run in another process, and bring its notices home."""
-    notes = _Notes([])
-    feedback.listen(notes)
-    return work(context, task), notes.texts
+    with feedback.collecting() as texts:
+        return work(context, task), texts
 
 
 def relay(outcome: tuple[Any, list[str]]) -> Any:

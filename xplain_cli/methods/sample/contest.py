@@ -31,7 +31,9 @@ class Contest:
         scores = scores[:, self.outputs]
         if self._flat.any() and len(scores):  # With no range of their own, they take the mixes'.
             self.lowest = np.where(self._flat, np.minimum(self.lowest, scores.min(0)), self.lowest)
-            self.highest = np.where(self._flat, np.maximum(self.highest, scores.max(0)), self.highest)
+            self.highest = np.where(
+                self._flat, np.maximum(self.highest, scores.max(0)), self.highest
+            )
         return scores
 
     def both_sides(self, point: Array, coalition: Array) -> tuple[Array, Array]:

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 from hashlib import blake2b
-from statistics import NormalDist
 
 import numpy as np
 
@@ -32,13 +31,19 @@ class Sampler(Method):
 
     def __init__(self, game: Game, options: Options) -> None:
         self._options = options
-        self._z = NormalDist().inv_cdf((1 + options.confidence) / 2)
         self.game = game if game.levels is None else self._with_enough_points(game)
         self.baseline = self.game.background.baseline
-        self.budget = options.max_evals or (200_000 if game.seconds_per_evaluation > 1e-4 else 1_000_000)
-        self.evaluations = self.budget if options.error == 0 else min(self.budget, _TYPICAL_EVALUATIONS)
+        self.budget = options.max_evals or (
+            200_000 if game.seconds_per_evaluation > 1e-4 else 1_000_000
+        )
+        self.evaluations = (
+            self.budget if options.error == 0 else min(self.budget, _TYPICAL_EVALUATIONS)
+        )
         own = 1e-6 + 2e-8 * len(game.players)
-        self.seconds = self.evaluations * (game.seconds_per_evaluation + own) + 2e-8 * self.game.point_keys.size
+        self.seconds = (
+            self.evaluations * (game.seconds_per_evaluation + own)
+            + 2e-8 * self.game.point_keys.size
+        )
         self.tolerance = 1e-5  # of a float32 model that is additive but for its rounding
         self._positions = Positions(self.game)
 
@@ -48,9 +53,15 @@ class Sampler(Method):
         error = self._tolerance(np.ptp(scores, axis=0))
         size = 4.0 * (self._options.max_evals or 0)
         if self._options.error != 0:
-            size = 3 * np.max((self._z * scores.std(axis=0) / np.maximum(error, 1e-300)) ** 2)
+            size = 3 * np.max(
+                (self._options.z * scores.std(axis=0) / np.maximum(error, 1e-300)) ** 2
+            )
         size = int(np.clip(size, 4096, max(4096, 2**23 // len(game.players))))
-        return with_whole_grid(game) if grid_size(game) <= size else game.with_draw(size, self._options.seed)
+        return (
+            with_whole_grid(game)
+            if grid_size(game) <= size
+            else game.with_draw(size, self._options.seed)
+        )
 
     def _tolerance(self, spread: Array) -> Array:
         error = self._options.error
@@ -62,29 +73,41 @@ class Sampler(Method):
 
     def explain(self, play: Play, outputs: Array) -> Answer:
         shape = (*outputs.shape, len(self.game.players))
-        answer = Answer(np.empty(shape), np.empty(shape), np.empty(len(play), bool), np.empty(len(play), np.int64))
+        answer = Answer(
+            np.empty(shape),
+            np.empty(shape),
+            np.empty(len(play), bool),
+            np.empty(len(play), np.int64),
+        )
         positions = self._positions.of_rows(play)
         for row, cells in enumerate(play.frame.itertuples(index=False, name=None)):
             # Seeded by the row's values, so that it draws the same alone as in any file.
             digest = blake2b(repr([plain(cell) for cell in cells]).encode(), digest_size=8).digest()
             rng = np.random.default_rng([self._options.seed, int.from_bytes(digest)])
             contest = Contest(play, row, outputs[row])
-            found = self._sample(contest, Trend(contest, self._positions.of_points - positions[row]), rng)
-            answer.contributions[row], answer.std_errors[row] = found.values, np.sqrt(found.variances)
+            found = self._sample(
+                contest, Trend(contest, self._positions.of_points - positions[row]), rng
+            )
+            answer.contributions[row], answer.std_errors[row] = (
+                found.values,
+                np.sqrt(found.variances),
+            )
             answer.converged[row] = self._shortfall(contest, found) <= 1
             answer.evaluations[row] = contest.spent
         return answer
 
     def _shortfall(self, contest: Contest, found: Estimate) -> float:
         """The widest interval over the error asked for."""
-        widths = self._z * np.sqrt(found.variances.max(axis=1))
+        widths = self._options.z * np.sqrt(found.variances.max(axis=1))
         allowed = self._tolerance(contest.highest - contest.lowest)
         return float(np.max(widths / np.maximum(allowed, max(contest.noise, 1e-150))))
 
     def _sample(self, contest: Contest, trend: Trend, rng: np.random.Generator) -> Estimate:
         suspects = self._suspects & contest.differing.any(axis=0)
         budget = int(self.budget * (1 - _SHARE_FOR_IGNORED * suspects.any()))
-        most_pairs = max(_FIRST_PAIRS, _CELLS_PER_BATCH // (len(suspects) + 4 * len(contest.outputs)))
+        most_pairs = max(
+            _FIRST_PAIRS, _CELLS_PER_BATCH // (len(suspects) + 4 * len(contest.outputs))
+        )
         pairs = Pairs(contest, rng)
         pairs.extend(min(_FIRST_PAIRS, budget // 8))
         if not pairs.complete.all() and (exact := additive_values(contest, pairs, self.budget)):
@@ -106,8 +129,12 @@ class Sampler(Method):
             if len(pairs.point) >= 0.97 * most_pairs:
                 earlier, pairs = [*earlier, batch], Pairs(contest, rng)
         if suspects.any() and not pairs.complete.all():
-            room = min(self.budget - contest.spent, max(256, int(_SHARE_FOR_IGNORED * contest.spent)))
-            unlikely = (np.abs(found.values) <= 6 * np.sqrt(found.variances) + contest.noise).all(axis=0)
+            room = min(
+                self.budget - contest.spent, max(256, int(_SHARE_FOR_IGNORED * contest.spent))
+            )
+            unlikely = (np.abs(found.values) <= 6 * np.sqrt(found.variances) + contest.noise).all(
+                axis=0
+            )
             found = _without(found, ignored(contest, pairs, suspects & unlikely, room, rng))
         return found
 

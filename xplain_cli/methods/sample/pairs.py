@@ -23,7 +23,9 @@ class Pairs:
         self._available = 2.0 ** np.minimum(sizes - 1, 60) - 1
         self._time = 0.0
         self.complete = sizes < 2  # the points of which every pair is in the sample
-        self._salts = rng.integers(2**63, size=players + 1, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
+        self._salts = rng.integers(2**63, size=players + 1, dtype=np.uint64) * np.uint64(
+            2
+        ) + np.uint64(1)
         self._keys = np.empty(0, np.uint64)
         # The sample, in order of point:
         self.point = np.empty(0, np.intp)
@@ -72,7 +74,9 @@ class Pairs:
             new_point, new_member, times = self._arrivals(ripe, step)
             new_keys = new_member @ self._salts[1:] + new_point.astype(np.uint64) * self._salts[0]
             known = np.concatenate([self._keys, keys])
-            fresh = np.flatnonzero(~pd.Index(np.concatenate([known, new_keys])).duplicated()[len(known) :])
+            fresh = np.flatnonzero(
+                ~pd.Index(np.concatenate([known, new_keys])).duplicated()[len(known) :]
+            )
             self._time += step if len(fresh) <= room else times[fresh[room]]
             fresh = fresh[:room]
             point, keys = np.append(point, new_point[fresh]), np.append(keys, new_keys[fresh])

@@ -45,7 +45,9 @@ class Positions:
         """(rows, players). A value that no point has takes a neighbour's place."""
         found = np.empty(play.keys.shape, np.float32)
         for player, scale in enumerate(self._scales):
-            cells = play.keys[:, player] if scale.column is None else _numbers(play.rows, scale.column)
+            cells = (
+                play.keys[:, player] if scale.column is None else _numbers(play.rows, scale.column)
+            )
             index = 0 if cells is None else np.searchsorted(scale.values, cells)
             found[:, player] = scale.places.take(index, mode="clip")
         return found

@@ -57,7 +57,9 @@ def never_matter(game: Game) -> Array:
     return _unmoved(np.ones(players, bool), scores, known, rounding(known) / 100, np.inf)
 
 
-def ignored(contest: Contest, pairs: Pairs, suspects: Array, room: int, rng: np.random.Generator) -> Array:
+def ignored(
+    contest: Contest, pairs: Pairs, suspects: Array, room: int, rng: np.random.Generator
+) -> Array:
     """Those of the suspects that change no score for this row either, in at most `room` rows."""
     chosen = rng.permutation(len(pairs.point))[: room // 2]
     if not len(chosen):
@@ -70,7 +72,11 @@ def ignored(contest: Contest, pairs: Pairs, suspects: Array, room: int, rng: np.
 
 
 def _unmoved(
-    suspects: Array, scores: Callable[[Array, Array], Array], known: Array, noise: float, room: float
+    suspects: Array,
+    scores: Callable[[Array, Array], Array],
+    known: Array,
+    noise: float,
+    room: float,
 ) -> Array:
     """Swap all suspects at once. Where that moves a score, find which did it, and go round again."""
 
@@ -89,7 +95,9 @@ def _unmoved(
                 break
             # Swap them one more at a time, so that two which matter only together are caught.
             steps = np.arange(len(suspects)) <= listed[:, None]
-            walked = scores(np.repeat(moved, len(listed)), np.tile(steps & suspects, (len(moved), 1)))
+            walked = scores(
+                np.repeat(moved, len(listed)), np.tile(steps & suspects, (len(moved), 1))
+            )
             walked = walked.reshape(len(moved), len(listed), -1)
             changes = np.abs(np.diff(walked, axis=1, prepend=known[moved, None])) > noise
             if not changes.any() and len(pending) < len(known):

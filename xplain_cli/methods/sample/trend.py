@@ -11,7 +11,7 @@ from xplain_cli.methods.sample.contest import Contest
 from xplain_cli.methods.sample.design import Design
 
 _STEPS = 3
-_RIDGE = 0.5
+_RIDGE = 3.0
 
 
 class Trend:
@@ -36,18 +36,18 @@ class Trend:
         gram = (terms * mass[:, None]) @ terms.transpose(0, 2, 1)
         spread = np.linalg.inv(gram + _RIDGE * mass.mean() * np.eye(6)) @ terms
         leverage = np.einsum("ptv,ptv->pv", spread, terms)
-        guesses, coefficients = np.zeros(mass.shape[::-1]), np.zeros(gram.shape[:2])
+        coefficients, left = np.zeros(gram.shape[:2]), odd
         for _ in range(_STEPS):
-            pull = design.sum_by_point(weights * odd).T
-            change = (spread @ pull[:, :, None])[:, :, 0]
-            with_own = (change[:, None] @ terms)[:, 0]
-            direction = ((with_own - leverage * pull) / (1 - leverage * mass)).T
-            effect = design.odd_part(direction)
-            length = np.clip((weights * effect) @ odd / ((weights * effect) @ effect or 1.0), 0, 1.2)
-            guesses += length * direction
+            change = (spread @ design.sum_by_point(weights * left).T[:, :, None])[:, :, 0]
+            effect = design.odd_part((change[:, None] @ terms)[:, 0].T)
+            length = _best_multiple(effect, left, weights)
             coefficients += length * change
-            odd = odd - length * effect
-        guesses = design.centred(guesses)
+            left = left - length * effect
+        own_pull = leverage * design.sum_by_point(weights * left).T / (1 - leverage * mass)
+        guesses = design.centred(((coefficients[:, None] @ terms)[:, 0] - own_pull).T)
+        # Trust the trend only as far as it foretells the points that it has not seen.
+        trust = np.clip(_best_multiple(design.odd_part(guesses), odd, weights), 0, 1.2)
+        guesses, coefficients = trust * guesses, trust * coefficients
         unvisited = self._contest.shares * ~design.settled
         mean = self._mean(coefficients.reshape(-1, 3, 2), factors, unvisited)
         return guesses, mean + self._contest.shares[design.points] @ guesses
@@ -63,3 +63,7 @@ class Trend:
             sums += ((pair.astype(np.float32) @ part.T) * factors).sum(axis=0)
         each = shares * sums / np.maximum(self._contest.sizes, 1)
         return np.asarray(mean - each.astype(np.float32) @ self._parts[0])
+
+
+def _best_multiple(effect: Array, target: Array, weights: Array) -> float:
+    return float((weights * effect) @ target / ((weights * effect) @ effect or 1.0))

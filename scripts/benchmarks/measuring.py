@@ -1,0 +1,29 @@
+"""Timing and tables."""
+
+import time
+
+
+def timed(work):
+    """Returns the seconds taken, and the result."""
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def best_of(times, work):
+    return min((timed(work) for _ in range(times)), key=lambda outcome: outcome[0])
+
+
+def figure(number):
+    return "–" if number is None else f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def print_row(*cells):
+    texts = (cell if isinstance(cell, str) else figure(cell) for cell in cells)
+    print(f"| {' | '.join(texts)} |", flush=True)
+
+
+def print_header(*titles):
+    print()
+    print_row(*titles)
+    print("|---" * len(titles) + "|")

@@ -1,0 +1,1 @@
+"""The questions that build on contributions. Each result can give its JSON."""

@@ -1,0 +1,55 @@
+"""Sort a feature's values into a few groups: its levels, or quantiles of its numbers."""
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.arrays import Array
+from xplain_cli.explanation import as_text, plain
+from xplain_cli.text import number
+
+BLANK, OTHER = "(blank)", "(other)"
+_MOST_LEVELS = 20
+_FEW_NUMBERS = 8
+_QUANTILES = 5
+
+
+def as_numbers(cells: pd.Series) -> Array | None:
+    """The values as floats, if they are numbers and not levels or truth values."""
+    cells = cells.infer_objects()
+    if cells.dtype.kind not in "fiu":
+        return None
+    return np.asarray(cells.to_numpy(float, na_value=np.nan))
+
+
+def bucket(cells: pd.Series) -> tuple[list[str], Array]:
+    """The groups' names, and each cell's group. Numbers and dates come in rising order."""
+    ordered = as_numbers(cells) is not None or cells.dtype.kind == "M"
+    if ordered and cells.nunique() > _FEW_NUMBERS:
+        names, codes = _by_quantile(cells.infer_objects())
+    else:
+        texts = pd.Series([as_text(plain(cell)) for cell in cells.tolist()], dtype=object)
+        names = list(texts.value_counts().index[:_MOST_LEVELS])
+        if ordered:
+            names = [str(plain(value)) for value in sorted(cells.dropna().unique())]
+        codes = pd.Index(names, dtype=object).get_indexer(texts)
+        if (rare := (codes < 0) & texts.notna().to_numpy()).any():
+            codes[rare], names = len(names), [*names, OTHER]
+    if (codes < 0).any():
+        codes, names = np.where(codes < 0, len(names), codes), [*names, BLANK]
+    return names, codes
+
+
+def _by_quantile(cells: pd.Series) -> tuple[list[str], Array]:
+    # By mid-rank, so that equal values stay together and a very common one stands alone.
+    fifth = np.ceil((cells.rank() - 0.5) / cells.count() * _QUANTILES)
+    codes = pd.factorize(fifth, sort=True)[0]
+    names = []
+    for code in range(codes.max() + 1):
+        low, high = (_short(end) for end in cells[codes == code].agg(["min", "max"]))
+        names.append(low if low == high else f"{low} to {high}")
+    return names, codes
+
+
+def _short(value: object) -> str:
+    shown = plain(value)
+    return number(shown) if isinstance(shown, int | float) else str(shown)

@@ -1,0 +1,91 @@
+"""What is this model, how will my file be read, and which method will run?"""
+
+from contextlib import ExitStack
+from typing import Any
+
+import pandas as pd
+
+from xplain_cli import feedback
+from xplain_cli.data.matching import match
+from xplain_cli.data.opening import open_source
+from xplain_cli.data.source import Source
+from xplain_cli.errors import UsageError, XplainError
+from xplain_cli.explanation import SCHEMA, plain
+from xplain_cli.job import Job
+from xplain_cli.models.column import Column, Kind
+from xplain_cli.models.model import Model
+from xplain_cli.options import Options
+
+_TYPE_NAMES = {Kind.LEVELS: "category", Kind.LABEL: "category", Kind.AS_GIVEN: "unknown"}
+
+
+def inspect(
+    model: Model, data: Any, background: Any, options: Options, cleanup: ExitStack
+) -> dict[str, Any]:
+    """The answer as JSON. What would stop another command is listed under `problems`."""
+    classes = model.predictor.classes
+    report: dict[str, Any] = {
+        "schema": SCHEMA,
+        "model": model.description,
+        "classes": None if classes is None else [str(label) for label in classes],
+        "scale": model.scale,
+        "columns": [_column(column) for column in model.columns],
+        "data": None,
+        "method": None,
+        "cost": None,
+        "problems": [],
+        "notices": [],
+    }
+    if data is None:
+        return report
+    with feedback.collecting() as notices:
+        expected = [column.name for column in model.columns if model.named]
+        source = open_source(data, "data", expected, options, cleanup)
+        _describe_file(report, source, expected)
+        try:
+            _describe_job(report, Job([model], source, background, options, cleanup))
+        except UsageError:
+            raise
+        except XplainError as error:
+            report["problems"].append(str(error))
+    report["notices"] = list(dict.fromkeys(notices))
+    return report
+
+
+def _column(column: Column) -> dict[str, Any]:
+    has_levels = column.kind in (Kind.LEVELS, Kind.CATEGORY) and column.levels
+    return {
+        "name": column.name or None,
+        "type": _TYPE_NAMES.get(column.kind, str(column.kind)),
+        "levels": [plain(v) for v in column.levels if not pd.isna(v)] if has_levels else None,
+        "file_column": None,
+    }
+
+
+def _describe_file(report: dict[str, Any], source: Source, wanted: list[str]) -> None:
+    report["data"] = {"name": source.name, **source.details(), "decimal": None, "rows": None}
+    found = match(wanted, source.header)
+    for column, hits in zip(report["columns"], found, strict=False):
+        column["file_column"] = source.header[hits[0]] if len(hits) == 1 else None
+    used = {hit for hits in found for hit in hits}
+    extras = [name for position, name in enumerate(source.header) if position not in used]
+    report["data"]["extra_columns"] = extras if wanted else []
+
+
+def _describe_job(report: dict[str, Any], job: Job) -> None:
+    reader = job.readings[0].readers[0]
+    report["columns"] = [_column(column) for column in reader.columns]
+    _describe_file(report, reader.source, [column.name for column in reader.columns])
+    report["data"]["decimal"] = None if reader.source.typed else reader.style.decimal or "."
+    job.prepare("every row")
+    choice, seconds = job.explainer.choice, job.explainer.seconds_per_row
+    report["data"]["rows"] = job.table.size
+    report["method"] = choice.usual.name
+    report["cost"] = {
+        "evaluations_per_row": float(round(choice.usual.evaluations)),
+        "seconds_per_row": seconds,
+        "seconds_for_file": seconds * job.valid_rows,
+        "background_rows": job.explainer.background_rows,
+        "exact_with_raw": choice.raw_is_exact,
+    }
+    choice.check_affordable(job.valid_rows)

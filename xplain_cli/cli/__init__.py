@@ -1,0 +1,1 @@
+"""The command line. Its modules import the rest late, so that `--help` is instant."""

@@ -1,0 +1,108 @@
+"""A chunk of explanations as bytes: CSV, JSON Lines, or Arrow on its way to Parquet."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import pandas as pd
+
+from xplain_cli.errors import require
+from xplain_cli.explanation import Explanation, as_text, records
+
+SUFFIXES = (".csv", ".jsonl", ".parquet")
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+# Also the separators of other locales, at which a spreadsheet there would start a new cell.
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+_ROW_GROUP_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Piece:
+    header: bytes  # written before the first piece only
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Format:
+    """Called in the workers, so that writing keeps pace with any number of them."""
+
+    suffix: str
+    layout: str
+    top: int | None
+
+    def __call__(self, explanations: list[Explanation]) -> Piece:
+        (explanation,) = explanations
+        if self.suffix == ".jsonl":
+            return Piece(b"", b"".join(map(json_line, records(explanation, self.top))))
+        frame = explanation.to_frame(self.layout, self.top)
+        if self.suffix == ".csv":
+            return Piece(b",".join(map(_csv_cell, frame.columns)) + b"\n", _csv_lines(frame))
+        return _arrow_piece(frame)
+
+
+def json_line(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _csv_cell(value: Any) -> bytes:
+    text = "" if value is None else str(value)
+    if isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = f"'{text}"
+    if _NEEDS_QUOTES.search(text):
+        text = '"' + text.replace('"', '""') + '"'
+    return text.encode(errors="replace")
+
+
+def _csv_lines(frame: pd.DataFrame) -> bytes:
+    """orjson writes the numbers: round-trip digits, many times quicker than `to_csv`."""
+    parts = []
+    kinds = [dtype.kind for dtype in frame.dtypes]
+    for kind, run in groupby(range(len(kinds)), kinds.__getitem__):
+        block = frame.iloc[:, list(run)]
+        if kind in "fi":
+            numbers = np.ascontiguousarray(block.to_numpy())
+            text = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)
+            if np.isnan(numbers).any():
+                text = text.replace(b"null", b"")
+            parts.append(text[2:-2].split(b"],["))
+        else:
+            parts += [list(map(_csv_cell, cells.tolist())) for _, cells in block.items()]
+    return b"\n".join([*map(b",".join, zip(*parts, strict=True)), b""])
+
+
+def _arrow_piece(frame: pd.DataFrame) -> Piece:
+    """Part of an Arrow stream, which can be appended to and cut short as a Parquet file cannot."""
+    arrow = require("pyarrow", "Writing Parquet")
+    columns = [
+        arrow.array(list(map(as_text, cells.tolist())), arrow.string())
+        if cells.dtype == object
+        else arrow.array(cells.to_numpy(), from_pandas=True)
+        for _, cells in frame.items()
+    ]
+    batch = arrow.record_batch(columns, names=list(frame.columns))
+    return Piece(batch.schema.serialize().to_pybytes(), batch.serialize().to_pybytes())
+
+
+def arrow_to_parquet(source: Path, target: Path, metadata: dict[str, Any]) -> None:
+    arrow, parquet = (require(name, "Writing Parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    with arrow.OSFile(str(source)) as file:
+        batches = arrow.ipc.open_stream(file)
+        schema = batches.schema.with_metadata({"xplain": orjson.dumps(metadata)})
+        texts = [field.name for field in schema if field.type == arrow.string()]
+        with parquet.ParquetWriter(target, schema, use_dictionary=texts) as writer:
+            group, size = [], 0
+            for batch in batches:
+                group.append(batch)
+                size += batch.nbytes
+                if size > _ROW_GROUP_BYTES:
+                    writer.write_table(arrow.Table.from_batches(group))
+                    group, size = [], 0
+            if group:
+                writer.write_table(arrow.Table.from_batches(group))

@@ -1,0 +1,1 @@
+"""Figures, drawn with no display. One figure serves PNG, SVG and the report."""

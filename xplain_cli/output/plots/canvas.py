@@ -1,0 +1,128 @@
+"""Style, fonts and saving."""
+
+import io
+import logging
+import textwrap
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from xplain_cli.feedback import notice
+from xplain_cli.text import printable, shorten
+
+# From Okabe and Ito's palette for colour-blind readers.
+UP, DOWN, FIRST, SECOND, GREY = "#D55E00", "#0072B2", "#009E73", "#E69F00", "#666666"
+WIDTH = 8.0
+_BASE_FONT = "DejaVu Sans"
+_STYLE: dict[Any, Any] = {
+    "font.family": [_BASE_FONT],
+    "font.size": 10,
+    "text.parse_math": False,  # A name with dollar signs is not a formula.
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "xplain",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.titlesize": 11,
+    "axes.titlelocation": "left",
+    "axes.titleweight": "bold",
+    "grid.color": "#E6E6E6",
+}
+
+# Draws on a panel of a figure, and is told in advance how tall that must be, in inches.
+Panel = tuple[float, Callable[[Any], None]]
+
+
+def label(text: str, width: int = 34) -> str:
+    """A user's text on at most two lines."""
+    text = printable(text)
+    if sum(ord(character) > 0x2E80 for character in text) > len(text) / 3:
+        width = width * 3 // 5  # East Asian characters are wider.
+    lines = textwrap.wrap(text, width) or [""]
+    return "\n".join(lines if len(lines) <= 2 else [lines[0], shorten(" ".join(lines[1:]), width)])
+
+
+def rows_height(rows: int) -> float:
+    return 1.5 + 0.36 * rows
+
+
+def by_rows(axes: Any, labels: list[str], title: str, x_label: str) -> None:
+    """One labelled row per feature, the first at the top."""
+    axes.set_yticks(range(len(labels)), [label(each) for each in labels], linespacing=1.0)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x")
+    axes.set_title(label(title, 56))
+    axes.set_xlabel("\n".join(map(printable, x_label.split("\n"))))
+    plain_ticks(axes.xaxis)
+
+
+def plain_ticks(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value + 0.0:,.10g}"))
+
+
+def render(panels: list[Panel], kind: str, columns: int = 1) -> bytes:
+    """Draw the panels as one `png` or `svg` picture."""
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    heights = [height for height, _ in panels[::columns]]
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        figure = Figure((WIDTH, sum(heights)), layout="constrained")
+        places = figure.add_gridspec(len(heights), columns, height_ratios=heights)
+        for index, (_, draw) in enumerate(panels):
+            draw(figure.add_subplot(places[divmod(index, columns)]))
+        _find_fonts(figure, kind)
+        picture = io.BytesIO()
+        dots = min(150, 30_000 / sum(heights))
+        figure.savefig(
+            picture, format=kind, dpi=dots, metadata={"Date": None} if kind == "svg" else None
+        )
+    return picture.getvalue()
+
+
+def _find_fonts(figure: Figure, kind: str) -> None:
+    """Add installed fonts for any script that the usual one lacks."""
+    texts = figure.findobj(Text)
+    base = FT2Font(font_manager.findfont(_BASE_FONT))
+    lacking = {
+        c
+        for text in texts
+        for c in text.get_text()
+        if c != "\n" and not base.get_char_index(ord(c))
+    }
+    families = [_BASE_FONT]
+    for path in _installed_fonts() if lacking else ():
+        with suppress(RuntimeError, OSError, ValueError):
+            font = FT2Font(path)
+            if found := {each for each in lacking if font.get_char_index(ord(each))}:
+                font_manager.fontManager.addfont(path)
+                families.append(font.family_name)
+                lacking -= found
+        if not lacking:
+            break
+    if lacking and kind == "png":
+        notice(
+            "No installed font has all the characters in this plot; install one, or plot to .svg."
+        )
+    for text in texts:
+        text.set_fontfamily([*families, "sans-serif"])
+
+
+@cache
+def _installed_fonts() -> list[str]:
+    paths = [path for path in font_manager.findSystemFonts() if "emoji" not in path.lower()]
+    return sorted(
+        paths, key=lambda path: ("sans" not in path.lower(), "regular" not in path.lower(), path)
+    )
