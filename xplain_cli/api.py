@@ -75,7 +75,7 @@ def explain(
     with ExitStack() as cleanup:
         job = Job([open_model(model, options)], frame, background, options, cleanup)
         if row is not None or id is not None:
-            return job.prepare("one row").explain_row()[0]
-        if job.prepare("every row").table.size == 1:
+            return job.prepare(one_row=True).explain_row()[0]
+        if job.prepare().table.size == 1:
             return job.explain_row()[0]
         return join([chunk.result for chunk in job.run(itemgetter(0))])

@@ -37,11 +37,11 @@ class Explainer:
         """`head` holds a few rows of the data, on which to check the shortcuts."""
         self.model, self.players, self.options = model, players, options
         self.background_rows = len(background)
-        encoder = choose_encoder(model, pd.concat([head, background.iloc[:256]]))
+        encoder = choose_encoder(model, pd.concat([head, background.iloc[:192]]))
         self.game = new_game(encoder, players, background, options.reference == "uniform")
         self.labels = model.labels(self.game.background.scores.shape[1])
         self._fixed_outputs = self._outputs_asked_for()
-        self.choice = Choice(self.play(head), options)
+        self.choice = Choice(Play(self.game, head, encoder.encode(head), np.empty(0)), options)
 
     def _outputs_asked_for(self) -> list[int] | None:
         """None stands for each row's predicted class."""

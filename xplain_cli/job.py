@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import islice
 from math import inf
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import joblib
 import numpy as np
@@ -32,7 +33,6 @@ from xplain_cli.parallel.processes import Processes
 from xplain_cli.parallel.workers import Threads, Workers
 from xplain_cli.text import count, duration, names
 
-Scope = Literal["one row", "every row", "some rows"]
 Finish = Callable[[list[Explanation]], Any]
 _LONG_SECONDS = 10
 
@@ -101,21 +101,22 @@ class Job:
     def valid_rows(self) -> int:
         return self.table.size - len(self.table.skipped)
 
-    def prepare(self, scope: Scope, also_find: Sequence[int] = ()) -> "Job":
-        background = self._scan(scope, also_find)
-        if scope == "one row":
+    def prepare(self, one_row: bool = False, also_find: Sequence[int] = ()) -> "Job":
+        background = self._scan(one_row, also_find)
+        if one_row:
             self.picked()
         head = self.table.head or self.picked()
-        for index, reading in enumerate(self.readings):
-            frames = (background.frames[index], head.frames[index])
-            explainer = Explainer(reading.model, self._players[index], *frames, self.options)
-            if explainer.choice.formula is not None:
-                explainer.choice.formula.threads = self.cores
-            self.explainers.append(explainer)
+        with self.table.blaming([head]), self.tables[-1].blaming([background]):
+            for index, reading in enumerate(self.readings):
+                frames = (background.frames[index], head.frames[index])
+                explainer = Explainer(reading.model, self._players[index], *frames, self.options)
+                if explainer.choice.formula is not None:
+                    explainer.choice.formula.threads = self.cores
+                self.explainers.append(explainer)
         _check_comparable(self.explainers)
         return self
 
-    def _scan(self, scope: Scope, also_find: Sequence[int]) -> Rows:
+    def _scan(self, one_row: bool, also_find: Sequence[int]) -> Rows:
         """Returns the background."""
         options = self.options
         size = inf if options.background_size == "all" else options.background_size
@@ -128,8 +129,7 @@ class Job:
                 sample_size=size if is_background else 0,
                 rows=rows,
                 id=options.id,
-                every_row=scope == "every row",
-                strict=is_background or scope != "one row",
+                strict=is_background or not one_row,
             )
         )
         if options.against_row is not None:
@@ -178,11 +178,16 @@ class Job:
         total = self.valid_rows if only is None else len(only)
         for explainer in self.explainers:
             explainer.choice.check_affordable(total - first.rows)
+        if not self._all_formulas:  # Better to fail now than hours from now.
+            self.check_rows(first.next_row, only)
         workers = workers or self._local_workers()
         began = time.perf_counter()
         progress("Explaining", first.rows, total)
-        tasks = self._tasks(first.next_row, only)
-        for chunk in workers.map((self.explainers, finish), _task, tasks):
+        chunks = workers.map((self.explainers, finish), _task, self._tasks(first.next_row, only))
+        while True:
+            with self.table.blaming(islice(self._tasks(latest.next_row, only), 1)):
+                if (chunk := next(chunks, None)) is None:
+                    break
             if latest is first:
                 left = total - first.rows
                 seconds = (time.perf_counter() - began) / chunk.rows * (left - chunk.rows)
@@ -193,13 +198,19 @@ class Job:
             progress("Explaining", latest.rows, total)
         _report_unconverged(latest.unconverged)
 
+    def check_rows(self, start: int = 0, only: Array | None = None) -> None:
+        """Have the models try every row."""
+        for rows in self.table.chunks(start, only):
+            self.table.check(rows)
+
+    @property
+    def _all_formulas(self) -> bool:
+        return all(explainer.choice.formula is not None for explainer in self.explainers)
+
     def _tasks(self, start: int, only: Array | None) -> Iterator[Rows]:
         """The cuts depend on neither `start` nor the workers, so a resumed run repeats them."""
         size = min(explainer.rows_per_task for explainer in self.explainers)
-        for rows in self.table.chunks(start):
-            if only is not None:
-                rows = rows.take(np.isin(rows.numbers, only))
-                self.table.check(rows)
+        for rows in self.table.chunks(start, only):
             tasks = -(-len(rows) // size)
             for index in range(tasks):
                 task = rows.take(
@@ -211,8 +222,7 @@ class Job:
     def _local_workers(self) -> Workers:
         if self.cores == 1:
             return Workers()
-        formulas = all(explainer.choice.formula is not None for explainer in self.explainers)
-        return self._keep(Threads(self.cores) if formulas else Processes(self.cores))
+        return self._keep(Threads(self.cores) if self._all_formulas else Processes(self.cores))
 
     def _keep(self, workers: Workers) -> Workers:
         self._cleanup.callback(workers.close)

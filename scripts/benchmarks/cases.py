@@ -65,7 +65,8 @@ def german(folder: Path):
 
 def california(folder: Path):
     frame = pd.read_csv(folder / "california_housing.csv").dropna()
-    return frame.drop(columns="ocean_proximity"), frame.pop("median_house_value")
+    target = frame.pop("median_house_value")
+    return frame.drop(columns="ocean_proximity"), target
 
 
 def ames(folder: Path):

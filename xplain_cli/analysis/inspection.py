@@ -77,7 +77,7 @@ def _describe_job(report: dict[str, Any], job: Job) -> None:
     report["columns"] = [_column(column) for column in reader.columns]
     _describe_file(report, reader.source, [column.name for column in reader.columns])
     report["data"]["decimal"] = None if reader.source.typed else reader.style.decimal or "."
-    job.prepare("every row")
+    job.prepare()
     choice, seconds = job.explainer.choice, job.explainer.seconds_per_row
     report["data"]["rows"] = job.table.size
     report["method"] = choice.usual.name
@@ -88,4 +88,5 @@ def _describe_job(report: dict[str, Any], job: Job) -> None:
         "background_rows": job.explainer.background_rows,
         "exact_with_raw": choice.raw_is_exact,
     }
+    job.check_rows()
     choice.check_affordable(job.valid_rows)

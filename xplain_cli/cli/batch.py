@@ -52,12 +52,12 @@ def batch(
     cluster = None if scheduler is None else run.cleanup.enter_context(closing(Cluster(scheduler)))
     job = run.open([model], data)
     if checkpoint is None:
-        for index, chunk in enumerate(job.prepare("every row").run(encode, workers=cluster)):
+        for index, chunk in enumerate(job.prepare().run(encode, workers=cluster)):
             run.write_data(chunk.result.header * (index == 0) + chunk.result.body)
         return
     made = provenance(job, Path(model), layout=encode.layout, top=run.top)
     after = checkpoint.begin(made, resume)
-    for chunk in job.prepare("every row").run(encode, after=after, workers=cluster):
+    for chunk in job.prepare().run(encode, after=after, workers=cluster):
         checkpoint.append(chunk)
     checkpoint.finish()
 

@@ -26,9 +26,9 @@ def compare(run: "Run", model_a: First, model_b: Second, data: DataFile) -> None
 
     models = [model_a, model_b]
     if run.options.row is None and run.options.id is None:
-        results = compare_file(run.open(models, data).prepare("some rows"), run.rows)
+        results = compare_file(run.open(models, data).prepare(), run.rows)
     elif run.rows is None:
-        results = compare_row(run.open(models, data).prepare("one row"))
+        results = compare_row(run.open(models, data).prepare(one_row=True))
     else:
         raise UsageError("--rows is for a whole file, and --row for one row", "give only one")
     if Path(model_a).name != Path(model_b).name:

@@ -14,7 +14,7 @@ def explain(run: "Run", model: ModelFile, data: DataFile) -> None:
     from xplain_cli.explanation import records, split
     from xplain_cli.output.tables import explanation_table
 
-    (explanation,) = run.open([model], data).prepare("one row").explain_row()
+    (explanation,) = run.open([model], data).prepare(one_row=True).explain_row()
     results = split(explanation)
     if run.plot:
         from xplain_cli.output.plots.bars import waterfall

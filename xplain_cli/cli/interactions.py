@@ -21,7 +21,7 @@ def interactions(run: "Run", model: ModelFile, data: DataFile, order: Order = 2)
     from xplain_cli.output.tables import interactions_table
 
     check_whole("order", order, 1)
-    results = interactions(run.open([model], data).prepare("one row"), order)
+    results = interactions(run.open([model], data).prepare(one_row=True), order)
     if run.plot:
         from xplain_cli.output.plots.bars import interaction_bars
 

@@ -36,7 +36,7 @@ def report(
     numbers = list(dict.fromkeys(chosen or ()))
     if len(numbers) > MOST_CHOSEN_ROWS:
         raise UsageError(f"A report shows at most {MOST_CHOSEN_ROWS} rows", "give fewer --row")
-    job = run.open([model], data).prepare("some rows", also_find=numbers)
+    job = run.open([model], data).prepare(also_find=numbers)
     numbers += job.table.rows_with_id
     singles = [job.explain_row(job.table.row(number))[0] for number in numbers]
     summary = summarise(job, run.rows)

@@ -14,7 +14,7 @@ def summary(run: "Run", model: ModelFile, data: DataFile) -> None:
     """What drives the model over the whole file?"""
     from xplain_cli.analysis.summary import summarise
 
-    show_summary(run, summarise(run.open([model], data).prepare("some rows"), run.rows))
+    show_summary(run, summarise(run.open([model], data).prepare(), run.rows))
 
 
 def show_summary(run: "Run", result: "Summary") -> None:

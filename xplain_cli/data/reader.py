@@ -1,7 +1,8 @@
 """Fit a table's chunks to a model's columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,13 +33,8 @@ class Reader:
             else convert(raw.cells[position], column, self.style)
             for column, position in zip(self.columns, self.positions, strict=True)
         ]
-        index = raw.cells.index
-        frame = pd.DataFrame(
-            {
-                column.name: pd.Series(each.values, index, dtype=_dtype(each))
-                for column, each in zip(self.columns, converted, strict=True)
-            }
-        )
+        names = [column.name for column in self.columns]
+        frame = as_frame([each.values for each in converted], names, raw.cells.index)
         return Fitted(raw, frame, converted)
 
     def label(self, index: int) -> str:
@@ -59,6 +55,12 @@ def distinct_cells(raw: RawChunk, position: int | None) -> list[object]:
     return list((cells.drop(list(raw.broken)) if raw.broken else cells).dropna().unique())
 
 
-def _dtype(converted: Converted) -> type | None:
-    """Object columns stay so: left to pandas, their type would depend on the chunk."""
-    return object if str(converted.values.dtype) == "object" else None
+def as_frame(columns: Sequence[Any], names: Sequence[Any], index: pd.Index) -> pd.DataFrame:
+    """Object columns stay so: left to pandas, their type would depend on which rows they hold."""
+    kept = [
+        pd.Series(cells, index, object, copy=False) if cells.dtype.type is np.object_ else cells
+        for cells in columns
+    ]
+    frame = pd.DataFrame(dict(enumerate(kept)), index)
+    frame.columns = names
+    return frame

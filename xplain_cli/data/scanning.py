@@ -1,6 +1,7 @@
 """One pass over a table: check it, count it, draw the background and find the rows asked for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +11,7 @@ from xplain_cli.arrays import Array, scramble
 from xplain_cli.data.reader import Fitted
 from xplain_cli.data.screening import Fault, Screen
 from xplain_cli.data.source import RawChunk
-from xplain_cli.errors import XplainError
+from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.explanation import plain
 from xplain_cli.feedback import notice, progress
 from xplain_cli.text import count, listing, quote
@@ -52,7 +53,6 @@ class Plan:
     rows: Sequence[int] = ()
     id: str | None = None
     strict: bool = True  # any row may be used, so a fault in any is an error
-    every_row: bool = False  # all rows will be used, so the model tries them all now
     skip_invalid: bool = False
 
 
@@ -84,14 +84,16 @@ class Table:
             ids[:] = [None if cell is None else str(cell) for cell in cells]
         return fitted, Rows([each.frame for each in fitted], ids)
 
-    def chunks(self, start: int = 0) -> Iterator[Rows]:
-        """The valid rows, from the chunk that holds row number `start`."""
+    def chunks(self, start: int, only: Array | None) -> Iterator[Rows]:
+        """The valid rows, or `only` some, from the chunk that holds row number `start`."""
         for raw in self.screens[0].reader.source.chunks():
             if raw.cells.index[-1] >= start:
                 rows = self._fit(raw)[1]
                 numbers = rows.numbers
                 low, high = np.searchsorted(self.skipped, [numbers[0], numbers[-1] + 1])
                 keep = ~np.isin(numbers, self.skipped[low:high])
+                if only is not None:
+                    keep &= np.isin(numbers, only)
                 yield rows if keep.all() else rows.take(keep)
 
     def scan(self, plan: Plan) -> None:
@@ -132,7 +134,7 @@ class Table:
         """The caller clears `valid` as faults come, so the model sees only the rows left."""
         for screen, each in zip(self.screens, fitted, strict=True):
             yield from sorted(screen.faults(each), key=lambda fault: fault.rows[0])
-            if plan.every_row or plan.skip_invalid:
+            if plan.skip_invalid:
                 yield from screen.refused(each.frame[valid])
 
     def _checked(self, raw: RawChunk, place: int) -> Rows:
@@ -168,6 +170,16 @@ class Table:
             for fault in screen.refused(frame):
                 raise fault.error(self.name)
 
+    @contextmanager
+    def blaming(self, suspects: Iterable[Rows]) -> Iterator[None]:
+        """If a model fails in here, name the row and cell, should one of these be the cause."""
+        try:
+            yield
+        except ModelError:
+            for rows in suspects:
+                self.check(rows)
+            raise
+
     def _conclude(self, plan: Plan, fault: Fault | None) -> None:
         for row in plan.rows:
             if row not in self.found:
@@ -189,7 +201,5 @@ class Table:
                 f"Left out {count(len(self.skipped), 'invalid row')} of {self.name}: "
                 f"{listing(self.skipped.tolist(), 100)}. For example, {reason}."
             )
-        if self.sample is not None and not (plan.every_row or plan.skip_invalid):
-            self.check(self.sample)
         for text in dict.fromkeys(text for screen in self.screens for text in screen.notices()):
             notice(text)

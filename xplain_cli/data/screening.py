@@ -54,21 +54,21 @@ class Screen:
         return found
 
     def _column_faults(self, fitted: Fitted, index: int) -> Iterator[Fault]:
-        converted, cells = fitted.columns[index], fitted.frame.iloc[:, index]
-        blank = cells.isna().to_numpy()
+        converted = fitted.columns[index]
+        blank = np.asarray(pd.isna(converted.values))
         if converted.unreadable is not None and converted.unreadable.any():
             blank = blank & ~converted.unreadable
             wanted = "date" if self._model.columns[index].kind == Kind.DATE else "number"
             yield self._fault(fitted, index, converted.unreadable, f"is not a {wanted}")
         oddities = {"blank": (blank, "the model does not take")}
-        if cells.dtype.kind == "f":
-            oddities["infinite"] = (np.isinf(cells.to_numpy(float)), "the model does not take")
+        if converted.values.dtype in (np.float64, np.float32):
+            oddities["infinite"] = (np.isinf(np.asarray(converted.values)), "the model does not take")
         if converted.unseen is not None:
             oddities["unseen"] = (converted.unseen & ~blank, "the model never saw and refuses")
         for oddity, (mask, verdict) in oddities.items():
             if mask.any():
                 if (index, oddity) not in self._verdicts:
-                    trial = self._swap(self._good_row, cells.iloc[[mask.argmax()]])
+                    trial = self._swap(self._good_row, fitted.frame.iloc[[mask.argmax()], index])
                     self._verdicts[index, oddity] = self._refusal(trial) is None
                 if not self._verdicts[index, oddity]:
                     yield self._fault(fitted, index, mask, verdict)

@@ -142,19 +142,24 @@ def _first_that_works(
 
 def _good_row(model: Model, readers: Sequence[Reader]) -> pd.DataFrame:
     failure = None
-    for reader in readers:
-        cells = reader.source.first.cells.iloc[:_TRIAL_ROWS]
-        fitted = replace(reader, columns=model.columns).fit(RawChunk(cells))
-        for turn in range(min(len(cells), 4)):
-            row = _ordinary_row(model, fitted, turn / 4)
-            try:
-                model.predict(row)
-            except ModelError as error:
-                failure = failure or error
-            else:
-                return row
+    for row in _likely_rows(model, readers):
+        try:
+            model.predict(row)
+        except ModelError as error:
+            failure = error
+        else:
+            return row
     assert failure is not None
     raise failure
+
+
+def _likely_rows(model: Model, readers: Sequence[Reader]) -> Iterator[pd.DataFrame]:
+    for reader in readers:
+        cells = reader.source.first.cells
+        reader = replace(reader, columns=model.columns)
+        yield reader.fit(RawChunk(cells.iloc[:1])).frame
+        fitted = reader.fit(RawChunk(cells.iloc[:_TRIAL_ROWS]))
+        yield from (_ordinary_row(model, fitted, depth) for depth in (0, 0.3, 0.6))
 
 
 def _ordinary_row(model: Model, fitted: Fitted, depth: float) -> pd.DataFrame:

@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from xplain_cli.arrays import Array, scramble
+from xplain_cli.data.reader import as_frame
 
 # For an input column, the row to take it from in each mixed row.
 Sources = Callable[[int], Array]
@@ -143,10 +144,7 @@ class Frame(Block):
     """`data` is a DataFrame whose columns have several types."""
 
     def _rebuild(self, columns: list[Any]) -> Self:
-        series = {i: pd.Series(cells, dtype=cells.dtype) for i, cells in enumerate(columns)}
-        return replace(
-            self, data=pd.DataFrame(series, copy=False).set_axis(self.data.columns, axis=1)
-        )
+        return replace(self, data=as_frame(columns, self.data.columns, pd.RangeIndex(len(columns[0]))))
 
     @cached_property
     def _columns(self) -> list[Any]:

@@ -1,5 +1,6 @@
 """Encode once: run a model's column-by-column steps before mixing rows, not after."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,19 +66,19 @@ class Encoder:
 
 def choose_encoder(model: Model, samples: pd.DataFrame) -> Encoder:
     """The shortcut, if on mixes of the sample rows it gives what the whole model gives."""
-    samples = samples.iloc[:_TRIAL_ROWS]
-    _check_repeatable(model, samples)
     plain = Encoder(model, None, list(range(len(model.columns))))
     shortcut = Encoder(model, *model.separable_steps())
     sources = np.random.default_rng(0).integers(len(samples), size=(samples.shape[1], _TRIAL_ROWS))
-    try:
-        expected, found = (
-            encoder.predict(encoder.encode(samples).mix(sources.__getitem__, _TRIAL_ROWS))
-            for encoder in (plain, shortcut)
-        )
-    except ModelError:
-        return plain
-    return shortcut if np.abs(found - expected).max() <= rounding(expected) else plain
+    # The shortcut gets the mixes in another order, and fewer, so agreement also shows that the
+    # model is repeatable and takes each row by itself.
+    some = np.arange(_TRIAL_ROWS - 1, _TRIAL_ROWS // 8, -1)
+    with suppress(ModelError):
+        expected = plain.predict(plain.encode(samples).mix(sources.__getitem__, _TRIAL_ROWS))
+        mixes = shortcut.encode(samples).mix(sources[:, some].__getitem__, len(some))
+        if np.abs(shortcut.predict(mixes) - expected[some]).max() <= rounding(expected):
+            return shortcut
+    _check_repeatable(model, samples)
+    return plain
 
 
 def rounding(scores: Array) -> float:

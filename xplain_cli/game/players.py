@@ -35,6 +35,8 @@ class Players:
     def values(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Each player's value in each row. A group's is a dict."""
         frame = frame.reset_index(drop=True)
+        if len(self.members) == frame.shape[1] and not self.true_or_false:
+            return frame.set_axis(list(self.names), axis=1)
 
         def cells(column: int) -> pd.Series:
             series = frame.iloc[:, column]
@@ -86,5 +88,7 @@ def _players(reader: Reader, labels: list[str], group_of: dict[str, str]) -> Pla
 def _holds_words(reader: Reader, column: int) -> bool:
     if reader.columns[column].kind != Kind.NUMBER:
         return False
-    cells = reader.source.first.cells[reader.positions[column]].iloc[:50].tolist()
-    return any(str(cell).strip().lower() in ("true", "false") for cell in cells)
+    cells = reader.source.first.cells[reader.positions[column]]
+    if cells.dtype.kind in "fiu":
+        return False
+    return any(str(cell).strip().lower() in ("true", "false") for cell in cells.iloc[:50].tolist())

@@ -25,7 +25,7 @@ def read_additive(game: Game, samples: Play) -> "Additive | None":
     if weights.shape[1] == 1 and model.two_classes:
         weights = np.hstack([-weights, weights])
     method = Additive(game, weights)
-    check_formula(method, samples, whole_background=True)
+    check_formula(method, samples, with_background=True)
     return method
 
 

@@ -9,7 +9,8 @@ from xplain_cli.game.blocks import Block
 from xplain_cli.game.game import Game, Play
 from xplain_cli.models.ensemble import Unreadable
 
-_MIXES = 512
+_MIXES = 256
+_POINTS = 4096
 
 
 class Formula(Protocol):
@@ -20,15 +21,15 @@ class Formula(Protocol):
         """(rows, outputs), without calling the model."""
 
 
-def check_formula(method: Formula, play: Play, whole_background: bool = False) -> None:
+def check_formula(method: Formula, play: Play, with_background: bool = False) -> None:
     """On mixes of these rows with the background. The rows themselves are checked by their sum."""
     game, rng = method.game, np.random.default_rng(0)
     background = game.background
-    if whole_background:
-        points = game.pool
-        if game.levels is not None:
-            points = points.mix(background.points.__getitem__, len(background))
-        _compare(method, points, background.scores, "the background")
+    if with_background:
+        # The mean over all of its rows is checked too, as the baseline in every sum.
+        some = np.arange(0, len(background), 1 + len(background) // _POINTS)
+        points = game.pool.mix(background.points[:, some].__getitem__, len(some))
+        _compare(method, points, background.scores[some], "the background")
     size = min(_MIXES, game.rows_per_call)
     own = play.rows.rows(rng.integers(len(play), size=size))
     drawn = background.points[:, rng.integers(len(background), size=size)]

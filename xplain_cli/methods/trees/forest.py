@@ -15,13 +15,21 @@ _MOST_CODES = 1 << 28
 
 @dataclass(frozen=True)
 class Part:
-    """A tree, or a piece of one: the unit of work."""
+    """A tree, or a piece of one."""
 
     root: int
     first_leaf: int
     end_leaf: int
     players_on_path: int
     splits: Array | None  # for a piece
+
+
+@dataclass(frozen=True)
+class Run:
+    """The unit of work: one whole tree, or pieces that have few players between them."""
+
+    parts: list[Part]
+    players: Array | None  # for pieces
 
 
 class Forest:
@@ -44,6 +52,7 @@ class Forest:
             ]
         )
         self.deepest, self.players_on_path = shapes.max(axis=0).tolist()
+        self._runs: dict[int, list[Run]] = {}
         self._first_outputs = np.array([tree.first_output for tree in trees])
         self._parts = [
             self._cut(root, *shape)
@@ -100,9 +109,9 @@ class Forest:
     def _cut(self, root: int, depth: int, players_on_path: int) -> list[Part]:
         if depth == 0:  # A tree with no split gives nothing to any player.
             return []
-        if depth > pieces.MAX_DEPTH:
+        if depth > pieces.MAX_SPLITS or self.nodes["leaves"][root] > pieces.MAX_LEAVES:
             return [Part(root, 0, len(self.nodes), players_on_path, None)]
-        spans, splits = pieces.cut(self.nodes, root)
+        spans, splits = pieces.cut(self.nodes, root, min(max(depth + 6, 12), pieces.MAX_SPLITS))
         return [
             Part(root, first, end, players_on_path, row[:size])
             for (first, end, size), row in zip(spans.tolist(), splits, strict=True)
@@ -117,9 +126,25 @@ class Forest:
         trees, values = self._trees_of(output)
         return self.roots[trees], values
 
-    def parts_of(self, output: int) -> tuple[list[Part], Array]:
+    def runs_of(self, output: int) -> tuple[list[Run], Array]:
         trees, values = self._trees_of(output)
-        return [part for tree in trees for part in self._parts[tree]], values
+        if output not in self._runs:
+            self._runs[output] = self._gather([part for tree in trees for part in self._parts[tree]])
+        return self._runs[output], values
+
+    def _gather(self, parts: list[Part]) -> list[Run]:
+        player_of = self.nodes["player"]
+        groups: list[tuple[list[Part], set[int]]] = []
+        for part in parts:
+            if part.splits is not None:
+                mine = set(player_of[part.splits].tolist())
+                full = not groups or len(groups[-1][0]) == pieces.MAX_RUN
+                if full or len(groups[-1][1] | mine) > pieces.WIDTH:
+                    groups.append(([], set()))
+                groups[-1][0].append(part)
+                groups[-1][1].update(mine)
+        whole = [Run([part], None) for part in parts if part.splits is None]
+        return whole + [Run(run, np.array(sorted(players), np.uint32)) for run, players in groups]
 
     def table(self, block: Block) -> Array:
         """The columns that the trees test, as they see them: float32, (columns, rows)."""

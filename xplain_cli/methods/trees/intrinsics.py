@@ -1,21 +1,67 @@
-"""Machine instructions that numba has no name for."""
+"""Machine instructions that numba has no name for: bit tricks, and sums of eight floats at once."""
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
+
+LANES = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
-def _bit_count(_context: Any, _bits: Any) -> Any:
+class _Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("xplain_lanes")
+
+
+_lanes = _Lanes()
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _bit_count(_typing: Any, _bits: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
-def _lowest_bit(_context: Any, _bits: Any) -> Any:
+def _lowest_bit(_typing: Any, _bits: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.cttz(args[0], context.get_constant(types.boolean, True))
 
     return types.int64(types.int64), generate
 
 
+def _no_lanes(_typing: Any) -> Any:
+    return _lanes(), lambda *_: ir.Constant(_VECTOR, [0.0] * LANES)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    start = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(start, [offset]), _VECTOR.as_pointer())
+
+
+def _add_lanes(_typing: Any, _sums: Any, array: Any, _offset: Any, _factor: Any) -> Any:
+    """sums + factor * array.flat[offset : offset + LANES]"""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        loaded = builder.load(_address(context, builder, array, args[1], args[2]), align=8)
+        factors = ir.Constant(_VECTOR, None)
+        for lane in range(LANES):
+            factors = builder.insert_element(factors, args[3], ir.IntType(32)(lane))
+        return builder.fadd(args[0], builder.fmul(loaded, factors))
+
+    return _lanes(_lanes, array, types.int64, types.float64), generate
+
+
+def _store_lanes(_typing: Any, _sums: Any, array: Any, _offset: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        builder.store(args[0], _address(context, builder, array, args[1], args[2]), align=8)
+        return context.get_dummy_value()
+
+    return types.void(_lanes, array, types.int64), generate
+
+
 bit_count = intrinsic(_bit_count)
 lowest_bit = intrinsic(_lowest_bit)
+no_lanes = intrinsic(_no_lanes)
+add_lanes = intrinsic(_add_lanes)
+store_lanes = intrinsic(_store_lanes)

@@ -1,187 +1,147 @@
 """Shapley values of one tree against a set of background rows, for many rows at once.
 
-A row's *mask* at a node is the set of players whose conditions on the path it fails. A row with
-mask X and a background row with mask B can reach a leaf together only if X and B are disjoint.
-Then, with a = |B| and c = |X|, each player in B gains v / (a C(a+c, a)) and each player in X
-loses v / (c C(a+c, a)).
+A row with mask X and a background row with mask B can reach a leaf together only if X and B are
+disjoint: they are *partners*. Then, with a = |B| and c = |X|, each player in B gains
+v / (a C(a+c, a)) and each player in X loses v / (c C(a+c, a)).
 
-The walk keeps rows in *classes* of equal masks, so that each test and each sum is done once per
-class. A class with no partner left on the other side is dropped, with all of its rows.
+Each test and each sum is done once per class of equal masks. A class with no partner left is
+dropped with all of its rows, and a subtree that no class reaches is never entered.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from xplain_cli.arrays import Array
+from xplain_cli.methods.trees.classes import Side, U, descend, route, split
 from xplain_cli.methods.trees.compiling import inlined, kernel
-from xplain_cli.methods.trees.intrinsics import bit_count, lowest_bit
-from xplain_cli.methods.trees.nodes import goes_left
+from xplain_cli.methods.trees.intrinsics import (
+    LANES,
+    add_lanes,
+    bit_count,
+    lowest_bit,
+    no_lanes,
+    store_lanes,
+)
 
 MAX_PLAYERS_ON_PATH = 63
-U = np.uint32  # Unsigned indices spare numba its check for negative ones.
+# What the walk keeps for each depth of the current path.
+_NODE, _SIDE, _LEAF, _PLAYERS, _SLOT, _ROWS, _CLASSES, _POINTS, _PARTNERS = range(9)
+_BITS_OF_BYTE = (np.arange(256)[:, None] >> np.arange(LANES) & 1).astype(float)
 
 
-class Side(NamedTuple):
-    """Working space for the explained rows or for the background, by depth on the current path."""
-
-    rows: Array  # (depth, rows) those still in play
-    keys: Array  # (depth, rows) each one's class; doubled at a split, plus 1 if it goes right
-    masks: Array  # (depth, classes)
-    totals: Array  # (depth, 2 * classes) the weight under each key
-    weights: Array  # (classes,) of the classes being formed
-    moves: Array  # (2 * classes,) from a key to its class in the child
-    renumbered: Array  # (classes,) from 1, with 0 for a class that is dropped
-    buckets: Array  # a hash table of masks
+class Scratch(NamedTuple):
+    lines: Array  # (classes, players on the path, padded) what a leaf gives each class
+    clashes: Array  # (16, 16) for each 4 bits of a mask, the set of 64 classes that share a bit
+    gains: Array  # (64,)
+    hits: Array  # (64,)
+    bits_of_byte: Array
 
 
-def new_side(depth: int, rows: int, players_on_path: int) -> Side:
-    classes = min(rows, 2 ** min(players_on_path, 32)) + 1
-    return Side(
-        np.empty((depth + 1, rows + 1), U),
-        np.empty((depth + 1, rows + 1), U),
-        np.empty((depth + 1, classes), np.int64),
-        np.empty((depth + 1, 2 * classes)),
-        np.empty(classes + 1),
-        np.empty(2 * classes, U),
-        np.empty(classes + 1, U),
-        np.empty(8 * classes, U),
-    )
+def new_scratch(classes: int, players_on_path: int) -> Scratch:
+    width = -(-players_on_path // LANES) * LANES
+    work = (np.empty((16, 16), np.int64), np.empty(64), np.empty(64, np.int64))
+    return Scratch(np.empty((classes, width)), *work, _BITS_OF_BYTE)
 
 
 @inlined
-def _route(
-    side: Side,
-    depth: int,
-    rows: int,
-    classes: int,
-    node: Any,
-    codes: Array,
-    table: Array,
-    weights: Array,
-) -> None:
-    listed, keys, totals, column = (
-        side.rows[depth],
-        side.keys[depth],
-        side.totals[depth],
-        table[node.column],
-    )
-    for key in range(2 * classes):
-        totals[key] = 0.0
-    if len(weights):
-        for i in range(rows):
-            key = U(2 * keys[i] + 1 - goes_left(node, codes, column[listed[i]]))
-            keys[i] = key
-            totals[key] += weights[listed[i]]
-    else:
-        for i in range(rows):
-            key = U(2 * keys[i] + 1 - goes_left(node, codes, column[listed[i]]))
-            keys[i] = key
-            totals[key] = 1.0
+def _index(clashes: Array, masks: Array, start: int, end: int, players: int) -> int:
+    """Tabulate up to 64 background classes, for `_partners`. Returns the set of them all."""
+    for nibble in range((players + 3) >> 2):
+        table = clashes[nibble]
+        table[0] = 0
+        for place in range(4):
+            having, shift = 0, 4 * nibble + place
+            for other in range(end - start):
+                having |= (masks[U(start + other)] >> shift & 1) << other
+            for lower in range(1 << place):
+                table[U(lower + (1 << place))] = table[lower] | having
+    return (1 << (end - start - 1) << 1) - 1
 
 
 @inlined
-def _split(side: Side, depth: int, classes: int, right: int, bit: int, is_new: bool) -> int:
-    """Form the child's classes: rows that went the other way fail `bit`. Returns how many."""
-    masks, formed, totals = side.masks[depth], side.masks[depth + 1], side.totals[depth]
-    moves, weights, buckets = side.moves, side.weights, side.buckets
-    count = 0
-    if is_new:  # No two keys can give the same mask.
-        for key in range(2 * classes):
-            formed[U(count)] = masks[U(key >> 1)] | (bit * ((key & 1) ^ right))
-            weights[U(count)] = totals[key]
-            moves[key] = count
-            count += totals[key] != 0
-        return count
-    shift = 62 - bit_count(_smear(classes))
-    last = (1 << (64 - shift)) - 1
-    for bucket in range(last + 1):
-        buckets[bucket] = 0
-    for key in range(2 * classes):
-        if totals[key] != 0:
-            mask = masks[U(key >> 1)] | (bit * ((key & 1) ^ right))
-            bucket = (mask * 0x2545F4914F6CDD1D >> shift) & last
-            while buckets[U(bucket)] != 0 and formed[U(buckets[U(bucket)] - 1)] != mask:
-                bucket = (bucket + 1) & last
-            if buckets[U(bucket)] == 0:
-                formed[U(count)], weights[U(count)] = mask, 0.0
-                count += 1
-                buckets[U(bucket)] = count
-            moves[key] = buckets[U(bucket)] - 1
-            weights[moves[key]] += totals[key]
-    return count
+def _partners(clashes: Array, everyone: int, mask: int, players: int) -> int:
+    for nibble in range((players + 3) >> 2):
+        everyone &= ~clashes[nibble, U(mask >> 4 * nibble & 15)]
+    return everyone
 
 
 @inlined
-def _smear(number: int) -> int:
-    for shift in (1, 2, 4, 8, 16):
-        number |= number >> shift
-    return number
-
-
-@inlined
-def _keep_partnered(side: Side, depth: int, classes: int, others: Array, other_classes: int) -> int:
-    masks, kept = side.masks[depth], 0
+def _match(x: Side, b: Side, depth: int, classes: int, others: int, players: int, work: Scratch) -> bool:
+    """Mark the classes on both sides that have a partner. Returns whether any does."""
+    masks, anything = x.masks[depth], 0
     for each in range(classes):
-        mask, partnered = masks[each], False
-        for other in range(other_classes):
-            partnered |= (others[other] & mask) == 0
-        masks[U(kept)], side.weights[U(kept)] = mask, side.weights[each]
-        kept += partnered
-        side.renumbered[each] = kept * partnered
-    return kept
-
-
-@inlined
-def _descend(side: Side, depth: int, rows: int, classes: int) -> int:
-    """List the rows of the classes that were kept, for the child. Returns how many."""
-    moves = side.moves
-    for key in range(2 * classes):
-        moves[key] = side.renumbered[moves[key]] if side.totals[depth, key] != 0 else 0
-    listed, keys = side.rows[depth], side.keys[depth]
-    child_listed, child_keys = side.rows[depth + 1], side.keys[depth + 1]
-    kept = 0
-    for i in range(rows):
-        move = moves[keys[i]]
-        child_listed[U(kept)], child_keys[U(kept)] = listed[i], move - 1
-        kept += move != 0
-    return kept
+        x.partnered[each] = 0
+    for start in range(0, others, 64):
+        end, wanted = min(start + 64, others), 0
+        everyone = _index(work.clashes, b.masks[depth], start, end, players)
+        for each in range(classes):
+            partners = _partners(work.clashes, everyone, masks[each], players)
+            x.partnered[each] |= partners
+            wanted |= partners
+        for other in range(end - start):
+            b.partnered[U(start + other)] = wanted >> other & 1
+        anything |= wanted
+    return anything != 0
 
 
 @inlined
 def _lines(
-    x: Side,
-    b: Side,
-    depth: int,
-    classes: int,
-    partners: int,
-    players: int,
-    value: float,
-    shares: Array,
-    lines: Array,
+    x: Side, b: Side, depth: int, classes: int, others: int, players: int, value: float, shares: Array, work: Scratch
 ) -> None:
-    """For each class of rows, what the leaf gives to each player on the path."""
-    masks, others, hits = x.masks[depth], b.masks[depth], b.moves
+    """What a leaf gives each player on its path, for each class that has a partner.
+
+    Sums run in the order of the background's classes, so other rows cannot change a digit.
+    """
+    masks, theirs, lines, width = x.masks[depth], b.masks[depth], work.lines, work.lines.shape[1]
     for each in range(classes):
-        mask, line, found = masks[each], lines[each], 0
-        fails = bit_count(mask)
-        for other in range(partners):
-            hits[U(found)] = other
-            found += (others[other] & mask) == 0
+        x.partnered[each] = 0
+    for start in range(0, others, 64):
+        everyone = _index(work.clashes, theirs, start, min(start + 64, others), players)
+        for each in range(classes):
+            mask = masks[each]
+            partners = _partners(work.clashes, everyone, mask, players)
+            if partners == 0:
+                continue
+            # The loss is kept in the place of one player that fails, until all partners are met.
+            fails, spare = U(bit_count(mask)), U(lowest_bit(mask) if mask else 0)
+            is_first, x.partnered[each] = x.partnered[each] == 0, 1
+            loss, found = 0.0 if is_first or not mask else lines[each, spare], 0
+            while partners:
+                other = U(start + lowest_bit(partners))
+                partners &= partners - 1
+                weight, size = b.weights[other] * value, U(bit_count(theirs[other]))
+                work.hits[U(found)], work.gains[U(found)] = theirs[other], weight * shares[size, fails]
+                loss -= weight * shares[fails, size]
+                found += 1
+            for first in range(0, players, LANES):
+                sums = no_lanes()
+                if not is_first:
+                    sums = add_lanes(sums, lines, each * width + first, 1.0)
+                for hit in range(found):
+                    byte = work.hits[hit] >> first & 255
+                    sums = add_lanes(sums, work.bits_of_byte, byte * LANES, work.gains[hit])
+                store_lanes(sums, lines, each * width + first)
+            while mask:
+                lines[each, U(lowest_bit(mask))] = loss
+                mask &= mask - 1
+
+
+@inlined
+def _give(x: Side, depth: int, rows: int, keys: int, players: int, on_path: Array, lines: Array, out: Array) -> None:
+    """Add each row's line to `out`."""
+    moves, listed, row_keys = x.moves, x.rows[depth], x.keys[depth]
+    for i in range(keys):
+        key = x.present[i]
+        moves[key] = (moves[key] + 1) * x.partnered[moves[key]]
+    chosen, kept = x.rows[depth + 1], 0
+    for i in range(rows):
+        chosen[U(kept)] = i
+        kept += moves[row_keys[i]] != 0
+    for i in range(kept):
+        line, target = lines[U(moves[row_keys[chosen[i]]] - 1)], out[listed[chosen[i]]]
         for slot in range(players):
-            line[slot] = 0.0
-        loss = 0.0
-        for hit in range(found):
-            rest, weight = others[hits[hit]], b.weights[hits[hit]] * value
-            size = bit_count(rest)
-            gain = weight * shares[U(size), U(fails)]
-            loss += weight * shares[U(fails), U(size)]
-            while rest:
-                line[U(lowest_bit(rest))] += gain
-                rest &= rest - 1
-        while mask:
-            line[U(lowest_bit(mask))] = -loss
-            mask &= mask - 1
+            target[on_path[slot]] += line[slot]
 
 
 @kernel
@@ -200,7 +160,7 @@ def against_background(
     shares: Array,
     x: Side,
     b: Side,
-    lines: Array,
+    work: Scratch,
     out: Array,
 ) -> None:
     """Add to `out` (rows, players) the values of one tree's leaves from first to before end.
@@ -209,56 +169,47 @@ def against_background(
     `shares[a, c]` is 1 / (a C(a+c, a)).
     """
     path = np.zeros((len(x.rows), 9), np.int64)
-    NODE, SIDE, LEAF, PLAYERS, SLOT, ROWS, CLASSES, POINTS, PARTNERS = 0, 1, 2, 3, 4, 5, 6, 7, 8
     on_path = np.empty(MAX_PLAYERS_ON_PATH + 1, U)
     for i in range(len(rows)):
         x.rows[0, i], x.keys[0, i] = rows[i], 0
     for i in range(len(points)):
         b.rows[0, i], b.keys[0, i] = points[i], 0
     x.masks[0, 0] = b.masks[0, 0] = 0
-    path[0, NODE], path[0, ROWS], path[0, POINTS] = root, len(rows), len(points)
-    path[0, CLASSES] = path[0, PARTNERS] = 1
+    path[0, _NODE], path[0, _ROWS], path[0, _POINTS] = root, len(rows), len(points)
+    path[0, _CLASSES] = path[0, _PARTNERS] = 1
     unweighted = weights[:0]
     depth = 0
     while depth >= 0:
         here = path[depth]
-        node, right = nodes[here[NODE]], here[SIDE]
+        node, right = nodes[here[_NODE]], here[_SIDE]
         if right == 2:
             depth -= 1
             continue
-        here[SIDE] += 1
+        here[_SIDE] += 1
         if not right:
-            _route(x, depth, here[ROWS], here[CLASSES], node, codes, table, unweighted)
-            _route(b, depth, here[POINTS], here[PARTNERS], node, codes, background, weights)
-            here[SLOT] = 0
-            while here[SLOT] < here[PLAYERS] and on_path[here[SLOT]] != node.player:
-                here[SLOT] += 1
-            on_path[here[SLOT]] = node.player
+            route(x, depth, here[_ROWS], here[_CLASSES], node, codes, table, unweighted)
+            route(b, depth, here[_POINTS], here[_PARTNERS], node, codes, background, weights)
+            here[_SLOT] = 0
+            while here[_SLOT] < here[_PLAYERS] and on_path[here[_SLOT]] != node.player:
+                here[_SLOT] += 1
+            on_path[here[_SLOT]] = node.player
         child = node.right if right else node.left
-        leaf = here[LEAF] + right * nodes[node.left].leaves
+        leaf = here[_LEAF] + right * nodes[node.left].leaves
         is_leaf = nodes[child].leaves == 1
         if leaf >= end_leaf or leaf + nodes[child].leaves <= first_leaf:
             continue
         if is_leaf and values[child] == 0:
             continue
-        bit, is_new = 1 << here[SLOT], here[SLOT] == here[PLAYERS]
-        players = here[PLAYERS] + is_new
-        classes = _split(x, depth, here[CLASSES], right, bit, is_new)
-        partners = _split(b, depth, here[PARTNERS], right, bit, is_new)
-        partners = _keep_partnered(b, depth + 1, partners, x.masks[depth + 1], classes)
-        if partners == 0:
-            continue
-        classes = _keep_partnered(x, depth + 1, classes, b.masks[depth + 1], partners)
-        kept = _descend(x, depth, here[ROWS], here[CLASSES])
+        bit, is_new = 1 << here[_SLOT], here[_SLOT] == here[_PLAYERS]
+        players = here[_PLAYERS] + is_new
+        keys, classes = split(x, depth, here[_CLASSES], right, bit, is_new)
+        their_keys, others = split(b, depth, here[_PARTNERS], right, bit, is_new)
         if is_leaf:
-            _lines(x, b, depth + 1, classes, partners, players, values[child], shares, lines)
-            for i in range(kept):
-                line, target = lines[x.keys[depth + 1, i]], out[x.rows[depth + 1, i]]
-                for slot in range(players):
-                    target[on_path[slot]] += line[slot]
-        else:
+            _lines(x, b, depth + 1, classes, others, players, values[child], shares, work)
+            _give(x, depth, here[_ROWS], keys, players, on_path, work.lines, out)
+        elif _match(x, b, depth + 1, classes, others, players, work):
             below = path[depth + 1]
-            below[POINTS] = _descend(b, depth, here[POINTS], here[PARTNERS])
-            below[NODE], below[SIDE], below[LEAF], below[PLAYERS] = child, 0, leaf, players
-            below[ROWS], below[CLASSES], below[PARTNERS] = kept, classes, partners
+            below[_ROWS], below[_CLASSES] = descend(x, depth, here[_ROWS], keys, classes)
+            below[_POINTS], below[_PARTNERS] = descend(b, depth, here[_POINTS], their_keys, others)
+            below[_NODE], below[_SIDE], below[_LEAF], below[_PLAYERS] = child, 0, leaf, players
             depth += 1

@@ -11,13 +11,13 @@ from xplain_cli.game.game import Game, Play
 from xplain_cli.methods.checking import check_formula
 from xplain_cli.methods.method import Answer, Method
 from xplain_cli.methods.trees import uniform
-from xplain_cli.methods.trees.forest import Forest, Part
+from xplain_cli.methods.trees.forest import Forest, Run
 from xplain_cli.methods.trees.walking import Points, Space, Walker
 from xplain_cli.models.ensemble import TreeEnsemble
 
-# Parts are summed in batches that depend on the model alone, so threads cannot change the result.
-_NODES_PER_BATCH = 2500
-_MOST_BATCHES = 64
+# Runs are summed in batches that depend on the model alone, so threads cannot change the result.
+_NODES_PER_BATCH = 5000
+_MOST_BATCHES = 32
 
 
 class Trees(Method):
@@ -32,7 +32,7 @@ class Trees(Method):
         # The model's rounding follows its largest partial sum, which may dwarf its scores.
         largest = np.abs(forest.intercept).max() / (np.abs(game.background.scores).max() or 1.0)
         self.tolerance *= max(1.0, largest)
-        check_formula(self, samples, whole_background=True)
+        check_formula(self, samples, with_background=True)
         pool = forest.table(game.pool)
         self._reference: Points | Space
         if game.levels is None:
@@ -83,7 +83,7 @@ class Trees(Method):
         for lane in np.unique(lanes).tolist():
             rows = np.flatnonzero((lanes == lane).any(axis=1))
             mine = table if len(rows) == len(play) else table.take(rows, axis=1)
-            found = self._values(mine, lane).T
+            found = self._values(mine, lane)
             for place in range(outputs.shape[1]):
                 hit = lanes[rows, place] == lane
                 contributions[rows[hit], place] = found[hit]
@@ -92,21 +92,21 @@ class Trees(Method):
         return Answer.exact(contributions)
 
     def _values(self, table: Array, output: int) -> Array:
-        """(players, rows)."""
-        parts, values = self.forest.parts_of(output)
-        batches = int(np.clip(len(self.forest.nodes) // _NODES_PER_BATCH, 2, _MOST_BATCHES))
+        """(rows, players)."""
+        runs, values = self.forest.runs_of(output)
+        batches = 2 * int(np.clip(len(self.forest.nodes) // _NODES_PER_BATCH, 1, _MOST_BATCHES // 2))
         players, local = len(self.game.players), threading.local()
 
-        def run(batch: list[Part]) -> Array:
+        def run(batch: list[Run]) -> Array:
             if not hasattr(local, "walker"):
                 local.walker = Walker(self.forest, self._reference, table, players)
             walker: Walker = local.walker
             return walker.run(batch, values)
 
-        total = np.zeros((players, table.shape[1]))
+        total = np.zeros((table.shape[1], players))
         executor = ThreadPoolExecutor(self.threads)
         try:
-            for result in executor.map(run, [parts[start::batches] for start in range(batches)]):
+            for result in executor.map(run, [runs[start::batches] for start in range(batches)]):
                 total += result
         finally:
             executor.shutdown(wait=False, cancel_futures=True)

@@ -72,6 +72,7 @@ def add_leaves(
     """Add to `sums` the leaves that each row of `table` (columns, rows) reaches."""
     block = 64  # Rows step down together, so that their memory reads overlap.
     at = np.empty(block, np.uint32)
+    children = nodes.view(np.int32).reshape(len(nodes), -1)
     for root in roots:
         for start in range(0, len(sums), block):
             size = min(block, len(sums) - start)
@@ -83,8 +84,8 @@ def add_leaves(
                     here = at[row]
                     node = nodes[here]
                     value = table[np.uint32(node.column), np.uint32(start + row)]
-                    step = (node.left - node.right) * goes_left(node, codes, value)
-                    at[row] = node.right + step
+                    # Looked up, since a branch would be mispredicted half the time.
+                    at[row] = children[here, np.uint32(not goes_left(node, codes, value))]
                     moving |= at[row] != here
             for row in range(size):
                 sums[start + row] += values[at[row]]

@@ -8,7 +8,8 @@ import numpy as np
 
 from xplain_cli.arrays import Array
 from xplain_cli.methods.trees import masks, pairs, pieces, uniform
-from xplain_cli.methods.trees.forest import Forest, Part
+from xplain_cli.methods.trees.classes import new_side
+from xplain_cli.methods.trees.forest import Forest, Part, Run
 
 
 @dataclass(frozen=True)
@@ -39,60 +40,62 @@ def _quadrature(players: int) -> tuple[Array, Array]:
     return (places + 1) / 2, weights / 2
 
 
-class _Grouping:
-    """The kinds of rows in one table, for the piece at hand."""
+def _aligned(rows: int, width: int) -> Array:
+    """Floats that start on a cache line, so that a row spans no more lines than it must."""
+    spare = np.empty(rows * width + 8)
+    start = -spare.ctypes.data % 64 // 8
+    return spare[start : start + rows * width].reshape(rows, width)
 
-    def __init__(self, forest: Forest, table: Array) -> None:
+
+class _Grouping:
+    """The kinds of rows in one table, for each piece of the run at hand."""
+
+    def __init__(self, forest: Forest, table: Array, pieces_kept: int) -> None:
         self._forest, self._table = forest, table
         self.everyone = np.arange(table.shape[1], dtype=np.uint32)
-        self.kinds = np.empty(table.shape[1], np.uint16)
+        self.kinds = np.empty((pieces_kept, table.shape[1]), np.uint16)
         self._leaders = np.empty(table.shape[1], np.uint32)
-        self._seen = np.zeros(1 << pieces.MAX_SPLITS, np.uint16)
+        self._seen = np.zeros(1 << pieces.MAX_SPLITS, np.uint32)
 
-    def leaders(self, part: Part) -> Array:
-        if part.splits is None:
-            return self.everyone
-        nodes, codes = self._forest.nodes, self._forest.codes
-        count = pieces.group_rows(
-            nodes, codes, part.splits, self._table, self.kinds, self._leaders, self._seen
-        )
+    def leaders(self, splits: Array, place: int) -> Array:
+        tree, kinds = (self._forest.nodes, self._forest.codes, splits), self.kinds[place]
+        count = pieces.group_rows(*tree, self._table, kinds, self._leaders, self._seen)
         return self._leaders[:count]
 
 
 class Walker:
     """Working space for one thread."""
 
-    def __init__(
-        self, forest: Forest, reference: Points | Space, table: Array, players: int
-    ) -> None:
+    def __init__(self, forest: Forest, reference: Points | Space, table: Array, players: int) -> None:
         self._forest, self._reference, self._table = forest, reference, table
         size = table.shape[1]
-        self._rows = _Grouping(forest, table)
+        self._rows = _Grouping(forest, table, pieces.MAX_RUN)
         self._of_leaders = np.zeros((size, players))
+        self._lines = _aligned(pieces.MAX_RUN * min(size, 1 << pieces.MAX_SPLITS), pieces.WIDTH)
         if isinstance(reference, Points):
             on_path = min(forest.players_on_path, masks.MAX_PLAYERS_ON_PATH)
-            self._points = _Grouping(forest, reference.table)
+            self._points = _Grouping(forest, reference.table, 1)
             self._pooled = np.empty(len(reference.weights))
-            self._x = masks.new_side(forest.deepest, size, on_path)
-            self._b = masks.new_side(forest.deepest, len(reference.weights), on_path)
-            self._lines = np.empty((self._x.masks.shape[1], on_path))
+            x = new_side(forest.deepest, size, on_path)
+            b = new_side(forest.deepest, len(reference.weights), on_path)
+            self._space = (x, b, masks.new_scratch(x.masks.shape[1], on_path))
 
-    def run(self, parts: Sequence[Part], values: Array) -> Array:
-        """(players, rows)."""
-        by_row, by_player = np.zeros(self._of_leaders.shape), np.zeros(self._of_leaders.shape[::-1])
-        for part in parts:
-            rows = self._rows.leaders(part)
-            if part.splits is None:
-                self._walk(part, values, rows, by_row)
-            else:
-                self._walk(part, values, rows, self._of_leaders)
-                kinds = self._rows.kinds
-                pieces.hand_out(
-                    self._forest.nodes, part.splits, kinds, rows, self._of_leaders, by_player
-                )
-        if any(part.splits is None for part in parts):
-            by_player += by_row.T
-        return by_player
+    def run(self, runs: Sequence[Run], values: Array) -> Array:
+        """(rows, players)."""
+        out = np.zeros(self._of_leaders.shape)
+        for run in runs:
+            if run.players is None:
+                self._walk(run.parts[0], values, self._rows.everyone, out)
+                continue
+            starts = [0]
+            for place, part in enumerate(run.parts):
+                assert part.splits is not None
+                leaders = self._rows.leaders(part.splits, place)
+                self._walk(part, values, leaders, self._of_leaders)
+                pieces.collect(leaders, run.players, self._of_leaders, self._lines[starts[-1] :])
+                starts.append(starts[-1] + len(leaders))
+            pieces.hand_out(self._rows.kinds, np.array(starts[:-1]), self._lines, run.players, out)
+        return out
 
     def _walk(self, part: Part, values: Array, rows: Array, out: Array) -> None:
         forest, reference = self._forest, self._reference
@@ -107,9 +110,10 @@ class Walker:
             both = (self._table, reference.table)
             pairs.against_each_point(*tree, forest.deepest, *both, weights, shares, out)
             return
-        points = self._points.leaders(part)
+        points = self._points.everyone
         if part.splits is not None:
-            pieces.pool_weights(self._points.kinds, points, weights, self._pooled)
+            points = self._points.leaders(part.splits, 0)
+            pieces.pool_weights(self._points.kinds[0], points, weights, self._pooled)
             weights = self._pooled
         against = (reference.table, points, weights, shares)
-        masks.against_background(*tree, *span, *against, self._x, self._b, self._lines, out)
+        masks.against_background(*tree, *span, *against, *self._space, out)
