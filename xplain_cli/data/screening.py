@@ -62,7 +62,10 @@ class Screen:
             yield self._fault(fitted, index, converted.unreadable, f"is not a {wanted}")
         oddities = {"blank": (blank, "the model does not take")}
         if converted.values.dtype in (np.float64, np.float32):
-            oddities["infinite"] = (np.isinf(np.asarray(converted.values)), "the model does not take")
+            oddities["infinite"] = (
+                np.isinf(np.asarray(converted.values)),
+                "the model does not take",
+            )
         if converted.unseen is not None:
             oddities["unseen"] = (converted.unseen & ~blank, "the model never saw and refuses")
         for oddity, (mask, verdict) in oddities.items():

@@ -144,7 +144,9 @@ class Frame(Block):
     """`data` is a DataFrame whose columns have several types."""
 
     def _rebuild(self, columns: list[Any]) -> Self:
-        return replace(self, data=as_frame(columns, self.data.columns, pd.RangeIndex(len(columns[0]))))
+        return replace(
+            self, data=as_frame(columns, self.data.columns, pd.RangeIndex(len(columns[0])))
+        )
 
     @cached_property
     def _columns(self) -> list[Any]:

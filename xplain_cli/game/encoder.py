@@ -15,6 +15,7 @@ from xplain_cli.models.model import Model
 
 _WIDEST_DENSE = 400  # Past this, a sparse matrix is quicker to mix and to predict from.
 _TRIAL_ROWS = 256
+_CLOSE = 1e-5  # float32 models round to about this, and a wrong shortcut is off by far more
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,10 @@ def choose_encoder(model: Model, samples: pd.DataFrame) -> Encoder:
     with suppress(ModelError):
         expected = plain.predict(plain.encode(samples).mix(sources.__getitem__, _TRIAL_ROWS))
         mixes = shortcut.encode(samples).mix(sources[:, some].__getitem__, len(some))
-        if np.abs(shortcut.predict(mixes) - expected[some]).max() <= rounding(expected):
+        if (
+            np.abs(shortcut.predict(mixes) - expected[some]).max()
+            <= _CLOSE * np.abs(expected).max()
+        ):
             return shortcut
     _check_repeatable(model, samples)
     return plain

@@ -1,6 +1,8 @@
 """Load a model file, and say what is wrong with one that will not load."""
 
 import re
+import struct
+import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -92,15 +94,13 @@ def _diagnose(path: Path, error: Exception) -> XplainError:
         else:
             hint = f"if that is your own code, add --import {package}.py; otherwise {install}"
         return XplainError(f"{path} needs the module {error.name}, which is not installed", hint)
-    if isinstance(error, AttributeError):
-        quoted = re.findall(r"'([\w.]+)'", text)
-        if "__main__" in quoted:
-            missing = next(name for name in quoted if name != "__main__")
-            return XplainError(
-                f"{path} refers to {quote(missing)} from the script that trained it",
-                "add --import FILE.py, naming the file that defines it",
-            )
-    if isinstance(error, EOFError) or re.search("truncated|EOF|unpack requires|exhausted", text):
+    if isinstance(error, AttributeError) and "__main__" in text:
+        missing = next(name for name in re.findall(r"'([\w.]+)'", text) if "__main__" not in name)
+        return XplainError(
+            f"{path} refers to {quote(missing)} from the script that trained it",
+            "add --import FILE.py, naming the file that defines it",
+        )
+    if _ran_out_of_bytes(error):
         return XplainError(f"{path} is cut off before its end", "copy or save the model again")
     if re.search(r"^code(\(\)| expected|:)", text):
         return XplainError(
@@ -111,6 +111,17 @@ def _diagnose(path: Path, error: Exception) -> XplainError:
         f"{path} does not load as a model ({describe(error)})",
         "give a whole file saved by pickle, joblib, cloudpickle or skops, "
         "with the library versions installed here",
+    )
+
+
+def _ran_out_of_bytes(error: Exception) -> bool:
+    """The unpickler fails in many ways at an early end, depending on what it was reading."""
+    in_unpickler = Path(traceback.extract_tb(error.__traceback__)[-1].filename).name == "pickle.py"
+    short_read = in_unpickler and isinstance(error, IndexError | struct.error | UnicodeDecodeError)
+    return (
+        short_read
+        or isinstance(error, EOFError)
+        or bool(re.search("truncated|EOF|exhausted", str(error)))
     )
 
 

@@ -21,7 +21,6 @@ from xplain_cli.options import Options
 _DEFAULT_ERROR = 0.005  # of the output's range
 _FIRST_PAIRS = 1000
 _TYPICAL_EVALUATIONS = 8000
-_SHARE_FOR_IGNORED = 0.04
 # The sample is held in memory, at about 30 bytes a cell. Past this, batches are averaged.
 _CELLS_PER_BATCH = 12_000_000
 
@@ -104,7 +103,7 @@ class Sampler(Method):
 
     def _sample(self, contest: Contest, trend: Trend, rng: np.random.Generator) -> Estimate:
         suspects = self._suspects & contest.differing.any(axis=0)
-        budget = int(self.budget * (1 - _SHARE_FOR_IGNORED * suspects.any()))
+        budget = self.budget - _room_for_ignored(self.budget, self.budget) * int(suspects.any())
         most_pairs = max(
             _FIRST_PAIRS, _CELLS_PER_BATCH // (len(suspects) + 4 * len(contest.outputs))
         )
@@ -129,14 +128,17 @@ class Sampler(Method):
             if len(pairs.point) >= 0.97 * most_pairs:
                 earlier, pairs = [*earlier, batch], Pairs(contest, rng)
         if suspects.any() and not pairs.complete.all():
-            room = min(
-                self.budget - contest.spent, max(256, int(_SHARE_FOR_IGNORED * contest.spent))
-            )
+            room = _room_for_ignored(contest.spent, self.budget)
             unlikely = (np.abs(found.values) <= 6 * np.sqrt(found.variances) + contest.noise).all(
                 axis=0
             )
             found = _without(found, ignored(contest, pairs, suspects & unlikely, room, rng))
         return found
+
+
+def _room_for_ignored(spent: int, budget: int) -> int:
+    """Model rows for telling a feature that is ignored from one that matters a little."""
+    return max(spent // 25, min(400, budget // 5))
 
 
 def _average(batches: list[tuple[int, Estimate]]) -> Estimate:

@@ -61,7 +61,7 @@ def ignored(
     contest: Contest, pairs: Pairs, suspects: Array, room: int, rng: np.random.Generator
 ) -> Array:
     """Those of the suspects that change no score for this row either, in at most `room` rows."""
-    chosen = rng.permutation(len(pairs.point))[: room // 2]
+    chosen = rng.permutation(len(pairs.point))[: room // 3]
     if not len(chosen):
         return np.zeros_like(suspects)
 
@@ -84,15 +84,13 @@ def _unmoved(
         return np.asarray((np.abs(scores(trial, swapped) - known[trial]) > noise).any(axis=1))
 
     suspects = suspects.copy()
-    # With everyone a suspect nearly any trial will show movement, so a few come first.
+    # Among so many suspects nearly any trial will show movement, so two are walked first.
     pending = np.arange(len(known))
-    moved = pending[: 2 * suspects.all()]
+    moved = pending[: 2 * (suspects.mean() > 0.5)]
     while suspects.any():
+        listed = np.flatnonzero(suspects)
+        moved = moved[: int(min(_SUSPECT_MIXES, room / 3 / len(listed)))]
         if len(moved):
-            listed = np.flatnonzero(suspects)
-            moved = moved[: int(min(_SUSPECT_MIXES, room / 2 / len(listed)))]
-            if not len(moved):
-                break
             # Swap them one more at a time, so that two which matter only together are caught.
             steps = np.arange(len(suspects)) <= listed[:, None]
             walked = scores(
@@ -100,11 +98,10 @@ def _unmoved(
             )
             walked = walked.reshape(len(moved), len(listed), -1)
             changes = np.abs(np.diff(walked, axis=1, prepend=known[moved, None])) > noise
-            if not changes.any() and len(pending) < len(known):
-                return suspects  # Only rounding added up to a move.
             suspects[listed[changes.any(axis=(0, 2))]] = False
             room -= len(moved) * len(listed)
-        if not suspects.any() or room < len(pending):
+        pending = pending[: int(min(len(pending), room / 2))]
+        if not suspects.any() or not len(pending):
             break
         room -= len(pending)
         pending = moved = pending[moves(pending, np.tile(suspects, (len(pending), 1)))]

@@ -47,7 +47,14 @@ def new_side(depth: int, rows: int, players_on_path: int) -> Side:
 
 @inlined
 def route(
-    side: Side, depth: int, rows: int, classes: int, node: Any, codes: Array, table: Array, weights: Array
+    side: Side,
+    depth: int,
+    rows: int,
+    classes: int,
+    node: Any,
+    codes: Array,
+    table: Array,
+    weights: Array,
 ) -> None:
     """Note which way each row goes at a split. With no `weights`, a total just marks a key."""
     listed, keys, totals = side.rows[depth], side.keys[depth], side.totals[depth]
@@ -69,7 +76,9 @@ def route(
 
 
 @inlined
-def split(side: Side, depth: int, classes: int, right: int, bit: int, is_new: bool) -> tuple[int, int]:
+def split(
+    side: Side, depth: int, classes: int, right: int, bit: int, is_new: bool
+) -> tuple[int, int]:
     """Form the child's classes: rows that went the other way fail `bit`.
 
     Returns the number of keys that have rows, and of classes formed.

@@ -129,7 +129,9 @@ class Forest:
     def runs_of(self, output: int) -> tuple[list[Run], Array]:
         trees, values = self._trees_of(output)
         if output not in self._runs:
-            self._runs[output] = self._gather([part for tree in trees for part in self._parts[tree]])
+            self._runs[output] = self._gather(
+                [part for tree in trees for part in self._parts[tree]]
+            )
         return self._runs[output], values
 
     def _gather(self, parts: list[Part]) -> list[Run]:

@@ -67,7 +67,9 @@ def _partners(clashes: Array, everyone: int, mask: int, players: int) -> int:
 
 
 @inlined
-def _match(x: Side, b: Side, depth: int, classes: int, others: int, players: int, work: Scratch) -> bool:
+def _match(
+    x: Side, b: Side, depth: int, classes: int, others: int, players: int, work: Scratch
+) -> bool:
     """Mark the classes on both sides that have a partner. Returns whether any does."""
     masks, anything = x.masks[depth], 0
     for each in range(classes):
@@ -87,7 +89,15 @@ def _match(x: Side, b: Side, depth: int, classes: int, others: int, players: int
 
 @inlined
 def _lines(
-    x: Side, b: Side, depth: int, classes: int, others: int, players: int, value: float, shares: Array, work: Scratch
+    x: Side,
+    b: Side,
+    depth: int,
+    classes: int,
+    others: int,
+    players: int,
+    value: float,
+    shares: Array,
+    work: Scratch,
 ) -> None:
     """What a leaf gives each player on its path, for each class that has a partner.
 
@@ -111,7 +121,10 @@ def _lines(
                 other = U(start + lowest_bit(partners))
                 partners &= partners - 1
                 weight, size = b.weights[other] * value, U(bit_count(theirs[other]))
-                work.hits[U(found)], work.gains[U(found)] = theirs[other], weight * shares[size, fails]
+                work.hits[U(found)], work.gains[U(found)] = (
+                    theirs[other],
+                    weight * shares[size, fails],
+                )
                 loss -= weight * shares[fails, size]
                 found += 1
             for first in range(0, players, LANES):
@@ -128,7 +141,16 @@ def _lines(
 
 
 @inlined
-def _give(x: Side, depth: int, rows: int, keys: int, players: int, on_path: Array, lines: Array, out: Array) -> None:
+def _give(
+    x: Side,
+    depth: int,
+    rows: int,
+    keys: int,
+    players: int,
+    on_path: Array,
+    lines: Array,
+    out: Array,
+) -> None:
     """Add each row's line to `out`."""
     moves, listed, row_keys = x.moves, x.rows[depth], x.keys[depth]
     for i in range(keys):

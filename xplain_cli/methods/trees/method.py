@@ -94,7 +94,9 @@ class Trees(Method):
     def _values(self, table: Array, output: int) -> Array:
         """(rows, players)."""
         runs, values = self.forest.runs_of(output)
-        batches = 2 * int(np.clip(len(self.forest.nodes) // _NODES_PER_BATCH, 1, _MOST_BATCHES // 2))
+        batches = 2 * int(
+            np.clip(len(self.forest.nodes) // _NODES_PER_BATCH, 1, _MOST_BATCHES // 2)
+        )
         players, local = len(self.game.players), threading.local()
 
         def run(batch: list[Run]) -> Array:

@@ -48,7 +48,13 @@ def cut(nodes: Array, root: int, most: int) -> tuple[Array, Array]:
 
 @kernel
 def group_rows(
-    nodes: Array, codes: Array, splits: Array, table: Array, kinds: Array, leaders: Array, seen: Array
+    nodes: Array,
+    codes: Array,
+    splits: Array,
+    table: Array,
+    kinds: Array,
+    leaders: Array,
+    seen: Array,
 ) -> int:
     """Number the ways in which rows take the splits, and list the first row of each kind.
 

@@ -66,7 +66,9 @@ class _Grouping:
 class Walker:
     """Working space for one thread."""
 
-    def __init__(self, forest: Forest, reference: Points | Space, table: Array, players: int) -> None:
+    def __init__(
+        self, forest: Forest, reference: Points | Space, table: Array, players: int
+    ) -> None:
         self._forest, self._reference, self._table = forest, reference, table
         size = table.shape[1]
         self._rows = _Grouping(forest, table, pieces.MAX_RUN)

@@ -1,0 +1,98 @@
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import cloudpickle
+import joblib
+import pytest
+from hypothesis import settings
+from samples import ROOT
+
+from xplain_cli.cli.main import run
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def records(self):
+        assert self.status == 0, self.err
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    @property
+    def json(self):
+        (record,) = self.records
+        return record
+
+    @property
+    def predictions(self):
+        return [record["prediction"] for record in self.records]
+
+    def fails(self, *words, status=1):
+        """One line on standard error that holds these words, and no answer."""
+        assert (self.status, self.out) == (status, ""), self.err
+        last = self.err.splitlines()[-1]
+        assert last.startswith("Error: ") and "Traceback" not in self.err
+        assert "Unexpected" not in last
+        assert all(word in last for word in words), last
+        return True
+
+
+@pytest.fixture
+def xplain(capfd, tmp_path, monkeypatch):
+    """Runs the command in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capfd.readouterr()
+        return Outcome(run([str(argument) for argument in arguments]), *capfd.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def fresh_xplain(tmp_path):
+    """Runs the command in a process of its own."""
+
+    def call(*arguments, **settings):
+        command = [sys.executable, "-m", "xplain_cli", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, cwd=tmp_path, timeout=200, **settings)
+        return Outcome(done.returncode, done.stdout.decode(), done.stderr.decode())
+
+    return call
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Saves a model, and perhaps a table, and returns their paths."""
+
+    def call(model, table=None, name="model", by_value=False):
+        path, data = tmp_path / f"{name}.pkl", tmp_path / "data.csv"
+        if by_value:
+            path.write_bytes(cloudpickle.dumps(model))
+        else:
+            joblib.dump(model, path)
+        if table is None:
+            return path
+        if isinstance(table, str | bytes):
+            data.write_bytes(table.encode() if isinstance(table, str) else table)
+        else:
+            table.to_csv(data, index=False)
+        return path, data
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """The folder of sample models."""
+    folder = tmp_path_factory.mktemp("samples") / "models"
+    subprocess.run([sys.executable, ROOT / "scripts/train_samples.py", folder], check=True)
+    return folder
