@@ -99,7 +99,7 @@ class Running:
         err = self.process.communicate(timeout=120)[1]
         wait_for(lambda: not any(map(_is_alive, self._children)))
         self.release()
-        assert "Traceback" not in err, err
+        assert "Traceback" not in err or self.process.returncode == -9, err
         return self.process.returncode, err
 
 

@@ -98,7 +98,7 @@ def test_compare_over_a_file_agrees_with_batch_when_columns_differ(xplain, save)
     label, some = TARGET > 1, FRAME[["x1", "x0", "colour"]]
     first, data = save(encoded(LogisticRegression(), FRAME).fit(FRAME, label), FRAME, "a")
     second = save(encoded(DecisionTreeClassifier(), some).fit(some, label), name="b")
-    flags = (data, "--group", "g=x0,x3")
+    flags = (data, "--group", "g=x0,x1")
     a, b = (phi(xplain("batch", model, *flags)) for model in (first, second))
     gaps = b.reindex(columns=a.columns, fill_value=0) - a
     found = xplain("compare", first, second, *flags, "--json").json
@@ -117,7 +117,9 @@ def test_compare_over_a_file_agrees_with_batch_when_columns_differ(xplain, save)
 def test_compare_marks_differences_within_sampling_error(xplain, save):
     frame = numbers(100, 25)[0]
     first, data = save(SVR().fit(frame, frame.prod(axis=1) + frame.x0), frame, "a")
-    second = save(SVR().fit(frame, frame.prod(axis=1) + frame.x0 * 1.1), name="b")
+    second = save(
+        SVR().fit(frame, frame.prod(axis=1) + frame.x0 + frame.x1 * np.sign(frame.x1[0])), name="b"
+    )
     flags = ("--row", 0, "--error", 0, "--max-evals", 400)
     marks = [
         n["within_error"]

@@ -8,6 +8,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -181,7 +182,7 @@ def test_every_format_holds_the_same_numbers_as_python(xplain, titanic):
         xplain("batch", *titanic, "--json").records[5]
         == xplain("explain", *titanic, "--row", 5, "--json").json
     )
-    assert sorted(os.listdir()) == ["out.csv", "out.parquet"]
+    assert sorted(path.name for path in Path().iterdir()) == ["out.csv", "out.parquet"]
 
 
 def test_an_input_is_never_overwritten_and_a_failure_keeps_the_older_output(xplain, save, tmp_path):

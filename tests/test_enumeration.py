@@ -30,7 +30,7 @@ from sklearn.svm import SVC, SVR
 from xplain_cli import XplainError, explain
 
 FRAME, TARGET = mixed()
-LABEL = TARGET > TARGET.median()
+LABEL = TARGET.median() < TARGET
 ROWS, BACKGROUND = FRAME[:3], FRAME[20:40]
 TEXT, NUMBERS = ["colour", "size"], ["x0", "x1", "x2", "x3"]
 

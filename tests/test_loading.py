@@ -37,7 +37,8 @@ class Clip(TransformerMixin, BaseEstimator):
 
 FACTOR = 3
 frame = pd.read_csv("data.csv")
-model = make_pipeline(FunctionTransformer(add_product), Clip(), SVR()).fit(frame, frame.x0 * frame.x2)
+model = make_pipeline(FunctionTransformer(add_product), Clip(), SVR())
+model.fit(frame, frame.x0 * frame.x2)
 joblib.dump(model, "model.pkl")
 print(*model.predict(frame))
 """

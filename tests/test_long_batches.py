@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import distributed
 import pandas as pd
@@ -41,8 +42,9 @@ def folder(tmp_path):
     prepare(tmp_path)
     yield tmp_path
     for child in psutil.Process().children(recursive=True):
-        if "resource_tracker" not in " ".join(child.cmdline()):
-            child.kill()
+        with suppress(psutil.NoSuchProcess):
+            if "resource_tracker" not in " ".join(child.cmdline()):
+                child.kill()
 
 
 def resumes_to_the_same_bytes(folder, unbroken, name="out.csv"):

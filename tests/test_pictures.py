@@ -73,15 +73,15 @@ def in_chromium(page, tmp_path):
     if browser is None:
         assert not os.environ.get("CI"), "CI must have Chromium"
         pytest.skip("Chromium is not installed")
-    # The page's own policy forbids scripts, so a copy without it is probed: escaping alone must hold.
+    # The page's policy forbids scripts, so a copy without it is probed. Escaping alone must hold.
     probe = """<script>onload = () => document.body.textContent = JSON.stringify({
         title: document.title, text: document.body.innerText, scripts: document.scripts.length,
         widths: [...document.images].map(image => image.naturalWidth),
         overflows: document.documentElement.scrollWidth > innerWidth})</script>"""
     copy = tmp_path / "probed.html"
     copy.write_text(re.sub("<meta http-equiv.*>", "", page.read_text("utf-8")) + probe, "utf-8")
-    quiet = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-    flags = [f"--{flag}" for flag in ("headless", "dump-dom", *quiet.split())]
+    unwanted = ("gpu", "quic", "background-networking", "component-update", "sync")
+    flags = ["--headless", "--dump-dom", "--no-first-run", *(f"--disable-{n}" for n in unwanted)]
     flags += [f"--user-data-dir={tmp_path / 'profile'}", "--host-resolver-rules=MAP * ~NOTFOUND"]
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     dom = subprocess.run([browser, *flags, copy.as_uri()], capture_output=True, timeout=120).stdout

@@ -245,7 +245,8 @@ def test_a_file_with_some_of_the_levels_gets_the_training_codes(batch, name):
     some = frame[frame.colour.isin(["red", "green"]) & (frame.site != 100)]
     if name == "xgboost" and not XGBOOST_KEEPS_LABELS:
         assert batch(model, some).fails("no category labels", "--background")
-        assert "no category labels" in (found := batch(model, frame)).err
+        found = batch(model, frame)
+        assert "no category labels" in found.err
         assert_allclose(found.predictions, model.predict(frame))
         return
     assert_allclose(batch(model, some).predictions, model.predict(some))

@@ -46,9 +46,10 @@ class Explainer:
     def _outputs_asked_for(self) -> list[int] | None:
         """None stands for each row's predicted class."""
         labels, options, model = self.labels, self.options, self.model
-        if model.scale == PROBABILITY and not hasattr(model.predictor.estimator, "predict_proba"):
-            if np.isin(self.game.background.scores, (0, 1)).all():
-                notice("The model gives only a class, so its probability counts as 1 or 0.")
+        scores, estimator = self.game.background.scores, model.predictor.estimator
+        votes = not hasattr(estimator, "predict_proba") and np.isin(scores, (0, 1)).all()
+        if model.scale == PROBABILITY and votes:
+            notice("The model gives only a class, so its probability counts as 1 or 0.")
         if options.class_ is not None:
             return [self._output_of(options.class_)]
         if options.all_classes or len(labels) == 1:

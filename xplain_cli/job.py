@@ -1,4 +1,4 @@
-"""From models, tables and options to explanations. Every command and `explain()` go through here."""
+"""From models, tables and options to explanations. Every command and `explain()` use this."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import joblib
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from xplain_cli.arrays import Array
@@ -276,6 +275,6 @@ def _check_comparable(explainers: list[Explainer]) -> None:
             )
         if first.model.scale != other.model.scale:
             raise XplainError(
-                f"The models answer on different scales: {first.model.scale} and {other.model.scale}",
+                f"The models' scales differ: {first.model.scale} and {other.model.scale}",
                 "leave out --raw" if first.options.raw else "try --raw",
             )

@@ -117,7 +117,8 @@ PEERS = {
 def on_every_row(peer, game, size, seed):
     """Returns the values, and the model rows spent per explained row."""
     values, game.spent = [], 0
-    for index, game.row in enumerate(game.rows):
+    for index, row in enumerate(game.rows):
+        game.row = row
         values.append(peer(game, size, 1000 * seed + index))
     return np.array(values), game.spent / len(game.rows)
 

@@ -1,6 +1,10 @@
 """Timing and tables."""
 
+import sys
 import time
+from pathlib import Path
+
+XPLAIN = Path(sys.executable).with_name("xplain")
 
 
 def timed(work):

@@ -77,7 +77,8 @@ def summarise(job: Job, asked: RowCount) -> Summary:
     rows = job.valid_rows if only is None else len(only)
     share = min(_ROWS_KEPT, max(200, _CELLS_KEPT // (len(classes) * len(features)))) / rows
     sums, predicted = np.zeros((len(classes), len(features))), np.zeros(len(features))
-    kept, methods = [], set()
+    kept: list[Explanation] = []
+    methods: set[str] = set()
     for chunk in job.run(itemgetter(0), only):
         part: Explanation = chunk.result
         sizes = np.abs(part.contributions)

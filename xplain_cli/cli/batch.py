@@ -48,7 +48,7 @@ def batch(
     if output is not None:
         check_destination(output, "-o", SUFFIXES, run.inputs(model, data))
     encode = Format(_suffix(output, run.json, layout.lower(), resume), layout.lower(), run.top)
-    checkpoint = output and run.cleanup.enter_context(Checkpoint(output))
+    checkpoint = None if output is None else run.cleanup.enter_context(Checkpoint(output))
     cluster = None if scheduler is None else run.cleanup.enter_context(closing(Cluster(scheduler)))
     job = run.open([model], data)
     if checkpoint is None:

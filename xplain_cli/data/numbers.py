@@ -8,8 +8,8 @@ from xplain_cli.text import quote
 
 # What pandas reads as missing, and so what most models were trained with as missing.
 MISSING = frozenset(
-    ("", "NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None", "<NA>")
-    + ("#N/A", "#N/A N/A", "#NA", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN")
+    {"", "NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None", "<NA>"}
+    | {"#N/A", "#N/A N/A", "#NA", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
 )
 _WORDS = {"true": 1.0, "false": 0.0} | {word.lower(): float("nan") for word in MISSING}
 _SPACES = " '’\u00a0\u202f\u2009"

@@ -110,7 +110,7 @@ def new_game(encoder: Encoder, players: Players, rows: pd.DataFrame, uniform: bo
         firsts = [np.sort(np.unique(keys, return_index=True)[1]) for keys in table.keys(columns)]
         levels = np.array([len(first) for first in firsts])
         values = table.mix(lambda c: np.resize(firsts[c], levels.max()), int(levels.max()))
-        nothing = Background(*[np.empty(0)] * 3)
+        nothing = Background(np.empty(0), np.empty(0), np.empty(0))
         game = Game(encoder, players, encoder.encode(values.whole()), nothing, levels)
         return game.with_draw(_TRIAL_POINTS, 0)
     pool, scores = encoder.encode_and_predict(rows)

@@ -33,7 +33,7 @@ def shapley_weights(players: int, member: Array) -> Array:
     """(players, coalitions): each coalition's weight in each player's Shapley value."""
     by_size = np.array([1 / (players * comb(players - 1, s)) for s in range(players)] + [0.0])
     size = member.sum(axis=0)
-    return np.where(member, by_size[size - 1], -by_size[size])
+    return np.asarray(np.where(member, by_size[size - 1], -by_size[size]))
 
 
 class Enumeration(Method):

@@ -43,7 +43,7 @@ def _cost(cost: dict[str, Any]) -> str:
     words = f"{duration(cost['seconds_for_file'])} for the file, on one core"
     if cost["evaluations_per_row"]:
         words = f"about {amount(cost['evaluations_per_row'])} model rows a row; {words}"
-    return words + "; --raw is exact and far faster" * cost["exact_with_raw"]
+    return words + ("; --raw is exact and far faster" if cost["exact_with_raw"] else "")
 
 
 def _columns(report: dict[str, Any], width: int) -> list[Text]:

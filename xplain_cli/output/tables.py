@@ -70,11 +70,9 @@ def interactions_table(result: Interactions, top: int, width: int) -> list[Text]
     lines = [(" × ".join(features), size) for features, size in result.largest(top)]
     lines.append((f"(remainder: sets of more than {result.order})", result.remainder))
     digits = Digits.fitting(size for _, size in lines)
-    rows = [
-        _bold("Baseline", digits.plain(result.baseline)),
-        *([name, toned(digits.signed(size), size), Bar(size)] for name, size in lines),
-        _bold("Prediction", digits.plain(result.prediction)),
-    ]
+    rows = [_bold("Baseline", digits.plain(result.baseline))]
+    rows += [[name, toned(digits.signed(size), size), Bar(size)] for name, size in lines]
+    rows.append(_bold("Prediction", digits.plain(result.prediction)))
     fields = [Field("Features", shrinks=True), Field("Interaction", True), Field("")]
     note = "One feature: its effect alone. Several: what they add by acting together."
     table = layout(fields, rows, width)

@@ -30,7 +30,8 @@ class Cluster(Workers):
     def __init__(self, address: str) -> None:
         self._dask = require("distributed", "--scheduler")
         self._address = address
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        for name in ("distributed", "distributed.client", "tornado.application"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # Its failures reach us as errors.
         try:
             self._dask.comm.addressing.get_address_host_port(address)
         except (ValueError, NotImplementedError):

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -53,17 +54,27 @@ class Processes(Workers):
 
     def _map_there(self, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
         try:
-            yield from in_order(
-                lambda task: self._executor.submit(_run, work, task),
-                lambda future: relay(future.result()),
-                tasks,
-                3 * self.size,
-            )
+            submit = partial(self._executor.submit, _run, work)
+            yield from in_order(submit, self._wait, tasks, 3 * self.size)
         except BrokenExecutor as error:
             raise XplainError(
                 "A worker process died: it ran out of memory, was killed, or crashed in the model",
                 "try fewer --jobs or a smaller --background-size",
             ) from error
+
+    def _wait(self, future: Any) -> Any:
+        """loky waits for ever on a result that a worker died while sending, so look for that."""
+        while True:
+            try:
+                return relay(future.result(timeout=1))
+            except TimeoutError:
+                if future.done():
+                    return relay(future.result())
+                if any(worker.exitcode for worker in self._workers()):
+                    raise BrokenExecutor from None
+
+    def _workers(self) -> list[Any]:
+        return list((self._executor._processes or {}).values())
 
     def _start(self, context: Any) -> None:
         try:
@@ -96,8 +107,12 @@ class Processes(Workers):
         if self._starter is not None and self._starter.is_alive():
             self._starter.join()
         if self._executor is not None:
-            with suppress(OSError):
-                self._executor.shutdown(kill_workers=True)
+            # Not by `kill_workers`, which fails in its own thread while tasks are still queued.
+            for worker in self._workers():
+                with suppress(OSError):
+                    os.kill(worker.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            self._executor._result_queue._writer.close()  # ends the wait for a half-sent result
+            self._executor.shutdown()
         self._executor = self._starter = None
         self._ready = threading.Event()
 

@@ -12,7 +12,7 @@ from xplain_cli.methods.sample.surrogate import fit_surrogates
 from xplain_cli.methods.sample.trend import Trend
 
 # Left-out residuals share most of a fit, so they are not quite independent. With this factor on
-# the standard error, the benchmark's intervals hold their stated share of the true values.
+# the standard error, the benchmark's intervals hold their share of the true values.
 _WIDENING = 1.12
 _HANDFUL = 100
 
@@ -76,3 +76,13 @@ def _importance(design: Design, shares: Array, expected: Array, left: Array) -> 
     own = sizes / (sizes.mean(axis=1, keepdims=True) + 1e-300)
     mixed = overall / (overall.mean() + 1e-300) + 2 * own + 1e-6
     return np.asarray(design.differing * mixed * np.sqrt(np.sqrt(mixed)))
+
+
+def average(batches: list[tuple[int, Estimate]]) -> Estimate:
+    """Of independent estimates, each given with its number of pairs."""
+    if len(batches) == 1:
+        return batches[0][1]
+    total = sum(size for size, _ in batches)
+    values = np.sum([size / total * each.values for size, each in batches], axis=0)
+    variances = np.sum([(size / total) ** 2 * each.variances for size, each in batches], axis=0)
+    return Estimate(values, variances)

@@ -33,7 +33,7 @@ class Pairs:
         self.inside = self.outside = np.empty((0, len(contest.outputs)))
 
     def weights(self, size: Array) -> tuple[Array, Array]:
-        """For each pair in the sample, given its size: its chance π, and its Shapley weight over π."""
+        """For each sampled pair, given its size: its chance π, and its Shapley weight over π."""
         k = self._contest.sizes[self.point]
         # In logarithms, since C(k, s) overflows past a thousand players.
         log_factorial = np.append(0.0, np.cumsum(np.log(np.arange(1, k.max(initial=0) + 1))))
@@ -62,7 +62,7 @@ class Pairs:
             room, rates = more - len(point), self._rates * ~self.complete
             if room <= 0.02 * more or not rates.any():
                 break
-            step = room / rates.sum()
+            step = 1.3 * room / rates.sum()  # Some will be repeats, and any surplus is cut off.
             # A point whose stream would be mostly repeats gives all of its pairs instead.
             lacking = self._available - have - np.bincount(point, minlength=len(have))
             ripe = np.flatnonzero(~self.complete & (self._available <= rates * (self._time + step)))

@@ -78,7 +78,7 @@ def _unmoved(
     noise: float,
     room: float,
 ) -> Array:
-    """Swap all suspects at once. Where that moves a score, find which did it, and go round again."""
+    """Swap all suspects at once. Where that moves a score, find which did it, and repeat."""
 
     def moves(trial: Array, swapped: Array) -> Array:
         return np.asarray((np.abs(scores(trial, swapped) - known[trial]) > noise).any(axis=1))
@@ -108,3 +108,16 @@ def _unmoved(
         if not len(pending):
             return suspects
     return np.zeros_like(suspects)
+
+
+def room_for_ignored(spent: int, budget: int) -> int:
+    """Model rows for telling a feature that is ignored from one that matters a little."""
+    return max(spent // 25, min(400, budget // 5))
+
+
+def without(found: Estimate, players: Array) -> Estimate:
+    """Set these players to 0. Their noise goes back to the others, so that the total holds."""
+    variances = found.variances * ~players
+    shares = variances / np.maximum(variances.sum(axis=1, keepdims=True), 1e-300)
+    noise = (found.values * players).sum(axis=1, keepdims=True)
+    return Estimate(found.values * ~players + shares * noise, variances)

@@ -15,6 +15,7 @@ from xplain_cli.methods.sample.design import Design
 _REACH = 1.5  # Σ ρ
 _RIDGE = 0.02 * np.sinh(_REACH)
 _FEWEST_PAIRS = 3
+_SIZES = np.array([6, 12, 22, 34, 48, 64, 82, 104, 130, 160, 200, 250, 320, 400])
 _CELLS_PER_BATCH = 200_000
 _PLACES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 
@@ -30,10 +31,10 @@ def fit_surrogates(design: Design, left: Array, importance: Array) -> Fit:
     """Fit what is `left` of each pair's odd part. `importance` is (visited points, players)."""
     fit = Fit(np.zeros(importance.shape), left.copy(), left.copy())
     # The cost is cubic in the pairs fitted, so a point's later pairs only test its fit.
-    most = int(np.clip(np.cbrt(1e9 / len(design.points)), 64, 400))
+    most = int(np.clip(np.cbrt(1e9 / len(design.points)), 64, _SIZES[-1]))
     used = np.minimum(design.counts, most) * (~design.complete & (design.counts >= _FEWEST_PAIRS))
     # Points with about as many pairs are padded to one size, and fitted together.
-    sizes = np.minimum(np.ceil(1.25 ** np.ceil(np.log(np.maximum(used, 1)) / np.log(1.25))), most)
+    sizes = np.minimum(_SIZES[np.searchsorted(_SIZES, used)], most)
     for size in np.unique(sizes[used > 0]).astype(int).tolist():
         alike = np.flatnonzero((sizes == size) & (used > 0))
         step = max(1, _CELLS_PER_BATCH // (size * max(size, importance.shape[1])))

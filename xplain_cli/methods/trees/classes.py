@@ -59,8 +59,8 @@ def route(
     """Note which way each row goes at a split. With no `weights`, a total just marks a key."""
     listed, keys, totals = side.rows[depth], side.keys[depth], side.totals[depth]
     column, threshold, missing_right = table[node.column], node.threshold, not node.missing_left
-    for key in range(2 * classes):
-        totals[key] = 0.0
+    for each in range(2 * classes):
+        totals[each] = 0.0
     if len(weights) or node.codes:
         for i in range(rows):
             keys[i] = key = U(2 * keys[i] + 1 - goes_left(node, codes, column[listed[i]]))

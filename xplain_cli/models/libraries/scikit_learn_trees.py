@@ -78,9 +78,9 @@ def _tree(estimator: Any, weight: float, levels: dict[int, Array], output: int =
     categories: dict[int, Sequence[int]] = {}
     if levels:
         kinds, words, features = tree.split_kind, tree._left_cat_bitset, tree.feature
-        for node in np.flatnonzero(kinds == _BITSET):
+        for node in np.flatnonzero(kinds == _BITSET).tolist():
             categories[node] = _set_bits(words[node])
-        for node in np.flatnonzero(kinds == _HASHED):
+        for node in np.flatnonzero(kinds == _HASHED).tolist():
             categories[node] = _hashed_codes(words[node][0], len(levels[features[node]]))
     return Tree(
         tree.children_left,

@@ -1,0 +1,23 @@
+# Sourced by the other scripts. `set_up FOLDER [pip arguments]` makes a virtual environment with
+# xplain in it, and puts it first on the PATH. PYTHON picks the interpreter.
+
+set_up() {
+    local folder=$1 python=${PYTHON:-python3}
+    shift
+    if [ ! -x "$folder/bin/python" ]; then
+        if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+            echo "xplain needs Python 3.11 or later; set PYTHON to one." >&2
+            exit 1
+        fi
+        "$python" -m venv "$folder"
+    fi
+    PATH="$(cd "$folder" && pwd)/bin:$PATH"
+    local stamp
+    stamp="$folder/installed-$( (cat pyproject.toml && echo "$PWD $*") | cksum | cut -d' ' -f1)"
+    if [ ! -e "$stamp" ]; then
+        echo "Installing into $folder ..." >&2
+        python -m pip install --quiet --upgrade 'pip>=25.1' # for --group
+        python -m pip install --quiet --editable . "$@"
+        touch "$stamp"
+    fi
+}

@@ -1,0 +1,50 @@
+"""Walks: from each point to the row in a random order of the players, and in the reverse order.
+
+They need more model rows than pairs do, but next to no arithmetic of their own. That makes them
+the quicker way for a cheap model with a small background.
+"""
+
+import numpy as np
+
+from xplain_cli.arrays import Array
+from xplain_cli.methods.sample.contest import Contest
+from xplain_cli.methods.sample.estimate import Estimate
+
+# A variance from two walks a point, used to decide when to stop, runs low. With this factor on the
+# standard error, the benchmark's intervals hold their share of the true values.
+_WIDENING = 1.27
+
+
+class Walks:
+    def __init__(self, contest: Contest, rng: np.random.Generator) -> None:
+        self._contest, self._rng = contest, rng
+        self.rows_per_lap = int(2 * np.maximum(contest.sizes - 1, 0).sum())
+        # (laps, points, outputs, players): each player's step. A lap walks from every point.
+        self._steps = np.empty((0, *contest.totals.shape, contest.differing.shape[1]))
+
+    def extend_to(self, laps: int) -> Estimate:
+        contest = self._contest
+        self._steps = np.concatenate([self._steps, self._walk(laps - len(self._steps))])
+        values = np.einsum("b,bcp->cp", contest.shares, self._steps.mean(axis=0))
+        spread = (self._steps - self._steps[0]).var(axis=0, ddof=1)
+        spread[spread <= contest.noise**2] = 0
+        return Estimate(
+            values, _WIDENING**2 * np.einsum("b,bcp->cp", contest.shares**2, spread) / laps
+        )
+
+    def _walk(self, laps: int) -> Array:
+        contest = self._contest
+        points = np.tile(np.arange(len(contest.shares)), laps)
+        differing = contest.differing[points]
+        # Each player's place in its walk. Those that do not differ come last, and take no step.
+        order = np.argsort(self._rng.random(differing.shape) + ~differing, axis=1)
+        place = np.argsort(order, axis=1).astype(np.int16)
+        taken = np.arange(differing.shape[1] + 1, dtype=np.int16)
+        walk, size = np.nonzero((taken > 0) & (taken < contest.sizes[points, None]))
+        inside, outside = contest.both_sides(points[walk], place[walk] < taken[size, None])
+        # The complements, read backwards, are the reverse walk.
+        levels = np.where(taken == 0, -0.5, 0.5)[:, None] * contest.totals[points, None]
+        levels[walk, size] = (inside - outside) / 2
+        steps = np.take_along_axis(np.diff(levels, axis=1), place[:, :, None], axis=1)
+        steps *= differing[:, :, None] & (np.abs(steps) > contest.noise)
+        return np.asarray(steps.transpose(0, 2, 1).reshape(laps, *self._steps.shape[1:]))
