@@ -209,6 +209,16 @@ def test_a_text_column_is_one_player_and_absent_entries_stay_missing(words):
         assert_allclose(explain(model, frame[:3], frame[9:29]).contributions, expected, atol=1e-6)
 
 
+def test_sparse_dummies_with_a_dropped_level_beside_a_number():
+    frame = FRAME.assign(code=[f"c{n % 60}" for n in FRAME.index], x2=FRAME.x2.clip(0))
+    columns = make_column_transformer(
+        (OneHotEncoder(drop="first"), [*TEXT, "code"]), ("passthrough", ["x2"])
+    )
+    model = make_pipeline(columns, network()).fit(frame := frame[[*TEXT, "code", "x2"]], LABEL)
+    expected = oracle.shapley(oracle.probability(model), frame[:4], frame[50:70])
+    assert_allclose(explain(model, frame[:4], frame[50:70]).contributions, expected, atol=1e-9)
+
+
 def test_against_row_explains_the_gap_between_two_rows():
     model = encoded(SVR(), FRAME).fit(FRAME, TARGET)
     found = explain(model, FRAME, row=2, against_row=7)

@@ -1,5 +1,7 @@
 """Exact values for trees, against shap, shapiq and Woodelf. Every time includes the set-up."""
 
+from unittest.mock import patch
+
 import lightgbm
 import numpy as np
 import shap
@@ -10,8 +12,9 @@ from measuring import best_of, figure, print_header, print_row, timed
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import xplain_cli
+from xplain_cli.methods.trees.method import Trees
 
-LONGEST_SECONDS = 60  # A row-by-row peer that would take longer is timed on fewer rows.
+LONGEST_SECONDS = 25  # A row-by-row peer that would take longer is timed on fewer rows.
 
 
 def cases(folder):
@@ -46,6 +49,20 @@ def ours(model, rows, background, jobs):
     return explanation.contributions
 
 
+def in_kernels(case):
+    """The part of xplain's time that computes the values, without its checks and predictions."""
+    compute, spent = Trees._values, []
+
+    def watched(*arguments):
+        seconds, values = timed(lambda: compute(*arguments))
+        spent.append(seconds)
+        return values
+
+    with patch.object(Trees, "_values", watched):
+        ours(*case, 1)
+    return sum(spent)
+
+
 def with_shap(model, background):
     masker = shap.maskers.Independent(background, max_samples=len(background))
     explainer = shap.TreeExplainer(model, masker, feature_perturbation="interventional")
@@ -77,7 +94,7 @@ def time_peer(peer, model, rows, background):
     if peer is not with_woodelf:
         run(rows[:1])
         each = timed(lambda: run(rows[:3]))[0] / 3
-        size = size if each * size < LONGEST_SECONDS else max(3, int(10 / each))
+        size = size if each * size < LONGEST_SECONDS else max(3, int(8 / each))
     seconds, values = timed(lambda: run(rows[:size]))
     values = np.asarray(values)
     scaled = set_up + seconds * len(rows) / size
@@ -85,14 +102,24 @@ def time_peer(peer, model, rows, background):
 
 
 def main(folder):
-    titles = ("xplain", "All cores", "shap", "shapiq", "Woodelf", "Ratio", "Largest gap")
+    titles = (
+        "xplain",
+        "In kernels",
+        "All cores",
+        "shap",
+        "shapiq",
+        "Woodelf",
+        "Ratio",
+        "Largest gap",
+    )
     print_header("Model, rows, background rows", *titles)
     for name, *case in cases(folder):
         ours(case[0], case[1][:2], case[2][:2], 1)  # Compiling is timed apart.
         one, values = best_of(3, lambda case=case: ours(*case, 1))
         every = best_of(3, lambda case=case: ours(*case, None))[0]
+        kernels = min(in_kernels(case) for _ in range(3))
         peers = [time_peer(peer, *case) for peer in (with_shap, with_shapiq, with_woodelf)]
         fastest, _, theirs = min(peers, key=lambda peer: peer[0])
         gap = np.abs(theirs - values[: len(theirs)]).max() / np.abs(values).max()
         times = [figure(seconds) + "*" * scaled for seconds, scaled, _ in peers]
-        print_row(name, one, every, *times, f"{fastest / one:.0f}×", f"{gap:.0e}")
+        print_row(name, one, kernels, every, *times, f"{fastest / one:.0f}×", f"{gap:.0e}")

@@ -31,7 +31,7 @@ def inlined(function: Function) -> Function:
 @cache
 def _announce() -> None:
     if _can_cache:
-        notice("Compiling the tree code. This takes some seconds, the first time only.")
+        notice("Compiling the tree code. This takes about 20 seconds, the first time only.")
     else:
         notice(
             "Compiling the tree code. No cache folder is writable, so every run will do this; "

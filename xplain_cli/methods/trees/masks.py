@@ -200,7 +200,7 @@ def against_background(
     path[0, _NODE], path[0, _ROWS], path[0, _POINTS] = root, len(rows), len(points)
     path[0, _CLASSES] = path[0, _PARTNERS] = 1
     unweighted = weights[:0]
-    depth = 0
+    depth = len(unweighted)  # With a literal 0, numba would compile each helper twice.
     while depth >= 0:
         here = path[depth]
         node, right = nodes[here[_NODE]], here[_SIDE]
