@@ -105,7 +105,6 @@ class Explainer:
             cells = max(4 * cells, self.game.pool.cells_per_row)
         else:
             by_time = _SECONDS_PER_TASK / method.seconds
-            cells *= len(self.game.background)
         return int(max(1, min(by_time, _CELLS_PER_TASK / cells)))
 
     def play(self, frame: pd.DataFrame, spread: Spread | None = None) -> Play:

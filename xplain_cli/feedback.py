@@ -12,6 +12,10 @@ class Listener:
     def notice(self, text: str) -> None:
         warnings.warn(text, UserWarning, stacklevel=2)
 
+    def aside(self, text: str) -> None:
+        """A word on the wait, with no bearing on the result."""
+        self.notice(text)
+
     def progress(self, label: str, done: int, total: int | None) -> None:
         """`done` of `total` steps of the work called `label` are finished."""
 
@@ -47,6 +51,10 @@ def notice(text: str) -> None:
         _collected.texts.append(text)
     else:
         _listener.notice(text)
+
+
+def aside(text: str) -> None:
+    _listener.aside(text)
 
 
 def progress(label: str, done: int, total: int | None) -> None:

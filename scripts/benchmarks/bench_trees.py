@@ -26,12 +26,12 @@ def cases(folder):
     model = boosted_trees().fit(frame, target)
     yield "XGBoost 100 × depth 6, all of Adult, 100", model, frame, sample(frame, 100, 0)
     yield "The same, all of Adult as background", model, frame, frame
-    model = RandomForestClassifier(20, random_state=0).fit(frame, target)
-    yield "Forest of 20, Adult 2,000, 100", model, sample(frame, 2000, 1), sample(frame, 100, 0)
+    model = RandomForestClassifier(10, random_state=0).fit(frame, target)
+    yield "Forest of 10, Adult 2,000, 100", model, sample(frame, 2000, 1), sample(frame, 100, 0)
     frame, target = california(folder)
-    model = RandomForestRegressor(20, random_state=0).fit(frame, target)
+    model = RandomForestRegressor(10, random_state=0).fit(frame, target)
     yield (
-        "Forest of 20, California 5,000, 100",
+        "Forest of 10, California 5,000, 100",
         model,
         sample(frame, 5000, 1),
         sample(frame, 100, 0),

@@ -76,8 +76,11 @@ class Messages(Listener):
     def notice(self, text: str) -> None:
         if text not in self.notices:
             self.notices.append(text)
-            if not self._quiet:
-                self.say(f"Notice: {text}")
+            self.aside(text)
+
+    def aside(self, text: str) -> None:
+        if not self._quiet:
+            self.say(f"Notice: {text}")
 
     def progress(self, label: str, done: int, total: int | None) -> None:
         now = time.monotonic()

@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from xplain_cli.text import count, quote
 MAX_LINE = 4_000_000
 _HEAD_BYTES = 4 << 20
 _HEAD_LINES = 200
+_LINES_AT_ONCE = 200
 _CHARACTERS_PER_CHUNK = 32 << 20
 _DAMAGE = (EOFError, OSError, ValueError, ImportError, zlib.error, lzma.LZMAError)
 
@@ -120,12 +121,9 @@ class CsvSource(Source):
         start = 0
         try:
             next(reader)
-            while records := list(islice(reader, self.rows_per_chunk)):
-                chunk = self._chunk(records, start)
-                del records
+            while (chunk := self._chunk(reader, start)) is not None:
                 start += len(chunk.cells)
-                if len(chunk.cells):
-                    yield chunk
+                yield chunk
         except csv.Error as error:
             raise XplainError(
                 f"{self.name} is not valid CSV at or before line "
@@ -133,14 +131,32 @@ class CsvSource(Source):
                 "look for a quotation mark that is not closed or not doubled",
             ) from error
 
-    def _chunk(self, records: list[list[str]], start: int) -> RawChunk:
+    def _chunk(self, reader: Iterator[list[str]], start: int) -> RawChunk | None:
+        width, rows = len(self.header), 0
+        cells: list[str] = []
+        broken: dict[int, str] = {}
+        # Equal cells share one string, a few lines at a time, which keeps the work in the cache.
+        shared: dict[str, str] = {}
+        while records := list(islice(reader, min(_LINES_AT_ONCE, self.rows_per_chunk - rows))):
+            if not all(len(record) == width and record[0].strip() for record in records):
+                records = self._mend(records, start + rows, broken)
+            flat = list(chain.from_iterable(records))
+            cells += map(shared.setdefault, flat, flat)
+            rows += len(records)
+        if not rows:
+            return None
+        table = np.fromiter(cells, object, len(cells)).reshape(rows, width)
+        index = range(start, start + rows)
+        return RawChunk(pd.DataFrame(table, index=index, dtype=object, copy=False), broken)
+
+    def _mend(
+        self, records: list[list[str]], start: int, broken: dict[int, str]
+    ) -> list[list[str]]:
+        """Drop empty rows, bring the rest to the header's width, and note those that were not."""
         width = len(self.header)
         rows: list[list[str]] = []
-        broken = {}
         for record in records:
-            if len(record) == width and record[0].strip():
-                rows.append(record)
-            elif not is_empty(record):
+            if not is_empty(record):
                 padded = len(record) in self._layout.widths and is_empty(record[width:])
                 if len(record) != width and not padded:
                     problem = f"has {count(len(record), 'field')} where the header has {width}"
@@ -149,6 +165,4 @@ class CsvSource(Source):
             elif len(record) > 1 and not self._told_of_empty_rows:
                 self._told_of_empty_rows = True
                 notice(f"{self.name} has rows with nothing in any cell; they are not counted.")
-        cells = np.array(rows, object).reshape(len(rows), width)
-        index = range(start, start + len(rows))
-        return RawChunk(pd.DataFrame(cells, index=index, dtype=object, copy=False), broken)
+        return rows

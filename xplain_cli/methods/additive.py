@@ -17,7 +17,7 @@ def read_additive(game: Game, samples: Play) -> "Additive | None":
     weights = model.predictor.coefficients(model.scale)
     if weights is None:
         return None
-    if steps is None:
+    if steps is None and model.steps:
         raise Unreadable("its steps cannot be run one column at a time")
     weights = coefficients_after(model.steps[steps:], weights)
     if len(weights) != len(game.pool.owners):

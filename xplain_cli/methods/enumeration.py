@@ -12,6 +12,7 @@ from xplain_cli.game.game import Game, Mixes, Play, join_mixes
 from xplain_cli.methods.method import Answer, Method
 
 _PAIRS_COMPARED = 100_000
+_CELLS_HELD = 4_000_000
 
 
 def coalitions_between(differing: Array) -> Array:
@@ -49,6 +50,14 @@ class Enumeration(Method):
         return cost(self.game, play.keys)
 
     def explain(self, play: Play, outputs: Array) -> Answer:
+        cells = len(play) * self.game.point_keys.size * outputs.shape[1]
+        parts = np.array_split(np.arange(len(play)), min(len(play), 1 + cells // _CELLS_HELD))
+        values, spent = zip(
+            *(self._some(play.only(rows), outputs[rows]) for rows in parts), strict=True
+        )
+        return Answer.exact(np.concatenate(values), np.concatenate(spent))
+
+    def _some(self, play: Play, outputs: Array) -> tuple[Array, Array]:
         points = len(self.game.background)
         differing = np.vstack([play.differing(row) for row in range(len(play))])
         row, point = np.divmod(np.arange(len(differing)), points)
@@ -56,7 +65,7 @@ class Enumeration(Method):
         values *= self.game.background.shares[point, None, None]
         total = values.reshape(len(play), points, *values.shape[1:]).sum(axis=1)
         spent = coalitions_between(differing.sum(axis=1)).reshape(len(play), points).sum(axis=1)
-        return Answer.exact(total.transpose(0, 2, 1), spent)
+        return total.transpose(0, 2, 1), spent
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
-from xplain_cli.feedback import notice
+from xplain_cli.feedback import aside
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -31,9 +31,9 @@ def inlined(function: Function) -> Function:
 @cache
 def _announce() -> None:
     if _can_cache:
-        notice("Compiling the tree code. This takes about 20 seconds, the first time only.")
+        aside("Compiling the tree code. This takes about 20 seconds, the first time only.")
     else:
-        notice(
+        aside(
             "Compiling the tree code. No cache folder is writable, so every run will do this; "
             "set NUMBA_CACHE_DIR to one that is."
         )

@@ -1,0 +1,63 @@
+"""The docs' commands run, and print what the docs say."""
+
+import re
+import shlex
+
+import pytest
+import typer.main
+from samples import ROOT
+
+from xplain_cli.cli.main import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NUMBER = r"[+-]?\d+\.\d+"
+
+
+def blocks(kind):
+    pattern = re.compile(rf"^```{kind}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    return [block for page in PAGES for block in pattern.findall(page.read_text("utf-8"))]
+
+
+@pytest.fixture
+def checkout(xplain, models, tmp_path):
+    (tmp_path / "models").symlink_to(models)
+    (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")
+    return lambda command: xplain(*shlex.split(command)[1:])
+
+
+@pytest.mark.parametrize("command", [line for block in blocks("sh") for line in block.splitlines()])
+def test_a_command_runs(checkout, command, tmp_path):
+    found, last = checkout(command), command.split()[-1]
+    assert found.status == 0, found.err
+    assert found.out or (tmp_path / last).stat().st_size
+
+
+@pytest.mark.parametrize("block", blocks("console"), ids=lambda block: block.split()[2])
+def test_a_command_prints_the_figures_shown(checkout, block):
+    command, _, shown = block.removeprefix("$ ").partition("\n")
+    printed = checkout(command).out
+    assert printed.splitlines()[-1] == shown.splitlines()[-1]
+    # Other library versions train slightly different models.
+    expected, found = (sorted(map(float, re.findall(NUMBER, text))) for text in (shown, printed))
+    large = [[size for size in sizes if abs(size) > 0.07] for sizes in (expected, found)]
+    assert large[1] == pytest.approx(large[0], abs=0.02) and large[0]
+
+
+def test_the_python_example(checkout, capfd):
+    (example,) = blocks("python")
+    exec(example, {})
+    assert "10 rows" in capfd.readouterr().out
+
+
+def test_every_command_and_flag_is_in_the_reference():
+    reference = (ROOT / "docs/reference.md").read_text("utf-8")
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"`xplain {name} " in reference
+        for flag in (flag for each in command.params for flag in each.opts if flag[0] == "-"):
+            assert re.search(f"`{flag}[` ]", reference), flag
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), target
