@@ -72,6 +72,7 @@ SAVED_AS = {
     "tabs": csv(sep="\t"),
     "bars": csv(sep="|"),
     "spaces after commas": CLEAN.replace(",", ", "),
+    "accents as separate marks": CLEAN.replace("è", "e\u0300"),
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": csv(sep="\t").encode("utf-16"),
     "cp1252": EUROPEAN.encode("cp1252"),
@@ -280,6 +281,9 @@ def test_catboost_labels_are_found_by_trial(batch, as_integers, filler):
     )
     found = batch(model, csv(frame[:40]).replace("large", "Large "))
     assert_allclose(found.predictions, model.predict(trained[:40]))
+    frame.to_csv("all.csv", index=False)
+    found = batch(model, frame[:1], "--background", "all.csv")
+    assert_allclose(found.predictions, model.predict(trained[:1]))
 
 
 def test_floats_are_read_to_the_last_bit(batch):
@@ -384,9 +388,10 @@ def test_compressed_files_parquet_and_standard_input(xplain, fresh_xplain, save,
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("a.csv", CLEAN)
     with_categories(FRAME).rename_axis("key").to_parquet(tmp_path / "a.parquet", index=True)
+    FRAME.rename_axis("key").to_parquet(tmp_path / "b.parquet")  # its index is not stored
     expected = fresh_xplain("batch", model, "-", "--json", input=CLEAN.encode())
     assert_allclose(expected.predictions, MODEL.predict(FRAME))
-    for name in ("a.csv.gz", "a.csv.bz2", "a.zip", "a.parquet"):
+    for name in ("a.csv.gz", "a.csv.bz2", "a.zip", "a.parquet", "b.parquet"):
         assert xplain("batch", model, name, "--background", name, "--json").out == expected.out
     assert (
         xplain("explain", model, "a.parquet", "--id-column", "key", "--id", 4, "--json").json["row"]

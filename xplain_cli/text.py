@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -75,5 +76,5 @@ def nearest(name: str, candidates: Iterable[str]) -> str | None:
 
 
 def loose(text: str) -> str:
-    """A spelling with letter case and spacing taken out."""
-    return " ".join(text.casefold().split())
+    """A spelling with letter case, spacing and Unicode's alternative forms taken out."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

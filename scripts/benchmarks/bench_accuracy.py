@@ -3,13 +3,13 @@
 from unittest.mock import patch
 
 import numpy as np
-from estimators import PEERS, CountingGame, on_every_row, size_for
+from estimators import PEERS, CountingGame, within_budget
 from measuring import figure, print_header, print_row
 from sampled import geometric_mean, problems
 
 from xplain_cli.models.model import Model
 
-SEEDS = (1, 2)
+SEEDS = {10_000: (1, 2), 50_000: (1,)}  # by budget
 COLUMNS = ("paper", "shap Sampling", "shap Permutation", "shap Kernel", "lightshap", "shapiq")
 
 
@@ -22,7 +22,7 @@ def ours(problem, budget):
         return found, sum(call.args[1].shape[0] for call in finish.call_args_list) / len(found)
 
     found, spent = run(1000, 0)
-    runs = [run(budget - int(spent - found.evaluations.mean()) - 1, seed) for seed in SEEDS]
+    runs = [run(budget - int(spent - found.evaluations.mean()) - 1, seed) for seed in SEEDS[budget]]
     assert all(spent <= budget for _, spent in runs)
     return problem.rmse([found.contributions for found, _ in runs])
 
@@ -30,14 +30,14 @@ def ours(problem, budget):
 def theirs(problem, budget):
     game, errors = CountingGame(problem.case, problem.rows, problem.background), {}
     for name, peer in PEERS.items():
-        if (size := size_for(peer, game, budget)) is not None:
-            errors[name] = problem.rmse([on_every_row(peer, game, size, s)[0] for s in SEEDS])
+        if (values := within_budget(peer, game, budget, SEEDS[budget])) is not None:
+            errors[name] = problem.rmse(values)
     return errors
 
 
 def main(folder):
     ratios = []
-    for budget in (10_000, 50_000):
+    for budget in SEEDS:
         print_header(f"RMSE × 10⁴ at {budget:,} rows", "xplain", *COLUMNS, "Ratio")
         for problem in problems(folder):
             error, errors = ours(problem, budget), theirs(problem, budget)

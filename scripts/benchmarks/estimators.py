@@ -123,17 +123,22 @@ def on_every_row(peer, game, size, seed):
     return np.array(values), game.spent / len(game.rows)
 
 
-def size_for(peer, game, budget):
-    """The setting that makes a tool really spend about `budget` rows, or None if none does."""
+def within_budget(peer, game, budget, seeds):
+    """The values for each seed, at the setting that really spends about `budget` rows.
+
+    None if no setting does. A tool may go a tenth over.
+    """
     size, fitting = budget, None
     for _ in range(4):
         try:
-            spent = on_every_row(peer, game, size, 0)[1]
+            values, spent = on_every_row(peer, game, size, seeds[0])
         except (ValueError, np.linalg.LinAlgError):  # too few rows for this tool
-            return fitting
+            break
         if spent <= 1.1 * budget:
-            fitting = size
+            fitting = (size, values)
             if spent >= 0.9 * budget:
                 break
         size = int(size * min(budget / spent, 4))
-    return fitting
+    if fitting is None:
+        return None
+    return [fitting[1], *(on_every_row(peer, game, fitting[0], seed)[0] for seed in seeds[1:])]

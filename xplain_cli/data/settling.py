@@ -34,12 +34,14 @@ def settle(model: Model, sources: Sequence[Source], options: Options) -> Reading
     """`sources` is the data, and then the background if that is another table."""
     model = bind(model, sources[0], options)
     readers = [_reader(model, source, options, source is sources[0]) for source in sources]
-    model = assume_levels(place_levels(model, readers[0]), readers)
+    # The data may be a single row, which shows little of a column's levels.
+    fullest = max(readers, key=lambda reader: len(reader.source.first.cells))
+    model = assume_levels(place_levels(model, fullest), readers)
     profiles = _profiles(model, readers)
     choices = [_choices(model, index, profiles.get(index)) for index in range(len(model.columns))]
     readers = [_with_date_spellings(reader, profiles) for reader in readers]
     model = replace(model, columns=tuple(each[0] for each in choices))
-    model = discover_labels(model, replace(readers[0], columns=model.columns))
+    model = discover_labels(model, replace(fullest, columns=model.columns))
     model, good_row = _first_that_works(model, choices, readers)
     model, good_row = _prefer_dates(model, good_row, choices, readers)
     for index, profile in profiles.items():

@@ -93,6 +93,10 @@ class ParquetSource(Source):
             schema = self._parquet.read_schema(path)
         except (OSError, ValueError) as error:
             raise _damaged(name, error) from error
+        # A named index is often the id, so it counts as a column.
+        empty = schema.empty_table().to_pandas()
+        stored = [level for level in empty.index.names if level in schema.names]
+        self._index_columns = [level for level in stored if level not in empty.columns]
         super().__init__(name, list(map(str, self._frame(schema.empty_table()).columns)), path)
 
     def details(self) -> dict[str, object]:
@@ -100,8 +104,7 @@ class ParquetSource(Source):
 
     def _frame(self, batch: Any) -> pd.DataFrame:
         frame = batch.to_pandas()
-        named = _named_index(frame)
-        return frame.reset_index(named) if named else frame
+        return frame.reset_index(self._index_columns) if self._index_columns else frame
 
     def _read(self) -> Iterator[RawChunk]:
         start = 0
@@ -112,11 +115,6 @@ class ParquetSource(Source):
                     start += len(batch)
         except (OSError, ValueError) as error:
             raise _damaged(self.name, error) from error
-
-
-def _named_index(frame: pd.DataFrame) -> list[str]:
-    """A named index is often the id, so it counts as a column."""
-    return [name for name in frame.index.names if name is not None and name not in frame.columns]
 
 
 def _damaged(name: str, error: Exception) -> XplainError:

@@ -100,7 +100,7 @@ def _notable(summary: Summary) -> list[tuple[str, Explanation]]:
         records = join([each.sample for each in summary.classes])
         records = select(records, records.class_ == records._predicted)
     order = np.argsort(records.prediction, kind="stable")
-    picks = {order[-1]: "A highest", order[len(order) // 2]: "A middling", order[0]: "A lowest"}
+    picks = {order[-1]: "A high", order[len(order) // 2]: "A middling", order[0]: "A low"}
     what = "score for its predicted class" if len(summary.classes) > 1 else "prediction"
     return [(f"{why} {what}", select(records, np.array([index]))) for index, why in picks.items()]
 

@@ -40,7 +40,7 @@ def _named(feature: str, value: Any) -> str:
 
 
 def _write_at(axes: Any, words: str, x: float, y: float, **style: Any) -> None:
-    axes.annotate(words, (x, y), (4, 0), textcoords="offset points", va="center", size=9, **style)
+    axes.annotate(words, (x, y), (6, 0), textcoords="offset points", va="center", size=9, **style)
 
 
 def _signed_bars(axes: Any, places: Array, sizes: Array, starts: Array, errors: Array) -> None:
@@ -78,7 +78,7 @@ def waterfall(record: Explanation, options: Options, top: int, title: str = "") 
         )
         for level, place in ((baseline, 0), (prediction, len(levels))):
             axes.plot(level, place, "D", color="black", markersize=5)
-            _write_at(axes, f" {digits.plain(level)}", level, place, weight="bold")
+            _write_at(axes, digits.plain(level), level, place, weight="bold")
         _signed_bars(axes, places, sizes, levels[:-1], options.z * ranking.std_error[0])
         how = caption(setting, method_words(record.method[0], options.confidence))
         heading = title or row_title(record.row[0], record.id[0])
