@@ -12,6 +12,9 @@ from xplain_cli.job import Job, open_model
 from xplain_cli.options import Options
 
 STEP = 1.5
+LONGEST_SECONDS = 15
+# The other estimators are less accurate than one of these, or slower, in the accuracy benchmark.
+RIVALS = ("shap Sampling", "shap Permutation", "shapiq OddSHAP", "shapiq LeverageSHAP")
 
 
 def time_to_error(problem, peer, longest):
@@ -65,11 +68,10 @@ def main(folder):
         ours, share = against_walks(problem)
         case, times = problem.case, {}
         larger = Problem(case, *case.split(ROWS, 1000)) if len(case.frame) >= 1000 else None
-        for name, peer in PEERS.items():
-            if name != "paper":  # That is this benchmark's own code, and no tool.
-                named = name == "shap Permutation" and "XGBoost" in case.name
-                longest = 60 if named or not times else min(60, *times.values())
-                times[name] = time_to_error(problem, peer, longest)
+        for name in RIVALS:
+            named = name == "shap Permutation" and "XGBoost" in case.name
+            longest = LONGEST_SECONDS if named else min([LONGEST_SECONDS, *times.values()])
+            times[name] = time_to_error(problem, PEERS[name], longest)
         fastest = min(times, key=times.get)
         whole = best_of(3, problem.explain)[0]
         ratios.append(times[fastest] / ours)
