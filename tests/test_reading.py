@@ -219,6 +219,15 @@ def test_a_level_in_another_spelling_is_matched_with_a_notice(batch):
     assert batch(one_hot(twins, [1, 2, 3]), "v\nab\nAb\n").fails("Row 1", "'Ab'")
 
 
+def test_levels_are_matched_behind_a_custom_step_too(batch):
+    step = FunctionTransformer(lambda frame: frame.assign(x0=frame.x0 * frame.x2))
+    model = make_pipeline(step, encoded(Ridge(), FRAME)).fit(FRAME, TARGET)
+    found = batch(model, with_cell(7, "colour", "mauve").replace("moderate", "Moderate "))
+    expected = FRAME.assign(colour=FRAME.colour.mask(FRAME.index == 7, "mauve"))
+    assert_allclose(found.predictions, model.predict(expected))
+    assert "'Moderate ' as 'moderate'" in found.err and "'mauve' (1 row)" in found.err
+
+
 def test_an_unseen_level(batch):
     frame = FRAME.assign(colour=FRAME.colour.mask(FRAME.index.isin([7, 9]), "mauve"))
     found = batch(MODEL, frame)

@@ -19,7 +19,9 @@ def best_of(times, work):
 
 
 def figure(number):
-    return "–" if number is None else f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+    if number is None:
+        return "–"
+    return f"{number:,.0f}" if 100 <= number < 1e9 else f"{number:.3g}"
 
 
 def print_row(*cells):

@@ -51,6 +51,9 @@ def readings(column: Column, profile: Profile, known: Sequence[Any]) -> list[Col
     text = Column(Kind.TEXT, words, name=column.name)
     number = replace(text, kind=Kind.NUMBER)
     if profile.words:
+        # Most values reach the encoder as they are, so the rest can be matched to its levels.
+        if 2 * len(set(known).intersection(profile.examples)) > len(set(profile.examples)):
+            return [replace(text, kind=Kind.LEVELS, filled=True), text]
         others = [replace(text, kind=Kind.DATE)] if profile.dates else []
         return [text, *others, *([number] if profile.numbers > profile.words else [])]
     typed = number
