@@ -9,7 +9,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVR
 
 from xplain_cli import explain
-from xplain_cli.methods.sample import method
+from xplain_cli.methods.sample import strategy
 
 FRAME, TARGET = numbers(1200, 12)
 
@@ -159,7 +159,7 @@ def test_a_background_of_100000_rows():
 
 
 def test_a_sample_too_large_to_hold_is_averaged_in_batches(boosted, monkeypatch):
-    monkeypatch.setattr(method, "_CELLS_PER_BATCH", 1)
+    monkeypatch.setattr(strategy, "_CELLS_PER_BATCH", 1)
     assert coverage(boosted, FRAME[:20], FRAME[-200:], 4, error=0, max_evals=7000) >= 0.93
 
 

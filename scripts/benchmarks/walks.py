@@ -36,7 +36,8 @@ def estimate(points, steps, shares):
 
 
 def to_default_error(explainer, frame, errors):
-    play, rng, found = explainer.play(frame), np.random.default_rng(0), []
+    play, _ = explainer.choice.sampler.quickest(explainer.play(frame))
+    rng, found = np.random.default_rng(0), []
     output, shares = explainer.outputs(play.predictions)[0, 0], play.game.background.shares
     for row, error in enumerate(errors):
         order, steps, wanted = rng.permutation(len(shares)), np.empty((0, play.keys.shape[1])), 100

@@ -29,7 +29,7 @@ def check_formula(method: Formula, play: Play, with_background: bool = False) ->
         # The mean over all of its rows is checked too, as the baseline in every sum.
         some = np.arange(0, len(background), 1 + len(background) // _POINTS)
         points = game.pool.mix(background.points[:, some].__getitem__, len(some))
-        _compare(method, points, background.scores[some], "the background")
+        compare(method, method.formula(points), background.scores[some], "the background")
     size = min(_MIXES, game.rows_per_call)
     own = play.rows.rows(rng.integers(len(play), size=size))
     drawn = background.points[:, rng.integers(len(background), size=size)]
@@ -37,7 +37,7 @@ def check_formula(method: Formula, play: Play, with_background: bool = False) ->
     sides = rng.random((len(game.players), size)) < rng.random(size)
     sources = np.arange(size) + size * sides[game.players.of_column]
     mixed = both.mix(sources.__getitem__, size)
-    _compare(method, mixed, game.predict(mixed), "mixed rows")
+    compare(method, method.formula(mixed), game.predict(mixed), "mixed rows")
 
 
 def allowance(game: Game, tolerance: float, scores: Array) -> Array:
@@ -45,8 +45,7 @@ def allowance(game: Game, tolerance: float, scores: Array) -> Array:
     return np.asarray(tolerance * np.maximum(np.abs(scores), np.abs(game.background.scores).max()))
 
 
-def _compare(method: Formula, block: Block, scores: Array, what: str) -> None:
-    found = method.formula(block)
+def compare(method: Formula, found: Array, scores: Array, what: str) -> None:
     if found.shape != scores.shape:
         raise Unreadable("as read, it has other outputs than its own predict")
     gap = np.abs(found - scores)

@@ -113,6 +113,10 @@ class Model:
         scores = answer.astype(float).reshape(size, -1)
         if not np.isfinite(scores).all():
             raise ModelError("The model returned NaN or infinity", "only numbers can be explained")
+        return self.both_classes(scores)
+
+    def both_classes(self, scores: Array) -> Array:
+        """Two classes may share one column: the second's."""
         if scores.shape[1] == 1 and self.two_classes:
             first = -scores if self.scale == RAW else 1 - scores
             return np.hstack([first, scores])

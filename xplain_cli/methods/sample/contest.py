@@ -13,7 +13,8 @@ class Contest:
         self.play, self.row, self.outputs = play, row, outputs
         self.shares, self.drawn = background.shares, background.drawn
         self.differing = play.differing(row)  # (points, players)
-        self.sizes = self.differing.sum(axis=1)
+        self.playing = self.differing.astype(np.float32)
+        self.sizes = (self.playing @ np.ones(self.playing.shape[1], np.float32)).astype(np.intp)
         self.starts = background.scores[:, outputs]  # (points, outputs)
         self.end = play.predictions[row, outputs]
         self.totals = self.end - self.starts

@@ -15,33 +15,40 @@ class Design:
         self.bounds = np.append(starts, len(pairs.point))
         self.counts = np.diff(self.bounds)
         self.points = pairs.point[starts]  # those that were visited
-        self.of_pair = np.repeat(np.arange(len(starts)), self.counts)
-        self.differing = contest.differing[self.points]
+        self.differing = contest.playing.take(self.points, axis=0)
         self.complete = pairs.complete[self.points]
         self.settled = contest.sizes < 2  # over all points: visited, or with nothing to sample
         self.settled[self.points] = True
-        size = pairs.member.sum(axis=1)
-        self.fraction = size / contest.sizes[pairs.point]
-        self.chance, weight = pairs.weights(size)
+        self.sizes = contest.sizes[self.points]
+        self.fraction = pairs.size / contest.sizes[pairs.point]
+        self.chance, weight = pairs.weights()
         self.weight = weight * contest.shares[pairs.point]
         # u = 1_S - s/k on the players that differ: (pairs, players)
-        self.u = pairs.member - self.fraction[:, None]
-        self.u *= contest.differing[pairs.point]
+        self.u = pairs.member - self.per_pair(self.differing) * single(self.fraction)[:, None]
         self.u_squared = self.u**2
+        self._by_point = sparse.csr_matrix(
+            (np.ones(len(self.u), np.float32), np.arange(len(self.u)), self.bounds),
+            (len(starts), len(self.u)),
+        )
 
-    def per_point(self, values: Array) -> Array:
-        return np.asarray(np.add.reduceat(values, self.bounds[:-1]))
+    def per_pair(self, values: Array) -> Array:
+        return np.repeat(values, self.counts, axis=0)
 
     def sum_by_point(self, weights: Array, squares: bool = False) -> Array:
         """(visited points, players): the sum of weight times u, or times its square."""
-        rows = sparse.csr_matrix((weights, np.arange(len(weights)), self.bounds))
-        return np.asarray(rows @ (self.u_squared if squares else self.u))
+        self._by_point.data[:] = weights
+        return np.asarray(self._by_point @ (self.u_squared if squares else self.u))
 
     def odd_part(self, values: Array) -> Array:
         """What each pair would show if its point's game were additive, with these values."""
-        return np.asarray(np.einsum("np,np->n", self.u, values[self.of_pair]))
+        return np.asarray(np.einsum("np,np->n", self.u, self.per_pair(np.ascontiguousarray(values))))
 
     def centred(self, values: Array) -> Array:
         """Shift each point's values so that they sum to zero."""
-        mean = values.sum(axis=1) / self.differing.sum(axis=1)
+        mean = np.einsum("vp->v", values) / single(self.sizes)
         return np.asarray(values - self.differing * mean[:, None])
+
+
+def single(values: Array) -> Array:
+    """The fits are in float32. They only steer the estimate, and the residuals correct them."""
+    return np.asarray(values, np.float32)

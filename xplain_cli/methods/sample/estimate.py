@@ -6,7 +6,7 @@ import numpy as np
 
 from xplain_cli.arrays import Array
 from xplain_cli.methods.sample.contest import Contest
-from xplain_cli.methods.sample.design import Design
+from xplain_cli.methods.sample.design import Design, single
 from xplain_cli.methods.sample.pairs import Pairs
 from xplain_cli.methods.sample.surrogate import fit_surrogates
 from xplain_cli.methods.sample.trend import Trend
@@ -15,6 +15,7 @@ from xplain_cli.methods.sample.trend import Trend
 # the standard error, the benchmark's intervals hold their share of the true values.
 _WIDENING = 1.12
 _HANDFUL = 100
+_TINY = 1e-20
 
 
 @dataclass(frozen=True)
@@ -47,34 +48,38 @@ def _correction(
 ) -> tuple[Array, Array]:
     """What to add to the even split: trend, plus surrogates, plus the weighted residuals."""
     if design.complete.all() and design.settled.all() and not contest.drawn:
-        return (design.weight * odd) @ design.u, np.zeros(design.u.shape[1])
-    shares = contest.shares[design.points]
+        u = design.member - design.per_pair(design.differing) * design.fraction[:, None]
+        return (design.weight * odd) @ u, np.zeros(u.shape[1])
+    # In this unit, no output is too large or too small for float32.
+    unit = max(np.abs(odd).max(), np.abs(contest.totals[:, output]).max()) or 1.0
+    odd, shares = single(odd / unit), contest.shares[design.points]
     guesses, mean_guess = trend.fit(design, output, odd)
     left = odd - design.odd_part(guesses)
-    totals = contest.totals[design.points, output] / contest.sizes[design.points]
+    totals = single(contest.totals[design.points, output] / design.sizes / unit)
     expected = guesses + design.differing * totals[:, None]
     fit = fit_surrogates(design, left, _importance(design, shares, expected, left))
     # A drawn pair stands for itself, and for 1/π - 1 pairs that no fit has seen.
     unseen = (1 - design.chance) * design.weight * fit.unseen_residuals
     residuals = design.chance * design.weight * fit.residuals + unseen
-    values = mean_guess + shares @ design.centred(fit.values) + residuals @ design.u
-    variances = _WIDENING**2 * (unseen * design.weight * fit.unseen_residuals) @ design.u_squared
+    values = mean_guess + single(shares) @ design.centred(fit.values) + single(residuals) @ design.u
+    squares = single(unseen * design.weight * fit.unseen_residuals)
+    variances = _WIDENING**2 * (squares @ design.u_squared).astype(float)
     if contest.drawn:  # The points are themselves a sample, of the feature space.
         variances += (expected.var(axis=0) + variances * len(odd)) / len(contest.shares)
-    # The trend's mean is summed in float32, so the last digits of the total are restored.
+    # The sums are in float32, so the last digits of the total are restored.
     playing = design.differing.any(axis=0)
-    return values - playing * values.sum() / playing.sum(), variances
+    return unit * (values - playing * values.sum() / playing.sum()), unit**2 * variances
 
 
 def _importance(design: Design, shares: Array, expected: Array, left: Array) -> Array:
     """How much each player seems to matter at each visited point."""
     sizes = np.abs(expected)
-    overall = np.sqrt((sizes**2).sum(axis=0) / np.maximum(design.differing.sum(axis=0), 1))
+    overall = np.sqrt(np.einsum("vp,vp->p", sizes, sizes) / np.maximum(np.einsum("vp->p", design.differing), 1))
     if len(shares) < 20:  # There are too few points for a trend, so the draws must say.
-        rough = expected + design.sum_by_point(design.weight * left) / shares[:, None]
+        rough = expected + design.sum_by_point(design.weight * left) / single(shares[:, None])
         overall = np.sqrt((rough**2).mean(axis=0))
-    own = sizes / (sizes.mean(axis=1, keepdims=True) + 1e-300)
-    mixed = overall / (overall.mean() + 1e-300) + 2 * own + 1e-6
+    mixed = sizes * (2 * len(overall) / (np.einsum("vp->v", sizes)[:, None] + _TINY))
+    mixed += overall / (overall.mean() + _TINY) + 1e-6
     return np.asarray(design.differing * mixed * np.sqrt(np.sqrt(mixed)))
 
 

@@ -1,38 +1,21 @@
 """The `sample` method: draw until each contribution is within the error asked for."""
 
-from functools import cached_property
 from hashlib import blake2b
 
 import numpy as np
 
 from xplain_cli.arrays import Array
+from xplain_cli.errors import ModelError
 from xplain_cli.explanation import plain
 from xplain_cli.game.game import Game, Play
-from xplain_cli.methods.enumeration import coalitions_between, pair_values
 from xplain_cli.methods.grid import grid_size, with_whole_grid
 from xplain_cli.methods.method import Answer, Method
 from xplain_cli.methods.sample.contest import Contest
-from xplain_cli.methods.sample.estimate import Estimate, average, estimate
-from xplain_cli.methods.sample.pairs import Pairs
 from xplain_cli.methods.sample.positions import Positions
-from xplain_cli.methods.sample.shortcuts import (
-    additive_values,
-    ignored,
-    never_matter,
-    room_for_ignored,
-    without,
-)
-from xplain_cli.methods.sample.trend import Trend
-from xplain_cli.methods.sample.walks import Walks
+from xplain_cli.methods.sample.stand_in import find_stand_in
+from xplain_cli.methods.sample.strategy import Strategy, allowed_error
+from xplain_cli.models.ensemble import Unreadable
 from xplain_cli.options import Options
-
-_DEFAULT_ERROR = 0.005  # of the output's range
-_FIRST_PAIRS = 1000
-_PAIRS_PER_PLAYER = 20
-_FEWEST_WALKS = 200
-_TYPICAL_EVALUATIONS = 5000
-# The sample is held in memory, at about 30 bytes a cell. Past this, batches are averaged.
-_CELLS_PER_BATCH = 12_000_000
 
 
 class Sampler(Method):
@@ -42,24 +25,22 @@ class Sampler(Method):
         self._options = options
         self.game = game if game.levels is None else self._with_enough_points(game)
         self.baseline = self.game.background.baseline
-        self.budget = options.max_evals or (
+        self._budget = options.max_evals or (
             200_000 if game.seconds_per_evaluation > 1e-4 else 1_000_000
         )
-        self.evaluations = (
-            self.budget if options.error == 0 else min(self.budget, _TYPICAL_EVALUATIONS)
-        )
-        # Rough seconds for a model row, with the arithmetic that each design spends on it.
-        by_pairs = game.seconds_per_evaluation + 1e-6 + 1e-7 * len(game.players)
-        by_walks = game.seconds_per_evaluation + 3e-7
-        self._most_walked = (0.008 + 3 * _FIRST_PAIRS * by_pairs) / by_walks
-        self.seconds = 0.008 + self.evaluations * by_pairs + 2e-8 * self.game.point_keys.size
-        self.tolerance = 1e-5  # of a float32 model that is additive but for its rounding
         self._positions = Positions(self.game)
+        self.tolerance = 1e-5  # of a float32 model that is additive but for its rounding
+        self._stand_in = find_stand_in(self.game)
+        if self._stand_in is not None:  # It may be off at the row and at the baseline.
+            self.tolerance += 2 * self._stand_in.tolerance
+        played = self.game if self._stand_in is None else self._stand_in.quick
+        self._strategy = Strategy(played, options, self._budget)
+        self.evaluations, self.seconds = self._strategy.evaluations, self._strategy.seconds
 
     def _with_enough_points(self, game: Game) -> Game:
         """Draw so many points of the uniform reference that their choice adds little error."""
         scores = game.background.scores
-        error = self._tolerance(np.ptp(scores, axis=0))
+        error = allowed_error(self._options, np.ptp(scores, axis=0))
         size = 4.0 * (self._options.max_evals or 0)
         if self._options.error != 0:
             size = 3 * np.max(
@@ -72,13 +53,14 @@ class Sampler(Method):
             else game.with_draw(size, self._options.seed)
         )
 
-    def _tolerance(self, spread: Array) -> Array:
-        error = self._options.error
-        return _DEFAULT_ERROR * spread if error is None else np.full(len(spread), error)
-
-    @cached_property
-    def _suspects(self) -> Array:
-        return never_matter(self.game)
+    def quickest(self, play: Play) -> tuple[Play, Strategy]:
+        """The rows in the stand-in's game, if it agrees with the model on them."""
+        if self._stand_in is None:
+            return play, self._strategy
+        try:
+            return self._stand_in.play(play), self._strategy
+        except (Unreadable, ModelError):
+            return play, Strategy(self.game, self._options, self._budget)
 
     def explain(self, play: Play, outputs: Array) -> Answer:
         shape = (*outputs.shape, len(self.game.players))
@@ -89,96 +71,17 @@ class Sampler(Method):
             np.empty(len(play), np.int64),
         )
         positions = self._positions.of_rows(play)
-        for row, cells in enumerate(play.frame.itertuples(index=False, name=None)):
+        play, strategy = self.quickest(play)
+        for row, cells in enumerate(play.frame.astype(object).to_numpy()):
             # Seeded by the row's values, so that it draws the same alone as in any file.
             digest = blake2b(repr([plain(cell) for cell in cells]).encode(), digest_size=8).digest()
             rng = np.random.default_rng([self._options.seed, int.from_bytes(digest)])
             contest = Contest(play, row, outputs[row])
-            found = (
-                self._by_enumeration(contest)
-                or self._by_walks(contest, rng)
-                or self._by_pairs(contest, self._positions.of_points - positions[row], rng)
-            )
+            found = strategy.solve(contest, self._positions.of_points - positions[row], rng)
             answer.contributions[row], answer.std_errors[row] = (
                 found.values,
                 np.sqrt(found.variances),
             )
-            answer.converged[row] = self._shortfall(contest, found) <= 1
+            answer.converged[row] = strategy.shortfall(contest, found) <= 1
             answer.evaluations[row] = contest.spent
         return answer
-
-    def _shortfall(self, contest: Contest, found: Estimate) -> float:
-        """The widest interval over the error asked for."""
-        widths = self._options.z * np.sqrt(found.variances.max(axis=1))
-        allowed = self._tolerance(contest.highest - contest.lowest)
-        return float(np.max(widths / np.maximum(allowed, max(contest.noise, 1e-150))))
-
-    def _by_enumeration(self, contest: Contest) -> Estimate | None:
-        """None unless every coalition takes no longer than a sample would."""
-        needed = coalitions_between(contest.sizes).sum()
-        most = self.budget if self._options.error == 0 else min(self.budget, self._most_walked / 2)
-        if needed > most or contest.drawn:
-            return None
-        points = np.arange(len(contest.shares))
-        contest.spent = int(needed)
-        outputs = np.tile(contest.outputs, (len(contest.play), 1))
-        values = pair_values(
-            contest.play, np.full_like(points, contest.row), points, contest.differing, outputs
-        )
-        found = np.einsum("b,bpc->cp", contest.shares, values)
-        return Estimate(found, np.zeros(found.shape))
-
-    def _by_walks(self, contest: Contest, rng: np.random.Generator) -> Estimate | None:
-        """None where pairs look quicker, or where a fixed budget calls for their accuracy."""
-        if self._options.error == 0:
-            return None
-        walks = Walks(contest, rng)
-        most = min(self._most_walked, self.budget / 4)
-        laps = max(2, -(-_FEWEST_WALKS // len(contest.shares)))
-        while 0 < laps * walks.rows_per_lap <= most:
-            found = walks.extend_to(laps)
-            if (shortfall := self._shortfall(contest, found)) <= 1:
-                return found
-            laps = int(np.ceil(laps * min(shortfall, 100) ** 2))  # the paper's m = z²σ²/ε²
-            most = min(2 * self._most_walked, self.budget / 2)
-        return None
-
-    def _by_pairs(self, contest: Contest, offsets: Array, rng: np.random.Generator) -> Estimate:
-        trend = Trend(contest, offsets)
-        suspects = self._suspects & contest.differing.any(axis=0)
-        budget = self.budget - room_for_ignored(self.budget, self.budget) * int(suspects.any())
-        most_pairs = max(
-            _FIRST_PAIRS, _CELLS_PER_BATCH // (len(suspects) + 4 * len(contest.outputs))
-        )
-        pairs = Pairs(contest, rng)
-        # A small budget is not spent all at once, in case the model proves additive.
-        first = _FIRST_PAIRS if len(contest.shares) > _FIRST_PAIRS / 4 else _FIRST_PAIRS * 3 // 5
-        first = max(first, _PAIRS_PER_PLAYER * len(suspects))
-        pairs.extend(min(first, (budget - contest.spent) // 8))
-        if not pairs.complete.all() and (exact := additive_values(contest, pairs, self.budget)):
-            return exact
-        walked = contest.spent - 2 * len(pairs.point)
-        earlier: list[tuple[int, Estimate]] = []
-        wanted = budget if self._options.error == 0 or budget // 8 < first else 0
-        while True:
-            more = min((min(wanted, budget) - contest.spent) // 2, most_pairs - len(pairs.point))
-            if more > 0:
-                pairs.extend(more)
-            batch = (len(pairs.point), estimate(contest, pairs, trend))
-            found = batch[1] if pairs.complete.all() else average([*earlier, batch])
-            shortfall = self._shortfall(contest, found)
-            if shortfall <= 1 or pairs.complete.all() or contest.spent >= 0.97 * budget - 2:
-                break
-            # The paper's rule is m = z²σ²/ε². Here σ falls too as the surrogates learn.
-            growth = np.clip(1.1 * min(shortfall, 9) ** 1.6, 1.25, 6)
-            wanted = walked + int((contest.spent - walked) * growth)
-            wanted = budget if self._options.error == 0 else max(wanted, contest.spent + 8)
-            if len(pairs.point) >= 0.97 * most_pairs:
-                earlier, pairs = [*earlier, batch], Pairs(contest, rng)
-        if suspects.any() and not pairs.complete.all():
-            room = room_for_ignored(contest.spent, self.budget)
-            unlikely = (np.abs(found.values) <= 6 * np.sqrt(found.variances) + contest.noise).all(
-                axis=0
-            )
-            found = without(found, ignored(contest, pairs, suspects & unlikely, room, rng))
-        return found

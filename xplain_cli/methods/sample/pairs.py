@@ -30,11 +30,12 @@ class Pairs:
         # The sample, in order of point:
         self.point = np.empty(0, np.intp)
         self.member = np.empty((0, players), bool)
+        self.size = np.empty(0, np.intp)
         self.inside = self.outside = np.empty((0, len(contest.outputs)))
 
-    def weights(self, size: Array) -> tuple[Array, Array]:
-        """For each sampled pair, given its size: its chance π, and its Shapley weight over π."""
-        k = self._contest.sizes[self.point]
+    def weights(self) -> tuple[Array, Array]:
+        """For each sampled pair: its chance π, and its Shapley weight over π."""
+        k, size = self._contest.sizes[self.point], self.size
         # In logarithms, since C(k, s) overflows past a thousand players.
         log_factorial = np.append(0.0, np.cumsum(np.log(np.arange(1, k.max(initial=0) + 1))))
         log_ways = log_factorial[k] - log_factorial[size] - log_factorial[k - size]
@@ -50,7 +51,8 @@ class Pairs:
         order = np.argsort(np.concatenate([self.point, point]), kind="stable")
         self._keys = np.concatenate([self._keys, keys])
         self.point = np.concatenate([self.point, point])[order]
-        self.member = np.vstack([self.member, member])[order]
+        self.member = np.vstack([self.member, member]).take(order, axis=0)
+        self.size = np.concatenate([self.size, np.einsum("np->n", member, dtype=np.intp)])[order]
         self.inside = np.vstack([self.inside, inside])[order]
         self.outside = np.vstack([self.outside, outside])[order]
 
@@ -74,9 +76,8 @@ class Pairs:
             new_point, new_member, times = self._arrivals(ripe, step)
             new_keys = new_member @ self._salts[1:] + new_point.astype(np.uint64) * self._salts[0]
             known = np.concatenate([self._keys, keys])
-            fresh = np.flatnonzero(
-                ~pd.Index(np.concatenate([known, new_keys])).duplicated()[len(known) :]
-            )
+            codes = pd.factorize(np.concatenate([known, new_keys]))[0]  # A new key has a new record.
+            fresh = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1)[len(known) :])
             self._time += step if len(fresh) <= room else times[fresh[room]]
             fresh = fresh[:room]
             point, keys = np.append(point, new_point[fresh]), np.append(keys, new_keys[fresh])

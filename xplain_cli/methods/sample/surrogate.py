@@ -4,20 +4,21 @@ With z = ±1 for a player in or out, the kernel is sinh(Σ ρ_j z_j z'_j). It ho
 every odd order, and pairing has removed the even ones. ρ is large for the players that matter.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
 
 from xplain_cli.arrays import Array
-from xplain_cli.methods.sample.design import Design
+from xplain_cli.methods.sample.design import Design, single
 
 _REACH = 1.5  # Σ ρ
-_RIDGE = 0.02 * np.sinh(_REACH)
+_RIDGE = 0.02 * math.sinh(_REACH)
 _FEWEST_PAIRS = 3
 _SIZES = np.array([6, 12, 22, 34, 48, 64, 82, 104, 130, 160, 200, 250, 320, 400])
 _CELLS_PER_BATCH = 200_000
-_PLACES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
+_PLACES, _WEIGHTS = map(single, np.polynomial.legendre.leggauss(6))
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Fit:
 
 def fit_surrogates(design: Design, left: Array, importance: Array) -> Fit:
     """Fit what is `left` of each pair's odd part. `importance` is (visited points, players)."""
-    fit = Fit(np.zeros(importance.shape), left.copy(), left.copy())
+    fit = Fit(np.zeros_like(importance), left.copy(), left.copy())
     # The cost is cubic in the pairs fitted, so a point's later pairs only test its fit.
     most = int(np.clip(np.cbrt(1e9 / len(design.points)), 64, _SIZES[-1]))
     used = np.minimum(design.counts, most) * (~design.complete & (design.counts >= _FEWEST_PAIRS))
@@ -52,10 +53,11 @@ def _fit_batch(
     real = slots < used[:, None]
     pair = np.where(real, design.bounds[points, None] + slots, 0)
     # A padding slot has z = 0, and so touches nothing. The last is the full coalition, worth 0.
-    z = (2.0 * design.member[pair] - 1) * real[:, :, None]
+    z = _signs(design.member.take(pair, axis=0))
+    z[~real] = 0
     z[:, -1] = 1
-    scaled = z * rho[:, None]
-    kernel = _sinh(scaled @ z.transpose(0, 2, 1))
+    scaled = np.multiply(z.transpose(0, 2, 1), rho[:, :, None], order="C")
+    kernel = _sinh(z @ scaled)
     kernel[:, slots, slots] += _RIDGE
     alpha, diagonal = _solve(kernel, left[pair] * real)
     fit.residuals[pair[real]] = _RIDGE * alpha[real]
@@ -64,9 +66,13 @@ def _fit_batch(
         end = design.bounds[points[index] + 1]
         for start in range(design.bounds[points[index]] + size, end, 512):
             later = slice(start, min(start + 512, end))
-            fitted = _sinh((2.0 * design.member[later] - 1) @ scaled[index].T) @ alpha[index]
+            fitted = _sinh(_signs(design.member[later]) @ scaled[index]) @ alpha[index]
             fit.residuals[later] = fit.unseen_residuals[later] = left[later] - fitted
     fit.values[points] = _shapley(z, alpha * (real | (slots == size)), rho)
+
+
+def _signs(member: Array) -> Array:
+    return single(2 * member.view(np.int8) - 1)
 
 
 def _sinh(values: Array) -> Array:
@@ -82,8 +88,8 @@ def _solve(kernels: Array, targets: Array) -> tuple[Array, Array]:
         inverses = np.linalg.inv(kernels)
         return (inverses @ targets[:, :, None])[:, :, 0], np.einsum("bii->bi", inverses)
     for kernel in kernels:  # Each becomes the transposed inverse of its Cholesky factor.
-        factor = lapack.dpotrf(kernel.T, lower=1, overwrite_a=1)[0]
-        kernel.T[:] = lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
+        factor = lapack.spotrf(kernel.T, lower=1, overwrite_a=1)[0]
+        kernel.T[:] = lapack.strtri(factor, lower=1, overwrite_c=1)[0]
     alpha = kernels @ (targets[:, None] @ kernels).transpose(0, 2, 1)
     return alpha[:, :, 0], np.einsum("bij,bij->bi", kernels, kernels)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from xplain_cli.arrays import Array
 from xplain_cli.methods.sample.contest import Contest
-from xplain_cli.methods.sample.design import Design
+from xplain_cli.methods.sample.design import Design, single
 
 _STEPS = 3
 _RIDGE = 3.0
@@ -18,8 +18,8 @@ class Trend:
     def __init__(self, contest: Contest, offsets: Array) -> None:
         """`offsets` is q, as (points, players)."""
         self._contest = contest
-        offsets *= contest.differing
-        self._parts = [contest.differing.astype(np.float32), offsets, np.abs(offsets)]
+        offsets *= contest.playing
+        self._parts = [contest.playing, offsets, np.abs(offsets)]
 
     def fit(self, design: Design, output: int, odd: Array) -> tuple[Array, Array]:
         """Returns guesses for the visited points (points, players), and the mean guess over all.
@@ -27,26 +27,29 @@ class Trend:
         No point's guess uses its own draws, so a poor guess adds variance and no bias.
         """
         totals = self._contest.totals[:, output]
-        factors = np.stack([np.ones(len(totals)), totals / (np.sqrt(np.mean(totals**2)) or 1.0)])
-        parts = np.stack([part[design.points].T for part in self._parts], axis=1)
-        terms = (parts[:, :, None] * factors[:, design.points]).reshape(len(parts), 6, -1)
+        factors = np.ones((2, len(totals)), np.float32)
+        factors[1] = totals / (np.sqrt(np.mean(totals**2)) or 1.0)
+        terms = np.empty((design.u.shape[1], 6, len(design.points)), np.float32)
+        for index, part in enumerate(self._parts):
+            terms[:, 2 * index] = part.take(design.points, axis=0).T
+        np.multiply(terms[:, ::2], factors[1, design.points], out=terms[:, 1::2])
         # Each player's coefficients are fitted apart, and repeating the step sorts out overlaps.
-        weights = design.weight / np.mean(design.per_point(design.weight)) * 6
-        mass = design.sum_by_point(weights, squares=True).T
+        weights = single(design.weight * (6 * len(design.points) / design.weight.sum()))
+        mass = design.sum_by_point(weights, squares=True).T.copy()
         gram = (terms * mass[:, None]) @ terms.transpose(0, 2, 1)
-        spread = np.linalg.inv(gram + _RIDGE * mass.mean() * np.eye(6)) @ terms
+        spread = single(np.linalg.inv(gram + _RIDGE * mass.mean() * np.eye(6))) @ terms
         leverage = np.einsum("ptv,ptv->pv", spread, terms)
-        coefficients, left = np.zeros(gram.shape[:2]), odd
+        coefficients, left = np.zeros(gram.shape[:2], np.float32), odd
         for _ in range(_STEPS):
-            change = (spread @ design.sum_by_point(weights * left).T[:, :, None])[:, :, 0]
+            change = (spread @ design.sum_by_point(weights * left).T.copy()[:, :, None])[:, :, 0]
             effect = design.odd_part((change[:, None] @ terms)[:, 0].T)
             length = _best_multiple(effect, left, weights)
             coefficients += length * change
             left = left - length * effect
         own_pull = leverage * design.sum_by_point(weights * left).T / (1 - leverage * mass)
-        guesses = design.centred(((coefficients[:, None] @ terms)[:, 0] - own_pull).T)
+        guesses = design.centred(((coefficients[:, None] @ terms)[:, 0] - own_pull).T.copy())
         # Trust the trend only as far as it foretells the points that it has not seen.
-        trust = np.clip(_best_multiple(design.odd_part(guesses), odd, weights), 0, 1.2)
+        trust = min(max(_best_multiple(design.odd_part(guesses), odd, weights), 0), 1.2)
         guesses, coefficients = trust * guesses, trust * coefficients
         unvisited = self._contest.shares * ~design.settled
         mean = self._mean(coefficients.reshape(-1, 3, 2), factors, unvisited)
@@ -60,7 +63,7 @@ class Trend:
         weighted = (factors * shares).astype(np.float32)
         for part, pair in zip(self._parts, coefficients.transpose(1, 2, 0), strict=True):
             mean += ((weighted @ part) * pair).sum(axis=0)
-            sums += ((pair.astype(np.float32) @ part.T) * factors).sum(axis=0)
+            sums += ((pair @ part.T) * factors).sum(axis=0)
         each = shares * sums / np.maximum(self._contest.sizes, 1)
         return np.asarray(mean - each.astype(np.float32) @ self._parts[0])
 

@@ -1,6 +1,6 @@
 """A `TreeEnsemble` laid out for the kernels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from xplain_cli.arrays import Array
 from xplain_cli.game.blocks import Block
 from xplain_cli.methods.trees import pieces
 from xplain_cli.methods.trees.nodes import NODE, add_leaves, measure
+from xplain_cli.methods.trees.tested import tested_numbers
 from xplain_cli.models.ensemble import TreeEnsemble, Unreadable
 
 _MOST_CODES = 1 << 28
@@ -38,11 +39,10 @@ class Forest:
         sizes = np.array([len(tree.left) for tree in trees])
         self.roots = np.cumsum(sizes) - sizes
         self.intercept = np.asarray(ensemble.intercept, float)
-        self._recode, self._tiny = ensemble.recode, ensemble.tiny
+        self._ensemble = replace(ensemble, trees=[])  # for how it reads its input
         self.nodes = np.zeros(sizes.sum(), NODE)
         self.values = np.hstack([tree.value.T for tree in trees])  # (outputs of a tree, nodes)
         self._link(ensemble, sizes, player_of_feature)
-        self._zero_is_missing = np.isin(self.features, list(ensemble.zero_is_missing))
         self.codes = self._category_table(ensemble)
         self._cuts = self._set_thresholds(ensemble)
         shapes = np.array(
@@ -150,13 +150,7 @@ class Forest:
 
     def table(self, block: Block) -> Array:
         """The columns that the trees test, as they see them: float32, (columns, rows)."""
-        if self._recode is None:
-            numbers = block.numbers(self.features)
-        else:
-            numbers = self._recode(block.whole()).T[self.features]
-        if self._tiny:
-            numbers = np.where(np.abs(numbers) <= self._tiny, 0.0, numbers.astype(float))
-            numbers[(numbers == 0) & self._zero_is_missing[:, None]] = np.nan
+        numbers = tested_numbers(self._ensemble, block, self.features)
         with np.errstate(over="ignore"):
             table = np.array(numbers, np.float32, order="C")
         for column, cuts in self._cuts.items():

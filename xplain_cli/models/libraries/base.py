@@ -99,6 +99,10 @@ class Predictor:
         """(inputs, outputs) if the scores are linear, or None for another kind of model."""
         return None
 
+    def quicker(self) -> "Predictor | None":
+        """Another way to the same scores, which must be checked before it is trusted."""
+        return None
+
     def has_link(self) -> bool:
         """Whether the model is a sum of trees or terms that ends in a link function."""
         return False

@@ -14,6 +14,7 @@ from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.ensemble import TreeEnsemble
 from xplain_cli.models.libraries import predictor_for, scikit_learn_trees
 from xplain_cli.models.libraries.base import RAW, SECONDS_PER_NODE, VALUE, Predictor
+from xplain_cli.models.libraries.scikit_learn_svm import MOST_CELLS, QuickSVM
 from xplain_cli.models.structure import is_a, members
 
 _LINEAR = (
@@ -107,6 +108,16 @@ class ScikitLearn(Predictor):
         weights = self.estimator.coef_
         dense = weights.toarray() if hasattr(weights, "toarray") else weights
         return np.atleast_2d(np.asarray(dense)).T
+
+    def quicker(self) -> Predictor | None:
+        model = self.estimator
+        if (
+            is_a(model, "BaseLibSVM")
+            and model.kernel == "rbf"
+            and 0 < np.prod(model.support_vectors_.shape) <= MOST_CELLS
+        ):
+            return QuickSVM(self)
+        return None
 
     def seconds_per_row(self) -> float:
         model, width = self.estimator, self.width() or 1

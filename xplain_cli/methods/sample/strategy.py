@@ -1,0 +1,137 @@
+"""How one row is sampled: which design to use, and how much more to draw."""
+
+from functools import cached_property
+
+import numpy as np
+
+from xplain_cli.arrays import Array
+from xplain_cli.game.game import Game
+from xplain_cli.methods.enumeration import coalitions_between, pair_values
+from xplain_cli.methods.sample.contest import Contest
+from xplain_cli.methods.sample.estimate import Estimate, average, estimate
+from xplain_cli.methods.sample.pairs import Pairs
+from xplain_cli.methods.sample.shortcuts import (
+    additive_values,
+    ignored,
+    never_matter,
+    room_for_ignored,
+    without,
+)
+from xplain_cli.methods.sample.stand_in import CodedGame
+from xplain_cli.methods.sample.trend import Trend
+from xplain_cli.methods.sample.walks import Walks
+from xplain_cli.options import Options
+
+_DEFAULT_ERROR = 0.005  # of the output's range
+_FIRST_PAIRS = 1000
+_PAIRS_PER_PLAYER = 20
+_FEWEST_WALKS = 200
+_TYPICAL_EVALUATIONS = 5000
+# The sample is held in memory, at about 30 bytes a cell. Past this, batches are averaged.
+_CELLS_PER_BATCH = 12_000_000
+
+
+def allowed_error(options: Options, spread: Array) -> Array:
+    """For outputs with these ranges."""
+    return _DEFAULT_ERROR * spread if options.error is None else np.full(len(spread), options.error)
+
+
+class Strategy:
+    def __init__(self, game: Game, options: Options, budget: int) -> None:
+        self._game, self._options, self.budget = game, options, budget
+        self.evaluations = budget if options.error == 0 else min(budget, _TYPICAL_EVALUATIONS)
+        # Rough seconds for a model row, with the arithmetic that each design spends on it.
+        by_pairs = game.seconds_per_evaluation + 1e-6 + 1e-7 * len(game.players)
+        by_walks = game.seconds_per_evaluation + 3e-7
+        self._most_walked = (0.008 + 3 * _FIRST_PAIRS * by_pairs) / by_walks
+        self.seconds = 0.008 + self.evaluations * by_pairs + 2e-8 * game.point_keys.size
+
+    @cached_property
+    def _suspects(self) -> Array:
+        """The players that the model may ignore. Coded trees leave those out of the game."""
+        if isinstance(self._game, CodedGame):
+            return np.zeros(len(self._game.players), bool)
+        return never_matter(self._game)
+
+    def solve(self, contest: Contest, offsets: Array, rng: np.random.Generator) -> Estimate:
+        return (
+            self._by_enumeration(contest)
+            or self._by_walks(contest, rng)
+            or self._by_pairs(contest, offsets, rng)
+        )
+
+    def shortfall(self, contest: Contest, found: Estimate) -> float:
+        """The widest interval over the error asked for."""
+        widths = self._options.z * np.sqrt(found.variances.max(axis=1))
+        allowed = allowed_error(self._options, contest.highest - contest.lowest)
+        return float(np.max(widths / np.maximum(allowed, max(contest.noise, 1e-150))))
+
+    def _by_enumeration(self, contest: Contest) -> Estimate | None:
+        """None unless every coalition takes no longer than a sample would."""
+        needed = coalitions_between(contest.sizes).sum()
+        most = self.budget if self._options.error == 0 else min(self.budget, self._most_walked / 2)
+        if needed > most or contest.drawn:
+            return None
+        points = np.arange(len(contest.shares))
+        contest.spent = int(needed)
+        outputs = np.tile(contest.outputs, (len(contest.play), 1))
+        values = pair_values(
+            contest.play, np.full_like(points, contest.row), points, contest.differing, outputs
+        )
+        found = np.einsum("b,bpc->cp", contest.shares, values)
+        return Estimate(found, np.zeros(found.shape))
+
+    def _by_walks(self, contest: Contest, rng: np.random.Generator) -> Estimate | None:
+        """None where pairs look quicker, or where a fixed budget calls for their accuracy."""
+        if self._options.error == 0:
+            return None
+        walks = Walks(contest, rng)
+        most = min(self._most_walked, self.budget / 4)
+        laps = max(2, -(-_FEWEST_WALKS // len(contest.shares)))
+        while 0 < laps * walks.rows_per_lap <= most:
+            found = walks.extend_to(laps)
+            if (shortfall := self.shortfall(contest, found)) <= 1:
+                return found
+            laps = int(np.ceil(laps * min(shortfall, 100) ** 2))  # the paper's m = z²σ²/ε²
+            most = min(2 * self._most_walked, self.budget / 2)
+        return None
+
+    def _by_pairs(self, contest: Contest, offsets: Array, rng: np.random.Generator) -> Estimate:
+        trend = Trend(contest, offsets)
+        suspects = self._suspects & contest.differing.any(axis=0)
+        budget = self.budget - room_for_ignored(self.budget, self.budget) * int(suspects.any())
+        most_pairs = max(
+            _FIRST_PAIRS, _CELLS_PER_BATCH // (len(suspects) + 4 * len(contest.outputs))
+        )
+        pairs = Pairs(contest, rng)
+        # A small budget is not spent all at once, in case the model proves additive.
+        first = _FIRST_PAIRS if len(contest.shares) > _FIRST_PAIRS / 4 else _FIRST_PAIRS * 3 // 5
+        first = max(first, _PAIRS_PER_PLAYER * len(suspects))
+        pairs.extend(min(first, (budget - contest.spent) // 8))
+        if not pairs.complete.all() and (exact := additive_values(contest, pairs, self.budget)):
+            return exact
+        walked = contest.spent - 2 * len(pairs.point)
+        earlier: list[tuple[int, Estimate]] = []
+        wanted = budget if self._options.error == 0 or budget // 8 < first else 0
+        while True:
+            more = min((min(wanted, budget) - contest.spent) // 2, most_pairs - len(pairs.point))
+            if more > 0:
+                pairs.extend(more)
+            batch = (len(pairs.point), estimate(contest, pairs, trend))
+            found = batch[1] if pairs.complete.all() else average([*earlier, batch])
+            shortfall = self.shortfall(contest, found)
+            if shortfall <= 1 or pairs.complete.all() or contest.spent >= 0.97 * budget - 2:
+                break
+            # The paper's rule is m = z²σ²/ε². Here σ falls too as the surrogates learn.
+            growth = np.clip(1.1 * min(shortfall, 9) ** 1.6, 1.25, 6)
+            wanted = walked + int((contest.spent - walked) * growth)
+            wanted = budget if self._options.error == 0 else max(wanted, contest.spent + 8)
+            if len(pairs.point) >= 0.97 * most_pairs:
+                earlier, pairs = [*earlier, batch], Pairs(contest, rng)
+        if suspects.any() and not pairs.complete.all():
+            room = room_for_ignored(contest.spent, self.budget)
+            unlikely = (np.abs(found.values) <= 6 * np.sqrt(found.variances) + contest.noise).all(
+                axis=0
+            )
+            found = without(found, ignored(contest, pairs, suspects & unlikely, room, rng))
+        return found
