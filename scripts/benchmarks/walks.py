@@ -5,6 +5,8 @@ For each background row in turn, walk from it to the explained row in a random o
 
 import numpy as np
 
+MOST_ROWS = 1_000_000  # as for xplain, by default
+
 
 def walk(play, row, output, points, rng):
     """(walks, players): each player's mean step, over an order and its reverse."""
@@ -41,14 +43,15 @@ def to_default_error(explainer, frame, errors):
     output, shares = explainer.outputs(play.predictions)[0, 0], play.game.background.shares
     for row, error in enumerate(errors):
         order, steps, wanted = rng.permutation(len(shares)), np.empty((0, play.keys.shape[1])), 100
+        most = MOST_ROWS // max(1, int(2 * play.differing(row).sum() / len(shares) - 2))
         while True:
             points = np.resize(order, wanted)
             steps = np.vstack([steps, walk(play, row, output, points[len(steps) :], rng)])
             values, variances = estimate(points, steps, shares)
             shortfall = 1.96**2 * variances.max() / error**2
-            if shortfall <= 1:
+            if shortfall <= 1 or wanted >= most:
                 break
-            wanted = int(wanted * np.clip(1.1 * shortfall, 1.2, 6))
+            wanted = min(most, int(wanted * np.clip(1.1 * shortfall, 1.2, 6)))
             if len(steps) < 2 * len(shares):
                 wanted = min(wanted, 2 * len(shares))
         found.append(values)

@@ -1,5 +1,7 @@
 """One row against every background point, with a count of the model rows spent."""
 
+from functools import cached_property
+
 import numpy as np
 
 from xplain_cli.arrays import Array
@@ -24,6 +26,12 @@ class Contest:
         self._flat = self.lowest == self.highest
         # Changes no larger than this are the model's rounding.
         self.noise = rounding(np.vstack([self.starts[:100], self.end])) / 100
+
+    @cached_property
+    def even_split(self) -> Array:
+        """(outputs, players), with each total split evenly among the players that differ."""
+        each = self.totals.T * (self.shares / np.maximum(self.sizes, 1))
+        return np.asarray(np.einsum("cb,bp->cp", each, self.differing))
 
     def values(self, point: Array, coalition: Array) -> Array:
         """(m, outputs) for coalitions given as (m, players)."""

@@ -41,7 +41,9 @@ class Design:
 
     def odd_part(self, values: Array) -> Array:
         """What each pair would show if its point's game were additive, with these values."""
-        return np.asarray(np.einsum("np,np->n", self.u, self.per_pair(np.ascontiguousarray(values))))
+        return np.asarray(
+            np.einsum("np,np->n", self.u, self.per_pair(np.ascontiguousarray(values)))
+        )
 
     def centred(self, values: Array) -> Array:
         """Shift each point's values so that they sum to zero."""

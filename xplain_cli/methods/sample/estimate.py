@@ -25,8 +25,7 @@ class Estimate:
 
 
 def estimate(contest: Contest, pairs: Pairs, trend: Trend) -> Estimate:
-    # With no draws at all, each point's total is split evenly among the players that differ.
-    even = (contest.totals.T * (contest.shares / np.maximum(contest.sizes, 1))) @ contest.differing
+    even = contest.even_split.copy()
     variances = np.zeros(even.shape)
     if len(pairs.point):
         design = Design(contest, pairs)
@@ -74,7 +73,9 @@ def _correction(
 def _importance(design: Design, shares: Array, expected: Array, left: Array) -> Array:
     """How much each player seems to matter at each visited point."""
     sizes = np.abs(expected)
-    overall = np.sqrt(np.einsum("vp,vp->p", sizes, sizes) / np.maximum(np.einsum("vp->p", design.differing), 1))
+    overall = np.sqrt(
+        np.einsum("vp,vp->p", sizes, sizes) / np.maximum(np.einsum("vp->p", design.differing), 1)
+    )
     if len(shares) < 20:  # There are too few points for a trend, so the draws must say.
         rough = expected + design.sum_by_point(design.weight * left) / single(shares[:, None])
         overall = np.sqrt((rough**2).mean(axis=0))

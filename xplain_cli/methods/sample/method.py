@@ -1,5 +1,6 @@
 """The `sample` method: draw until each contribution is within the error asked for."""
 
+from functools import partial
 from hashlib import blake2b
 
 import numpy as np
@@ -70,14 +71,14 @@ class Sampler(Method):
             np.empty(len(play), bool),
             np.empty(len(play), np.int64),
         )
-        positions = self._positions.of_rows(play)
+        offsets = self._positions.offsets(play)
         play, strategy = self.quickest(play)
         for row, cells in enumerate(play.frame.astype(object).to_numpy()):
             # Seeded by the row's values, so that it draws the same alone as in any file.
             digest = blake2b(repr([plain(cell) for cell in cells]).encode(), digest_size=8).digest()
             rng = np.random.default_rng([self._options.seed, int.from_bytes(digest)])
             contest = Contest(play, row, outputs[row])
-            found = strategy.solve(contest, self._positions.of_points - positions[row], rng)
+            found = strategy.solve(contest, partial(offsets, row), rng)
             answer.contributions[row], answer.std_errors[row] = (
                 found.values,
                 np.sqrt(found.variances),

@@ -1,5 +1,6 @@
 """How one row is sampled: which design to use, and how much more to draw."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -25,7 +26,8 @@ from xplain_cli.options import Options
 _DEFAULT_ERROR = 0.005  # of the output's range
 _FIRST_PAIRS = 1000
 _PAIRS_PER_PLAYER = 20
-_FEWEST_WALKS = 200
+_FEWEST_WALKS = 100
+_WALKED_PER_PAIR = 24  # the most model rows of walks that one pair tends to be worth
 _TYPICAL_EVALUATIONS = 5000
 # The sample is held in memory, at about 30 bytes a cell. Past this, batches are averaged.
 _CELLS_PER_BATCH = 12_000_000
@@ -41,8 +43,8 @@ class Strategy:
         self._game, self._options, self.budget = game, options, budget
         self.evaluations = budget if options.error == 0 else min(budget, _TYPICAL_EVALUATIONS)
         # Rough seconds for a model row, with the arithmetic that each design spends on it.
-        by_pairs = game.seconds_per_evaluation + 1e-6 + 1e-7 * len(game.players)
-        by_walks = game.seconds_per_evaluation + 3e-7
+        by_pairs = game.seconds_per_evaluation + 1e-6 + 4e-8 * len(game.players)
+        by_walks = game.seconds_per_evaluation + 2e-7 + 1e-8 * len(game.players)
         self._most_walked = (0.008 + 3 * _FIRST_PAIRS * by_pairs) / by_walks
         self.seconds = 0.008 + self.evaluations * by_pairs + 2e-8 * game.point_keys.size
 
@@ -53,12 +55,13 @@ class Strategy:
             return np.zeros(len(self._game.players), bool)
         return never_matter(self._game)
 
-    def solve(self, contest: Contest, offsets: Array, rng: np.random.Generator) -> Estimate:
-        return (
-            self._by_enumeration(contest)
-            or self._by_walks(contest, rng)
-            or self._by_pairs(contest, offsets, rng)
-        )
+    def solve(
+        self, contest: Contest, offsets: Callable[[], Array], rng: np.random.Generator
+    ) -> Estimate:
+        if (found := self._by_enumeration(contest)) is not None:
+            return found
+        found, walks_need = self._by_walks(contest, rng)
+        return found or self._by_pairs(contest, offsets(), rng, walks_need // _WALKED_PER_PAIR)
 
     def shortfall(self, contest: Contest, found: Estimate) -> float:
         """The widest interval over the error asked for."""
@@ -81,22 +84,27 @@ class Strategy:
         found = np.einsum("b,bpc->cp", contest.shares, values)
         return Estimate(found, np.zeros(found.shape))
 
-    def _by_walks(self, contest: Contest, rng: np.random.Generator) -> Estimate | None:
-        """None where pairs look quicker, or where a fixed budget calls for their accuracy."""
+    def _by_walks(self, contest: Contest, rng: np.random.Generator) -> tuple[Estimate | None, int]:
+        """None where pairs look quicker, or where a fixed budget calls for their accuracy.
+
+        Also the model rows that walks were found to need, or 0 if none was tried.
+        """
         if self._options.error == 0:
-            return None
-        walks = Walks(contest, rng)
+            return None, 0
+        walks, needed = Walks(contest, rng), 0
         most = min(self._most_walked, self.budget / 4)
         laps = max(2, -(-_FEWEST_WALKS // len(contest.shares)))
         while 0 < laps * walks.rows_per_lap <= most:
             found = walks.extend_to(laps)
             if (shortfall := self.shortfall(contest, found)) <= 1:
-                return found
+                return found, 0
             laps = int(np.ceil(laps * min(shortfall, 100) ** 2))  # the paper's m = z²σ²/ε²
-            most = min(2 * self._most_walked, self.budget / 2)
-        return None
+            needed, most = laps * walks.rows_per_lap, min(2 * self._most_walked, self.budget / 2)
+        return None, needed
 
-    def _by_pairs(self, contest: Contest, offsets: Array, rng: np.random.Generator) -> Estimate:
+    def _by_pairs(
+        self, contest: Contest, offsets: Array, rng: np.random.Generator, likely_pairs: int
+    ) -> Estimate:
         trend = Trend(contest, offsets)
         suspects = self._suspects & contest.differing.any(axis=0)
         budget = self.budget - room_for_ignored(self.budget, self.budget) * int(suspects.any())
@@ -106,7 +114,11 @@ class Strategy:
         pairs = Pairs(contest, rng)
         # A small budget is not spent all at once, in case the model proves additive.
         first = _FIRST_PAIRS if len(contest.shares) > _FIRST_PAIRS / 4 else _FIRST_PAIRS * 3 // 5
-        first = max(first, _PAIRS_PER_PLAYER * len(suspects))
+        first = max(
+            first,
+            _PAIRS_PER_PLAYER * len(suspects),
+            min(likely_pairs, 10 * _FIRST_PAIRS, budget // 8),
+        )
         pairs.extend(min(first, (budget - contest.spent) // 8))
         if not pairs.complete.all() and (exact := additive_values(contest, pairs, self.budget)):
             return exact

@@ -15,8 +15,8 @@ from xplain_cli.methods.sample.design import Design, single
 
 _REACH = 1.5  # Σ ρ
 _RIDGE = 0.02 * math.sinh(_REACH)
-_FEWEST_PAIRS = 3
-_SIZES = np.array([6, 12, 22, 34, 48, 64, 82, 104, 130, 160, 200, 250, 320, 400])
+_FEWEST_PAIRS = 7  # With fewer, a fit takes longer than the draws that it saves.
+_SIZES = np.array([12, 22, 34, 48, 64, 82, 104, 130, 160, 200, 250, 320, 400])
 _CELLS_PER_BATCH = 200_000
 _PLACES, _WEIGHTS = map(single, np.polynomial.legendre.leggauss(6))
 

@@ -10,9 +10,10 @@ from xplain_cli.arrays import Array
 from xplain_cli.methods.sample.contest import Contest
 from xplain_cli.methods.sample.estimate import Estimate
 
-# A variance from two walks a point, used to decide when to stop, runs low. With this factor on the
-# standard error, the benchmark's intervals hold their share of the true values.
-_WIDENING = 1.27
+# A few walks a point can miss a rare step, and the variance then runs low. With these allowances,
+# the benchmark's intervals hold their share of the true values.
+_WIDENING = 0.5  # on the standard error, over its degrees of freedom
+_FLOOR = 0.01  # of the players' mean variance
 
 
 class Walks:
@@ -28,9 +29,12 @@ class Walks:
         values = np.einsum("b,bcp->cp", contest.shares, self._steps.mean(axis=0))
         spread = (self._steps - self._steps[0]).var(axis=0, ddof=1)
         spread[spread <= contest.noise**2] = 0
-        return Estimate(
-            values, _WIDENING**2 * np.einsum("b,bcp->cp", contest.shares**2, spread) / laps
-        )
+        parts = spread * (contest.shares**2 / laps)[:, None, None]
+        variances = parts.sum(axis=0)
+        # Satterthwaite's rule: a variance that comes from a few points has few degrees of freedom.
+        over_freedom = ((parts / np.maximum(variances, 1e-300)) ** 2).sum(axis=0) / (laps - 1)
+        floor = _FLOOR * variances.mean(axis=1, keepdims=True) * self._steps.any(axis=(0, 1))
+        return Estimate(values, variances * (1 + _WIDENING * over_freedom) ** 2 + floor)
 
     def _walk(self, laps: int) -> Array:
         contest = self._contest
