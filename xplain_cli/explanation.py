@@ -49,8 +49,7 @@ class Explanation:
 
     def to_frame(self, layout: str = "wide", top: int | None = None) -> pd.DataFrame:
         """The table that `xplain batch` writes, in the `wide` or `long` layout."""
-        if layout not in ("wide", "long"):
-            raise UsageError(f"There is no layout {quote(layout)}", "choose wide or long")
+        check_layout(layout)
         return _wide(self, top) if layout == "wide" else _long(self, top)
 
     def to_shap(self) -> Any:
@@ -200,6 +199,11 @@ def _leading_columns(explanation: Explanation, repeats: int) -> dict[str, Any]:
         "prediction": np.repeat(explanation.prediction, repeats),
         "baseline": np.repeat(explanation.baseline, repeats),
     }
+
+
+def check_layout(layout: str) -> None:
+    if layout not in ("wide", "long"):
+        raise UsageError(f"There is no layout {quote(layout)}", "choose wide or long")
 
 
 def _wide(explanation: Explanation, top: int | None) -> pd.DataFrame:

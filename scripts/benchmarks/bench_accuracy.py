@@ -7,6 +7,7 @@ from estimators import PEERS, CountingGame, within_budget
 from measuring import figure, print_header, print_row
 from sampled import geometric_mean, problems
 
+from xplain_cli.methods.trees.bitsets import BitsetTrees
 from xplain_cli.models.model import Model
 
 SEEDS = {10_000: (1, 2), 50_000: (1,)}  # by budget
@@ -14,12 +15,17 @@ COLUMNS = ("paper", "shap Sampling", "shap Permutation", "shap Kernel", "lightsh
 
 
 def ours(problem, budget):
-    """The budget covers every row that reaches the model, the checks made at set-up included."""
+    """The budget covers every row that reaches the model or its stand-in, checks included."""
+
+    def counting(owner, name):
+        return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
     def run(max_evals, seed):
-        with patch.object(Model, "finish", autospec=True, side_effect=Model.finish) as finish:
+        with counting(Model, "finish") as finish, counting(BitsetTrees, "predict") as predict:
             found = problem.explain(error=0, max_evals=max_evals, seed=seed)
-        return found, sum(call.args[1].shape[0] for call in finish.call_args_list) / len(found)
+        spent = sum(call.args[1].shape[0] for call in finish.call_args_list)
+        spent += sum(len(call.args[1]) for call in predict.call_args_list)
+        return found, spent / len(found)
 
     found, spent = run(1000, 0)
     runs = [run(budget - int(spent - found.evaluations.mean()) - 1, seed) for seed in SEEDS[budget]]

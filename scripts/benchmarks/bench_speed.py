@@ -1,87 +1,60 @@
-"""Time to reach the default error, against other tools and against plain walks."""
+"""Time to reach the default error, against other tools."""
 
-from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
-import walks
 from estimators import PEERS, CountingGame, on_every_row
-from measuring import best_of, figure, print_header, print_row, timed
-from sampled import ROWS, Problem, geometric_mean, problems
-
-from xplain_cli.job import Job, open_model
-from xplain_cli.options import Options
+from measuring import figure, in_turns, print_header, print_row, timed
+from sampled import ROWS, geometric_mean, problems
 
 STEP = 1.5
 LONGEST_SECONDS = 15
-# The other estimators are less accurate than one of these, or slower, in the accuracy benchmark.
-RIVALS = ("shap Sampling", "shap Permutation", "shapiq OddSHAP", "shapiq LeverageSHAP")
+NAMED = ("XGBoost pipeline, Adult", "shap Permutation")  # timed even if it is not the fastest
+# The likely winners go first, since each tool stops once it is well behind the best so far.
+ORDER = sorted(PEERS, key=lambda name: name not in ("shapiq LeverageSHAP", "shapiq OddSHAP"))
 
 
-def time_to_error(problem, peer, longest):
+def first_close_run(problem, peer, longest):
     """The peer is told when to stop: only its first run that is close enough is timed.
 
     Close enough is every value within the default error, on all rows but one.
+    Returns the seconds, and a function that repeats the run.
     """
-    game, size = CountingGame(problem.case, problem.rows, problem.background), 2000
+    game, size, runs = CountingGame(problem.case, problem.rows, problem.background), 2000, 0
     while size < 3e6:
+        run, size = partial(on_every_row, peer, game, size, 1), int(size * STEP)
         try:
-            seconds, (values, _) = timed(lambda size=size: on_every_row(peer, game, size, 1))
+            seconds, (values, _) = timed(run)
         except (ValueError, np.linalg.LinAlgError):  # too few rows for this tool
-            seconds = 0
-        else:
-            close = np.abs(values - problem.truth).max(axis=1) <= problem.default_error
-            if close.sum() >= ROWS - 1:
-                return min(seconds, timed(lambda size=size: on_every_row(peer, game, size, 1))[0])
-        if seconds > longest and size > 2000:
+            continue
+        close = np.abs(values - problem.truth).max(axis=1) <= problem.default_error
+        if close.sum() >= ROWS - 1:
+            return min(seconds, timed(run)[0]), run
+        runs += 1
+        if seconds > longest and runs > 1:  # The first may include compiling.
             break
-        size = int(size * STEP)
-    return np.inf
-
-
-def against_walks(problem):
-    """Seconds for the rows once xplain is set up, and those as a share of the time for walks."""
-    case = problem.case
-    class_ = None if case.class_ is None else str(case.class_)
-    options = Options(raw=case.raw, class_=class_, method="sample", jobs=1)
-    with ExitStack() as cleanup:
-        model = open_model(case.model, options)
-        job = Job([model], problem.rows, problem.background, options, cleanup).prepare()
-        explainer, rows = job.explainer, job.table.head
-        ours = best_of(4, lambda: explainer.explain(rows.frames[0], rows.ids))[0]
-        arguments = (explainer, rows.frames[0], problem.default_error)
-        return ours, ours / best_of(3, lambda: walks.to_default_error(*arguments))[0]
+    return np.inf, None
 
 
 def main(folder):
-    titles = (
-        "xplain",
-        "With set-up",
-        "Fastest other tool",
-        "Its time",
-        "Ratio",
-        "Share of walks' time",
-        "The same, 1,000 rows",
-    )
+    titles = ("xplain", "With set-up", "Fastest other tool", "Its time", "Ratio", "With set-up")
     print_header(f"Seconds for {ROWS} rows", *titles)
-    ratios, with_set_up, notes = [], [], []
+    ratios, notes = [], []
     for problem in problems(folder):
-        ours, share = against_walks(problem)
-        case, times = problem.case, {}
-        larger = Problem(case, *case.split(ROWS, 1000)) if len(case.frame) >= 1000 else None
-        for name in RIVALS:
-            named = name == "shap Permutation" and "XGBoost" in case.name
-            longest = LONGEST_SECONDS if named else min([LONGEST_SECONDS, *times.values()])
-            times[name] = time_to_error(problem, PEERS[name], longest)
+        times, runs = {}, {}
+        for name in ORDER:
+            longest = min([LONGEST_SECONDS, *(1.2 * seconds for seconds in times.values())])
+            longest = LONGEST_SECONDS if (problem.case.name, name) == NAMED else longest
+            times[name], runs[name] = first_close_run(problem, PEERS[name], longest)
         fastest = min(times, key=times.get)
-        whole = best_of(3, problem.explain)[0]
-        ratios.append(times[fastest] / ours)
-        with_set_up.append(times[fastest] / whole)
-        shares = (f"{share:.0%}", "–" if larger is None else f"{against_walks(larger)[1]:.0%}")
-        print_row(problem.name, ours, whole, fastest, times[fastest], f"{ratios[-1]:.1f}×", *shares)
-        if "XGBoost" in case.name:
-            seconds = times["shap Permutation"]
-            notes.append(
-                f"{case.name}: shap Permutation {figure(seconds)} s, {seconds / ours:.1f}×"
-            )
-    means = f"{geometric_mean(ratios):.1f}, or {geometric_mean(with_set_up):.1f} with set-up"
-    print(f"\nGeometric mean {means}", *notes, sep="\n")
+        with problem.set_up() as (explainer, frame, ids):
+            ours = (partial(explainer.explain, frame, ids), problem.explain)
+            rows, whole, theirs = in_turns(5, *ours, runs[fastest])
+            if problem.case.name == NAMED[0]:
+                *own, named = in_turns(5, *ours, runs[NAMED[1]])
+                gains = f"{named / own[0]:.1f}×, or {named / own[1]:.1f}× with set-up"
+                notes.append(f"{NAMED[0]}: {NAMED[1]} {figure(named)} s, {gains}")
+        ratios.append((theirs / rows, theirs / whole))
+        print_row(problem.name, rows, whole, fastest, theirs, *(f"{r:.1f}×" for r in ratios[-1]))
+    means = [geometric_mean(column) for column in zip(*ratios, strict=True)]
+    print("\nGeometric mean {:.1f}, or {:.1f} with set-up".format(*means), *notes, sep="\n")

@@ -18,6 +18,12 @@ def best_of(times, work):
     return min((timed(work) for _ in range(times)), key=lambda outcome: outcome[0])
 
 
+def in_turns(times, *works):
+    """The best seconds for each. Taking turns spreads the machine's slow spells over all."""
+    rounds = [[timed(work)[0] for work in works] for _ in range(times)]
+    return [min(seconds) for seconds in zip(*rounds, strict=True)]
+
+
 def figure(number):
     if number is None:
         return "–"

@@ -6,7 +6,7 @@ import os
 import warnings
 from pathlib import Path
 
-NAMES = ("commands", "enumeration", "trees", "accuracy", "speed", "coverage", "batches")
+NAMES = ("commands", "enumeration", "trees", "accuracy", "speed", "walks", "coverage", "batches")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,5 +1,6 @@
-"""What the three sampling benchmarks share: the cases, with their exact values."""
+"""What the sampling benchmarks share: the cases, with their exact values."""
 
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -8,6 +9,8 @@ import pandas as pd
 from cases import Case, sampling_cases
 
 import xplain_cli
+from xplain_cli.job import Job, open_model
+from xplain_cli.options import Options
 
 ROWS, BACKGROUND = 5, 100
 
@@ -32,6 +35,20 @@ class Problem:
         case = self.case
         settings = {"raw": case.raw, "class_": case.class_, "jobs": 1, "method": "sample"}
         return xplain_cli.explain(case.model, self.rows, self.background, **settings | options)
+
+    @contextmanager
+    def set_up(self):
+        """The explainer, and the rows and ids as it takes them."""
+        case = self.case
+        class_ = None if case.class_ is None else str(case.class_)
+        options = Options(
+            raw=case.raw, class_=class_, method="sample", jobs=1, background_size="all"
+        )
+        with ExitStack() as cleanup:
+            model = open_model(case.model, options)
+            job = Job([model], self.rows, self.background, options, cleanup).prepare()
+            rows = job.table.head
+            yield job.explainer, rows.frames[0], rows.ids
 
     def rmse(self, values):
         return float(np.sqrt(np.mean((np.asarray(values) - self.truth) ** 2)))

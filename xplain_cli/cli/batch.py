@@ -8,7 +8,6 @@ import typer
 
 from xplain_cli.cli.flags import TOP, DataFile, ModelFile, command
 from xplain_cli.errors import UsageError, require
-from xplain_cli.text import quote
 
 if TYPE_CHECKING:
     from xplain_cli.cli.run import Run
@@ -38,6 +37,7 @@ def batch(
     scheduler: Scheduler = None,
 ) -> None:
     """Explain every row."""
+    from xplain_cli.explanation import check_layout
     from xplain_cli.output.checkpoint import Checkpoint
     from xplain_cli.output.destination import check_destination
     from xplain_cli.output.formats import SUFFIXES, Format
@@ -47,6 +47,7 @@ def batch(
     output = None if output == Path("-") else output
     if output is not None:
         check_destination(output, "-o", SUFFIXES, run.inputs(model, data))
+    check_layout(layout.lower())
     encode = Format(_suffix(output, run.json, layout.lower(), resume), layout.lower(), run.top)
     checkpoint = None if output is None else run.cleanup.enter_context(Checkpoint(output))
     cluster = None if scheduler is None else run.cleanup.enter_context(closing(Cluster(scheduler)))
@@ -64,8 +65,6 @@ def batch(
 
 def _suffix(output: Path | None, json: bool, layout: str, resume: bool) -> str:
     suffix = (".jsonl" if json else ".csv") if output is None else output.suffix.lower()
-    if layout not in ("wide", "long"):
-        raise UsageError(f"There is no layout {quote(layout)}", "choose wide or long")
     if json and suffix != ".jsonl":
         raise UsageError(f"--json does not fit {output}", "end the name in .jsonl, or drop --json")
     if layout == "long" and suffix == ".jsonl":

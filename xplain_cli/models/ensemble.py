@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from xplain_cli.arrays import Array
 
 # What reading a model raises when another version of its library stores it differently.
@@ -47,3 +49,12 @@ class TreeEnsemble:
     recode: Callable[[object], Array] | None = None
     zero_is_missing: frozenset[int] = frozenset()
     tiny: float = 0.0  # values no larger than this act as zero
+
+    @property
+    def roots(self) -> Array:
+        """With the nodes numbered through all the trees."""
+        return np.cumsum([0] + [len(tree.left) for tree in self.trees[:-1]])
+
+    def joined(self, field: str) -> Array:
+        """One of `Tree`'s arrays, for all the trees."""
+        return np.concatenate([getattr(tree, field) for tree in self.trees])

@@ -52,7 +52,7 @@ class StandIn:
         self.quick = replace(quick, background=replace(game.background, scores=scores))
 
     def _encode(self, block: Block) -> Block:
-        return self.quick.trees.encode(block) if isinstance(self.quick, CodedGame) else block
+        return self.quick.trees.codes.encode(block) if isinstance(self.quick, CodedGame) else block
 
     def formula(self, block: Block) -> Array:
         return self.quick.predict(self._encode(block))
@@ -73,7 +73,9 @@ def find_stand_in(game: Game) -> StandIn | None:
         if (predictor := model.predictor.quicker()) is not None:
             encoder = replace(game.encoder, model=replace(model, predictor=predictor))
             return StandIn(game, replace(game, encoder=encoder), 1e-9)
-        return _from_trees(game) if game.encoder.reaches_predictor else None
+        if model.predictor.uses_bits or not game.encoder.reaches_predictor:
+            return None
+        return _from_trees(game)
     except (Unreadable, ModelError, *UNKNOWN_STORAGE):
         return None
 
@@ -85,10 +87,10 @@ def _from_trees(game: Game) -> StandIn | None:
     if ensemble is None or not ensemble.trees:
         return None
     trees = BitsetTrees(ensemble)
-    if not 0 < trees.columns * len(game.pool) <= _MOST_CODES:
+    if not 0 < trees.codes.columns * len(game.pool) <= _MOST_CODES:
         return None
     link = np.asarray if not linked else _probabilities if model.scale == PROBABILITY else np.exp
-    pool = trees.encode(game.pool)
+    pool = trees.codes.encode(game.pool)
     quick = CodedGame(game.encoder, game.players, pool, game.background, game.levels, trees, link)
     return StandIn(game, quick, _RAW_SIZE * ensemble.tolerance)
 

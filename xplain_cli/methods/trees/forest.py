@@ -37,7 +37,7 @@ class Forest:
     def __init__(self, ensemble: TreeEnsemble, player_of_feature: Array, players: int) -> None:
         trees = ensemble.trees
         sizes = np.array([len(tree.left) for tree in trees])
-        self.roots = np.cumsum(sizes) - sizes
+        self.roots = ensemble.roots
         self.intercept = np.asarray(ensemble.intercept, float)
         self._ensemble = replace(ensemble, trees=[])  # for how it reads its input
         self.nodes = np.zeros(sizes.sum(), NODE)
@@ -60,9 +60,7 @@ class Forest:
         ]
 
     def _link(self, ensemble: TreeEnsemble, sizes: Array, player_of_feature: Array) -> None:
-        def joined(name: str) -> Array:
-            return np.concatenate([getattr(tree, name) for tree in ensemble.trees])
-
+        joined = ensemble.joined
         left, feature, offset = joined("left"), joined("feature"), np.repeat(self.roots, sizes)
         is_split, itself = left >= 0, np.arange(len(left))
         self.nodes["left"] = np.where(is_split, left + offset, itself)
@@ -91,7 +89,7 @@ class Forest:
 
     def _set_thresholds(self, ensemble: TreeEnsemble) -> dict[int, Array]:
         """The kernels compare float32s. A float64 model's values become ranks among its cuts."""
-        exact = np.concatenate([tree.threshold for tree in ensemble.trees])
+        exact = ensemble.joined("threshold")
         if ensemble.single_precision:
             with np.errstate(over="ignore"):
                 rounded = exact.astype(np.float32)

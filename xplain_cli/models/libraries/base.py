@@ -21,6 +21,8 @@ SECONDS_PER_NODE = 3e-9
 class Predictor:
     """The last stage of a model: it turns prepared rows into scores."""
 
+    uses_bits = False  # Its own predict is already quicker than its trees as bitsets would be.
+
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
 
@@ -114,6 +116,20 @@ class Predictor:
     def _need_raw(self, scale: str) -> None:
         if scale != RAW and self.has_link():
             raise NeedsRaw
+
+
+class Boosted(Predictor):
+    """For a library whose model is a bare Booster, or a scikit-learn wrapper around one."""
+
+    booster_type: type
+
+    @property
+    def _bare(self) -> bool:
+        return isinstance(self.estimator, self.booster_type)
+
+    def check_usable(self) -> None:
+        if not self._bare and not self.estimator.__sklearn_is_fitted__():
+            raise self.unfitted()
 
 
 def stored_names(estimator: Any) -> list[str] | None:

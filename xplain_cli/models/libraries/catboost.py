@@ -18,6 +18,8 @@ _LOG_LINKED = ("Poisson", "Tweedie")
 
 
 class CatBoost(Predictor):
+    uses_bits = True
+
     def check_usable(self) -> None:
         if not self.estimator.is_fitted():
             raise self.unfitted()

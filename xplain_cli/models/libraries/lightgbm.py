@@ -17,7 +17,7 @@ from xplain_cli.models.libraries.base import (
     RAW,
     SECONDS_PER_NODE,
     VALUE,
-    Predictor,
+    Boosted,
     category_codes,
 )
 
@@ -27,10 +27,8 @@ _CATEGORY, _DEFAULT_LEFT, _MISSING_TYPE = 1, 2, 12
 _NOTHING_MISSING, _ZERO_MISSING = 0, 4
 
 
-class LightGBM(Predictor):
-    @property
-    def _bare(self) -> bool:
-        return isinstance(self.estimator, lightgbm.Booster)
+class LightGBM(Boosted):
+    booster_type = lightgbm.Booster
 
     @property
     def _booster(self) -> Any:
@@ -54,10 +52,6 @@ class LightGBM(Predictor):
         if "average_output" not in self._header:
             return 1
         return int(max(self._booster.best_iteration, 0) or self._booster.current_iteration())
-
-    def check_usable(self) -> None:
-        if not self._bare and not self.estimator.__sklearn_is_fitted__():
-            raise self.unfitted()
 
     @cached_property
     def classes(self) -> list[Any] | None:

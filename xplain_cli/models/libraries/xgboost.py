@@ -18,7 +18,7 @@ from xplain_cli.models.libraries.base import (
     RAW,
     SECONDS_PER_NODE,
     VALUE,
-    Predictor,
+    Boosted,
     category_codes,
 )
 
@@ -27,10 +27,8 @@ _LOG = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:a
 _NO_PROBABILITY = ("binary:logitraw", "binary:hinge")
 
 
-class XGBoost(Predictor):
-    @property
-    def _bare(self) -> bool:
-        return isinstance(self.estimator, xgboost.Booster)
+class XGBoost(Boosted):
+    booster_type = xgboost.Booster
 
     @property
     def _booster(self) -> Any:
@@ -48,10 +46,6 @@ class XGBoost(Predictor):
         # The text form spells an infinite threshold in a way that JSON does not allow.
         text = bytes(self._booster.save_raw("json")).replace(b"Infinity", b"1e300")
         return orjson.loads(text.replace(b"NaN", b"null"))["learner"]
-
-    def check_usable(self) -> None:
-        if not self._bare and not self.estimator.__sklearn_is_fitted__():
-            raise self.unfitted()
 
     @cached_property
     def classes(self) -> list[Any] | None:
