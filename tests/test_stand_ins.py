@@ -10,8 +10,15 @@ import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import encoded, mixed, numbers, thirds, with_categories
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    BaggingRegressor,
+    HistGradientBoostingClassifier,
+    RandomForestRegressor,
+    StackingRegressor,
+)
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, SVR, NuSVR, OneClassSVM
 from sklearn.tree import DecisionTreeRegressor
@@ -97,7 +104,6 @@ def test_text_blanks_and_groups_through_dense_and_sparse_pipelines(check, estima
     check(model, frame[:4], frame[5:30], players=players, group={"g": ["x0", "size"]})
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize(
     ("model", "target", "options"),
     [
@@ -105,9 +111,14 @@ def test_text_blanks_and_groups_through_dense_and_sparse_pipelines(check, estima
         (NuSVR(gamma=0.5), "value", {"reference": "uniform"}),
         (OneClassSVM(), "value", {}),
         (SVC(), "two", {}),
-        (SVC(probability=True), "two", {}),
-        (SVC(probability=True), "three", {}),
-        (SVC(probability=True), "three", {"raw": True}),
+        (SVC(), "three", {}),
+        (CalibratedClassifierCV(SVC(), cv=2), "three", {}),
+        (BaggingRegressor(SVR(), 2, max_features=4), "value", {}),
+        (
+            StackingRegressor([("a", make_pipeline(PCA(), SVR())), ("b", Ridge())], cv=2),
+            "value",
+            {},
+        ),
         (make_pipeline(PCA(), SVR()), "value", {}),
         (SVR(kernel="poly"), "value", {"stands_in": False}),
     ],
@@ -116,7 +127,15 @@ def test_support_vector_machines(check, model, target, options):
     frame = FRAME + 1e4 * (model.__class__ is SVR and model.kernel == "rbf")  # far from 0
     model.fit(frame, TARGETS[target])
     check(model, frame[:3], frame[5:8], **options)
-    assert getattr(model, "kernel", None) != "precomputed"
+    assert not callable(getattr(model, "kernel", None))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.skipif("probability" not in SVC().get_params(), reason="scikit-learn has dropped it")
+@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize("target", ["two", "three"])
+def test_a_machine_with_its_own_probabilities(check, target, raw):
+    check(SVC(probability=True).fit(FRAME, TARGETS[target]), FRAME[:3], FRAME[5:8], raw=raw)
 
 
 def test_a_tree_with_no_split(check):

@@ -15,7 +15,7 @@ from xplain_cli.methods.enumeration import Enumeration, typical_cost
 from xplain_cli.methods.grid import MAX_POINTS, Grid, grid_size
 from xplain_cli.methods.method import Method
 from xplain_cli.methods.sample.method import Sampler
-from xplain_cli.models.ensemble import UNKNOWN_STORAGE, NeedsRaw, Unreadable
+from xplain_cli.models.ensemble import NeedsRaw, Unreadable
 from xplain_cli.options import Options
 from xplain_cli.text import amount, count, duration
 
@@ -150,7 +150,7 @@ def _read_formula(samples: Play) -> Method | None:
         if (additive := read_additive(game, samples)) is not None:
             return additive
         ensemble = model.predictor.trees(model.scale)
-    except UNKNOWN_STORAGE as error:
+    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
         raise Unreadable(f"its library stores it in an unknown way ({describe(error)})") from error
     if ensemble is None:
         return None

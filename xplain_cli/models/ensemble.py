@@ -7,9 +7,6 @@ import numpy as np
 
 from xplain_cli.arrays import Array
 
-# What reading a model raises when another version of its library stores it differently.
-UNKNOWN_STORAGE = (AttributeError, KeyError, IndexError, TypeError, ValueError)
-
 
 class Unreadable(Exception):
     """The model is not a plain sum of trees or terms. The message says why."""

@@ -11,12 +11,10 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError
 from xplain_cli.game.blocks import Block
 from xplain_cli.game.game import Game, Play
 from xplain_cli.methods.checking import check_formula, compare
 from xplain_cli.methods.trees.bitsets import BitsetTrees
-from xplain_cli.models.ensemble import UNKNOWN_STORAGE, Unreadable
 from xplain_cli.models.libraries.base import PROBABILITY, RAW
 
 _MOST_CODES = 200_000_000
@@ -76,7 +74,7 @@ def find_stand_in(game: Game) -> StandIn | None:
         if model.predictor.uses_bits or not game.encoder.reaches_predictor:
             return None
         return _from_trees(game)
-    except (Unreadable, ModelError, *UNKNOWN_STORAGE):
+    except Exception:  # Copying or reading a model runs code that is not ours.
         return None
 
 

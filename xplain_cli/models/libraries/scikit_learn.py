@@ -14,7 +14,7 @@ from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.ensemble import TreeEnsemble
 from xplain_cli.models.libraries import predictor_for, scikit_learn_trees
 from xplain_cli.models.libraries.base import RAW, SECONDS_PER_NODE, VALUE, Predictor
-from xplain_cli.models.libraries.scikit_learn_svm import MOST_CELLS, QuickSVM
+from xplain_cli.models.libraries.scikit_learn_svm import QuickMachines, has_machines
 from xplain_cli.models.structure import is_a, members
 
 _LINEAR = (
@@ -110,14 +110,7 @@ class ScikitLearn(Predictor):
         return np.atleast_2d(np.asarray(dense)).T
 
     def quicker(self) -> Predictor | None:
-        model = self.estimator
-        if (
-            is_a(model, "BaseLibSVM")
-            and model.kernel == "rbf"
-            and 0 < np.prod(model.support_vectors_.shape) <= MOST_CELLS
-        ):
-            return QuickSVM(self)
-        return None
+        return QuickMachines(self) if has_machines(self.estimator) else None
 
     def seconds_per_row(self) -> float:
         model, width = self.estimator, self.width() or 1
@@ -129,6 +122,8 @@ class ScikitLearn(Predictor):
             return nodes * SECONDS_PER_NODE
         if is_a(model, "BaseMultilayerPerceptron"):
             return float(2e-7 + 1e-10 * sum(layer.size for layer in model.coefs_))
+        if is_a(model, "BaseLibSVM") and callable(model.kernel):
+            return float(8e-7 + len(model.support_) * (1e-8 + 5e-11 * width))
         # Kernel methods and neighbours compare each row with the rows that they keep.
         for name in ("support_vectors_", "_fit_X", "X_fit_", "X_train_", "X_"):
             if hasattr(getattr(model, name, None), "shape"):
