@@ -69,6 +69,19 @@ def test_intervals_hold_under_the_uniform_reference(boosted):
     assert coverage(boosted, FRAME[:10], FRAME[-200:], 10, {"reference": "uniform"}) >= 0.93
 
 
+@pytest.mark.parametrize("width", [1, 2])
+def test_drawn_points_of_the_feature_space_count_as_error(width):
+    frame, target = numbers(400, 4, decimals=3)
+    used = frame * (np.arange(4) < width)
+    model = RandomForestRegressor(3, max_depth=7, random_state=0).fit(used, target)
+    truth, found = (
+        explain(model, frame[:5], frame, reference="uniform", method=m, error=0.5)
+        for m in ("exact", "sample")
+    )
+    assert (np.abs(found.contributions - truth.contributions) <= 4 * found.std_errors).all()
+    assert found.std_errors[:, :width].all()
+
+
 def test_the_mean_over_seeds_is_the_true_value(network):
     row, background = FRAME[:1], FRAME[-30:]
     truth = explain(network, row, background, method="exact").contributions[0]

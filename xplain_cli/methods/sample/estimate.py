@@ -35,6 +35,9 @@ def estimate(contest: Contest, pairs: Pairs, trend: Trend) -> Estimate:
             odd -= (design.fraction - 0.5) * totals
             correction, variances[output] = _correction(contest, design, trend, output, odd)
             even[output] += correction
+    if contest.drawn:  # Points with one differing player take no draws, but are a sample too.
+        squares = contest.totals.T**2 * contest.shares * (contest.sizes == 1)
+        variances += squares @ contest.differing / len(contest.shares)
     if len(pairs.point) < _HANDFUL:  # So few draws may well have missed what matters.
         unknown = (contest.shares * ~pairs.complete) @ contest.differing
         spread = (contest.highest - contest.lowest)[:, None]

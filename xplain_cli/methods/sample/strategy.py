@@ -61,7 +61,8 @@ class Strategy:
         if (found := self._by_enumeration(contest)) is not None:
             return found
         found, walks_need = self._by_walks(contest, rng)
-        return found or self._by_pairs(contest, offsets(), rng, walks_need // _WALKED_PER_PAIR)
+        likely_pairs = min(walks_need // _WALKED_PER_PAIR, 10 * _FIRST_PAIRS)
+        return found or self._by_pairs(contest, offsets(), rng, likely_pairs)
 
     def shortfall(self, contest: Contest, found: Estimate) -> float:
         """The widest interval over the error asked for."""
@@ -89,7 +90,8 @@ class Strategy:
 
         Also the model rows that walks were found to need, or 0 if none was tried.
         """
-        if self._options.error == 0:
+        # Walks take the points as given, so they would leave out the error of drawing them.
+        if self._options.error == 0 or contest.drawn:
             return None, 0
         walks, needed = Walks(contest, rng), 0
         most = min(self._most_walked, self.budget / 4)
@@ -112,14 +114,10 @@ class Strategy:
             _FIRST_PAIRS, _CELLS_PER_BATCH // (len(suspects) + 4 * len(contest.outputs))
         )
         pairs = Pairs(contest, rng)
-        # A small budget is not spent all at once, in case the model proves additive.
         first = _FIRST_PAIRS if len(contest.shares) > _FIRST_PAIRS / 4 else _FIRST_PAIRS * 3 // 5
-        first = max(
-            first,
-            _PAIRS_PER_PLAYER * len(suspects),
-            min(likely_pairs, 10 * _FIRST_PAIRS, budget // 8),
-        )
-        pairs.extend(min(first, (budget - contest.spent) // 8))
+        first = max(first, _PAIRS_PER_PLAYER * len(suspects))
+        # A small budget is not spent all at once, in case the model proves additive.
+        pairs.extend(min(max(first, likely_pairs), (budget - contest.spent) // 8))
         if not pairs.complete.all() and (exact := additive_values(contest, pairs, self.budget)):
             return exact
         walked = contest.spent - 2 * len(pairs.point)
