@@ -106,6 +106,16 @@ def test_text_blanks_and_groups_against_brute_force(reference):
     assert (np.abs(found.contributions - expected) <= 4 * found.std_errors + 1e-9).all()
 
 
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_outputs_beyond_float32_give_the_same_values_scaled(network, scale):
+    plain, scaled = (
+        sample(Formula(lambda f, s=s: s * network.predict_proba(f)[:, 0]), FRAME[:1], FRAME)
+        for s in (1, scale)
+    )
+    assert_allclose(scaled.contributions / scale, plain.contributions, atol=1e-6)
+    assert_allclose(scaled.std_errors / scale, plain.std_errors, atol=1e-6)
+
+
 def test_it_stops_at_the_error_asked_for(boosted):
     loose, tight, sure = (
         sample(boosted, FRAME[:1], FRAME, error=error, confidence=confidence)

@@ -8,9 +8,9 @@ import numpy as np
 MOST_ROWS = 1_000_000  # as for xplain, by default
 
 
-def walk(play, row, output, points, rng):
+def walk(play, row, output, points, differing, rng):
     """(walks, players): each player's mean step, over an order and its reverse."""
-    differing = play.differing(row)[points]
+    differing = differing[points]
     sizes = differing.sum(axis=1)
     rank = np.argsort(np.argsort(rng.random(differing.shape) + ~differing, axis=1), axis=1)
     steps = np.arange(differing.shape[1] + 1)
@@ -43,10 +43,13 @@ def to_default_error(explainer, frame, errors):
     output, shares = explainer.outputs(play.predictions)[0, 0], play.game.background.shares
     for row, error in enumerate(errors):
         order, steps, wanted = rng.permutation(len(shares)), np.empty((0, play.keys.shape[1])), 100
-        most = MOST_ROWS // max(1, int(2 * play.differing(row).sum() / len(shares) - 2))
+        differing = play.differing(row)
+        most = MOST_ROWS // max(1, 2 * np.count_nonzero(differing) // len(shares) - 2)
         while True:
             points = np.resize(order, wanted)
-            steps = np.vstack([steps, walk(play, row, output, points[len(steps) :], rng)])
+            steps = np.vstack(
+                [steps, walk(play, row, output, points[len(steps) :], differing, rng)]
+            )
             values, variances = estimate(points, steps, shares)
             shortfall = 1.96**2 * variances.max() / error**2
             if shortfall <= 1 or wanted >= most:

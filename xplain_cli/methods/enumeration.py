@@ -13,11 +13,12 @@ from xplain_cli.methods.method import Answer, Method
 
 _PAIRS_COMPARED = 100_000
 _CELLS_HELD = 4_000_000
+_POWERS_OF_TWO = 2.0 ** np.arange(1001)
 
 
 def coalitions_between(differing: Array) -> Array:
     """Model rows for pairs that differ in so many players. Both ends are known already."""
-    return np.asarray(np.maximum(2.0 ** np.minimum(differing, 1000) - 2, 0))
+    return np.asarray(np.maximum(_POWERS_OF_TWO.take(differing, mode="clip") - 2, 0))
 
 
 def cost(game: Game, keys: Array) -> Array:

@@ -8,6 +8,8 @@ from xplain_cli.arrays import Array
 from xplain_cli.game.encoder import rounding
 from xplain_cli.game.game import Play
 
+_CELLS_PER_BLOCK = 80_000
+
 
 class Contest:
     def __init__(self, play: Play, row: int, outputs: Array) -> None:
@@ -15,8 +17,7 @@ class Contest:
         self.play, self.row, self.outputs = play, row, outputs
         self.shares, self.drawn = background.shares, background.drawn
         self.differing = play.differing(row)  # (points, players)
-        self.playing = self.differing.astype(np.float32)
-        self.sizes = (self.playing @ np.ones(self.playing.shape[1], np.float32)).astype(np.intp)
+        self.sizes = np.einsum("bp->b", self.differing.view(np.uint8), dtype=np.uint32).astype(int)
         self.starts = background.scores[:, outputs]  # (points, outputs)
         self.end = play.predictions[row, outputs]
         self.totals = self.end - self.starts
@@ -31,7 +32,13 @@ class Contest:
     def even_split(self) -> Array:
         """(outputs, players), with each total split evenly among the players that differ."""
         each = self.totals.T * (self.shares / np.maximum(self.sizes, 1))
-        return np.asarray(np.einsum("cb,bp->cp", each, self.differing))
+        return np.asarray(sum(each[:, some] @ self.differing[some] for some in self.blocks()))
+
+    def blocks(self) -> list[slice]:
+        """The points, in runs that fit the processor's cache."""
+        points, players = self.differing.shape
+        step = 1 + _CELLS_PER_BLOCK // players
+        return [slice(start, start + step) for start in range(0, points, step)]
 
     def values(self, point: Array, coalition: Array) -> Array:
         """(m, outputs) for coalitions given as (m, players)."""

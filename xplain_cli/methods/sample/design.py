@@ -15,7 +15,7 @@ class Design:
         self.bounds = np.append(starts, len(pairs.point))
         self.counts = np.diff(self.bounds)
         self.points = pairs.point[starts]  # those that were visited
-        self.differing = contest.playing.take(self.points, axis=0)
+        self.differing = single(contest.differing.take(self.points, axis=0))
         self.complete = pairs.complete[self.points]
         self.settled = contest.sizes < 2  # over all points: visited, or with nothing to sample
         self.settled[self.points] = True

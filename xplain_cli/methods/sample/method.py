@@ -1,6 +1,6 @@
 """The `sample` method: draw until each contribution is within the error asked for."""
 
-from functools import partial
+from functools import cache, partial
 from hashlib import blake2b
 
 import numpy as np
@@ -15,6 +15,7 @@ from xplain_cli.methods.sample.contest import Contest
 from xplain_cli.methods.sample.positions import Positions
 from xplain_cli.methods.sample.stand_in import find_stand_in
 from xplain_cli.methods.sample.strategy import Strategy, allowed_error
+from xplain_cli.methods.sample.trend import Trend
 from xplain_cli.models.ensemble import Unreadable
 from xplain_cli.options import Options
 
@@ -71,14 +72,18 @@ class Sampler(Method):
             np.empty(len(play), bool),
             np.empty(len(play), np.int64),
         )
-        offsets = self._positions.offsets(play)
+        of_rows = cache(partial(self._positions.of_rows, play))  # Only pairs ask for these.
+
+        def trend(contest: Contest) -> Trend:
+            return Trend(contest, self._positions.of_points, of_rows()[contest.row])
+
         play, strategy = self.quickest(play)
         for row, cells in enumerate(play.frame.astype(object).to_numpy()):
             # Seeded by the row's values, so that it draws the same alone as in any file.
             digest = blake2b(repr([plain(cell) for cell in cells]).encode(), digest_size=8).digest()
             rng = np.random.default_rng([self._options.seed, int.from_bytes(digest)])
             contest = Contest(play, row, outputs[row])
-            found = strategy.solve(contest, partial(offsets, row), rng)
+            found = strategy.solve(contest, trend, rng)
             answer.contributions[row], answer.std_errors[row] = (
                 found.values,
                 np.sqrt(found.variances),

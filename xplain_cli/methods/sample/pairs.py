@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.arrays import Array
+from xplain_cli.methods.enumeration import coalitions_between
 from xplain_cli.methods.sample.contest import Contest
 
 
@@ -20,7 +21,7 @@ class Pairs:
         distance = np.abs(contest.totals).max(axis=1)
         rates = contest.shares * np.sqrt((0.3 + distance / (distance.mean() or 1.0)) * (sizes + 1))
         self._rates = rates / rates.sum()
-        self._available = 2.0 ** np.minimum(sizes - 1, 60) - 1
+        self._available = coalitions_between(np.minimum(sizes, 61)) / 2
         self._time = 0.0
         self.complete = sizes < 2  # the points of which every pair is in the sample
         self._salts = rng.integers(2**63, size=players + 1, dtype=np.uint64) * np.uint64(
@@ -91,12 +92,13 @@ class Pairs:
         rng, sizes, differing = self._rng, self._contest.sizes, self._contest.differing
         # Taking each player with one uniform chance gives a size uniform on 0..k.
         rates = self._rates * ~self.complete * (sizes + 1) / np.maximum(sizes - 1, 1)
-        point = rng.permutation(np.repeat(np.arange(len(rates)), rng.poisson(rates * step)))
+        edges = np.cumsum(rates)
+        point = edges.searchsorted(rng.random(rng.poisson(edges[-1] * step)) * edges[-1], "right")
         times = np.sort(rng.random(len(point))) * step
         mine = differing[point]
         member = rng.random(mine.shape, np.float32) < rng.random((len(point), 1), np.float32)
         # Of a coalition and its complement, keep the one without the first player.
-        member ^= member[np.arange(len(point)), differing.argmax(axis=1)[point], None]
+        member ^= member[np.arange(len(point)), mine.argmax(axis=1), None]
         member &= mine
         proper = member.any(axis=1)
         counts = self._available[ripe].astype(np.intp)

@@ -1,8 +1,6 @@
 """Put each player's values on a scale from 0 to 1, so that alike values are near each other."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
 
 import numpy as np
 
@@ -25,7 +23,7 @@ class Positions:
         player_of = game.players.of_column[game.pool.owners]
         scores = game.background.scores
         score = scores[:, scores.var(axis=0).argmax()]
-        self._of_points = np.empty(game.point_keys.shape, np.float32)
+        self.of_points = np.empty(game.point_keys.shape, np.float32)
         self._scales = []
         for player in range(len(game.players)):
             columns = np.flatnonzero(player_of == player)
@@ -40,15 +38,10 @@ class Positions:
                 order = np.argsort(np.bincount(codes, score) / counts, kind="stable")
             places = np.empty(len(values))
             places[order] = (np.cumsum(counts[order]) - counts[order] / 2) / len(cells)
-            self._of_points[:, player] = places[codes]
+            self.of_points[:, player] = places[codes]
             self._scales.append(_Scale(None if numbers is None else columns[0], values, places))
 
-    def offsets(self, play: Play) -> Callable[[int], Array]:
-        """For a row, (points, players): how far each point is from it. Only pairs ask for this."""
-        of_rows = cache(partial(self._of_rows, play))
-        return lambda row: self._of_points - of_rows()[row]
-
-    def _of_rows(self, play: Play) -> Array:
+    def of_rows(self, play: Play) -> Array:
         """(rows, players). A value that no point has takes a neighbour's place."""
         found = np.empty(play.keys.shape, np.float32)
         for player, scale in enumerate(self._scales):

@@ -46,7 +46,7 @@ class Strategy:
         by_pairs = game.seconds_per_evaluation + 1e-6 + 4e-8 * len(game.players)
         by_walks = game.seconds_per_evaluation + 2e-7 + 1e-8 * len(game.players)
         self._most_walked = (0.008 + 3 * _FIRST_PAIRS * by_pairs) / by_walks
-        self.seconds = 0.008 + self.evaluations * by_pairs + 2e-8 * game.point_keys.size
+        self.seconds = 0.008 + self.evaluations * by_pairs + 1e-8 * game.point_keys.size
 
     @cached_property
     def _suspects(self) -> Array:
@@ -56,13 +56,13 @@ class Strategy:
         return never_matter(self._game)
 
     def solve(
-        self, contest: Contest, offsets: Callable[[], Array], rng: np.random.Generator
+        self, contest: Contest, trend: Callable[[Contest], Trend], rng: np.random.Generator
     ) -> Estimate:
         if (found := self._by_enumeration(contest)) is not None:
             return found
         found, walks_need = self._by_walks(contest, rng)
         likely_pairs = min(walks_need // _WALKED_PER_PAIR, 10 * _FIRST_PAIRS)
-        return found or self._by_pairs(contest, offsets(), rng, likely_pairs)
+        return found or self._by_pairs(contest, trend(contest), rng, likely_pairs)
 
     def shortfall(self, contest: Contest, found: Estimate) -> float:
         """The widest interval over the error asked for."""
@@ -105,10 +105,10 @@ class Strategy:
         return None, needed
 
     def _by_pairs(
-        self, contest: Contest, offsets: Array, rng: np.random.Generator, likely_pairs: int
+        self, contest: Contest, trend: Trend, rng: np.random.Generator, likely_pairs: int
     ) -> Estimate:
-        trend = Trend(contest, offsets)
-        suspects = self._suspects & contest.differing.any(axis=0)
+        suspects = self._suspects.copy()
+        suspects[suspects] = contest.differing[:, suspects].any(axis=0)
         budget = self.budget - room_for_ignored(self.budget, self.budget) * int(suspects.any())
         most_pairs = max(
             _FIRST_PAIRS, _CELLS_PER_BATCH // (len(suspects) + 4 * len(contest.outputs))

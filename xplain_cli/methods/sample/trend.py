@@ -15,11 +15,16 @@ _RIDGE = 3.0
 
 
 class Trend:
-    def __init__(self, contest: Contest, offsets: Array) -> None:
-        """`offsets` is q, as (points, players)."""
-        self._contest = contest
-        offsets *= contest.playing
-        self._parts = [contest.playing, offsets, np.abs(offsets)]
+    def __init__(self, contest: Contest, of_points: Array, of_row: Array) -> None:
+        """The positions are (points, players) and (players,)."""
+        self._contest, self._of_points, self._of_row = contest, of_points, of_row
+
+    def _parts(self, points: Array | slice) -> tuple[Array, Array, Array]:
+        """1, q and |q| as (points, players), and 0 where a player does not differ."""
+        ones = single(self._contest.differing[points])
+        offsets = self._of_points[points] - self._of_row
+        offsets *= ones
+        return ones, offsets, np.abs(offsets)
 
     def fit(self, design: Design, output: int, odd: Array) -> tuple[Array, Array]:
         """Returns guesses for the visited points (points, players), and the mean guess over all.
@@ -30,8 +35,8 @@ class Trend:
         factors = np.ones((2, len(totals)), np.float32)
         factors[1] = totals / (np.sqrt(np.mean(totals**2)) or 1.0)
         terms = np.empty((design.u.shape[1], 6, len(design.points)), np.float32)
-        for index, part in enumerate(self._parts):
-            terms[:, 2 * index] = part.take(design.points, axis=0).T
+        for index, part in enumerate(self._parts(design.points)):
+            terms[:, 2 * index] = part.T
         np.multiply(terms[:, ::2], factors[1, design.points], out=terms[:, 1::2])
         # Each player's coefficients are fitted apart, and repeating the step sorts out overlaps.
         weights = single(design.weight * (6 * len(design.points) / design.weight.sum()))
@@ -57,15 +62,20 @@ class Trend:
 
     def _mean(self, coefficients: Array, factors: Array, shares: Array) -> Array:
         """The weighted sum of centred guesses, without forming one for every point."""
+        mean = np.zeros(len(coefficients))
         if not shares.any():
-            return np.zeros(len(coefficients))
-        mean, sums = np.zeros(len(coefficients)), np.zeros(len(shares))
-        weighted = (factors * shares).astype(np.float32)
-        for part, pair in zip(self._parts, coefficients.transpose(1, 2, 0), strict=True):
-            mean += ((weighted @ part) * pair).sum(axis=0)
-            sums += ((pair @ part.T) * factors).sum(axis=0)
-        each = shares * sums / np.maximum(self._contest.sizes, 1)
-        return np.asarray(mean - each.astype(np.float32) @ self._parts[0])
+            return mean
+        weighted = single(factors * shares)
+        over_sizes = single(1 / np.maximum(self._contest.sizes, 1))
+        by_part = coefficients.transpose(1, 2, 0).copy()
+        for some in self._contest.blocks():
+            parts, sums = self._parts(some), np.zeros_like(over_sizes[some])
+            for part, pair in zip(parts, by_part, strict=True):
+                for weights, each in zip(weighted[:, some], pair, strict=True):
+                    mean += (weights @ part) * each
+                    sums += weights * (part @ each)
+            mean -= (sums * over_sizes[some]) @ parts[0]
+        return mean
 
 
 def _best_multiple(effect: Array, target: Array, weights: Array) -> float:
