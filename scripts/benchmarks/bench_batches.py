@@ -40,8 +40,8 @@ def main(folder):
                 file.writelines([",".join(frame) + "\n", *[lines] * repeats])
             seconds, memory = measure("batch", model, data, "--raw", "-o", out)
             print_row(repeats * len(block), seconds, seconds / repeats / len(block) * 1e6, memory)
-        frame[:1200].to_csv(data, index=False)
-        print_header("Cores", "Seconds for 1,200 sampled rows", "Rows a second", "Peak memory, MB")
+        frame[:4000].to_csv(data, index=False)
+        print_header("Cores", "Seconds for 4,000 sampled rows", "Rows a second", "Peak memory, MB")
         for jobs in (1, 2):
             seconds, memory = measure("batch", model, data, "--method", "sample", "--jobs", jobs)
-            print_row(jobs, seconds, 1200 / seconds, memory)
+            print_row(jobs, seconds, 4000 / seconds, memory)

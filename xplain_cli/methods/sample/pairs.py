@@ -77,9 +77,8 @@ class Pairs:
             new_point, new_member, times = self._arrivals(ripe, step)
             new_keys = new_member @ self._salts[1:] + new_point.astype(np.uint64) * self._salts[0]
             known = np.concatenate([self._keys, keys])
-            codes = pd.factorize(np.concatenate([known, new_keys]))[
-                0
-            ]  # A new key has a new record.
+            # Keys are numbered as they first appear, so a new one raises the running maximum.
+            codes = pd.factorize(np.concatenate([known, new_keys]))[0]
             fresh = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1)[len(known) :])
             self._time += step if len(fresh) <= room else times[fresh[room]]
             fresh = fresh[:room]

@@ -21,7 +21,7 @@ SECONDS_PER_NODE = 3e-9
 class Predictor:
     """The last stage of a model: it turns prepared rows into scores."""
 
-    uses_bits = False  # Its own predict is already quicker than its trees as bitsets would be.
+    uses_bits = False  # True where its own predict is quicker than its trees as bitsets would be.
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
