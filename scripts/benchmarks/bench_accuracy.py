@@ -5,7 +5,7 @@ from unittest.mock import patch
 import numpy as np
 from estimators import PEERS, CountingGame, within_budget
 from measuring import figure, print_header, print_row
-from sampled import geometric_mean, problems
+from sampled import ROUNDING, geometric_mean, problems
 
 from xplain_cli.methods.trees.bitsets import BitsetTrees
 from xplain_cli.models.model import Model
@@ -27,7 +27,7 @@ def ours(problem, budget):
         spent += sum(len(call.args[1]) for call in predict.call_args_list)
         return found, spent / len(found)
 
-    found, spent = run(1000, 0)
+    found, spent = run(budget, 0)
     runs = [run(budget - int(spent - found.evaluations.mean()) - 1, seed) for seed in SEEDS[budget]]
     assert all(spent <= budget for _, spent in runs)
     return problem.rmse([found.contributions for found, _ in runs])
@@ -53,7 +53,7 @@ def main(folder):
                 )
                 for column in COLUMNS
             ]
-            exact = error < 1e-9
+            exact = error < ROUNDING
             ratios += [] if exact else [min(errors.values()) / error]
             ratio = "exact" if exact else f"{ratios[-1]:.1f}×"
             print_row(problem.name, figure(1e4 * error * (not exact)), *best, ratio)

@@ -2,7 +2,7 @@
 
 import numpy as np
 from measuring import print_header, print_row
-from sampled import problems
+from sampled import ROUNDING, problems
 
 SETTINGS = {
     "Default error, stopping early": ({}, 20),
@@ -16,7 +16,8 @@ def held(problem, options, seeds):
     hits = []
     for seed in range(100, 100 + seeds):
         found = problem.explain(seed=seed, **options)
-        inside = np.abs(found.contributions - problem.truth) <= 1.96 * found.std_errors + 1e-9
+        widths = np.where(found.std_errors > 0, 1.96 * found.std_errors, ROUNDING)
+        inside = np.abs(found.contributions - problem.truth) <= widths
         hits += inside[(found.std_errors > 0) | ~inside].tolist()
     return f"{np.mean(hits):.1%}" if hits else "exact"
 

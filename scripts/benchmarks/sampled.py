@@ -13,6 +13,7 @@ from xplain_cli.job import Job, open_model
 from xplain_cli.options import Options
 
 ROWS, BACKGROUND = 5, 100
+ROUNDING = 1e-7  # The true values are only this good, since XGBoost predicts in float32.
 
 
 @dataclass

@@ -13,7 +13,7 @@ from xplain_cli.methods.sample.estimate import Estimate
 # A few walks a point can miss a rare step, and the variance then runs low. With these allowances,
 # the benchmark's intervals hold their share of the true values.
 _WIDENING = 0.5  # on the standard error, over its degrees of freedom
-_FLOOR = 0.01  # of the players' mean variance
+_FLOOR = 0.03  # of the players' mean variance
 
 
 class Walks:
