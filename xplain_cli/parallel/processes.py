@@ -22,6 +22,8 @@ from xplain_cli.parallel.workers import Work, Workers, in_order, noting, relay
 
 _SECONDS_BEFORE_STARTING = 1.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Otherwise a new process hands its arrays' memory back after every row, and faults it in again.
+_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 26), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 _context: Any = None  # in a worker
 
 
@@ -84,7 +86,10 @@ class Processes(Workers):
             self._starter = threading.Thread()
             return
         self._executor = ProcessPoolExecutor(
-            self.size, initializer=_set_up, initargs=(payload, os.getpid()), env=_ONE_THREAD
+            self.size,
+            initializer=_set_up,
+            initargs=(payload, os.getpid()),
+            env=_ONE_THREAD | _KEEP_MEMORY,
         )
         self._starter = threading.Thread(target=self._spawn, daemon=True)
         self._starter.start()
