@@ -117,15 +117,12 @@ def test_compare_over_a_file_agrees_with_batch_when_columns_differ(xplain, save)
 def test_compare_marks_differences_within_sampling_error(xplain, save):
     frame = numbers(100, 25)[0]
     first, data = save(SVR().fit(frame, frame.prod(axis=1) + frame.x0), frame, "a")
-    second = save(
-        SVR().fit(frame, frame.prod(axis=1) + frame.x0 + frame.x1 * np.sign(frame.x1[0])), name="b"
-    )
-    flags = ("--row", 0, "--error", 0, "--max-evals", 400)
-    marks = [
-        n["within_error"]
-        for n in xplain("compare", first, second, data, *flags, "--json").json["differences"]
-    ]
-    assert sum(marks) > 15 and not marks[0]
+    second = save(SVR().fit(frame, frame.prod(axis=1) + frame.x0 + frame.x1), name="b")
+    # Only x1 truly differs, and it does so most on this row.
+    flags = ("--row", frame.x1.abs().idxmax(), "--error", 0, "--max-evals", 400)
+    lines = xplain("compare", first, second, data, *flags, "--json").json["differences"]
+    assert (lines[0]["feature"], lines[0]["within_error"]) == ("x1", False)
+    assert sum(line["within_error"] for line in lines) > 15
     assert "~ marks" in xplain("compare", first, second, data, *flags).out
 
 
