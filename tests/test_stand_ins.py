@@ -1,7 +1,5 @@
 """The sampler's quicker ways to a model's scores, against brute force on its own predict."""
 
-from dataclasses import replace
-
 import lightgbm
 import numpy as np
 import oracle
@@ -22,11 +20,21 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, SVR, NuSVR, OneClassSVM
 from sklearn.tree import DecisionTreeRegressor
-from tree_models import CATEGORICAL, FRAME, GAPPY, LGB, MODELS, TARGET, TARGETS, XGB, at_thresholds
+from tree_models import (
+    CATEGORICAL,
+    FRAME,
+    GAPPY,
+    LGB,
+    MODELS,
+    TARGET,
+    TARGETS,
+    XGB,
+    at_thresholds,
+    misread_trees,
+)
 
 from xplain_cli import explain
 from xplain_cli.methods.sample.stand_in import StandIn
-from xplain_cli.models.libraries import scikit_learn_trees
 
 
 @pytest.fixture
@@ -145,21 +153,9 @@ def test_a_tree_with_no_split(check):
 @pytest.mark.parametrize("fault", ["everywhere", "only for blanks"])
 def test_misread_trees_leave_the_work_to_the_model(check, monkeypatch, fault):
     model = RandomForestRegressor(3, max_depth=6, random_state=0).fit(GAPPY, TARGET)
-    read = scikit_learn_trees.read
-
-    def misread(estimator):
-        ensemble = read(estimator)
-        trees = [
-            replace(tree, threshold=tree.threshold + 0.2)
-            if fault == "everywhere"
-            else replace(tree, missing_left=1 - tree.missing_left)
-            for tree in ensemble.trees
-        ]
-        return replace(ensemble, trees=trees)
-
     rows = FRAME[:10].assign(x0=np.nan)
     check(model, rows, FRAME[100:120])
-    monkeypatch.setattr(scikit_learn_trees, "read", misread)
+    misread_trees(monkeypatch, fault)
     check(model, rows, FRAME[100:120], stands_in=False)
 
 

@@ -1,7 +1,5 @@
 """Every tree reader against brute force on the model's own predict."""
 
-from dataclasses import replace
-
 import catboost
 import lightgbm
 import numpy as np
@@ -38,10 +36,10 @@ from tree_models import (
     TARGETS,
     XGB,
     at_thresholds,
+    misread_trees,
 )
 
 from xplain_cli import explain
-from xplain_cli.models.libraries import scikit_learn_trees
 
 
 def score(model, raw=True):
@@ -239,19 +237,7 @@ def test_catboost_counters_go_to_a_general_method():
 @pytest.mark.parametrize("fault", ["everywhere", "only for blanks"])
 def test_misread_trees_are_caught(monkeypatch, fault):
     model = RandomForestRegressor(3, random_state=0).fit(GAPPY, TARGET)
-    read = scikit_learn_trees.read
-
-    def misread(estimator):
-        ensemble = read(estimator)
-        trees = [
-            replace(tree, threshold=tree.threshold + 0.2)
-            if fault == "everywhere"
-            else replace(tree, missing_left=1 - tree.missing_left)
-            for tree in ensemble.trees
-        ]
-        return replace(ensemble, trees=trees)
-
-    monkeypatch.setattr(scikit_learn_trees, "read", misread)
+    misread_trees(monkeypatch, fault)
     # The blanks come after the rows on which the trees are first checked.
     rows = pd.concat([FRAME[:70], GAPPY[:10]])
     with pytest.warns(UserWarning, match="as read"):

@@ -1,5 +1,7 @@
 """Small tree models of every library and kind, and rows that are hard for them."""
 
+from dataclasses import replace
+
 import catboost
 import lightgbm
 import numpy as np
@@ -16,7 +18,7 @@ from sklearn.ensemble import (
 )
 from sklearn.tree import DecisionTreeRegressor
 
-from xplain_cli.models.libraries import predictor_for
+from xplain_cli.models.libraries import predictor_for, scikit_learn_trees
 
 FRAME, TARGET = numbers()
 GAPPY = numbers(blanks=0.15)[0]
@@ -121,3 +123,20 @@ CATEGORICAL = {
     "forest": lambda: RandomForestRegressor(4, categorical_features="from_dtype"),
     "extra trees": lambda: ExtraTreesRegressor(4, categorical_features="from_dtype"),
 }
+
+
+def misread_trees(monkeypatch, fault):
+    """Make the reader of scikit-learn's trees wrong "everywhere", or "only for blanks"."""
+    read = scikit_learn_trees.read
+
+    def misread(estimator):
+        ensemble = read(estimator)
+        trees = [
+            replace(tree, threshold=tree.threshold + 0.2)
+            if fault == "everywhere"
+            else replace(tree, missing_left=1 - tree.missing_left)
+            for tree in ensemble.trees
+        ]
+        return replace(ensemble, trees=trees)
+
+    monkeypatch.setattr(scikit_learn_trees, "read", misread)

@@ -58,11 +58,8 @@ class Trees(Method):
             forest.values
         )
 
-    def _both_classes(self, scores: Array) -> Array:
-        return np.hstack([-scores, scores]) if self._mirrored else scores
-
     def formula(self, block: Block) -> Array:
-        return self._both_classes(self.forest.predict(self.forest.table(block)))
+        return self.game.encoder.model.both_classes(self.forest.predict(self.forest.table(block)))
 
     def coalition_values(self, row: Block, coalitions: Array) -> Array:
         """(coalitions, outputs) under the uniform reference, for (coalitions, players)."""
@@ -73,7 +70,7 @@ class Trees(Method):
             roots, values = forest.roots_of(output)
             trees = (forest.nodes, forest.codes, values, roots, forest.deepest)
             sums.append(uniform.coalition_values(*trees, chances, cells, coalitions))
-        return self._both_classes(np.column_stack(sums) + forest.intercept)
+        return self.game.encoder.model.both_classes(np.column_stack(sums) + forest.intercept)
 
     def explain(self, play: Play, outputs: Array) -> Answer:
         check_formula(self, play)
