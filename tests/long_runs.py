@@ -61,7 +61,7 @@ class Running:
         self.folder, self._state = folder, folder / f"{output}.partial" / "state.json"
         # Small chunks give many points at which to stop.
         code = (
-            "import xplain_cli.explainer as e, xplain_cli.cli.main as m;"
+            "import xplain_cli.engine as e, xplain_cli.cli.main as m;"
             "e._SECONDS_PER_TASK = 0.015; m.main()"
         )
         command = [sys.executable, "-c", code, *BATCH, "-o", output, *map(str, flags)]

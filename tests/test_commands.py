@@ -267,7 +267,7 @@ def test_trees_work_where_no_cache_folder_is_writable(titanic, fresh_xplain):
 
 
 def test_a_long_batch_of_probabilities_is_told_of_raw(xplain, save, monkeypatch):
-    monkeypatch.setattr("xplain_cli.job._LONG_SECONDS", -1)
+    monkeypatch.setattr("xplain_cli.runtime.job._LONG_SECONDS", -1)
     frame, target = numbers(30)
     files = save(LogisticRegression().fit(frame, target > 0), frame)
     assert "--raw" in xplain("batch", *files).err

@@ -19,8 +19,8 @@ from numpy.testing import assert_array_equal
 from samples import Formula, numbers
 
 from xplain_cli import explain
-from xplain_cli.parallel import processes
-from xplain_cli.parallel.workers import Threads
+from xplain_cli.runtime import processes
+from xplain_cli.runtime.executors import Threads
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from xplain_cli.data import source
+from xplain_cli.io import source
 
 FRAME, TARGET = mixed(60)
 FRAME = FRAME.rename(columns={"x1": "net pay"})

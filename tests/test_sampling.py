@@ -9,7 +9,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVR
 
 from xplain_cli import explain
-from xplain_cli.methods.sample import strategy
+from xplain_cli.algorithms.sampling import strategy
 
 FRAME, TARGET = numbers(1200, 12)
 

@@ -34,7 +34,7 @@ from tree_models import (
 )
 
 from xplain_cli import explain
-from xplain_cli.methods.sample.stand_in import StandIn
+from xplain_cli.algorithms.sampling.stand_in import StandIn
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from sklearn.ensemble import (
 )
 from sklearn.tree import DecisionTreeRegressor
 
-from xplain_cli.models.libraries import predictor_for, scikit_learn_trees
+from xplain_cli.models.adapters import adapter_for, scikit_learn_trees
 
 FRAME, TARGET = numbers()
 GAPPY = numbers(blanks=0.15)[0]
@@ -36,8 +36,8 @@ CAT = {"iterations": 8, "depth": 4, "verbose": 0, "allow_writing_files": False, 
 def at_thresholds(model, frame, blanks):
     """Rows whose values lie on a threshold, or next to it in float32 or float64."""
     rng, rows = np.random.default_rng(0), frame[:14].copy()
-    predictor = predictor_for(model)
-    trees = predictor.trees(predictor.scale(True)).trees
+    adapter = adapter_for(model)
+    trees = adapter.trees(adapter.scale(True)).trees
     for index, name in enumerate(frame):
         cuts = np.concatenate([t.threshold[(t.feature == index) & (t.left >= 0)] for t in trees])
         cuts = np.append(cuts[np.abs(cuts) < 1e30], 0.0).astype(float)

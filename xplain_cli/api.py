@@ -6,8 +6,8 @@ from operator import itemgetter
 from typing import Any, Literal
 
 from xplain_cli.explanation import Explanation, join
-from xplain_cli.job import Job, open_model
 from xplain_cli.options import Options
+from xplain_cli.runtime.job import Job, open_model
 
 
 def explain(

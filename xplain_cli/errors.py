@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from xplain_cli.text import as_keywords
+
 
 class XplainError(Exception):
     """Something that the user can mend. `message` names the cause and `hint` the fix."""
@@ -12,8 +14,13 @@ class XplainError(Exception):
         self.message = message
         self.hint = hint
 
-    def __str__(self) -> str:
+    @property
+    def sentence(self) -> str:
+        """With any options still to be spelled by a front end."""
         return f"{self.message}; {self.hint}." if self.hint else f"{self.message}."
+
+    def __str__(self) -> str:
+        return as_keywords(self.sentence)
 
 
 class UsageError(XplainError):

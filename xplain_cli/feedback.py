@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from xplain_cli.text import as_keywords
+
 
 class Listener:
     """Hears what the library has to say. Python callers get notices as warnings."""
 
     def notice(self, text: str) -> None:
-        warnings.warn(text, UserWarning, stacklevel=2)
+        warnings.warn(as_keywords(text), UserWarning, stacklevel=2)
 
     def aside(self, text: str) -> None:
         """A word on the wait, with no bearing on the result."""

@@ -10,6 +10,9 @@ from typing import Any
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+# Unicode's noncharacters are reserved for a program's own use, so no user's text holds them.
+_OPTION_START, _OPTION_END = "\ufdd0", "\ufdd1"
+_OPTION = re.compile(f"{_OPTION_START}(\\w+) (.*?){_OPTION_END}", re.DOTALL)
 
 
 def printable(text: str) -> str:
@@ -78,3 +81,34 @@ def nearest(name: str, candidates: Iterable[str]) -> str | None:
 def loose(text: str) -> str:
     """A spelling with letter case, spacing and Unicode's alternative forms taken out."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def name_key(name: str) -> str:
+    """What stays the same across spellings of one column name."""
+    return loose(name.replace("_", " "))
+
+
+def option(name: str, value: object = "") -> str:
+    """Names an option in a message, for each front end to spell. `name` is its Python keyword."""
+    return f"{_OPTION_START}{name} {value}{_OPTION_END}"
+
+
+def as_flags(message: str) -> str:
+    """Spell a message's options as on the command line: --background-size all."""
+
+    def spell(found: re.Match[str]) -> str:
+        name = {"imports": "import"}.get(found[1], found[1].rstrip("_").replace("_", "-"))
+        return f"--{name} {found[2]}".rstrip()
+
+    return _OPTION.sub(spell, message)
+
+
+def as_keywords(message: str) -> str:
+    """Spell a message's options as in Python: background_size='all'."""
+
+    def spell(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        is_word = re.fullmatch("[a-z]+|[.,]", value)  # Capitals stand for the caller's own value.
+        return f"{name}={value!r}" if is_word else f"{name}={value}" if value else f"`{name}`"
+
+    return _OPTION.sub(spell, message)

@@ -7,7 +7,7 @@ from estimators import PEERS, CountingGame, within_budget
 from measuring import figure, print_header, print_row
 from sampled import ROUNDING, geometric_mean, problems
 
-from xplain_cli.methods.trees.bitsets import BitsetTrees
+from xplain_cli.algorithms.treeshap.bitsets import BitsetTrees
 from xplain_cli.models.model import Model
 
 SEEDS = {10_000: (1, 2), 50_000: (1,)}  # by budget

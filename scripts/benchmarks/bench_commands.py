@@ -29,10 +29,10 @@ def seconds(*command, times=5, **settings):
 def stages(arguments):
     """Seconds in each stage of a batch, run in this process, where the imports are done."""
     from xplain_cli.cli.main import run
-    from xplain_cli.explainer import Explainer
-    from xplain_cli.job import Job
-    from xplain_cli.output.checkpoint import Checkpoint
-    from xplain_cli.output.formats import Format
+    from xplain_cli.engine import Engine
+    from xplain_cli.io.formats import Format
+    from xplain_cli.runtime.checkpoint import Checkpoint
+    from xplain_cli.runtime.job import Job
 
     spent = Counter()
 
@@ -48,7 +48,7 @@ def stages(arguments):
 
     assert run(arguments) == 0
     watch("Reading", Job, "__init__"), watch("Reading", Job, "_scan")
-    watch("Computing", Explainer, "__init__"), watch("Computing", Explainer, "explain")
+    watch("Computing", Engine, "__init__"), watch("Computing", Engine, "explain")
     watch("Writing", Format, "__call__")
     watch("Writing", Checkpoint, "append"), watch("Writing", Checkpoint, "finish")
     for _ in range(5):

@@ -47,8 +47,8 @@ def main(folder):
             longest = LONGEST_SECONDS if (problem.case.name, name) == NAMED else longest
             times[name], runs[name] = first_close_run(problem, PEERS[name], longest)
         fastest = min(times, key=times.get)
-        with problem.set_up() as (explainer, frame, ids):
-            ours = (partial(explainer.explain, frame, ids), problem.explain)
+        with problem.set_up() as (engine, frame, ids):
+            ours = (partial(engine.explain, frame, ids), problem.explain)
             rows, whole, theirs = in_turns(5, *ours, runs[fastest])
             if problem.case.name == NAMED[0]:
                 *own, named = in_turns(5, *ours, runs[NAMED[1]])

@@ -12,7 +12,7 @@ from measuring import best_of, figure, print_header, print_row, timed
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import xplain_cli
-from xplain_cli.methods.trees.method import Trees
+from xplain_cli.algorithms.treeshap.method import Trees
 
 LONGEST_SECONDS = 25  # A row-by-row peer that would take longer is timed on fewer rows.
 
@@ -65,12 +65,12 @@ def in_kernels(case):
 
 def with_shap(model, background):
     masker = shap.maskers.Independent(background, max_samples=len(background))
-    explainer = shap.TreeExplainer(model, masker, feature_perturbation="interventional")
-    return lambda rows: explainer.shap_values(rows, check_additivity=False)
+    engine = shap.TreeExplainer(model, masker, feature_perturbation="interventional")
+    return lambda rows: engine.shap_values(rows, check_additivity=False)
 
 
 def with_shapiq(model, background):
-    explainer = shapiq.TreeExplainer(
+    engine = shapiq.TreeExplainer(
         model,
         mode="interventional",
         reference_dataset=background.to_numpy(),
@@ -78,13 +78,13 @@ def with_shapiq(model, background):
         backend="shapiq",
     )
     return lambda rows: np.array(
-        [explainer.explain(row).get_n_order_values(1) for row in rows.to_numpy()]
+        [engine.explain(row).get_n_order_values(1) for row in rows.to_numpy()]
     )
 
 
 def with_woodelf(model, background):
-    explainer = woodelf.WoodelfExplainer(model, background)
-    return lambda rows: explainer.shap_values(rows, verbose=False)
+    engine = woodelf.WoodelfExplainer(model, background)
+    return lambda rows: engine.shap_values(rows, verbose=False)
 
 
 def time_peer(peer, model, rows, background):

@@ -24,9 +24,9 @@ def background_of(case, size):
 
 def share(case, size):
     problem = Problem(case, case.split(ROWS, 1)[0], background_of(case, size))
-    with problem.set_up() as (explainer, frame, ids):
-        ours = partial(explainer.explain, frame, ids)
-        theirs = partial(walks.to_default_error, explainer, frame, problem.default_error)
+    with problem.set_up() as (engine, frame, ids):
+        ours = partial(engine.explain, frame, ids)
+        theirs = partial(walks.to_default_error, engine, frame, problem.default_error)
         ours()  # Some of the set-up waits for the first row.
         seconds = in_turns(1, ours, theirs)
         if sum(seconds) < 4:  # Short times are the noisy ones.

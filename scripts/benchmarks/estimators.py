@@ -48,22 +48,22 @@ def paper(game, size, seed):
 
 def shap_sampling(game, size, seed):
     np.random.seed(seed)
-    explainer = shap.SamplingExplainer(game, game.background)
-    return explainer.shap_values(game.row[None], nsamples=size // 2, silent=True)[0]
+    engine = shap.SamplingExplainer(game, game.background)
+    return engine.shap_values(game.row[None], nsamples=size // 2, silent=True)[0]
 
 
 def shap_permutation(game, size, seed):
     masker = shap.maskers.Independent(game.background, max_samples=len(game.background))
-    explainer = shap.PermutationExplainer(game, masker, seed=seed)
+    engine = shap.PermutationExplainer(game, masker, seed=seed)
     masks = max(size // len(game.background), 2 * len(game.row) + 1)
-    return explainer(game.row[None], max_evals=masks, silent=True).values[0]
+    return engine(game.row[None], max_evals=masks, silent=True).values[0]
 
 
 def shap_kernel(game, size, seed):
     np.random.seed(seed)
-    explainer = shap.KernelExplainer(game, game.background)
+    engine = shap.KernelExplainer(game, game.background)
     coalitions = size // len(game.background)
-    return explainer.shap_values(game.row[None], nsamples=coalitions, l1_reg=False, silent=True)[0]
+    return engine.shap_values(game.row[None], nsamples=coalitions, l1_reg=False, silent=True)[0]
 
 
 def _lightshap(method):

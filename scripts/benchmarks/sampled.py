@@ -9,8 +9,8 @@ import pandas as pd
 from cases import Case, sampling_cases
 
 import xplain_cli
-from xplain_cli.job import Job, open_model
 from xplain_cli.options import Options
+from xplain_cli.runtime.job import Job, open_model
 
 ROWS, BACKGROUND = 5, 100
 ROUNDING = 1e-7  # The true values are only this good, since XGBoost predicts in float32.
@@ -49,7 +49,7 @@ class Problem:
             model = open_model(case.model, options)
             job = Job([model], self.rows, self.background, options, cleanup).prepare()
             rows = job.table.head
-            yield job.explainer, rows.frames[0], rows.ids
+            yield job.engine, rows.frames[0], rows.ids
 
     def rmse(self, values):
         return float(np.sqrt(np.mean((np.asarray(values) - self.truth) ** 2)))

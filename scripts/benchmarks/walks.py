@@ -37,10 +37,10 @@ def estimate(points, steps, shares):
     return shares @ means, within * (shares**2 / visits).sum()
 
 
-def to_default_error(explainer, frame, errors):
-    play, _ = explainer.choice.sampler.quickest(explainer.play(frame))
+def to_default_error(engine, frame, errors):
+    play, _ = engine.choice.sampler.quickest(engine.play(frame))
     rng, found = np.random.default_rng(0), []
-    output, shares = explainer.outputs(play.predictions)[0, 0], play.game.background.shares
+    output, shares = engine.outputs(play.predictions)[0, 0], play.game.background.shares
     for row, error in enumerate(errors):
         order, steps, wanted = rng.permutation(len(shares)), np.empty((0, play.keys.shape[1])), 100
         differing = play.differing(row)

@@ -8,7 +8,7 @@ import numpy as np
 from xplain_cli.arrays import Array
 from xplain_cli.explanation import SCHEMA
 from xplain_cli.feedback import notice
-from xplain_cli.job import Job
+from xplain_cli.runtime.job import Job
 from xplain_cli.text import count
 
 RowCount = int | Literal["all"] | None
@@ -27,8 +27,8 @@ class Setting:
 
     @classmethod
     def of(cls, job: Job, class_: str | None) -> "Setting":
-        explainer = job.explainer
-        return cls(class_, explainer.model.scale, job.options.reference, explainer.background_rows)
+        engine = job.engine
+        return cls(class_, engine.model.scale, job.options.reference, engine.background_rows)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -43,7 +43,7 @@ def choose_rows(job: Job, asked: RowCount) -> Array | None:
     """The numbers of a seeded sample of rows, or None for all. No clock has a say in it."""
     size = asked
     if size is None:
-        seconds = sum(explainer.seconds_per_row for explainer in job.explainers)
+        seconds = sum(engine.seconds_per_row for engine in job.engines)
         size = max(_FEWEST_ROWS, int(float(f"{_SECONDS_ALLOWED / seconds:.1g}")))
     if size == "all" or size >= job.valid_rows:
         return None

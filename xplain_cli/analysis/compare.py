@@ -8,8 +8,8 @@ import numpy as np
 from xplain_cli.analysis.common import RowCount, Setting, choose_rows
 from xplain_cli.arrays import Array
 from xplain_cli.explanation import Explanation, plain, records, select
-from xplain_cli.job import Job
-from xplain_cli.models.libraries.base import VALUE
+from xplain_cli.models.adapters.base import VALUE
+from xplain_cli.runtime.job import Job
 from xplain_cli.text import count
 
 _ROWS_LISTED = 10
@@ -136,7 +136,7 @@ class _Tally:
         self._sums = self._sums + np.stack([np.abs(sizes).sum(axis=1), errors.sum(axis=1)])
         agree = first._predicted == second._predicted
         if first.scale == VALUE or first.class_[0] is None:
-            close = _CLOSE * np.ptp(self._job.explainer.game.background.scores)
+            close = _CLOSE * np.ptp(self._job.engine.game.background.scores)
             agree = np.abs(first.prediction - second.prediction) <= close
         self._agreeing += int(agree.sum())
         distance = np.abs(sizes[2]).sum(axis=1) * agree
@@ -170,7 +170,7 @@ class _Tally:
 
 def compare_file(job: Job, rows: RowCount) -> list[Comparison]:
     """One result for each class asked for, or one for each row's class by the first model."""
-    classes = job.explainer.classes or [None]
+    classes = job.engine.classes or [None]
     tallies = [_Tally(job) for _ in classes]
     for chunk in job.run(list, choose_rows(job, rows)):
         for start, tally in enumerate(tallies):

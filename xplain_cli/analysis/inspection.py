@@ -6,15 +6,16 @@ from typing import Any
 import pandas as pd
 
 from xplain_cli import feedback
-from xplain_cli.data.matching import match
-from xplain_cli.data.opening import open_source
-from xplain_cli.data.source import Source
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import SCHEMA, plain
-from xplain_cli.job import Job
+from xplain_cli.io.opening import open_source
+from xplain_cli.io.source import Source
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.model import Model
 from xplain_cli.options import Options
+from xplain_cli.runtime.job import Job
+from xplain_cli.schema.matching import match
+from xplain_cli.text import as_flags
 
 _TYPE_NAMES = {Kind.LEVELS: "category", Kind.LABEL: "category", Kind.AS_GIVEN: "unknown"}
 
@@ -23,7 +24,7 @@ def inspect(
     model: Model, data: Any, background: Any, options: Options, cleanup: ExitStack
 ) -> dict[str, Any]:
     """The answer as JSON. What would stop another command is listed under `problems`."""
-    classes = model.predictor.classes
+    classes = model.adapter.classes
     report: dict[str, Any] = {
         "schema": SCHEMA,
         "model": model.description,
@@ -47,8 +48,8 @@ def inspect(
         except UsageError:
             raise
         except XplainError as error:
-            report["problems"].append(str(error))
-    report["notices"] = list(dict.fromkeys(notices))
+            report["problems"].append(as_flags(error.sentence))
+    report["notices"] = list(map(as_flags, dict.fromkeys(notices)))
     return report
 
 
@@ -73,19 +74,19 @@ def _describe_file(report: dict[str, Any], source: Source, wanted: list[str]) ->
 
 
 def _describe_job(report: dict[str, Any], job: Job) -> None:
-    reader = job.readings[0].readers[0]
+    reader = job.schemas[0].readers[0]
     report["columns"] = [_column(column) for column in reader.columns]
     _describe_file(report, reader.source, [column.name for column in reader.columns])
     report["data"]["decimal"] = None if reader.source.typed else reader.style.decimal or "."
     job.prepare()
-    choice, seconds = job.explainer.choice, job.explainer.seconds_per_row
+    choice, seconds = job.engine.choice, job.engine.seconds_per_row
     report["data"]["rows"] = job.table.size
     report["method"] = choice.usual.name
     report["cost"] = {
         "evaluations_per_row": float(round(choice.usual.evaluations)),
         "seconds_per_row": seconds,
         "seconds_for_file": seconds * job.valid_rows,
-        "background_rows": job.explainer.background_rows,
+        "background_rows": job.engine.background_rows,
         "exact_with_raw": choice.raw_is_exact,
     }
     job.check_rows()

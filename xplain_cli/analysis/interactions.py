@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from xplain_cli.algorithms.interactions import find_interactions
 from xplain_cli.analysis.common import Setting
 from xplain_cli.arrays import Array
 from xplain_cli.errors import UsageError
-from xplain_cli.job import Job
-from xplain_cli.methods.interactions import find_interactions
+from xplain_cli.runtime.job import Job
 from xplain_cli.text import count
 
 
@@ -51,15 +51,13 @@ def interactions(job: Job, order: int) -> list[Interactions]:
     """One result for each class asked for."""
     if job.options.method == "sample":
         raise UsageError("Interactions are always exact", "leave out --method sample")
-    explainer, rows = job.explainer, job.picked()
-    play = explainer.play(rows.frames[0], job.spread())
-    outputs = explainer.outputs(play.predictions)[0]
-    subsets, values = find_interactions(
-        explainer.choice, play, outputs, order, job.options.max_evals
-    )
+    engine, rows = job.engine, job.picked()
+    play = engine.play(rows.frames[0], job.spread())
+    outputs = engine.outputs(play.predictions)[0]
+    subsets, values = find_interactions(engine.choice, play, outputs, order, job.options.max_evals)
     # Differences of equal scores leave dust, which doubles with each player in the set.
-    dust = 2.0**subsets.order * 1e-15 * np.abs(explainer.game.background.scores).max()
-    names = explainer.players.names
+    dust = 2.0**subsets.order * 1e-15 * np.abs(engine.game.background.scores).max()
+    names = engine.players.names
     sets = [tuple(names[p] for p in members if p >= 0) for members in subsets.members[1:].tolist()]
     results = []
     for output, (baseline, *found) in zip(outputs, values.T.tolist(), strict=True):
@@ -69,7 +67,7 @@ def interactions(job: Job, order: int) -> list[Interactions]:
         ranked = np.argsort(-np.abs(sizes), kind="stable")
         results.append(
             Interactions(
-                Setting.of(job, explainer.labels[output]),
+                Setting.of(job, engine.labels[output]),
                 int(rows.numbers[0]),
                 rows.ids[0],
                 subsets.order,

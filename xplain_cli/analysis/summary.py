@@ -10,7 +10,7 @@ from xplain_cli.analysis.buckets import bucket
 from xplain_cli.analysis.common import RowCount, Setting, choose_rows
 from xplain_cli.arrays import Array, scramble
 from xplain_cli.explanation import Explanation, join, select
-from xplain_cli.job import Job
+from xplain_cli.runtime.job import Job
 from xplain_cli.text import count
 
 # Importance covers every explained row. Effects by value, and plots, use a sample of this size.
@@ -70,9 +70,9 @@ class Summary:
 
 
 def summarise(job: Job, asked: RowCount) -> Summary:
-    explainer = job.explainer
-    by_prediction = explainer.widen_to_all_classes()
-    classes, features = explainer.classes or [], explainer.players.names
+    engine = job.engine
+    by_prediction = engine.widen_to_all_classes()
+    classes, features = engine.classes or [], engine.players.names
     only = choose_rows(job, asked)
     rows = job.valid_rows if only is None else len(only)
     share = min(_ROWS_KEPT, max(200, _CELLS_KEPT // (len(classes) * len(features)))) / rows

@@ -38,11 +38,11 @@ def batch(
 ) -> None:
     """Explain every row."""
     from xplain_cli.explanation import check_layout
-    from xplain_cli.output.checkpoint import Checkpoint
-    from xplain_cli.output.destination import check_destination
-    from xplain_cli.output.formats import SUFFIXES, Format
-    from xplain_cli.output.provenance import provenance
-    from xplain_cli.parallel.cluster import Cluster
+    from xplain_cli.io.destination import check_destination
+    from xplain_cli.io.formats import SUFFIXES, Format
+    from xplain_cli.runtime.checkpoint import Checkpoint
+    from xplain_cli.runtime.cluster import Cluster
+    from xplain_cli.runtime.provenance import provenance
 
     output = None if output == Path("-") else output
     if output is not None:

@@ -22,7 +22,7 @@ def compare(run: "Run", model_a: First, model_b: Second, data: DataFile) -> None
     """Do two models agree for the same reasons?"""
     from xplain_cli.analysis.compare import compare_file, compare_row
     from xplain_cli.errors import UsageError
-    from xplain_cli.output.tables import comparison_table
+    from xplain_cli.render.tables import comparison_table
 
     models = [model_a, model_b]
     if run.options.row is None and run.options.id is None:
@@ -34,7 +34,7 @@ def compare(run: "Run", model_a: First, model_b: Second, data: DataFile) -> None
     if Path(model_a).name != Path(model_b).name:
         models = [Path(model).name for model in models]
     if run.plot:
-        from xplain_cli.output.plots.bars import paired_bars
+        from xplain_cli.render.plots.bars import paired_bars
 
         run.draw([paired_bars(each, models, run.options, run.shown) for each in results])
     run.answer(

@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 def explain(run: "Run", model: ModelFile, data: DataFile) -> None:
     """Why this prediction?"""
     from xplain_cli.explanation import records, split
-    from xplain_cli.output.tables import explanation_table
+    from xplain_cli.render.tables import explanation_table
 
     (explanation,) = run.open([model], data).prepare(one_row=True).explain_row()
     results = split(explanation)
     if run.plot:
-        from xplain_cli.output.plots.bars import waterfall
+        from xplain_cli.render.plots.bars import waterfall
 
         run.draw([waterfall(each, run.options, run.shown) for each in results])
     run.answer(

@@ -15,6 +15,7 @@ from typing import Any
 from xplain_cli import feedback
 from xplain_cli.cli.streams import Answers, Messages, answers_only
 from xplain_cli.errors import UsageError, XplainError, describe
+from xplain_cli.text import as_flags
 
 _WATCHER = "XPLAIN_WATCHED_BY"
 
@@ -54,7 +55,7 @@ def _start(
     from xplain_cli.cli.run import Run
 
     if _WATCHER in os.environ:
-        from xplain_cli.parallel.processes import die_with
+        from xplain_cli.runtime.processes import die_with
 
         die_with(int(os.environ.pop(_WATCHER)))
     command(Run(flags, answers, messages, cleanup))
@@ -66,7 +67,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, Terminated):
         return "Stopped by SIGTERM.", 128 + signal.SIGTERM
     if isinstance(error, XplainError):
-        return f"Error: {error}", 2 if isinstance(error, UsageError) else 1
+        return f"Error: {as_flags(error.sentence)}", 2 if isinstance(error, UsageError) else 1
     if isinstance(error, MemoryError):
         return "Error: Out of memory; try a smaller --background-size or fewer --jobs.", 1
     if isinstance(error, OSError) and error.strerror:

@@ -18,12 +18,12 @@ def interactions(run: "Run", model: ModelFile, data: DataFile, order: Order = 2)
     """Which features matter only together?"""
     from xplain_cli.analysis.interactions import interactions
     from xplain_cli.options import check_whole
-    from xplain_cli.output.tables import interactions_table
+    from xplain_cli.render.tables import interactions_table
 
     check_whole("order", order, 1)
     results = interactions(run.open([model], data).prepare(one_row=True), order)
     if run.plot:
-        from xplain_cli.output.plots.bars import interaction_bars
+        from xplain_cli.render.plots.bars import interaction_bars
 
         run.draw([interaction_bars(each, run.shown) for each in results])
     run.answer(

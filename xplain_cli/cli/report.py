@@ -28,9 +28,9 @@ def report(
     """All of it, in one HTML file to send to someone."""
     from xplain_cli.analysis.summary import summarise
     from xplain_cli.errors import UsageError
-    from xplain_cli.output.destination import check_destination, write_whole
-    from xplain_cli.output.provenance import provenance
-    from xplain_cli.output.report import MOST_CHOSEN_ROWS, report_page
+    from xplain_cli.io.destination import check_destination, write_whole
+    from xplain_cli.render.report import MOST_CHOSEN_ROWS, report_page
+    from xplain_cli.runtime.provenance import provenance
 
     check_destination(output, "-o", (".html", ".htm"), run.inputs(model, data))
     numbers = list(dict.fromkeys(chosen or ()))
@@ -41,7 +41,7 @@ def report(
     singles = [job.explain_row(job.table.row(number))[0] for number in numbers]
     summary = summarise(job, run.rows)
     made = provenance(job, Path(model), row=numbers, rows=run.rows, top=run.top)
-    description, notices = job.explainer.model.description, run.messages.notices
+    description, notices = job.engine.model.description, run.messages.notices
     write_whole(
         output, report_page(summary, singles, description, made, notices, run.options, run.shown)
     )

@@ -14,11 +14,11 @@ from rich.text import Text
 
 from xplain_cli.cli.streams import Answers, Messages
 from xplain_cli.errors import UsageError
-from xplain_cli.job import Job, open_model
+from xplain_cli.io.destination import check_destination, write_whole, writing
+from xplain_cli.io.formats import json_line
 from xplain_cli.options import Options, check_whole
-from xplain_cli.output.destination import check_destination, write_whole, writing
-from xplain_cli.output.formats import json_line
-from xplain_cli.output.wording import DEFAULT_TOP
+from xplain_cli.render.wording import DEFAULT_TOP
+from xplain_cli.runtime.job import Job, open_model
 from xplain_cli.text import quote
 
 
@@ -79,7 +79,7 @@ class Run:
             self.answers.write(page.getvalue().encode())
 
     def draw(self, panels: list[Any]) -> None:
-        from xplain_cli.output.plots.canvas import render
+        from xplain_cli.render.plots.canvas import render
 
         assert self.plot is not None
         write_whole(self.plot, render(panels, self.plot.suffix.lower()[1:]))

@@ -11,7 +11,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from typing import BinaryIO
 
 from xplain_cli.feedback import Listener
-from xplain_cli.text import duration, printable
+from xplain_cli.text import as_flags, duration, printable
 
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECONDS_BEFORE_PROGRESS = 1.0
@@ -74,7 +74,7 @@ class Messages(Listener):
             _write("\r\x1b[K")
 
     def notice(self, text: str) -> None:
-        if text not in self.notices:
+        if (text := as_flags(text)) not in self.notices:
             self.notices.append(text)
             self.aside(text)
 

@@ -18,10 +18,10 @@ def summary(run: "Run", model: ModelFile, data: DataFile) -> None:
 
 
 def show_summary(run: "Run", result: "Summary") -> None:
-    from xplain_cli.output.tables import summary_table
+    from xplain_cli.render.tables import summary_table
 
     if run.plot:
-        from xplain_cli.output.plots.points import beeswarm
+        from xplain_cli.render.plots.points import beeswarm
 
         run.draw([beeswarm(result, each, run.shown) for each in result.classes])
     run.answer(

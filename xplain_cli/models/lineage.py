@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from xplain_cli.models.adapters import adapter_for, library_of
+from xplain_cli.models.adapters.base import stored_names
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
-from xplain_cli.models.libraries import library_of, predictor_for
-from xplain_cli.models.libraries.base import stored_names
 from xplain_cli.models.structure import is_a, members, pipeline_steps
 
 MIXED = -1
@@ -87,16 +87,16 @@ class Tracer:
         elif (inner := members(estimator)) and not is_a(estimator, "BaseBagging"):
             for member in inner:
                 self.finish(member, flows)
-        elif (columns := (predictor := predictor_for(estimator)).columns()) is None:
+        elif (columns := (adapter := adapter_for(estimator)).columns()) is None:
             self._blend(flows, UNKNOWN)
         else:
             flows = _widen(flows, len(columns))
             for flow, column in zip(flows, columns, strict=True):
                 self._use([flow], column)
-            for name, column in zip(predictor.names() or (), columns, strict=False):
+            for name, column in zip(adapter.names() or (), columns, strict=False):
                 self.levels_by_name.setdefault(name, column.levels)
             if all(flow.intact for flow in flows):
-                self.unplaced_levels = self.unplaced_levels or predictor.unplaced_levels()
+                self.unplaced_levels = self.unplaced_levels or adapter.unplaced_levels()
 
     def _use(self, flows: Flows, column: Column) -> None:
         for flow in _listed(flows):

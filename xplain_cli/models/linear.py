@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.arrays import Array
-from xplain_cli.models.ensemble import Unreadable
-from xplain_cli.models.libraries import library_of
+from xplain_cli.models.adapters import library_of
 from xplain_cli.models.structure import is_a
+from xplain_cli.models.trees import UnsupportedModel
 
 _AFFINE = (
     "_BasePCA",
@@ -31,7 +31,7 @@ def coefficients_after(steps: Sequence[Any], weights: Array) -> Array:
         unclipped = is_a(step, "MinMaxScaler", "MaxAbsScaler") and not getattr(step, "clip", False)
         affine = library_of(step) == "sklearn" and (unclipped or is_a(step, *_AFFINE))
         if not affine or step.n_features_in_ > _WIDEST:
-            raise Unreadable(f"its {type(step).__name__} step mixes columns")
+            raise UnsupportedModel(f"its {type(step).__name__} step mixes columns")
         basis: Any = np.eye(step.n_features_in_ + 1, step.n_features_in_, -1)
         if hasattr(step, "feature_names_in_"):
             basis = pd.DataFrame(basis, columns=step.feature_names_in_)

@@ -14,9 +14,9 @@ import pandas as pd
 
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, XplainError, describe
+from xplain_cli.models.adapters import adapter_for, library_of
+from xplain_cli.models.adapters.base import PROBABILITY, RAW, Adapter, stored_names
 from xplain_cli.models.column import Column, Kind
-from xplain_cli.models.libraries import library_of, predictor_for
-from xplain_cli.models.libraries.base import PROBABILITY, RAW, Predictor, stored_names
 from xplain_cli.models.lineage import MIXED, VECTORIZERS, Flows, Tracer
 from xplain_cli.models.structure import is_a, members, unroll
 
@@ -33,7 +33,7 @@ class Model:
 
     estimator: Any
     steps: list[Any]
-    predictor: Predictor
+    adapter: Adapter
     scale: str
     columns: tuple[Column, ...]
     named: bool  # it stored its columns' names
@@ -49,8 +49,8 @@ class Model:
                 f"The model is a {type(final).__name__}, which has no predict method",
                 "save the fitted classifier, regressor or whole pipeline",
             )
-        predictor = predictor_for(final)
-        predictor.check_usable()
+        adapter = adapter_for(final)
+        adapter.check_usable()
         names, width = _inputs(estimator)
         tracer = Tracer(width or 0)
         tracer.finish(final, tracer.follow_all(steps, tracer.inputs))
@@ -60,8 +60,8 @@ class Model:
         return cls(
             estimator,
             steps,
-            predictor,
-            predictor.scale(raw),
+            adapter,
+            adapter.scale(raw),
             tuple(columns),
             named=bool(names),
             takes_array=not names and width is not None,
@@ -71,12 +71,12 @@ class Model:
 
     @property
     def description(self) -> str:
-        outer, final = type(self.estimator).__name__, type(self.predictor.estimator).__name__
+        outer, final = type(self.estimator).__name__, type(self.adapter.estimator).__name__
         return outer if outer == final else f"{outer} ending in {final}"
 
     def labels(self, outputs: int) -> list[str | None]:
         """The name of each column of `predict`."""
-        classes = self.predictor.classes
+        classes = self.adapter.classes
         if classes is not None and len(classes) == outputs:
             return [str(label) for label in classes]
         return [str(index) for index in range(outputs)] if outputs > 1 else [None]
@@ -99,7 +99,7 @@ class Model:
         with _model_code():
             for step in self.steps[steps_done:]:
                 rows = step.transform(rows)
-            answer = np.asarray(self.predictor.scores(rows, self.scale))
+            answer = np.asarray(self.adapter.scores(rows, self.scale))
         if answer.dtype.kind in "US" or (answer.size and isinstance(answer.flat[0], str)):
             raise ModelError(
                 "The model answers with labels, not numbers",
@@ -124,7 +124,7 @@ class Model:
 
     @cached_property
     def two_classes(self) -> bool:
-        classes = self.predictor.classes
+        classes = self.adapter.classes
         return self.scale == PROBABILITY if classes is None else len(classes) == 2
 
     def separable_steps(self) -> tuple[int, list[int] | int]:
@@ -184,8 +184,8 @@ def _inputs(estimator: Any) -> tuple[list[str] | None, int | None]:
         names, width = stored_names(first), getattr(first, "n_features_in_", None)
         # A custom step that counts its columns but keeps no names may still want a frame.
         return names, len(names) if names else width if library_of(first) == "sklearn" else None
-    predictor = predictor_for(final)
-    found = [(predictor.names(), predictor.width())]
+    adapter = adapter_for(final)
+    found = [(adapter.names(), adapter.width())]
     if not is_a(final, "BaseBagging"):
         found += [_inputs(member) for member in members(final)]
     # LightGBM writes '_' for a space, so another member's spelling is the truer one.

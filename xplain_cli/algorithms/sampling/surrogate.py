@@ -1,0 +1,110 @@
+"""A small kernel ridge model of each point's game, whose Shapley values have a closed form.
+
+With z = ±1 for a player in or out, the kernel is sinh(Σ ρ_j z_j z'_j). It holds interactions of
+every odd order, and pairing has removed the even ones. ρ is large for the players that matter.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from xplain_cli.algorithms.sampling.design import Design, single
+from xplain_cli.arrays import Array
+
+_REACH = 1.5  # Σ ρ
+_RIDGE = 0.02 * math.sinh(_REACH)
+_FEWEST_PAIRS = 7  # With fewer, a fit takes longer than the draws that it saves.
+_SIZES = np.array([12, 22, 34, 48, 64, 82, 104, 130, 160, 200, 250, 320, 400])
+_CELLS_PER_BATCH = 200_000
+_PLACES, _WEIGHTS = map(single, np.polynomial.legendre.leggauss(6))
+
+
+@dataclass(frozen=True)
+class Fit:
+    values: Array  # (visited points, players) the surrogates' Shapley values
+    residuals: Array  # (pairs,)
+    unseen_residuals: Array  # (pairs,) each from a fit that left that pair out
+
+
+def fit_surrogates(design: Design, left: Array, importance: Array) -> Fit:
+    """Fit what is `left` of each pair's odd part. `importance` is (visited points, players)."""
+    fit = Fit(np.zeros_like(importance), left.copy(), left.copy())
+    # The cost is cubic in the pairs fitted, so a point's later pairs only test its fit.
+    most = int(np.clip(np.cbrt(1e9 / len(design.points)), 64, _SIZES[-1]))
+    used = np.minimum(design.counts, most) * (~design.complete & (design.counts >= _FEWEST_PAIRS))
+    # Points with about as many pairs are padded to one size, and fitted together.
+    sizes = np.minimum(_SIZES[np.searchsorted(_SIZES, used)], most)
+    for size in np.unique(sizes[used > 0]).astype(int).tolist():
+        alike = np.flatnonzero((sizes == size) & (used > 0))
+        step = max(1, _CELLS_PER_BATCH // (size * max(size, importance.shape[1])))
+        for start in range(0, len(alike), step):
+            points = alike[start : start + step]
+            rho = importance[points] * (_REACH / importance[points].sum(axis=1, keepdims=True))
+            _fit_batch(design, left, points, used[points], size, rho, fit)
+    return fit
+
+
+def _fit_batch(
+    design: Design, left: Array, points: Array, used: Array, size: int, rho: Array, fit: Fit
+) -> None:
+    slots = np.arange(size + 1)
+    real = slots < used[:, None]
+    pair = np.where(real, design.bounds[points, None] + slots, 0)
+    # A padding slot has z = 0, and so touches nothing. The last is the full coalition, worth 0.
+    z = _signs(design.member.take(pair, axis=0))
+    z[~real] = 0
+    z[:, -1] = 1
+    scaled = np.multiply(z.transpose(0, 2, 1), rho[:, :, None], order="C")
+    kernel = _sinh(z @ scaled)
+    kernel[:, slots, slots] += _RIDGE
+    alpha, diagonal = _solve(kernel, left[pair] * real)
+    fit.residuals[pair[real]] = _RIDGE * alpha[real]
+    fit.unseen_residuals[pair[real]] = alpha[real] / diagonal[real]
+    for index in np.flatnonzero(design.counts[points] > used):
+        end = design.bounds[points[index] + 1]
+        for start in range(design.bounds[points[index]] + size, end, 512):
+            later = slice(start, min(start + 512, end))
+            fitted = _sinh(_signs(design.member[later]) @ scaled[index]) @ alpha[index]
+            fit.residuals[later] = fit.unseen_residuals[later] = left[later] - fitted
+    fit.values[points] = _shapley(z, alpha * (real | (slots == size)), rho)
+
+
+def _signs(member: Array) -> Array:
+    return single(2 * member.view(np.int8) - 1)
+
+
+def _sinh(values: Array) -> Array:
+    grown = np.exp(values, out=values)
+    grown -= 1 / grown
+    grown *= 0.5
+    return np.asarray(grown)
+
+
+def _solve(kernels: Array, targets: Array) -> tuple[Array, Array]:
+    """K⁻¹y and the diagonal of K⁻¹, for a stack of kernels."""
+    if kernels.shape[1] < 16:  # A loop in Python would cost more than the arithmetic.
+        inverses = np.linalg.inv(kernels)
+        return (inverses @ targets[:, :, None])[:, :, 0], np.einsum("bii->bi", inverses)
+    for kernel in kernels:  # Each becomes the transposed inverse of its Cholesky factor.
+        factor = lapack.spotrf(kernel.T, lower=1, overwrite_a=1)[0]
+        kernel.T[:] = lapack.strtri(factor, lower=1, overwrite_c=1)[0]
+    alpha = kernels @ (targets[:, None] @ kernels).transpose(0, 2, 1)
+    return alpha[:, :, 0], np.einsum("bij,bij->bi", kernels, kernels)
+
+
+def _shapley(z: Array, alpha: Array, rho: Array) -> Array:
+    """The Shapley values of Σ_i α_i K(z_i, ·).
+
+    exp(Σ ρ z z') is a product over players, Π cosh ρ (1 + τ z z') with τ = tanh ρ. Its value
+    for player j is τ_j z_j Π cosh ρ ∫ Π_{l≠j} (1 + s τ_l z_l) ds, for s from -1 to 1.
+    """
+    tau = np.tanh(rho)
+    reach = tau[:, :, None] * _PLACES  # s τ, as (points, players, places)
+    shrink = 1 - reach**2
+    scale = np.cosh(rho).prod(axis=1)[:, None] * np.sqrt(shrink.prod(axis=1)) * _WEIGHTS
+    products = np.exp(z @ np.arctanh(reach)) * (alpha[:, :, None] * scale[:, None])
+    # Dividing out player j's own factor: z / (1 + s τ z) = (z - s τ) / (1 - s² τ²).
+    sums = z.transpose(0, 2, 1) @ products - reach * products.sum(axis=1)[:, None]
+    return np.asarray(tau * (sums / shrink).sum(axis=2))

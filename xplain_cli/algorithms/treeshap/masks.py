@@ -1,0 +1,237 @@
+"""Shapley values of one tree against a set of background rows, for many rows at once.
+
+A row with mask X and a background row with mask B can reach a leaf together only if X and B are
+disjoint: they are *partners*. Then, with a = |B| and c = |X|, each player in B gains
+v / (a C(a+c, a)) and each player in X loses v / (c C(a+c, a)).
+
+Each test and each sum is done once per class of equal masks. A class with no partner left is
+dropped with all of its rows, and a subtree that no class reaches is never entered.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xplain_cli.algorithms.treeshap.classes import Side, U, descend, route, split
+from xplain_cli.algorithms.treeshap.compiling import inlined, kernel
+from xplain_cli.algorithms.treeshap.intrinsics import (
+    LANES,
+    add_lanes,
+    bit_count,
+    lowest_bit,
+    no_lanes,
+    store_lanes,
+)
+from xplain_cli.arrays import Array
+
+MAX_PLAYERS_ON_PATH = 63
+# What the walk keeps for each depth of the current path.
+_NODE, _SIDE, _LEAF, _PLAYERS, _SLOT, _ROWS, _CLASSES, _POINTS, _PARTNERS = range(9)
+_BITS_OF_BYTE = (np.arange(256)[:, None] >> np.arange(LANES) & 1).astype(float)
+
+
+class Scratch(NamedTuple):
+    lines: Array  # (classes, players on the path, padded) what a leaf gives each class
+    clashes: Array  # (16, 16) for each 4 bits of a mask, the set of 64 classes that share a bit
+    gains: Array  # (64,)
+    hits: Array  # (64,)
+    bits_of_byte: Array
+
+
+def new_scratch(classes: int, players_on_path: int) -> Scratch:
+    width = -(-players_on_path // LANES) * LANES
+    work = (np.empty((16, 16), np.int64), np.empty(64), np.empty(64, np.int64))
+    return Scratch(np.empty((classes, width)), *work, _BITS_OF_BYTE)
+
+
+@inlined
+def _index(clashes: Array, masks: Array, start: int, end: int, players: int) -> int:
+    """Tabulate up to 64 background classes, for `_partners`. Returns the set of them all."""
+    for nibble in range((players + 3) >> 2):
+        table = clashes[nibble]
+        table[0] = 0
+        for place in range(4):
+            having, shift = 0, 4 * nibble + place
+            for other in range(end - start):
+                having |= (masks[U(start + other)] >> shift & 1) << other
+            for lower in range(1 << place):
+                table[U(lower + (1 << place))] = table[lower] | having
+    return (1 << (end - start - 1) << 1) - 1
+
+
+@inlined
+def _partners(clashes: Array, everyone: int, mask: int, players: int) -> int:
+    for nibble in range((players + 3) >> 2):
+        everyone &= ~clashes[nibble, U(mask >> 4 * nibble & 15)]
+    return everyone
+
+
+@inlined
+def _match(
+    x: Side, b: Side, depth: int, classes: int, others: int, players: int, work: Scratch
+) -> bool:
+    """Mark the classes on both sides that have a partner. Returns whether any does."""
+    masks, anything = x.masks[depth], 0
+    for each in range(classes):
+        x.partnered[each] = 0
+    for start in range(0, others, 64):
+        end, wanted = min(start + 64, others), 0
+        everyone = _index(work.clashes, b.masks[depth], start, end, players)
+        for each in range(classes):
+            partners = _partners(work.clashes, everyone, masks[each], players)
+            x.partnered[each] |= partners
+            wanted |= partners
+        for other in range(end - start):
+            b.partnered[U(start + other)] = wanted >> other & 1
+        anything |= wanted
+    return anything != 0
+
+
+@inlined
+def _lines(
+    x: Side,
+    b: Side,
+    depth: int,
+    classes: int,
+    others: int,
+    players: int,
+    value: float,
+    shares: Array,
+    work: Scratch,
+) -> None:
+    """What a leaf gives each player on its path, for each class that has a partner.
+
+    Sums run in the order of the background's classes, so other rows cannot change a digit.
+    """
+    masks, theirs, lines, width = x.masks[depth], b.masks[depth], work.lines, work.lines.shape[1]
+    for each in range(classes):
+        x.partnered[each] = 0
+    for start in range(0, others, 64):
+        everyone = _index(work.clashes, theirs, start, min(start + 64, others), players)
+        for each in range(classes):
+            mask = masks[each]
+            partners = _partners(work.clashes, everyone, mask, players)
+            if partners == 0:
+                continue
+            # The loss is kept in the place of one player that fails, until all partners are met.
+            fails, spare = U(bit_count(mask)), U(lowest_bit(mask) if mask else 0)
+            is_first, x.partnered[each] = x.partnered[each] == 0, 1
+            loss, found = 0.0 if is_first or not mask else lines[each, spare], 0
+            while partners:
+                other = U(start + lowest_bit(partners))
+                partners &= partners - 1
+                weight, size = b.weights[other] * value, U(bit_count(theirs[other]))
+                work.hits[U(found)], work.gains[U(found)] = (
+                    theirs[other],
+                    weight * shares[size, fails],
+                )
+                loss -= weight * shares[fails, size]
+                found += 1
+            for first in range(0, players, LANES):
+                sums = no_lanes()
+                if not is_first:
+                    sums = add_lanes(sums, lines, each * width + first, 1.0)
+                for hit in range(found):
+                    byte = work.hits[hit] >> first & 255
+                    sums = add_lanes(sums, work.bits_of_byte, byte * LANES, work.gains[hit])
+                store_lanes(sums, lines, each * width + first)
+            while mask:
+                lines[each, U(lowest_bit(mask))] = loss
+                mask &= mask - 1
+
+
+@inlined
+def _give(
+    x: Side,
+    depth: int,
+    rows: int,
+    keys: int,
+    players: int,
+    on_path: Array,
+    lines: Array,
+    out: Array,
+) -> None:
+    """Add each row's line to `out`."""
+    moves, listed, row_keys = x.moves, x.rows[depth], x.keys[depth]
+    for i in range(keys):
+        key = x.present[i]
+        moves[key] = (moves[key] + 1) * x.partnered[moves[key]]
+    chosen, kept = x.rows[depth + 1], 0
+    for i in range(rows):
+        chosen[U(kept)] = i
+        kept += moves[row_keys[i]] != 0
+    for i in range(kept):
+        line, target = lines[U(moves[row_keys[chosen[i]]] - 1)], out[listed[chosen[i]]]
+        for slot in range(players):
+            target[on_path[slot]] += line[slot]
+
+
+@kernel
+def against_background(
+    nodes: Array,
+    codes: Array,
+    values: Array,
+    root: int,
+    first_leaf: int,
+    end_leaf: int,
+    table: Array,
+    rows: Array,
+    background: Array,
+    points: Array,
+    weights: Array,
+    shares: Array,
+    x: Side,
+    b: Side,
+    work: Scratch,
+    out: Array,
+) -> None:
+    """Add to `out` (rows, players) the values of one tree's leaves from first to before end.
+
+    `table` and `background` are (columns, rows), and `rows` and `points` list those that play.
+    `shares[a, c]` is 1 / (a C(a+c, a)).
+    """
+    path = np.zeros((len(x.rows), 9), np.int64)
+    on_path = np.empty(MAX_PLAYERS_ON_PATH + 1, U)
+    for i in range(len(rows)):
+        x.rows[0, i], x.keys[0, i] = rows[i], 0
+    for i in range(len(points)):
+        b.rows[0, i], b.keys[0, i] = points[i], 0
+    x.masks[0, 0] = b.masks[0, 0] = 0
+    path[0, _NODE], path[0, _ROWS], path[0, _POINTS] = root, len(rows), len(points)
+    path[0, _CLASSES] = path[0, _PARTNERS] = 1
+    unweighted = weights[:0]
+    depth = len(unweighted)  # With a literal 0, numba would compile each helper twice.
+    while depth >= 0:
+        here = path[depth]
+        node, right = nodes[here[_NODE]], here[_SIDE]
+        if right == 2:
+            depth -= 1
+            continue
+        here[_SIDE] += 1
+        if not right:
+            route(x, depth, here[_ROWS], here[_CLASSES], node, codes, table, unweighted)
+            route(b, depth, here[_POINTS], here[_PARTNERS], node, codes, background, weights)
+            here[_SLOT] = 0
+            while here[_SLOT] < here[_PLAYERS] and on_path[here[_SLOT]] != node.player:
+                here[_SLOT] += 1
+            on_path[here[_SLOT]] = node.player
+        child = node.right if right else node.left
+        leaf = here[_LEAF] + right * nodes[node.left].leaves
+        is_leaf = nodes[child].leaves == 1
+        if leaf >= end_leaf or leaf + nodes[child].leaves <= first_leaf:
+            continue
+        if is_leaf and values[child] == 0:
+            continue
+        bit, is_new = 1 << here[_SLOT], here[_SLOT] == here[_PLAYERS]
+        players = here[_PLAYERS] + is_new
+        keys, classes = split(x, depth, here[_CLASSES], right, bit, is_new)
+        their_keys, others = split(b, depth, here[_PARTNERS], right, bit, is_new)
+        if is_leaf:
+            _lines(x, b, depth + 1, classes, others, players, values[child], shares, work)
+            _give(x, depth, here[_ROWS], keys, players, on_path, work.lines, out)
+        elif _match(x, b, depth + 1, classes, others, players, work):
+            below = path[depth + 1]
+            below[_ROWS], below[_CLASSES] = descend(x, depth, here[_ROWS], keys, classes)
+            below[_POINTS], below[_PARTNERS] = descend(b, depth, here[_POINTS], their_keys, others)
+            below[_NODE], below[_SIDE], below[_LEAF], below[_PLAYERS] = child, 0, leaf, players
+            depth += 1

@@ -1,0 +1,91 @@
+"""The node table that the kernels share, and how a row moves through it.
+
+numba does not notice changes to this file in the cached kernels of its neighbours. After editing
+it, delete the `__pycache__` folder beside it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from xplain_cli.algorithms.treeshap.compiling import inlined, kernel
+from xplain_cli.arrays import Array
+
+# A leaf is its own left and right child. `codes` is where a category split's entry starts in the
+# table of codes: the number of codes, then a 1 for each that goes left. It is 0 for other splits.
+NODE = np.dtype(
+    [
+        ("left", np.int32),
+        ("right", np.int32),
+        ("column", np.int32),
+        ("player", np.int32),
+        ("threshold", np.float32),
+        ("codes", np.int32),
+        ("missing_left", np.int32),
+        ("leaves", np.int32),  # below this node
+    ]
+)
+
+
+@inlined
+def goes_left(node: Any, codes: Array, value: float) -> bool:
+    if node.codes == 0:
+        return bool((value <= node.threshold) | ((value != value) & (node.missing_left != 0)))
+    if value != value:
+        return bool(node.missing_left != 0)
+    return bool(-1 < value < codes[node.codes] and codes[node.codes + 1 + int(value)] != 0)
+
+
+@kernel
+def measure(nodes: Array, root: int, size: int, players: int) -> tuple[int, int]:
+    """Count the leaves below each node. Returns the depth, and the most players on one path."""
+    path, sides_done = np.empty(size, np.int64), np.zeros(size, np.int64)
+    uses = np.zeros(players, np.int64)
+    path[0] = root
+    depth = deepest = on_path = most = 0
+    while depth >= 0:
+        node = nodes[path[depth]]
+        if node.left == path[depth]:
+            node.leaves = 1
+            deepest, most = max(deepest, depth), max(most, on_path)
+            depth -= 1
+        elif sides_done[depth] == 2:
+            node.leaves = nodes[node.left].leaves + nodes[node.right].leaves
+            uses[node.player] -= 1
+            on_path -= uses[node.player] == 0
+            depth -= 1
+        else:
+            if sides_done[depth] == 0:
+                on_path += uses[node.player] == 0
+                uses[node.player] += 1
+            path[depth + 1] = node.right if sides_done[depth] else node.left
+            sides_done[depth] += 1
+            depth += 1
+            sides_done[depth] = 0
+    return deepest, most
+
+
+@kernel
+def add_leaves(
+    nodes: Array, codes: Array, values: Array, roots: Array, table: Array, sums: Array
+) -> None:
+    """Add to `sums` the leaves that each row of `table` (columns, rows) reaches."""
+    block = 64  # Rows step down together, so that their memory reads overlap.
+    at = np.empty(block, np.uint32)
+    children = nodes.view(np.int32).reshape(len(nodes), -1)
+    for root in roots:
+        for start in range(0, len(sums), block):
+            size = min(block, len(sums) - start)
+            at[:] = root
+            moving = True
+            while moving:
+                moving = False
+                for row in range(size):
+                    here = at[row]
+                    node = nodes[here]
+                    value = table[np.uint32(node.column), np.uint32(start + row)]
+                    # Looked up, since a branch would be mispredicted half the time.
+                    at[row] = children[here, np.uint32(not goes_left(node, codes, value))]
+                    moving |= at[row] != here
+            for row in range(size):
+                sums[start + row] += values[at[row]]

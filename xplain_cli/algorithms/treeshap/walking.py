@@ -1,0 +1,121 @@
+"""Run the kernels over a list of parts, for one output and one table of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from xplain_cli.algorithms.treeshap import masks, pairs, pieces, uniform
+from xplain_cli.algorithms.treeshap.classes import new_side
+from xplain_cli.algorithms.treeshap.forest import Forest, Part, Run
+from xplain_cli.arrays import Array
+
+
+@dataclass(frozen=True)
+class Points:
+    """The data reference."""
+
+    table: Array
+    weights: Array  # whole numbers, so that their sums do not depend on the order
+
+
+@dataclass(frozen=True)
+class Space:
+    """The uniform reference."""
+
+    chances: Array  # by node
+
+
+@cache
+def _shares(players: int) -> Array:
+    """[a, c] is 1 / (a C(a+c, a)), or 0 where a is 0."""
+    a, c = np.arange(1, players + 1)[:, None], np.arange(players + 1)
+    return np.vstack([np.zeros(players + 1), np.cumprod(a / (a + c), axis=0) / a])
+
+
+@cache
+def _quadrature(players: int) -> tuple[Array, Array]:
+    places, weights = np.polynomial.legendre.leggauss((players + 1) // 2)
+    return (places + 1) / 2, weights / 2
+
+
+def _aligned(rows: int, width: int) -> Array:
+    """Floats that start on a cache line, so that a row spans no more lines than it must."""
+    spare = np.empty(rows * width + 8)
+    start = -spare.ctypes.data % 64 // 8
+    return spare[start : start + rows * width].reshape(rows, width)
+
+
+class _Grouping:
+    """The kinds of rows in one table, for each piece of the run at hand."""
+
+    def __init__(self, forest: Forest, table: Array, pieces_kept: int) -> None:
+        self._forest, self._table = forest, table
+        self.everyone = np.arange(table.shape[1], dtype=np.uint32)
+        self.kinds = np.empty((pieces_kept, table.shape[1]), np.uint16)
+        self._leaders = np.empty(table.shape[1], np.uint32)
+        self._seen = np.zeros(1 << pieces.MAX_SPLITS, np.uint32)
+
+    def leaders(self, splits: Array, place: int) -> Array:
+        tree, kinds = (self._forest.nodes, self._forest.codes, splits), self.kinds[place]
+        count = pieces.group_rows(*tree, self._table, kinds, self._leaders, self._seen)
+        return self._leaders[:count]
+
+
+class Walker:
+    """Working space for one thread."""
+
+    def __init__(
+        self, forest: Forest, reference: Points | Space, table: Array, players: int
+    ) -> None:
+        self._forest, self._reference, self._table = forest, reference, table
+        size = table.shape[1]
+        self._rows = _Grouping(forest, table, pieces.MAX_RUN)
+        self._of_leaders = np.zeros((size, players))
+        self._lines = _aligned(pieces.MAX_RUN * min(size, 1 << pieces.MAX_SPLITS), pieces.WIDTH)
+        if isinstance(reference, Points):
+            on_path = min(forest.players_on_path, masks.MAX_PLAYERS_ON_PATH)
+            self._points = _Grouping(forest, reference.table, 1)
+            self._pooled = np.empty(len(reference.weights))
+            x = new_side(forest.deepest, size, on_path)
+            b = new_side(forest.deepest, len(reference.weights), on_path)
+            self._space = (x, b, masks.new_scratch(x.masks.shape[1], on_path))
+
+    def run(self, runs: Sequence[Run], values: Array) -> Array:
+        """(rows, players)."""
+        out = np.zeros(self._of_leaders.shape)
+        for run in runs:
+            if run.players is None:
+                self._walk(run.parts[0], values, self._rows.everyone, out)
+                continue
+            starts = [0]
+            for place, part in enumerate(run.parts):
+                assert part.splits is not None
+                leaders = self._rows.leaders(part.splits, place)
+                self._walk(part, values, leaders, self._of_leaders)
+                pieces.collect(leaders, run.players, self._of_leaders, self._lines[starts[-1] :])
+                starts.append(starts[-1] + len(leaders))
+            pieces.hand_out(self._rows.kinds, np.array(starts[:-1]), self._lines, run.players, out)
+        return out
+
+    def _walk(self, part: Part, values: Array, rows: Array, out: Array) -> None:
+        forest, reference = self._forest, self._reference
+        tree = (forest.nodes, forest.codes, values, part.root)
+        span = (part.first_leaf, part.end_leaf, self._table, rows)
+        if isinstance(reference, Space):
+            rule = _quadrature(part.players_on_path)
+            uniform.against_space(*tree, *span, forest.deepest, reference.chances, *rule, out)
+            return
+        shares, weights = _shares(forest.players_on_path), reference.weights
+        if part.players_on_path > masks.MAX_PLAYERS_ON_PATH:
+            both = (self._table, reference.table)
+            pairs.against_each_point(*tree, forest.deepest, *both, weights, shares, out)
+            return
+        points = self._points.everyone
+        if part.splits is not None:
+            points = self._points.leaders(part.splits, 0)
+            pieces.pool_weights(self._points.kinds[0], points, weights, self._pooled)
+            weights = self._pooled
+        against = (reference.table, points, weights, shares)
+        masks.against_background(*tree, *span, *against, *self._space, out)

@@ -1,1 +1,0 @@
-"""Read tables in chunks, fit them to a model's columns, and draw the background."""

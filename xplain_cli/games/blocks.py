@@ -1,0 +1,194 @@
+"""Encoded rows, in the forms that models take, and how each form is mixed.
+
+`owners` gives the input column behind each encoded column, so that dummies move together.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from xplain_cli.arrays import Array, scramble
+from xplain_cli.schema.reader import as_frame
+
+# For an input column, the row to take it from in each mixed row.
+Sources = Callable[[int], Array]
+
+
+@dataclass(frozen=True)
+class Block:
+    data: Any
+    owners: Array
+
+    def __len__(self) -> int:
+        return int(self.whole().shape[0])
+
+    def whole(self) -> Any:
+        """The rows as the model takes them."""
+        return self.data
+
+    def rows(self, index: Array) -> Self:
+        raise NotImplementedError
+
+    def then(self, other: Self) -> Self:
+        """These rows, followed by the other's."""
+        raise NotImplementedError
+
+    def mix(self, sources: Sources, size: int) -> Self:
+        raise NotImplementedError
+
+    def numbers(self, columns: Array) -> Array:
+        """Some encoded columns as numbers: (columns, rows)."""
+        raise NotImplementedError
+
+    def keys(self, inputs: int) -> Array:
+        """(inputs, rows) hashes, equal where two rows' encodings of an input are."""
+        keys = np.zeros((inputs, len(self)), np.uint64)
+        for column, owner in enumerate(self.owners):
+            keys[owner] = scramble(keys[owner]) ^ self._bits(column)
+        return keys
+
+    def _bits(self, column: int) -> Array:
+        raise NotImplementedError
+
+    @property
+    def cells_per_row(self) -> int:
+        return len(self.owners)
+
+    @cached_property
+    def _runs(self) -> list[tuple[int, slice]]:
+        """Stretches of encoded columns with one owner."""
+        edges = [0, *(np.flatnonzero(np.diff(self.owners)) + 1), len(self.owners)]
+        return [(int(self.owners[start]), slice(start, end)) for start, end in pairwise(edges)]
+
+
+@dataclass(frozen=True)
+class Dense(Block):
+    """`data` is (columns, rows), which makes mixing a run of quick gathers."""
+
+    names: pd.Index | None = None
+
+    def whole(self) -> Any:
+        if self.names is None:
+            return self.data.T
+        return pd.DataFrame(self.data.T, columns=self.names, copy=False)
+
+    def __len__(self) -> int:
+        return int(self.data.shape[1])
+
+    def rows(self, index: Array) -> Self:
+        return replace(self, data=self.data.take(index, axis=1))
+
+    def then(self, other: Self) -> Self:
+        return replace(self, data=np.hstack([self.data, other.data]))
+
+    def mix(self, sources: Sources, size: int) -> Self:
+        mixed = np.empty((len(self.data), size), self.data.dtype)
+        for owner, run in self._runs:
+            self.data[run].take(sources(owner), axis=1, out=mixed[run], mode="clip")
+        return replace(self, data=mixed)
+
+    def numbers(self, columns: Array) -> Array:
+        return np.asarray(self.data[columns], float)
+
+    def _bits(self, column: int) -> Array:
+        return _hash(self.data[column])
+
+
+@dataclass(frozen=True)
+class Sparse(Block):
+    """`data` is a CSR matrix. Absent entries stay absent: to XGBoost they are not zeros."""
+
+    absent: float = 0.0
+
+    def rows(self, index: Array) -> Self:
+        return replace(self, data=self.data[index])
+
+    def then(self, other: Self) -> Self:
+        return replace(self, data=sparse.vstack([self.data, other.data], format="csr"))
+
+    @cached_property
+    def _parts(self) -> list[Any]:
+        return [self.data[:, run] for _, run in self._runs]
+
+    def mix(self, sources: Sources, size: int) -> Self:
+        pairs = zip(self._runs, self._parts, strict=True)
+        parts = [part[sources(owner)] for (owner, _), part in pairs]
+        return replace(self, data=sparse.hstack(parts, format="csr"))
+
+    def numbers(self, columns: Array) -> Array:
+        entries = self.data[:, columns].tocoo()
+        dense = np.full((len(columns), len(self)), self.absent, np.result_type(entries.dtype, "f"))
+        dense[entries.col, entries.row] = entries.data
+        return dense
+
+    def keys(self, inputs: int) -> Array:
+        entries = self.data.tocoo()
+        keys = np.zeros((inputs, len(self)), np.uint64)
+        bits = scramble(scramble(entries.col.astype(np.uint64)) ^ _hash(entries.data))
+        np.add.at(keys, (self.owners[entries.col], entries.row), bits)
+        return keys
+
+    @property
+    def cells_per_row(self) -> int:
+        return int(1 + 2 * self.data.nnz // len(self))
+
+
+@dataclass(frozen=True)
+class Frame(Block):
+    """`data` is a DataFrame whose columns have several types."""
+
+    def _rebuild(self, columns: list[Any]) -> Self:
+        return replace(
+            self, data=as_frame(columns, self.data.columns, pd.RangeIndex(len(columns[0])))
+        )
+
+    @cached_property
+    def _columns(self) -> list[Any]:
+        return [
+            cells.to_numpy() if isinstance(cells.dtype, np.dtype) else cells.array
+            for _, cells in self.data.items()
+        ]
+
+    def rows(self, index: Array) -> Self:
+        return self.mix(lambda _: index, len(index))
+
+    def then(self, other: Self) -> Self:
+        pairs = zip(self._columns, other._columns, strict=True)
+        return self._rebuild([_concatenate(first, second) for first, second in pairs])
+
+    def mix(self, sources: Sources, size: int) -> Self:
+        pairs = zip(self._columns, self.owners, strict=True)
+        return self._rebuild([cells.take(sources(owner)) for cells, owner in pairs])
+
+    def numbers(self, columns: Array) -> Array:
+        return np.asarray(self.data.iloc[:, columns].to_numpy(float, na_value=np.nan).T)
+
+    def _bits(self, column: int) -> Array:
+        return _hash(self._columns[column])
+
+
+def _concatenate(first: Any, second: Any) -> Any:
+    if isinstance(first, pd.Categorical) and isinstance(second, pd.Categorical):
+        levels = first.categories.append(second.categories).unique()
+        first, second = first.set_categories(levels), second.set_categories(levels)
+    joined = pd.concat([pd.Series(part, dtype=part.dtype) for part in (first, second)])
+    return joined.to_numpy() if isinstance(joined.dtype, np.dtype) else joined.array
+
+
+def _hash(cells: Any) -> Array:
+    if cells.dtype.kind in "fb" and isinstance(cells, np.ndarray):
+        return cells.astype(np.float64).view(np.uint64)
+    if cells.dtype.kind in "iu" and isinstance(cells, np.ndarray):
+        # Like the equal float, where there is one: a step's output type may vary by chunk.
+        floats = cells.astype(np.float64)
+        return np.where(np.abs(floats) < 2**53, floats.view(np.uint64), cells.astype(np.uint64))
+    # By repr, so that 1 and '1' differ.
+    codes, distinct = pd.factorize(cells)
+    texts = np.array([*map(repr, np.asarray(distinct, object)), ""], object)
+    return np.asarray(pd.util.hash_array(texts, categorize=False)[codes])

@@ -1,0 +1,1 @@
+"""Table sources and writers."""

@@ -1,0 +1,168 @@
+"""A CSV file as cells of text.
+
+The csv module reads it, not pandas, which pads a short line with blanks and says nothing.
+"""
+
+import codecs
+import csv
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+from pandas.io.common import get_handle
+
+from xplain_cli.errors import UsageError, XplainError, describe
+from xplain_cli.feedback import notice
+from xplain_cli.io.header import find_layout, is_empty
+from xplain_cli.io.source import RawChunk, Source
+from xplain_cli.options import Options
+from xplain_cli.text import count, quote
+
+MAX_LINE = 4_000_000
+_HEAD_BYTES = 4 << 20
+_HEAD_LINES = 200
+_LINES_AT_ONCE = 200
+_CHARACTERS_PER_CHUNK = 32 << 20
+_DAMAGE = (EOFError, OSError, ValueError, ImportError, zlib.error, lzma.LZMAError)
+
+
+class CsvSource(Source):
+    typed = False
+
+    def __init__(self, name: str, path: Path, expected: Sequence[str], options: Options) -> None:
+        csv.field_size_limit(MAX_LINE)
+        self.name, self.path = name, path
+        self.encoding = options.encoding or self._detect_encoding()
+        try:
+            codecs.lookup(self.encoding)
+            "".encode(self.encoding)
+        except LookupError:
+            raise UsageError(
+                f"There is no encoding {quote(self.encoding)}", "try utf-8, utf-16 or cp1252"
+            ) from None
+        start = options.skip_rows or 0
+        head = list(islice(self._lines(), start, start + _HEAD_LINES))
+        self._layout = find_layout(name, head, expected, options.sep, options.skip_rows is not None)
+        self.sep = self._layout.sep
+        self._lines_above = start + self._layout.lines_above
+        self._told_of_empty_rows = False
+        super().__init__(name, self._layout.header, path)
+        by_length = _CHARACTERS_PER_CHUNK * len(head) // sum(map(len, head))
+        self.rows_per_chunk = min(self.rows_per_chunk, by_length)
+
+    def details(self) -> dict[str, object]:
+        return {
+            "format": "CSV",
+            "encoding": codecs.lookup(self.encoding).name,
+            "sep": self.sep,
+            "skip_rows": self._lines_above,
+        }
+
+    @contextmanager
+    def _bytes(self) -> Iterator[Any]:
+        try:
+            with get_handle(self.path, "rb", compression="infer", is_text=False) as handles:
+                yield handles.handle
+        except UnicodeError as error:
+            raise XplainError(
+                f"{self.name} is not {self.encoding} text throughout",
+                "name its encoding with --encoding, such as cp1252, or save it as UTF-8",
+            ) from error
+        except (*_DAMAGE, zipfile.BadZipFile, tarfile.TarError) as error:
+            raise XplainError(
+                f"{self.name} cannot be read ({describe(error)})", "check that the file is whole"
+            ) from error
+
+    def _detect_encoding(self) -> str:
+        with self._bytes() as file:
+            head = file.read(_HEAD_BYTES)
+        while len(head) > _HEAD_BYTES - 4096 and head[-1] > 127:  # not inside a character
+            head = head[:-2]
+        matches = charset_normalizer.from_bytes(
+            head,
+            cp_isolation=["utf_8", "utf_16", "cp1252"],
+            threshold=10,
+            preemptive_behaviour=False,
+        )
+        best = matches.best()
+        if best is None or "\0" in str(best):
+            raise XplainError(
+                f"{self.name} is not text in UTF-8, UTF-16 or Windows-1252",
+                "give a CSV or Parquet file, or name its encoding with --encoding",
+            )
+        return str(best.encoding)
+
+    def _lines(self) -> Iterator[str]:
+        with self._bytes() as file:
+            text = io.TextIOWrapper(file, self.encoding, newline="")
+            line = text.readline(MAX_LINE + 1).removeprefix("\ufeff")
+            while line:
+                if len(line) > MAX_LINE:
+                    raise XplainError(
+                        f"{self.name} has a line of more than {MAX_LINE:,} characters",
+                        "give a table with one row on each line",
+                    )
+                yield line
+                line = text.readline(MAX_LINE + 1)
+
+    def _read(self) -> Iterator[RawChunk]:
+        lines = islice(self._lines(), self._lines_above, None)
+        reader = csv.reader(lines, delimiter=self.sep, strict=True)
+        start = 0
+        try:
+            next(reader)
+            while (chunk := self._chunk(reader, start)) is not None:
+                start += len(chunk.cells)
+                yield chunk
+        except csv.Error as error:
+            raise XplainError(
+                f"{self.name} is not valid CSV at or before line "
+                f"{self._lines_above + reader.line_num:,} ({error})",
+                "look for a quotation mark that is not closed or not doubled",
+            ) from error
+
+    def _chunk(self, reader: Iterator[list[str]], start: int) -> RawChunk | None:
+        width, rows = len(self.header), 0
+        cells: list[str] = []
+        broken: dict[int, str] = {}
+        # Equal cells share one string, a few lines at a time, which keeps the work in the cache.
+        shared: dict[str, str] = {}
+        while records := list(islice(reader, min(_LINES_AT_ONCE, self.rows_per_chunk - rows))):
+            if not all(len(record) == width and record[0].strip() for record in records):
+                records = self._mend(records, start + rows, broken)
+            flat = list(chain.from_iterable(records))
+            cells += map(shared.setdefault, flat, flat)
+            rows += len(records)
+        if not rows:
+            return None
+        table = np.fromiter(cells, object, len(cells)).reshape(rows, width)
+        index = range(start, start + rows)
+        return RawChunk(pd.DataFrame(table, index=index, dtype=object, copy=False), broken)
+
+    def _mend(
+        self, records: list[list[str]], start: int, broken: dict[int, str]
+    ) -> list[list[str]]:
+        """Drop empty rows, bring the rest to the header's width, and note those that were not."""
+        width = len(self.header)
+        rows: list[list[str]] = []
+        for record in records:
+            if not is_empty(record):
+                padded = len(record) in self._layout.widths and is_empty(record[width:])
+                if len(record) != width and not padded:
+                    problem = f"has {count(len(record), 'field')} where the header has {width}"
+                    broken[start + len(rows)] = problem
+                rows.append(record[:width] + [""] * (width - len(record)))
+            elif len(record) > 1 and not self._told_of_empty_rows:
+                self._told_of_empty_rows = True
+                notice(f"{self.name} has rows with nothing in any cell; they are not counted.")
+        return rows

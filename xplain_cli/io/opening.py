@@ -1,0 +1,76 @@
+"""Turn a path, standard input or a DataFrame into a `Source`."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.errors import XplainError
+from xplain_cli.io.csv_file import CsvSource
+from xplain_cli.io.source import FrameSource, ParquetSource, Source
+from xplain_cli.options import Options
+
+_OTHER_FORMATS = {".xlsx", ".xlsm", ".xls", ".ods", ".feather", ".npy", ".npz", ".json", ".jsonl"}
+_MODEL_SUFFIXES = {".pkl", ".pickle", ".joblib", ".skops"}
+
+
+def open_source(
+    table: Any, role: str, expected: Sequence[str], options: Options, cleanup: ExitStack
+) -> Source:
+    """`expected` holds the column names to look for, if they are known."""
+    if isinstance(table, Source):
+        return table
+    if not isinstance(table, str | Path):
+        return FrameSource(f"the {role}", _as_frame(table, role, expected))
+    name, path = str(table), Path(table)
+    if name == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise XplainError(
+                "Nothing is piped to standard input", "pipe a table in, or name a file"
+            )
+        name, path = "standard input", _spool(sys.stdin.buffer, cleanup)
+    elif not path.exists() or path.is_dir():
+        problem = f"{path} is a folder" if path.exists() else f"There is no file {path}"
+        raise XplainError(problem, f"give the path of a CSV or Parquet file as the {role}")
+    elif not path.is_file():  # a pipe can be read only once
+        with path.open("rb") as stream:
+            path = _spool(stream, cleanup)
+    with path.open("rb") as file:
+        head = file.read(32)
+    if head.startswith(b"PAR1"):
+        return ParquetSource(name, path)
+    if head.startswith(b"version https://git-lfs"):
+        raise XplainError(f"{name} is a Git LFS pointer, not the table", "run: git lfs pull")
+    if path.suffix.lower() in _MODEL_SUFFIXES:
+        raise XplainError(f"{name} is a model file, not a table", "give a CSV or Parquet file")
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise XplainError(f"xplain does not read {path.suffix} files", "save it as CSV or Parquet")
+    return CsvSource(name, path, expected, options)
+
+
+def _spool(stream: Any, cleanup: ExitStack) -> Path:
+    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="xplain-")), "table")
+    with path.open("wb") as file:
+        shutil.copyfileobj(stream, file)
+    return path
+
+
+def _as_frame(table: Any, role: str, expected: Sequence[str]) -> pd.DataFrame:
+    if isinstance(table, pd.DataFrame):
+        return table
+    if isinstance(table, pd.Series):  # one row
+        return table.to_frame().T.infer_objects()
+    if isinstance(table, np.ndarray) and table.ndim in (1, 2):
+        rows = np.atleast_2d(table)
+        fits = len(expected) == rows.shape[1]
+        labels = list(expected) if fits else [f"x{index}" for index in range(rows.shape[1])]
+        return pd.DataFrame(rows, columns=labels).infer_objects()
+    raise XplainError(
+        f"The {role} is a {type(table).__name__}", "give a pandas DataFrame, an array or a path"
+    )

@@ -1,0 +1,150 @@
+"""Any object with `predict`. Each library's subclass adds what it alone can tell."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.arrays import Array
+from xplain_cli.errors import XplainError
+from xplain_cli.models.column import Column
+from xplain_cli.models.trees import NeedsRaw, TreeEnsemble
+
+PROBABILITY, VALUE, RAW = "probability", "value", "raw"
+
+# The rough time for one row to pass one node, for estimates that must not depend on a clock.
+SECONDS_PER_NODE = 3e-9
+
+
+class Adapter:
+    """The last stage of a model: it turns prepared rows into scores."""
+
+    uses_bits = False  # True where its own predict is quicker than its trees as bitsets would be.
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def check_usable(self) -> None:
+        """Refuse a model that is unfitted, or of a kind that has no score to explain."""
+
+    def unfitted(self) -> XplainError:
+        return XplainError(
+            f"This {type(self.estimator).__name__} has not been fitted",
+            "call fit() before saving it",
+        )
+
+    @cached_property
+    def classes(self) -> list[Any] | None:
+        classes = getattr(self.estimator, "classes_", None)
+        if classes is None:
+            return None
+        if isinstance(classes, list) and any(np.ndim(labels) for labels in classes):
+            raise XplainError(
+                "This classifier predicts several targets at once",
+                "save and explain one classifier per target",
+            )
+        return list(np.asarray(classes).tolist())
+
+    def scale(self, raw: bool) -> str:
+        has_probability = hasattr(self.estimator, "predict_proba")
+        if hasattr(self.estimator, "decision_function") and (raw or not has_probability):
+            return RAW
+        return PROBABILITY if has_probability or self.classes else VALUE
+
+    def scores(self, rows: Any, scale: str) -> Any:
+        """(rows,) or (rows, outputs). Two classes may share one column: the second's."""
+        if scale == RAW:
+            return self.estimator.decision_function(rows)
+        if hasattr(self.estimator, "predict_proba"):
+            return self.estimator.predict_proba(rows)
+        answers = self.estimator.predict(rows)
+        if scale == VALUE:
+            return answers
+        votes = np.asarray(answers, object).reshape(-1, 1) == np.array(self.classes, object)
+        # An answer that is no class must not pass for a vote against all of them.
+        return np.where(votes.any(axis=1, keepdims=True), votes, np.nan)
+
+    def names(self) -> list[str] | None:
+        return stored_names(self.estimator)
+
+    def width(self) -> int | None:
+        width = getattr(self.estimator, "n_features_in_", None)
+        return int(width) if width else None
+
+    def columns(self) -> list[Column] | None:
+        """What each input must hold, if the model says."""
+        return None
+
+    def unplaced_levels(self) -> list[list[Any]]:
+        """Lists of levels, in column order, that the model stored without their columns."""
+        return []
+
+    def codes_used(self) -> dict[int, int]:
+        """The fewest levels that each category column can have had, for want of their labels."""
+        return {}
+
+    def as_numbers(self, rows: Any) -> Any:
+        """`rows` in the form that is quickest to mix and gives the same scores."""
+        return rows
+
+    def absent_value(self) -> float | None:
+        """What an entry left out of a sparse matrix means, if that is known."""
+        return None
+
+    def trees(self, scale: str) -> TreeEnsemble | None:
+        """The trees that sum to the scores, or None for another kind of model."""
+        return None
+
+    def coefficients(self, scale: str) -> Array | None:
+        """(inputs, outputs) if the scores are linear, or None for another kind of model."""
+        return None
+
+    def quicker(self) -> "Adapter | None":
+        """Another way to the same scores, which must be checked before it is trusted."""
+        return None
+
+    def has_link(self) -> bool:
+        """Whether the model is a sum of trees or terms that ends in a link function."""
+        return False
+
+    def seconds_per_row(self) -> float:
+        """A rough cost, worked out from the model's size."""
+        return 2e-6
+
+    def _need_raw(self, scale: str) -> None:
+        if scale != RAW and self.has_link():
+            raise NeedsRaw
+
+
+class Boosted(Adapter):
+    """For a library whose model is a bare Booster, or a scikit-learn wrapper around one."""
+
+    booster_type: type
+
+    @property
+    def _bare(self) -> bool:
+        return isinstance(self.estimator, self.booster_type)
+
+    def check_usable(self) -> None:
+        if not self._bare and not self.estimator.__sklearn_is_fitted__():
+            raise self.unfitted()
+
+
+def stored_names(estimator: Any) -> list[str] | None:
+    names = getattr(estimator, "feature_names_in_", None)
+    return None if names is None else [str(name) for name in names]
+
+
+def category_codes(rows: pd.DataFrame, levels: Sequence[Sequence[Any] | None]) -> Array:
+    """A frame as floats, with each category column's values replaced by their training codes."""
+    numbers = np.empty(rows.shape, order="F")
+    for index, known in enumerate(levels):
+        cells = rows.iloc[:, index]
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            codes = (cells.cat.set_categories(known) if known else cells).cat.codes
+            numbers[:, index] = np.where(codes < 0, np.nan, codes)
+        else:
+            numbers[:, index] = cells.to_numpy(float, na_value=np.nan)
+    return numbers

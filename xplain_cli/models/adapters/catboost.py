@@ -1,0 +1,137 @@
+"""CatBoost, as a classifier, a regressor or the bare CatBoost class."""
+
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import catboost
+import numpy as np
+import orjson
+import pandas as pd
+
+from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
+from xplain_cli.models.column import NUMBER, Column, Kind
+from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
+
+_LOG_LINKED = ("Poisson", "Tweedie")
+
+
+class CatBoost(Adapter):
+    uses_bits = True
+
+    def check_usable(self) -> None:
+        if not self.estimator.is_fitted():
+            raise self.unfitted()
+
+    @cached_property
+    def _loss(self) -> str:
+        return str(self.estimator.get_all_params().get("loss_function", "")).partition(":")[0]
+
+    @cached_property
+    def classes(self) -> list[Any] | None:
+        classes = np.asarray(self.estimator.classes_).tolist()
+        return classes or ([0, 1] if self._loss == "CrossEntropy" else None)
+
+    def has_link(self) -> bool:
+        # The bare class predicts the raw score, whatever the loss.
+        regressor = isinstance(self.estimator, catboost.CatBoostRegressor)
+        return self.classes is not None or (regressor and self._loss in _LOG_LINKED)
+
+    def scale(self, raw: bool) -> str:
+        if (raw and self.has_link()) or (self._loss in _LOG_LINKED and not self.has_link()):
+            return RAW
+        return PROBABILITY if self.classes else VALUE
+
+    def scores(self, rows: Any, scale: str) -> Any:
+        if scale == VALUE:
+            return self.estimator.predict(rows, thread_count=1)
+        kind = "RawFormulaVal" if scale == RAW else "Probability"
+        return self.estimator.predict(rows, prediction_type=kind, thread_count=1)
+
+    def names(self) -> list[str] | None:
+        names = list(self.estimator.feature_names_)
+        return None if names == [str(i) for i in range(len(names))] else names
+
+    def width(self) -> int:
+        return len(self.estimator.feature_names_)
+
+    def columns(self) -> list[Column]:
+        columns = [NUMBER] * self.width()
+        for index in self.estimator.get_cat_feature_indices():
+            columns[index] = Column(Kind.LABEL)
+        for index in self.estimator.get_text_feature_indices():
+            columns[index] = Column(Kind.TEXT)
+        return columns
+
+    def _all_numbers(self) -> bool:
+        return all(column == NUMBER for column in self.columns())
+
+    def as_numbers(self, rows: Any) -> Any:
+        if isinstance(rows, pd.DataFrame) and self._all_numbers():
+            return rows.to_numpy(float, na_value=np.nan)
+        return rows
+
+    def absent_value(self) -> float | None:
+        return 0.0 if self._all_numbers() else None
+
+    def seconds_per_row(self) -> float:
+        labels = len(self.estimator.get_cat_feature_indices())
+        return float(5e-7 + self.estimator.tree_count_ * SECONDS_PER_NODE + labels * 5e-7)
+
+    def trees(self, scale: str) -> TreeEnsemble:
+        if not self._all_numbers():
+            raise UnsupportedModel("it turns categories or text into counters")
+        self._need_raw(scale)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.json")
+            self.estimator.save_model(str(path), format="json")
+            dump = orjson.loads(path.read_bytes())
+        features = {
+            entry["feature_index"]: (
+                entry["flat_feature_index"],
+                entry["nan_value_treatment"] != "AsTrue",
+            )
+            for entry in dump["features_info"]["float_features"]
+        }
+        weight, intercept = dump["scale_and_bias"]
+        trees = [_symmetric(tree, features, weight) for tree in dump.get("oblivious_trees", [])]
+        trees += [_nested(tree, features, weight) for tree in dump.get("trees", [])]
+        start = np.broadcast_to(np.array(intercept or 0.0), trees[0].value.shape[1])
+        return TreeEnsemble(trees, start, single_precision=True)
+
+
+def _test(split: dict[str, Any], features: dict[int, tuple[int, bool]]) -> tuple[int, float, bool]:
+    column, missing_left = features[split["float_feature_index"]]
+    return column, float(np.float32(split["border"])), missing_left
+
+
+def _symmetric(tree: dict[str, Any], features: dict[int, tuple[int, bool]], weight: float) -> Tree:
+    # Split i sets bit i of the leaf's number, so the last split is the root.
+    tests = np.array([_test(split, features) for split in reversed(tree["splits"] or [])])
+    leaves = 2 ** len(tests)
+    by_node = np.repeat(tests.reshape(-1, 3), 2 ** np.arange(len(tests)), axis=0)
+    by_node = np.vstack([by_node, np.zeros((leaves, 3))])
+    values = np.reshape(tree["leaf_values"], (leaves, -1)) * weight
+    node = np.arange(2 * leaves - 1)
+    left = np.where(node < leaves - 1, 2 * node + 1, -1)
+    value = np.vstack([np.zeros_like(values[1:]), values])
+    return Tree(left, left + 1, by_node[:, 0].astype(int), by_node[:, 1], by_node[:, 2] > 0, value)
+
+
+def _nested(root: dict[str, Any], features: dict[int, tuple[int, bool]], weight: float) -> Tree:
+    entries, rows, leaves = [root], [], {}
+    for node, entry in enumerate(entries):  # the list grows as it is read
+        if "split" in entry:
+            rows.append((len(entries), *_test(entry["split"], features)))
+            entries += [entry["left"], entry["right"]]
+        else:
+            rows.append((-1, 0, 0.0, False))
+            leaves[node] = np.atleast_1d(entry["value"]) * weight
+    value = np.zeros((len(rows), len(leaves[len(rows) - 1])))
+    value[list(leaves)] = list(leaves.values())
+    left, feature, threshold, missing_left = map(np.array, zip(*rows, strict=True))
+    return Tree(left, left + 1, feature, threshold, missing_left, value)
+
+
+ADAPTER = CatBoost

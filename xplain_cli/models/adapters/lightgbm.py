@@ -1,0 +1,185 @@
+"""LightGBM, as a scikit-learn wrapper or a bare Booster."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import lightgbm
+import numpy as np
+import pandas as pd
+
+from xplain_cli.arrays import Array
+from xplain_cli.models.adapters.base import (
+    PROBABILITY,
+    RAW,
+    SECONDS_PER_NODE,
+    VALUE,
+    Boosted,
+    category_codes,
+)
+from xplain_cli.models.column import NUMBER, Column, Kind
+from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
+
+_LINKED = {"poisson", "gamma", "tweedie", "cross_entropy", "cross_entropy_lambda", "sqrt"}
+# The bits of a node's `decision_type`.
+_CATEGORY, _DEFAULT_LEFT, _MISSING_TYPE = 1, 2, 12
+_NOTHING_MISSING, _ZERO_MISSING = 0, 4
+
+
+class LightGBM(Boosted):
+    booster_type = lightgbm.Booster
+
+    @property
+    def _booster(self) -> Any:
+        return self.estimator if self._bare else self.estimator.booster_
+
+    @cached_property
+    def _outline(self) -> str:
+        """The model's text form, with one round of trees."""
+        return str(self._booster.model_to_string(num_iteration=1))
+
+    @cached_property
+    def _header(self) -> dict[str, str]:
+        return _fields(self._outline.partition("\nTree=")[0])
+
+    @property
+    def _objective(self) -> list[str]:
+        return self._header.get("objective", "custom").split()
+
+    @property
+    def _averaged_rounds(self) -> int:
+        if "average_output" not in self._header:
+            return 1
+        return int(max(self._booster.best_iteration, 0) or self._booster.current_iteration())
+
+    @cached_property
+    def classes(self) -> list[Any] | None:
+        if hasattr(self.estimator, "classes_"):
+            return list(self.estimator.classes_.tolist())
+        if self._bare and self._objective[0] in ("binary", "multiclass", "multiclassova"):
+            return list(range(max(2, int(self._header["num_class"]))))
+        return None
+
+    def has_link(self) -> bool:
+        return self.classes is not None or not _LINKED.isdisjoint(self._objective)
+
+    def scale(self, raw: bool) -> str:
+        # With a custom objective it does not know the link, and returns raw scores.
+        if self.has_link() and (raw or self._objective[0] == "custom"):
+            return RAW
+        return PROBABILITY if self.classes else VALUE
+
+    def scores(self, rows: Any, scale: str) -> Any:
+        model = self.estimator
+        if scale == RAW:
+            # In rf mode `raw_score` is the trees' sum, but the link is applied to their mean.
+            return model.predict(rows, raw_score=True, num_threads=1) / self._averaged_rounds
+        if scale == PROBABILITY and not self._bare:
+            return model.predict_proba(rows, num_threads=1)
+        return model.predict(rows, num_threads=1)
+
+    def names(self) -> list[str] | None:
+        names = list(self._booster.feature_name())
+        return None if names == [f"Column_{i}" for i in range(len(names))] else names
+
+    def width(self) -> int:
+        return int(self._booster.num_feature())
+
+    @cached_property
+    def _declared_categories(self) -> list[int]:
+        found = re.search(r"^\[categorical_feature: ([\d,]*)\]$", self._outline, re.MULTILINE)
+        return sorted(int(index) for index in found[1].split(",") if index) if found else []
+
+    def unplaced_levels(self) -> list[list[Any]]:
+        # It lists the levels of ordered categories too, but does not declare their columns.
+        levels = list(self._booster.pandas_categorical or [])
+        return [] if len(levels) == len(self._declared_categories) else levels
+
+    def columns(self) -> list[Column]:
+        columns = [NUMBER] * self.width()
+        levels = self._booster.pandas_categorical
+        if levels and not self.unplaced_levels():
+            for index, known in zip(self._declared_categories, levels, strict=True):
+                columns[index] = Column(Kind.CATEGORY, tuple(known), filled=True)
+        return columns
+
+    def as_numbers(self, rows: Any) -> Any:
+        if not isinstance(rows, pd.DataFrame):
+            return rows
+        stored = iter(self._booster.pandas_categorical or [])
+        levels = [
+            next(stored, None) if isinstance(dtype, pd.CategoricalDtype) else None
+            for dtype in rows.dtypes
+        ]
+        return category_codes(rows, levels)
+
+    def absent_value(self) -> float:
+        return 0.0
+
+    def seconds_per_row(self) -> float:
+        return float(3e-7 + self._booster.num_trees() * 15 * SECONDS_PER_NODE)
+
+    def trees(self, scale: str) -> TreeEnsemble:
+        self._need_raw(scale)
+        text = self._booster.model_to_string().partition("\nend of trees")[0]
+        outputs, weight = int(self._header["num_tree_per_iteration"]), 1 / self._averaged_rounds
+        zero_is_missing: set[int] = set()
+        trees = [
+            _tree(_fields(block), weight, index % outputs, zero_is_missing)
+            for index, block in enumerate(text.split("\nTree=")[1:])
+        ]
+        return TreeEnsemble(
+            trees,
+            np.zeros(outputs),
+            single_precision=False,
+            zero_is_missing=frozenset(zero_is_missing),
+            tiny=float(np.float32(1e-35)),
+        )
+
+
+def _fields(block: str) -> dict[str, str]:
+    return {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
+
+
+def _tree(fields: dict[str, str], weight: float, output: int, zero_is_missing: set[int]) -> Tree:
+    if fields.get("is_linear") == "1":
+        raise UnsupportedModel("its leaves are linear models")
+
+    def numbers(key: str, dtype: type = np.int64) -> Array:
+        return np.array(fields.get(key, "").split(), dtype)
+
+    leaves, kind = numbers("leaf_value", float), numbers("decision_type")
+    feature, threshold = numbers("split_feature"), numbers("threshold", float)
+    by_category, missing = kind & _CATEGORY > 0, kind & _MISSING_TYPE
+    # Where training saw nothing missing, NaN is compared as a zero.
+    missing_left = np.where(missing == _NOTHING_MISSING, threshold >= 0, kind & _DEFAULT_LEFT > 0)
+    zero_is_missing.update(feature[(missing == _ZERO_MISSING) & ~by_category].tolist())
+    bounds, words = numbers("cat_boundaries"), numbers("cat_threshold").astype("<u4")
+    categories: dict[int, Sequence[int]] = {}
+    for node in np.flatnonzero(by_category).tolist():
+        start, end = bounds[int(threshold[node]) :][:2]
+        bits = np.unpackbits(words[start:end].view(np.uint8), bitorder="little")
+        categories[node] = np.flatnonzero(bits).tolist()
+
+    def then_leaves(splits: Array, fill: int) -> Array:
+        return np.concatenate([splits, np.full(len(leaves), fill, splits.dtype)])
+
+    # A negative child ~i is leaf i. The leaves are numbered after the splits.
+    left, right = (
+        then_leaves(np.where(child < 0, len(kind) + ~child, child), -1)
+        for child in (numbers("left_child"), numbers("right_child"))
+    )
+    return Tree(
+        left,
+        right,
+        then_leaves(feature, 0),
+        then_leaves(threshold, 0),
+        then_leaves(missing_left & ~by_category, 0),
+        np.concatenate([np.zeros(len(kind)), leaves * weight])[:, None],
+        output,
+        categories,
+    )
+
+
+ADAPTER = LightGBM

@@ -1,0 +1,144 @@
+"""Read scikit-learn's trees, forests and gradient boosting."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.arrays import Array
+from xplain_cli.models.structure import is_a
+from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
+
+BOOSTED = ("BaseGradientBoosting", "BaseHistGradientBoosting")
+_BITSET, _HASHED = 1, 2  # values of `tree_.split_kind`
+
+
+def read(model: Any) -> TreeEnsemble | None:
+    if is_a(model, "BaseDecisionTree"):
+        return _forest(model, [model])
+    if is_a(model, "ForestClassifier", "ForestRegressor"):
+        return _forest(model, model.estimators_)
+    if is_a(model, "BaseGradientBoosting"):
+        return _gradient_boosting(model)
+    if is_a(model, "BaseHistGradientBoosting"):
+        return _histogram_boosting(model)
+    return None
+
+
+def nodes_passed(model: Any) -> float:
+    """About how many nodes one prediction visits: 0 for a model without trees."""
+    if is_a(model, "BaseHistGradientBoosting"):
+        sizes = [len(tree.nodes) for trees in model._predictors for tree in trees]
+    elif is_a(model, "BaseForest", "BaseGradientBoosting", "IsolationForest"):
+        sizes = [tree.tree_.node_count for tree in np.ravel(np.array(model.estimators_, object))]
+    else:
+        sizes = [model.tree_.node_count] if is_a(model, "BaseDecisionTree") else []
+    return float(np.log2(np.add(sizes, 1)).sum() * 1.5)
+
+
+def category_levels(model: Any) -> dict[int, Array]:
+    """The levels of each column that the model itself treats as a category."""
+    flags, encoders = getattr(model, "is_categorical_", None), getattr(model, "_preprocessor", None)
+    if flags is None or encoders is None:
+        return {}
+    levels = encoders.transformers_[0][1].categories_
+    return dict(zip(np.flatnonzero(flags).tolist(), levels, strict=True))
+
+
+def _recode(levels: dict[int, Array], rows: Any) -> Array:
+    frame = pd.DataFrame(rows)
+    numbers = np.empty(frame.shape, order="F")
+    for index, (_, cells) in enumerate(frame.items()):
+        if index in levels:
+            known = pd.Index(levels[index], dtype=object).dropna()
+            codes = known.get_indexer(pd.Index(cells, dtype=object))
+            numbers[:, index] = np.where(codes < 0, np.nan, codes)
+        else:
+            numbers[:, index] = cells.to_numpy(float, na_value=np.nan)
+    return numbers
+
+
+def _set_bits(words: Array) -> list[int]:
+    bits = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")
+    return list(np.flatnonzero(bits).tolist())
+
+
+def _hashed_codes(seed: int, levels: int) -> list[int]:
+    """The codes that an extra tree sends left: those whose lowbias32 hash is odd."""
+    bits = np.arange(levels, dtype=np.uint32) ^ np.uint32(seed)
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):
+        bits = (bits ^ (bits >> np.uint32(shift))) * np.uint32(factor)
+    return list(np.flatnonzero(bits & np.uint32(1)).tolist())
+
+
+def _tree(estimator: Any, weight: float, levels: dict[int, Array], output: int = 0) -> Tree:
+    tree = estimator.tree_
+    categories: dict[int, Sequence[int]] = {}
+    if levels:
+        kinds, words, features = tree.split_kind, tree._left_cat_bitset, tree.feature
+        for node in np.flatnonzero(kinds == _BITSET).tolist():
+            categories[node] = _set_bits(words[node])
+        for node in np.flatnonzero(kinds == _HASHED).tolist():
+            categories[node] = _hashed_codes(words[node][0], len(levels[features[node]]))
+    return Tree(
+        tree.children_left,
+        tree.children_right,
+        tree.feature,
+        tree.threshold,
+        tree.missing_go_to_left,
+        tree.value.reshape(tree.node_count, -1) * weight,
+        output,
+        categories,
+    )
+
+
+def _forest(model: Any, estimators: list[Any]) -> TreeEnsemble:
+    levels = category_levels(model)
+    trees = [_tree(estimator, 1 / len(estimators), levels) for estimator in estimators]
+    recode = partial(_recode, levels) if levels else None
+    return TreeEnsemble(trees, np.zeros(trees[0].value.shape[1]), True, recode=recode)
+
+
+def _gradient_boosting(model: Any) -> TreeEnsemble:
+    if not (isinstance(model.init_, str) or is_a(model.init_, "DummyClassifier", "DummyRegressor")):
+        raise UnsupportedModel("it starts from another model's prediction")
+    if category_levels(model):
+        raise UnsupportedModel("it splits on categories in a way that xplain does not read")
+    trees = [
+        _tree(estimator, model.learning_rate, {}, output)
+        for stage in model.estimators_
+        for output, estimator in enumerate(stage)
+    ]
+    start = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))
+    return TreeEnsemble(trees, start[0], True)
+
+
+def _histogram_boosting(model: Any) -> TreeEnsemble:
+    levels = category_levels(model)
+    # The model moves its category columns to the front, and its trees count in that order.
+    columns = np.array([*levels, *(i for i in range(model.n_features_in_) if i not in levels)])
+    trees = []
+    for stage in model._predictors:
+        for output, predictor in enumerate(stage):
+            nodes = predictor.nodes
+            leaf = nodes["is_leaf"] > 0
+            categories: dict[int, Sequence[int]] = {
+                int(node): _set_bits(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]])
+                for node in np.flatnonzero((nodes["is_categorical"] > 0) & ~leaf)
+            }
+            trees.append(
+                Tree(
+                    np.where(leaf, -1, nodes["left"].astype(np.intp)),
+                    nodes["right"].astype(np.intp),
+                    columns[nodes["feature_idx"]],
+                    nodes["num_threshold"],
+                    nodes["missing_go_to_left"],
+                    nodes["value"][:, None],
+                    output,
+                    categories,
+                )
+            )
+    recode = partial(_recode, levels) if levels else None
+    return TreeEnsemble(trees, np.ravel(model._baseline_prediction), False, recode=recode)

@@ -1,0 +1,195 @@
+"""XGBoost, as a scikit-learn wrapper or a bare Booster."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import orjson
+import pandas as pd
+import xgboost
+
+from xplain_cli.arrays import Array
+from xplain_cli.models.adapters.base import (
+    PROBABILITY,
+    RAW,
+    SECONDS_PER_NODE,
+    VALUE,
+    Boosted,
+    category_codes,
+)
+from xplain_cli.models.column import NUMBER, Column, Kind
+from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
+
+_LOGIT = ("binary:logistic", "reg:logistic")
+_LOG = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+_NO_PROBABILITY = ("binary:logitraw", "binary:hinge")
+
+
+class XGBoost(Boosted):
+    booster_type = xgboost.Booster
+
+    @property
+    def _booster(self) -> Any:
+        return self.estimator if self._bare else self.estimator.get_booster()
+
+    @cached_property
+    def _config(self) -> Any:
+        return orjson.loads(self._booster.save_config())["learner"]
+
+    @property
+    def _objective(self) -> str:
+        return str(self._config["objective"]["name"])
+
+    def _dump(self) -> Any:
+        # The text form spells an infinite threshold in a way that JSON does not allow.
+        text = bytes(self._booster.save_raw("json")).replace(b"Infinity", b"1e300")
+        return orjson.loads(text.replace(b"NaN", b"null"))["learner"]
+
+    @cached_property
+    def classes(self) -> list[Any] | None:
+        if hasattr(self.estimator, "classes_"):
+            return list(self.estimator.classes_.tolist())
+        if self._bare and self._objective.startswith(("binary:", "multi:")):
+            return list(range(max(2, int(self._config["learner_model_param"]["num_class"]))))
+        return None
+
+    def has_link(self) -> bool:
+        return self.classes is not None or self._objective in _LOGIT + _LOG
+
+    def scale(self, raw: bool) -> str:
+        only_labels = self._bare and self._objective == "multi:softmax"
+        if (raw and self.has_link()) or only_labels or self._objective in _NO_PROBABILITY:
+            return RAW
+        return PROBABILITY if self.classes else VALUE
+
+    def scores(self, rows: Any, scale: str) -> Any:
+        model = self.estimator
+        if self._bare:
+            matrix = xgboost.DMatrix(
+                rows, feature_types=model.feature_types, enable_categorical=True
+            )
+            return model.predict(matrix, output_margin=scale == RAW, validate_features=False)
+        if scale == PROBABILITY:
+            return model.predict_proba(rows)
+        return model.predict(rows, output_margin=scale == RAW)
+
+    def names(self) -> list[str] | None:
+        names = self._booster.feature_names
+        return list(names) if names else None
+
+    def width(self) -> int:
+        return int(self._booster.num_features())
+
+    @cached_property
+    def _levels(self) -> list[tuple[Any, ...] | None]:
+        """Each column's labels: None for a number, and empty where none were stored."""
+        kinds = self._booster.feature_types or []
+        if "c" not in kinds:
+            return [None] * self.width()
+        stored = _tree_model(self._dump()).get("cats", {}).get("enc") or [{}] * len(kinds)
+        return [
+            _labels(entry) if kind == "c" else None
+            for kind, entry in zip(kinds, stored, strict=True)
+        ]
+
+    def columns(self) -> list[Column]:
+        if self.names() is None:  # fitted on an array, which holds codes
+            return [NUMBER] * self.width()
+        return [
+            NUMBER if levels is None else Column(Kind.CATEGORY, levels, filled=True)
+            for levels in self._levels
+        ]
+
+    def codes_used(self) -> dict[int, int]:
+        fewest: dict[int, int] = {}
+        for dump in _tree_model(self._dump()).get("trees", []):
+            tree = _tree(dump, 1.0, 0)
+            for node, codes in tree.categories.items():
+                column = int(tree.feature[node])
+                fewest[column] = max(fewest.get(column, 0), max(codes, default=-1) + 1)
+        return fewest
+
+    def as_numbers(self, rows: Any) -> Any:
+        return category_codes(rows, self._levels) if isinstance(rows, pd.DataFrame) else rows
+
+    def absent_value(self) -> float | None:
+        return None if self._config["gradient_booster"]["name"] == "gblinear" else np.nan
+
+    def seconds_per_row(self) -> float:
+        outputs = max(1, int(self._config["learner_model_param"]["num_class"]))
+        return float(3e-7 + self._booster.num_boosted_rounds() * outputs * 3 * SECONDS_PER_NODE)
+
+    def trees(self, scale: str) -> TreeEnsemble:
+        self._need_raw(scale)
+        learner = self._dump()
+        model = _tree_model(learner)
+        if "trees" not in model:
+            raise UnsupportedModel("it is a linear booster")
+        used = len(model["trees"])
+        # A wrapper predicts with the best rounds; a bare Booster, with all of them.
+        if not self._bare and (best := self._booster.attr("best_iteration")) is not None:
+            used = model["iteration_indptr"][int(best) + 1]
+        weights = model.get("weight_drop") or learner["gradient_booster"].get("weight_drop")
+        trees = [
+            _tree(model["trees"][i], weights[i] if weights else 1.0, model["tree_info"][i])
+            for i in range(used)
+        ]
+        outputs = max(tree.first_output + tree.value.shape[1] for tree in trees)
+        start = np.array(orjson.loads(learner["learner_model_param"]["base_score"]), float)
+        if self._objective in _LOGIT:
+            start = np.log(start / (1 - start))
+        elif self._objective in _LOG:
+            start = np.log(start)
+        missing = getattr(self.estimator, "missing", None)
+        recode = None if missing is None or np.isnan(missing) else partial(_blank_out, missing)
+        # It adds its leaves in float32.
+        tolerance = 2e-7 * (4 + np.sqrt(used))
+        return TreeEnsemble(trees, np.broadcast_to(start, outputs), True, tolerance, recode)
+
+
+def _blank_out(missing: float, rows: Any) -> Array:
+    numbers = np.asarray(rows.toarray() if hasattr(rows, "toarray") else rows, np.float32)
+    return np.where(numbers == np.float32(missing), np.nan, numbers)
+
+
+def _tree_model(learner: Any) -> Any:
+    booster = learner["gradient_booster"]
+    return booster.get("gbtree", booster)["model"]
+
+
+def _labels(entry: dict[str, Any]) -> tuple[Any, ...]:
+    if "offsets" not in entry:
+        return tuple(entry.get("values", ()))
+    text = np.array(entry["values"], np.int8).tobytes()
+    return tuple(text[start:end].decode() for start, end in pairwise(entry["offsets"]))
+
+
+def _tree(tree: dict[str, Any], weight: float, output: int) -> Tree:
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    with np.errstate(over="ignore"):
+        conditions = np.array(tree["split_conditions"], float).astype(np.float32)
+    size = int(tree["tree_param"]["size_leaf_vector"])
+    if size <= 1:
+        value = conditions[:, None]
+    elif "leaf_weights" in tree:
+        value = np.array(tree["leaf_weights"], np.float32).reshape(-1, size)[right * (left < 0)]
+    else:
+        value = np.array(tree["base_weights"], np.float32).reshape(-1, size)
+    missing_left = np.array(tree["default_left"], bool)
+    categories: dict[int, Sequence[int]] = {}
+    spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
+    for node, (start, length) in zip(tree["categories_nodes"], spans, strict=True):
+        if left[node] >= 0:  # The listed codes go right, so the two sides swap.
+            categories[node] = tree["categories"][start : start + length]
+            left[node], right[node] = right[node], left[node]
+            missing_left[node] = not missing_left[node]
+    # Its test is x < t, which in float32 is x <= the number before t.
+    threshold = np.nextafter(conditions, np.float32(-np.inf))
+    value = np.where(left[:, None] < 0, value.astype(float) * weight, 0.0)
+    feature = np.array(tree["split_indices"])
+    return Tree(left, right, feature, threshold, missing_left, value, output, categories)
+
+
+ADAPTER = XGBoost

@@ -1,0 +1,1 @@
+"""Model files, and the code that they refer to."""

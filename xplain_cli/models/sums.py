@@ -1,0 +1,32 @@
+"""A model in the form g(f(x)): a few sums f of trees and linear terms, and a cheap link g.
+
+Adapters state this form, and the model-specific algorithms work from it alone. It is never trusted
+as read: every run compares it with the model's own predict.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from xplain_cli.arrays import Array
+from xplain_cli.models.links import Link
+from xplain_cli.models.trees import TreeEnsemble
+
+
+@dataclass(frozen=True)
+class LinearTerms:
+    """`intercept` plus features times `weights`. `recode` and `sources` are as for trees."""
+
+    weights: Array  # (features, sums)
+    intercept: Array  # (sums,)
+    recode: Callable[[Any], Any] | None = None  # may give a sparse matrix
+    sources: Array | None = None
+
+
+@dataclass(frozen=True)
+class LinkedSum:
+    """The model's outputs are link(trees + terms). With no link, they are the sums themselves."""
+
+    trees: TreeEnsemble | None = None
+    terms: LinearTerms | None = None
+    link: Link | None = None

@@ -1,0 +1,61 @@
+"""One form for every library's trees."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from xplain_cli.arrays import Array
+
+
+class UnsupportedModel(Exception):
+    """The model is not a plain sum of trees or terms. The message says why."""
+
+
+class NeedsRaw(UnsupportedModel):
+    """The model is such a sum, but only before its link function."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Arrays by node, the root first. A leaf has `left` < 0.
+
+    A row goes left if its value is at most `threshold` or, at a node in `categories`, is one of
+    the listed codes. NaN goes where `missing_left` says.
+    """
+
+    left: Array
+    right: Array
+    feature: Array
+    threshold: Array
+    missing_left: Array
+    value: Array  # (nodes, outputs of this tree)
+    first_output: int = 0
+    categories: dict[int, Sequence[int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TreeEnsemble:
+    """A model whose output is `intercept` plus the leaves that a row reaches.
+
+    Every tree has the same number of outputs, and its `first_output` is a multiple of that number.
+    """
+
+    trees: list[Tree]
+    intercept: Array  # (outputs,)
+    single_precision: bool  # the model rounds its input to float32
+    tolerance: float = 1e-9  # the relative error of the model's own sum
+    # Maps the model's input to the (rows, features) numbers that its trees test.
+    recode: Callable[[object], Array] | None = None
+    zero_is_missing: frozenset[int] = frozenset()
+    tiny: float = 0.0  # values no larger than this act as zero
+    sources: Array | None = None  # the input column behind each feature; None: the same column
+
+    @property
+    def roots(self) -> Array:
+        """With the nodes numbered through all the trees."""
+        return np.cumsum([0] + [len(tree.left) for tree in self.trees[:-1]])
+
+    def joined(self, field: str) -> Array:
+        """One of `Tree`'s arrays, for all the trees."""
+        return np.concatenate([getattr(tree, field) for tree in self.trees])

@@ -1,1 +1,0 @@
-"""Tables, files, plots and the report."""

@@ -1,1 +1,0 @@
-"""An ordered, bounded map over threads, worker processes or a Dask cluster."""

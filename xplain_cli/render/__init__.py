@@ -1,0 +1,1 @@
+"""Answers for people: terminal tables, plots and the report."""

@@ -1,0 +1,61 @@
+"""The `inspect` answer as lines for the terminal."""
+
+from typing import Any
+
+from rich.text import Text
+
+from xplain_cli.render.layout import Cell, Field, layout, text
+from xplain_cli.render.wording import cell, method_words
+from xplain_cli.text import amount, count, duration, listing, names, quote
+
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs"}
+
+
+def inspection_table(report: dict[str, Any], width: int) -> list[Text]:
+    facts = [("Model", report["model"])]
+    if report["classes"]:
+        facts.append(("Classes", listing(report["classes"], 30)))
+    facts.append(("Scale", report["scale"]))
+    if data := report["data"]:
+        facts.append(("Data", _reading(data)))
+        if data["extra_columns"]:
+            facts.append(("Not used", names(data["extra_columns"])))
+    if cost := report["cost"]:
+        facts += [("Method", method_words(report["method"])), ("Cost", _cost(cost))]
+    lines = [Text.assemble((f"{name:10}", "bold"), text(value)) for name, value in facts]
+    lines += [Text(), *_columns(report, width)]
+    for title, key in (("Notice", "notices"), ("Problem", "problems")):
+        for each in report[key]:
+            lines += [Text(), Text.assemble((f"{title}: ", "bold"), text(each))]
+    return lines
+
+
+def _reading(data: dict[str, Any]) -> str:
+    parts = [data["format"]] + ([] if data["rows"] is None else [count(data["rows"], "row")])
+    if data["format"] == "CSV":
+        parts += [data["encoding"], _SEPARATORS.get(data["sep"], quote(data["sep"]))]
+        parts += ["decimal commas"] * (data["decimal"] == ",")
+        parts.append(f"header on line {data['skip_rows'] + 1}")
+    return ", ".join(parts)
+
+
+def _cost(cost: dict[str, Any]) -> str:
+    words = f"{duration(cost['seconds_for_file'])} for the file, on one core"
+    if cost["evaluations_per_row"]:
+        words = f"about {amount(cost['evaluations_per_row'])} model rows a row; {words}"
+    return words + ("; --raw is exact and far faster" if cost["exact_with_raw"] else "")
+
+
+def _columns(report: dict[str, Any], width: int) -> list[Text]:
+    if not report["columns"]:
+        return [text("The model does not say which columns it takes.")]
+    rows: list[list[Cell]] = []
+    for index, column in enumerate(report["columns"]):
+        name, found = column["name"] or f"(column {index + 1})", column["file_column"]
+        in_file = "yes" if found == name else "no" if found is None else f"as {found}"
+        levels = [cell(level) for level in column["levels"] or ()]
+        shown = f"{len(levels)}: {', '.join(levels)}" if levels else ""
+        rows.append([name, column["type"], *[in_file] * bool(report["data"]), shown])
+    fields = [Field("Column", shrinks=True), Field("Type")]
+    fields += [Field("In the file", shrinks=True)] * bool(report["data"])
+    return layout([*fields, Field("Levels", shrinks=True)], rows, width)

@@ -1,0 +1,1 @@
+"""Jobs, the executors that run their chunks, and checkpoints."""

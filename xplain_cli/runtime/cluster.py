@@ -1,0 +1,155 @@
+"""An existing Dask cluster."""
+
+import logging
+import pickle
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+from threadpoolctl import threadpool_limits
+
+from xplain_cli.errors import UsageError, XplainError, describe, require
+from xplain_cli.runtime.executors import Executor, Work, in_order, noting, relay
+from xplain_cli.text import quote
+
+_CONNECT_SECONDS = 5
+_SECONDS_WITHOUT_WORKERS = 60
+_LIBRARIES = (
+    *("xplain_cli", "numpy", "pandas", "scipy", "sklearn", "cloudpickle", "distributed"),
+    *("xgboost", "lightgbm", "catboost"),
+)
+_loaded: dict[str, Any] = {}  # in a worker: the latest run's context
+
+
+class Cluster(Executor):
+    def __init__(self, address: str) -> None:
+        self._dask = require("distributed", "--scheduler")
+        self._address = address
+        for name in ("distributed", "distributed.client", "tornado.application"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # Its failures reach us as errors.
+        try:
+            self._dask.comm.addressing.get_address_host_port(address)
+        except (ValueError, NotImplementedError):
+            raise UsageError(
+                f"{quote(address)} is not a scheduler's address", "give it as tcp://HOST:PORT"
+            ) from None
+        try:
+            self._client = self._dask.Client(
+                address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+        except Exception as error:
+            raise XplainError(
+                f"No Dask scheduler answers at {address} ({describe(error)})",
+                "check the address, or start one with: dask scheduler",
+            ) from error
+        try:
+            self._client.wait_for_workers(1, timeout=2 * _CONNECT_SECONDS)
+        except TimeoutError:
+            self.close()
+            raise self._no_workers() from None
+
+    def _no_workers(self) -> XplainError:
+        return XplainError(
+            f"The scheduler at {self._address} has no workers",
+            f"start some with: dask worker {self._address}",
+        )
+
+    def map(self, context: Any, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
+        client, token = self._client, uuid.uuid4().hex
+        try:
+            self.size = max(1, sum(client.nthreads().values()))
+            wanted = [name for name in _LIBRARIES if name in sys.modules]
+            here = _version_reporter()(wanted)
+            self._check_workers(here)
+            # A task, not scattered data: the scheduler can make it again if its holders are lost.
+            payload = client.submit(bytes, cloudpickle.dumps(context), key=f"xplain-model-{token}")
+
+            def submit(task: Any) -> Any:
+                packed = cloudpickle.dumps((work, task))
+                return client.submit(_run, token, here, payload, packed, pure=False)
+
+            yield from in_order(submit, self._wait, tasks, 3 * self.size)
+        except self._dask.KilledWorker as error:
+            raise XplainError(
+                "The same chunk has killed several Dask workers", "give them more memory"
+            ) from error
+        except (OSError, CancelledError, self._dask.client.ClosedClientError) as error:
+            raise XplainError(
+                f"The connection to the scheduler at {self._address} was lost", "start it again"
+            ) from error
+
+    def _check_workers(self, here: dict[str, str]) -> None:
+        # Python first, by Dask's own report: code sent to another Python could crash it.
+        for worker, report in self._client.get_versions()["workers"].items():
+            python = ".".join(report["packages"]["python"].split(".")[:2])
+            _check_versions(worker, {"Python": here["Python"]}, {"Python": python})
+        reports = self._client.run(_version_reporter(), list(here)[1:], on_error="ignore")
+        for worker, there in reports.items():
+            _check_versions(worker, here, there)
+
+    def _wait(self, future: Any) -> Any:
+        last_seen = time.monotonic()
+        while True:
+            try:
+                return relay(pickle.loads(future.result(timeout=2)))
+            except TimeoutError:
+                if self._workers_now():
+                    last_seen = time.monotonic()
+                elif time.monotonic() - last_seen > _SECONDS_WITHOUT_WORKERS:
+                    raise self._no_workers() from None
+
+    def _workers_now(self) -> int:
+        if self._client.scheduler is None:
+            raise ConnectionError
+        return len(self._client.sync(self._client.scheduler.ncores, callback_timeout=30))
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._client.close(timeout=_CONNECT_SECONDS)
+
+
+def _version_reporter() -> Callable[[list[str]], dict[str, str]]:
+    """A nested function is sent whole, not by name, so it runs even where xplain is missing."""
+
+    def versions(modules: list[str]) -> dict[str, str]:
+        import importlib
+        import sys
+
+        found = {"Python": "{}.{}".format(*sys.version_info)}
+        for name in modules:
+            try:
+                found[name] = importlib.import_module(name).__version__
+            except ImportError:
+                found[name] = "(none)"
+        return found
+
+    return versions
+
+
+def _check_versions(worker: str, here: dict[str, str], there: dict[str, str]) -> None:
+    differences = [
+        f"{name} {there[name]}, not {here[name]}" for name in here if there[name] != here[name]
+    ]
+    if differences:
+        raise XplainError(
+            f"The Dask worker {worker} has {'; '.join(differences)}",
+            "install the same versions on every worker",
+        )
+
+
+def _run(token: str, versions: dict[str, str], payload: bytes, packed: bytes) -> bytes:
+    context = _loaded.get(token)
+    if context is None:
+        # A worker may have joined since the first check.
+        _check_versions("that joined", versions, _version_reporter()(list(versions)[1:]))
+        context = pickle.loads(payload)
+        _loaded.clear()
+        _loaded[token] = context
+    work, task = pickle.loads(packed)
+    with threadpool_limits(1):
+        return pickle.dumps(noting(work, context, task))

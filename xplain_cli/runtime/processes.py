@@ -1,0 +1,145 @@
+"""Worker processes on this machine, through joblib's loky executor."""
+
+import os
+import pickle
+import signal
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import cloudpickle
+from joblib.externals.loky import ProcessPoolExecutor
+from threadpoolctl import threadpool_limits
+
+from xplain_cli.errors import XplainError, describe
+from xplain_cli.feedback import notice
+from xplain_cli.runtime.executors import Executor, Work, in_order, noting, relay
+
+_SECONDS_BEFORE_STARTING = 1.0
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Otherwise a new process hands its arrays' memory back after every row, and faults it in again.
+_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 26), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+_context: Any = None  # in a worker
+
+
+class Processes(Executor):
+    """Work starts here. Workers are started only once it drags on, and take over when ready."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._seconds_here = 0.0
+        self._context: Any = None
+        self._executor: Any = None
+        self._starter: threading.Thread | None = None
+        self._ready = threading.Event()
+
+    def map(self, context: Any, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
+        if context is not self._context:
+            self.close()
+            self._context, self._seconds_here = context, 0.0
+        remaining = iter(tasks)
+        for task in remaining:
+            if self._ready.is_set():
+                yield from self._map_there(work, chain([task], remaining))
+                return
+            if self._starter is None and self._seconds_here > _SECONDS_BEFORE_STARTING:
+                self._start(context)
+            start = time.perf_counter()
+            result = work(context, task)
+            self._seconds_here += time.perf_counter() - start
+            yield result
+
+    def _map_there(self, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
+        try:
+            submit = partial(self._executor.submit, _run, work)
+            yield from in_order(submit, self._wait, tasks, 3 * self.size)
+        except BrokenExecutor as error:
+            raise XplainError(
+                "A worker process died: it ran out of memory, was killed, or crashed in the model",
+                "try fewer --jobs or a smaller --background-size",
+            ) from error
+
+    def _wait(self, future: Any) -> Any:
+        """loky waits for ever on a result that a worker died while sending, so look for that."""
+        while True:
+            try:
+                return relay(future.result(timeout=1))
+            except TimeoutError:
+                if future.done():
+                    return relay(future.result())
+                if any(worker.exitcode for worker in self._workers()):
+                    raise BrokenExecutor from None
+
+    def _workers(self) -> list[Any]:
+        return list((self._executor._processes or {}).values())
+
+    def _start(self, context: Any) -> None:
+        try:
+            payload = cloudpickle.dumps(context)
+        except Exception as error:
+            notice(f"Only one core is used: the model cannot be copied ({describe(error)}).")
+            self._starter = threading.Thread()
+            return
+        self._executor = ProcessPoolExecutor(
+            self.size,
+            initializer=_set_up,
+            initargs=(payload, os.getpid()),
+            env=_ONE_THREAD | _KEEP_MEMORY,
+        )
+        self._starter = threading.Thread(target=self._spawn, daemon=True)
+        self._starter.start()
+
+    def _spawn(self) -> None:
+        if hasattr(signal, "pthread_sigmask"):
+            # Workers inherit the mask, so Ctrl-C cannot catch one as it starts. Starting the
+            # tracker lifts the mask, so that comes first.
+            from multiprocessing import resource_tracker
+
+            resource_tracker.ensure_running()
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        ready = self._ready
+        try:
+            self._executor.submit(int).add_done_callback(lambda _: ready.set())
+        except (OSError, RuntimeError):  # The work goes on in this process.
+            return
+
+    def close(self) -> None:
+        if self._starter is not None and self._starter.is_alive():
+            self._starter.join()
+        if self._executor is not None:
+            # Not by `kill_workers`, which fails in its own thread while tasks are still queued.
+            for worker in self._workers():
+                with suppress(OSError):
+                    os.kill(worker.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            self._executor._result_queue._writer.close()  # ends the wait for a half-sent result
+            self._executor.shutdown()
+        self._executor = self._starter = None
+        self._ready = threading.Event()
+
+
+def die_with(parent: int) -> None:
+    """End this process when its parent ends, even by SIGKILL."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _set_up(payload: bytes, parent: int) -> None:
+    global _context
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    die_with(parent)
+    _context = pickle.loads(payload)
+    threadpool_limits(1)
+
+
+def _run(work: Work, task: Any) -> Any:
+    return noting(work, _context, task)

@@ -1,0 +1,66 @@
+"""Fit a table's chunks to a model's columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.io.source import RawChunk, Source
+from xplain_cli.models.column import Column
+from xplain_cli.schema.conversion import Converted, Style, convert
+
+
+@dataclass(frozen=True)
+class Fitted:
+    raw: RawChunk
+    frame: pd.DataFrame  # the model's columns; the index holds the row numbers
+    columns: list[Converted]
+
+
+@dataclass(frozen=True)
+class Reader:
+    source: Source
+    columns: tuple[Column, ...]
+    positions: list[int | None]
+    style: Style
+
+    def fit(self, raw: RawChunk) -> Fitted:
+        converted = [
+            Converted(np.full(len(raw.cells), np.nan, object))
+            if position is None
+            else convert(raw.cells[position], column, self.style)
+            for column, position in zip(self.columns, self.positions, strict=True)
+        ]
+        names = [column.name for column in self.columns]
+        frame = as_frame([each.values for each in converted], names, raw.cells.index)
+        return Fitted(raw, frame, converted)
+
+    def label(self, index: int) -> str:
+        """The table's own name for one of the model's columns."""
+        position = self.positions[index]
+        return self.columns[index].name if position is None else self.source.header[position]
+
+    def distinct(self, index: int) -> Iterator[list[object]]:
+        """The distinct cells of one column, chunk by chunk."""
+        for raw in self.source.chunks():
+            yield distinct_cells(raw, self.positions[index])
+
+
+def distinct_cells(raw: RawChunk, position: int | None) -> list[object]:
+    if position is None:
+        return []
+    cells = raw.cells[position]
+    return list((cells.drop(list(raw.broken)) if raw.broken else cells).dropna().unique())
+
+
+def as_frame(columns: Sequence[Any], names: Sequence[Any], index: pd.Index) -> pd.DataFrame:
+    """Object columns stay so: left to pandas, their type would depend on which rows they hold."""
+    kept = [
+        pd.Series(cells, index, object, copy=False) if cells.dtype.type is np.object_ else cells
+        for cells in columns
+    ]
+    frame = pd.DataFrame(dict(enumerate(kept)), index)
+    frame.columns = names
+    return frame
