@@ -314,7 +314,7 @@ def test_inspect_names_the_method_that_runs(xplain, save, width, method):
 
 
 def test_the_python_api():
-    assert sorted(xplain_cli.__all__) == ["Explanation", "XplainError", "explain"]
+    assert sorted(xplain_cli.__all__) == ["Explanation", "XplainError", "XplainWarning", "explain"]
     frame, target = numbers(20)
     frame.index = list("abcdefghijklmnopqrst")
     model, before = Ridge().fit(frame, target), frame.copy()

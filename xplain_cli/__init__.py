@@ -1,16 +1,16 @@
-"""Says why a model made a prediction. These three names are the whole public API."""
+"""Says why a model made a prediction. These names are the whole public API."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from xplain_cli.errors import XplainError
+from xplain_cli.errors import XplainError, XplainWarning
 from xplain_cli.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from xplain_cli.api import explain
     from xplain_cli.explanation import Explanation
 
-__all__ = ["Explanation", "XplainError", "explain"]
+__all__ = ["Explanation", "XplainError", "XplainWarning", "explain"]
 
 # Imported on first use, so that `xplain --help` does not wait for pandas.
 _LAZY = {"explain": "xplain_cli.api", "Explanation": "xplain_cli.explanation"}

@@ -31,6 +31,10 @@ class ModelError(XplainError):
     """The model raised, or returned no usable number, for rows that it was given."""
 
 
+class XplainWarning(UserWarning):
+    """The numbers are probably not the ones that the caller means."""
+
+
 def describe(error: BaseException) -> str:
     """Another library's exception as one short clause."""
     lines = str(error).strip().splitlines()

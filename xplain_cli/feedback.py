@@ -1,29 +1,48 @@
-"""Notices and progress, for code that knows nothing of a terminal."""
+"""Warnings, notices and progress, for code that knows nothing of a terminal."""
 
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
-from xplain_cli.text import as_keywords
+from xplain_cli.errors import XplainError, XplainWarning
+from xplain_cli.text import as_keywords, option
 
 
 class Listener:
-    """Hears what the library has to say. Python callers get notices as warnings."""
+    """Hears what the library has to say. Python callers get it through `warnings`."""
+
+    def warn(self, text: str) -> None:
+        warnings.warn(as_keywords(text), XplainWarning, stacklevel=2)
 
     def notice(self, text: str) -> None:
         warnings.warn(as_keywords(text), UserWarning, stacklevel=2)
 
     def aside(self, text: str) -> None:
-        """A word on the wait, with no bearing on the result."""
         self.notice(text)
 
     def progress(self, label: str, done: int, total: int | None) -> None:
-        """`done` of `total` steps of the work called `label` are finished."""
+        pass
+
+
+@dataclass
+class Collected:
+    """Messages that were held back, to be shown elsewhere or passed on later."""
+
+    warnings: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    def replay(self) -> None:
+        for text in self.notices:
+            notice(text)
+        for text in self.warnings:
+            warn(text)
 
 
 _listener = Listener()
-_collected = threading.local()
+_collected: ContextVar[Collected | None] = ContextVar("collected", default=None)
+_strict = ContextVar("strict", default=False)
 
 
 @contextmanager
@@ -38,26 +57,48 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def collecting() -> Iterator[list[str]]:
-    """Keep this thread's notices in a list, in place of passing them on."""
-    texts: list[str] = []
-    _collected.texts = texts
+def collecting() -> Iterator[Collected]:
+    """Hold back this thread's warnings and notices."""
+    token = _collected.set(collected := Collected())
     try:
-        yield texts
+        yield collected
     finally:
-        del _collected.texts
+        _collected.reset(token)
+
+
+@contextmanager
+def strictly(strict: bool) -> Iterator[None]:
+    """With `strict`, this thread's warnings are raised as errors."""
+    token = _strict.set(strict)
+    try:
+        yield
+    finally:
+        _strict.reset(token)
+
+
+def warn(text: str) -> None:
+    """Say, in full sentences, that the numbers are probably not the ones that the user means."""
+    if collected := _collected.get():
+        collected.warnings.append(text)
+    elif _strict.get():
+        raise XplainError(text.removesuffix("."), f"{option('strict')} stops at this warning")
+    else:
+        _listener.warn(text)
 
 
 def notice(text: str) -> None:
-    if hasattr(_collected, "texts"):
-        _collected.texts.append(text)
+    """Say something that bears on the result, but gives no reason to doubt it."""
+    if collected := _collected.get():
+        collected.notices.append(text)
     else:
         _listener.notice(text)
 
 
 def aside(text: str) -> None:
+    """Explain a wait. Unlike a notice, this stays out of the report."""
     _listener.aside(text)
 
 
 def progress(label: str, done: int, total: int | None) -> None:
+    """`done` of `total` steps of the work called `label` are finished."""
     _listener.progress(label, done, total)

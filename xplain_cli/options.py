@@ -22,7 +22,7 @@ class Options:
     class_: str | None = None
     all_classes: bool = False
     raw: bool = False
-    background_size: int | Literal["all"] = 1000
+    background_size: int | Literal["all", "auto"] = 1000
     against_row: int | None = None
     reference: str = "data"
     group: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -40,6 +40,8 @@ class Options:
     skip_invalid: bool = False
     imports: Sequence[str] = ()
     key: str | None = None
+    missing: Sequence[str] = ()
+    strict: bool = False
 
     def __post_init__(self) -> None:
         self._check_values()
@@ -56,7 +58,7 @@ class Options:
         check_whole("max_evals", self.max_evals, 1)
         if self.jobs != -1:  # joblib's spelling of "all cores"
             check_whole("jobs", self.jobs, 1)
-        if self.background_size != "all":
+        if self.background_size not in ("all", "auto"):
             check_whole("background_size", self.background_size, 1)
         if self.seed >= 2**63:
             raise UsageError("--seed is too large", "give a number below 2^63")

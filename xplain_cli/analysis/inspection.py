@@ -36,10 +36,11 @@ def inspect(
         "cost": None,
         "problems": [],
         "notices": [],
+        "warnings": [],
     }
     if data is None:
         return report
-    with feedback.collecting() as notices:
+    with feedback.collecting() as collected:
         expected = [column.name for column in model.columns if model.named]
         source = open_source(data, "data", expected, options, cleanup)
         _describe_file(report, source, expected)
@@ -49,7 +50,8 @@ def inspect(
             raise
         except XplainError as error:
             report["problems"].append(as_flags(error.sentence))
-    report["notices"] = list(map(as_flags, dict.fromkeys(notices)))
+    report["notices"] = list(map(as_flags, dict.fromkeys(collected.notices)))
+    report["warnings"] = list(map(as_flags, dict.fromkeys(collected.warnings)))
     return report
 
 

@@ -53,7 +53,7 @@ _EVERYWHERE = [
     _switch("all_classes", "Explain every class."),
     _switch("raw", "Explain the score before the link function, such as log-odds."),
     _text("background", "FILE", "The rows that stand for 'unknown'. By default, DATA."),
-    _flag("background_size", str, "1000", "N|all", "Cut the background to a random sample."),
+    _flag("background_size", str, "1000", "N|all|auto", "Cut the background to a random sample."),
     _whole("against_row", "Use this one row of DATA as the background."),
     _flag(
         "reference", str, "data", "data|uniform", "Background rows, or all mixes of their values."
@@ -73,6 +73,8 @@ _EVERYWHERE = [
     _switch("skip_invalid", "Leave out, and name, the rows that the model cannot take."),
     _repeated("imports", "FILE.py", "Code that the pickle refers to.", "--import"),
     _text("key", "NAME", "The model's entry in a pickled dict."),
+    _repeated("missing", "TEXT", "Also read this as a blank, such as ? or -200."),
+    _switch("strict", "Stop at a warning, with exit status 1."),
     _switch("quiet", "No progress or notices."),
     _switch("debug", "Show the traceback of an error."),
 ]

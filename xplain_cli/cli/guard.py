@@ -31,6 +31,7 @@ def guarded(command: "partial[None]", flags: dict[str, Any]) -> int:
             models = [path for name, path in command.keywords.items() if name.startswith("model")]
             if _WATCHER not in os.environ and any(map(_holds_bytecode, models)):
                 return _run_watched()
+            cleanup.enter_context(feedback.strictly(flags["strict"]))
             _start(command, flags, cleanup.enter_context(answers_only()), messages, cleanup)
     except BrokenPipeError:  # The reader has what it wanted.
         return 0

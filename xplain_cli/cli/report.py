@@ -28,6 +28,7 @@ def report(
     """All of it, in one HTML file to send to someone."""
     from xplain_cli.analysis.summary import summarise
     from xplain_cli.errors import UsageError
+    from xplain_cli.feedback import Collected
     from xplain_cli.io.destination import check_destination, write_whole
     from xplain_cli.render.report import MOST_CHOSEN_ROWS, report_page
     from xplain_cli.runtime.provenance import provenance
@@ -41,8 +42,9 @@ def report(
     singles = [job.explain_row(job.table.row(number))[0] for number in numbers]
     summary = summarise(job, run.rows)
     made = provenance(job, Path(model), row=numbers, rows=run.rows, top=run.top)
-    description, notices = job.engine.model.description, run.messages.notices
+    description = job.engine.model.description
+    said = Collected(run.messages.warnings, run.messages.notices)
     write_whole(
-        output, report_page(summary, singles, description, made, notices, run.options, run.shown)
+        output, report_page(summary, singles, description, made, said, run.options, run.shown)
     )
     show_summary(run, summary)

@@ -36,7 +36,9 @@ class Run:
         self.rows = None if flags.get("rows") is None else _number_or_all("rows", flags["rows"])
         given = {field.name: flags.get(field.name) for field in fields(Options)}
         given |= {
-            "background_size": _number_or_all("background_size", flags["background_size"]),
+            "background_size": "auto"
+            if flags["background_size"].lower() == "auto"
+            else _number_or_all("background_size", flags["background_size"]),
             "group": _groups(flags["group"] or ()),
             "sep": "\t" if flags["sep"] in ("tab", "\\t") else flags["sep"],
             "method": flags["method"].lower(),

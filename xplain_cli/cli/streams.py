@@ -57,6 +57,7 @@ class Messages(Listener):
 
     def __init__(self, quiet: bool) -> None:
         self.notices: list[str] = []
+        self.warnings: list[str] = []
         self._quiet, self._is_terminal = quiet, sys.stderr.isatty()
         self._lock = threading.RLock()
         self._showing = False
@@ -72,6 +73,11 @@ class Messages(Listener):
         if self._showing:
             self._showing = False
             _write("\r\x1b[K")
+
+    def warn(self, text: str) -> None:
+        if (text := as_flags(text)) not in self.warnings:
+            self.warnings.append(text)
+            self.say(f"Warning: {text}")
 
     def notice(self, text: str) -> None:
         if (text := as_flags(text)) not in self.notices:

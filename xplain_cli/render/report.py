@@ -11,6 +11,7 @@ import numpy as np
 
 from xplain_cli.analysis.summary import ClassSummary, Summary
 from xplain_cli.explanation import Explanation, join, select, split
+from xplain_cli.feedback import Collected
 from xplain_cli.options import Options
 from xplain_cli.render.plots.bars import waterfall
 from xplain_cli.render.plots.canvas import Panel, render
@@ -49,7 +50,7 @@ def report_page(
     chosen: Sequence[Explanation],
     model: str,
     made: dict[str, Any],
-    notices: Sequence[str],
+    messages: Collected,
     options: Options,
     top: int,
 ) -> bytes:
@@ -83,7 +84,8 @@ def report_page(
         confidence=f"{100 * options.confidence:g}%",
         sections=sections,
         waterfalls=waterfalls,
-        notices=notices[:50],
+        warnings=messages.warnings[:50],
+        notices=messages.notices[:50],
         made=made,
         options={
             f"--{name.replace('_', '-')}": shorten(str(value), 2000)

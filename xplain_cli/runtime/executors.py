@@ -49,8 +49,8 @@ class Threads(Executor):
 
     def map(self, context: Any, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
         return in_order(
-            lambda task: self._executor.submit(work, context, task),
-            lambda future: future.result(),
+            lambda task: self._executor.submit(noting, work, context, task),
+            lambda future: relay(future.result()),
             tasks,
             min(self.size, 4) + 1,
         )
@@ -59,14 +59,13 @@ class Threads(Executor):
         self._executor.shutdown(wait=False, cancel_futures=True)
 
 
-def noting(work: Work, context: Any, task: Any) -> tuple[Any, list[str]]:
-    """Run in another process, and bring its notices home."""
-    with feedback.collecting() as texts:
-        return work(context, task), texts
+def noting(work: Work, context: Any, task: Any) -> tuple[Any, feedback.Collected]:
+    """Run in a worker, and bring its warnings and notices home."""
+    with feedback.collecting() as collected:
+        return work(context, task), collected
 
 
-def relay(outcome: tuple[Any, list[str]]) -> Any:
-    result, texts = outcome
-    for text in texts:
-        feedback.notice(text)
+def relay(outcome: tuple[Any, feedback.Collected]) -> Any:
+    result, collected = outcome
+    collected.replay()
     return result
