@@ -23,6 +23,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from xplain_cli.io import source
+from xplain_cli.io.csv_file import CsvSource
+from xplain_cli.models.model import Model
+from xplain_cli.options import Options
+from xplain_cli.schema.inference import infer_schema
 
 FRAME, TARGET = mixed(60)
 FRAME = FRAME.rename(columns={"x1": "net pay"})
@@ -380,6 +384,17 @@ def test_a_date_column_in_any_spelling(batch, spelling, parses):
     assert_allclose(found.predictions, model.predict(frame))
     assert '"feature":"day","value":"2024-02-01"' in found.out
     assert batch(model, "day,n\n01/02/2024,1\n03/04/2024,2\n").fails("01/02/2024", "YYYY-MM-DD")
+
+
+def test_a_schema_reads_another_table(tmp_path):
+    days = pd.to_datetime(["2024-02-01", "2024-03-25"])
+    frame = pd.DataFrame({"day": days, "n": [1, 2], "word": ["a", "bc"]})
+    model = Formula(lambda f: f.day.dt.month * f.n.fillna(9) + f.word.str.len())
+    schema = infer_schema(Model.wrap(model, False), [source.FrameSource("a", frame)], Options())
+    (tmp_path / "b.csv").write_text("word;n;day\n007;1,5;25.03.2024\n1;;01.02.2024\n")
+    table = CsvSource("b", tmp_path / "b.csv", [], Options())
+    rows = schema.reader_for(table, Options()).convert(table.first).frame
+    assert schema.model.predict(rows).ravel().tolist() == [3 * 1.5 + 3, 2 * 9 + 1]
 
 
 def test_one_row_needs_a_background(xplain, save, tmp_path):

@@ -79,7 +79,7 @@ def _describe_job(report: dict[str, Any], job: Job) -> None:
     reader = job.schemas[0].readers[0]
     report["columns"] = [_column(column) for column in reader.columns]
     _describe_file(report, reader.source, [column.name for column in reader.columns])
-    report["data"]["decimal"] = None if reader.source.typed else reader.style.decimal or "."
+    report["data"]["decimal"] = None if reader.source.typed else reader.decimal or "."
     job.prepare()
     choice, seconds = job.engine.choice, job.engine.seconds_per_row
     report["data"]["rows"] = job.table.size

@@ -26,7 +26,7 @@ from xplain_cli.feedback import notice
 from xplain_cli.io.header import find_layout, is_empty
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.options import Options
-from xplain_cli.text import count, quote
+from xplain_cli.text import count, option, quote
 
 MAX_LINE = 4_000_000
 _HEAD_BYTES = 4 << 20
@@ -52,11 +52,11 @@ class CsvSource(Source):
             ) from None
         start = options.skip_rows or 0
         head = list(islice(self._lines(), start, start + _HEAD_LINES))
-        self._layout = find_layout(name, head, expected, options.sep, options.skip_rows is not None)
-        self.sep = self._layout.sep
-        self._lines_above = start + self._layout.lines_above
+        layout = find_layout(name, head, expected, options.sep, options.skip_rows is not None)
+        self.sep, header_line, header, self._widths = layout
+        self._lines_above = start + header_line
         self._told_of_empty_rows = False
-        super().__init__(name, self._layout.header, path)
+        super().__init__(name, header, path)
         by_length = _CHARACTERS_PER_CHUNK * len(head) // sum(map(len, head))
         self.rows_per_chunk = min(self.rows_per_chunk, by_length)
 
@@ -76,7 +76,7 @@ class CsvSource(Source):
         except UnicodeError as error:
             raise XplainError(
                 f"{self.name} is not {self.encoding} text throughout",
-                "name its encoding with --encoding, such as cp1252, or save it as UTF-8",
+                f"name its encoding with {option('encoding')}, such as cp1252, or save it as UTF-8",
             ) from error
         except (*_DAMAGE, zipfile.BadZipFile, tarfile.TarError) as error:
             raise XplainError(
@@ -98,7 +98,7 @@ class CsvSource(Source):
         if best is None or "\0" in str(best):
             raise XplainError(
                 f"{self.name} is not text in UTF-8, UTF-16 or Windows-1252",
-                "give a CSV or Parquet file, or name its encoding with --encoding",
+                f"give a CSV or Parquet file, or name its encoding with {option('encoding')}",
             )
         return str(best.encoding)
 
@@ -139,7 +139,7 @@ class CsvSource(Source):
         shared: dict[str, str] = {}
         while records := list(islice(reader, min(_LINES_AT_ONCE, self.rows_per_chunk - rows))):
             if not all(len(record) == width and record[0].strip() for record in records):
-                records = self._mend(records, start + rows, broken)
+                records = self._even_out(records, start + rows, broken)
             flat = list(chain.from_iterable(records))
             cells += map(shared.setdefault, flat, flat)
             rows += len(records)
@@ -149,15 +149,15 @@ class CsvSource(Source):
         index = range(start, start + rows)
         return RawChunk(pd.DataFrame(table, index=index, dtype=object, copy=False), broken)
 
-    def _mend(
+    def _even_out(
         self, records: list[list[str]], start: int, broken: dict[int, str]
     ) -> list[list[str]]:
-        """Drop empty rows, bring the rest to the header's width, and note those that were not."""
+        """Drop empty rows, and pad or cut the rest. Those of the wrong width go in `broken`."""
         width = len(self.header)
         rows: list[list[str]] = []
         for record in records:
             if not is_empty(record):
-                padded = len(record) in self._layout.widths and is_empty(record[width:])
+                padded = len(record) in self._widths and is_empty(record[width:])
                 if len(record) != width and not padded:
                     problem = f"has {count(len(record), 'field')} where the header has {width}"
                     broken[start + len(rows)] = problem

@@ -3,7 +3,6 @@
 import csv
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xplain_cli.errors import XplainError
 from xplain_cli.io.numbers import is_number
@@ -11,20 +10,7 @@ from xplain_cli.text import name_key
 
 # A comma comes last: it also turns up in decimals and titles, so it loses ties.
 _SEPARATORS = "\t;|,"
-
-
-@dataclass(frozen=True)
-class Layout:
-    sep: str
-    lines_above: int
-    header: list[str]
-    widths: frozenset[int]  # fields on a line, counting trailing separators
-
-
-@dataclass(frozen=True)
-class _Record:
-    line: int
-    fields: list[str]
+_Record = tuple[int, list[str]]  # the number of its first line, and its fields
 
 
 def is_empty(fields: Sequence[str]) -> bool:
@@ -33,8 +19,11 @@ def is_empty(fields: Sequence[str]) -> bool:
 
 def find_layout(
     name: str, lines: list[str], expected: Sequence[str], sep: str | None, header_first: bool
-) -> Layout:
-    """The model's column names settle it. Failing that, the shape of the first lines does."""
+) -> tuple[str, int, list[str], set[int]]:
+    """The separator, the header's line number, its names, and the numbers of fields on a line.
+
+    The `expected` column names decide. Failing that, the shape of the first lines does.
+    """
     keys = {name_key(column) for column in expected}
     best: tuple[tuple[int, float], str, list[_Record]] | None = None
     for candidate in sep or _SEPARATORS:
@@ -42,8 +31,8 @@ def find_layout(
         if not records:
             continue
         matched = [
-            len(keys.intersection(map(name_key, record.fields))) if keys else 0
-            for record in records[: 1 if header_first else 60]
+            len(keys.intersection(map(name_key, fields))) if keys else 0
+            for _, fields in records[: 1 if header_first else 60]
         ]
         start = matched.index(max(matched))
         if not max(matched) and not header_first:
@@ -53,16 +42,17 @@ def find_layout(
             best = (score, candidate, records[start:])
     if best is None:
         raise XplainError(f"{name} is empty", "give a table with a header line and rows")
-    (matches, _), sep, (top, *body) = best
-    if not matches and _holds_data(top.fields):
+    (matches, _), sep, ((line, top), *body) = best
+    if not matches and _holds_data(top):
         raise XplainError(
             f"{name} starts with numbers, not with column names", "add a header line above them"
         )
-    width = max(_filled_width(top.fields), *(0, *_named_nowhere(top, body)))
-    header = [field if field.strip() else f"Unnamed: {i}" for i, field in enumerate(top.fields)]
-    usual = Counter(len(record.fields) for record in body).most_common(1)
-    widths = {len(top.fields), *(size for size, _ in usual if size > width)}
-    return Layout(sep, top.line, header[:width], frozenset(widths))
+    # The data may reach further than the names do.
+    width = max(map(_filled_width, [top, *(fields[: len(top)] for _, fields in body)]))
+    header = [field if field.strip() else f"Unnamed: {i}" for i, field in enumerate(top)]
+    usual = Counter(len(fields) for _, fields in body).most_common(1)
+    widths = {len(top), *(size for size, _ in usual if size > width)}
+    return sep, line, header[:width], widths
 
 
 def _split(lines: list[str], sep: str) -> list[_Record]:
@@ -71,7 +61,7 @@ def _split(lines: list[str], sep: str) -> list[_Record]:
     try:
         for fields in reader:
             if not is_empty(fields) and not lines[line].lower().lstrip('"').startswith("sep="):
-                records.append(_Record(line, fields))
+                records.append((line, fields))
             line = reader.line_num
     except csv.Error:
         pass  # The full read reports it, with the line.
@@ -82,26 +72,21 @@ def _filled_width(fields: list[str]) -> int:
     return max((index + 1 for index, field in enumerate(fields) if field.strip()), default=0)
 
 
-def _named_nowhere(top: _Record, body: list[_Record]) -> list[int]:
-    """How far the data reach under a header that ends in empty names."""
-    return [_filled_width(record.fields[: len(top.fields)]) for record in body]
-
-
 def _first_full_line(records: list[_Record]) -> int:
-    """Titles fill fewer cells than the header. A saved index leaves its first name empty."""
-    usual = Counter(_filled_width(record.fields) for record in records[::-1]).most_common(1)[0][0]
-    for index, record in enumerate(records):
-        if sum(bool(field.strip()) for field in record.fields[1:]) >= usual - 1:
+    """Where the header is. Titles fill fewer cells, and a saved index has no name."""
+    usual = Counter(_filled_width(fields) for _, fields in records[::-1]).most_common(1)[0][0]
+    for index, (_, fields) in enumerate(records):
+        if sum(bool(field.strip()) for field in fields[1:]) >= usual - 1:
             return index
     return 0
 
 
 def _regularity(records: list[_Record], sep: str) -> float:
     """The share of lines that this separator cuts into as many fields as the header."""
-    width = len(records[0].fields)
+    width = len(records[0][1])
     if width < 2:
         return 0.1 if sep == "," else 0.0
-    even = [len(r.fields) >= width and is_empty(r.fields[width:]) for r in records[1:]]
+    even = [len(fields) >= width and is_empty(fields[width:]) for _, fields in records[1:]]
     return sum(even) / len(even) if even else 0.2
 
 

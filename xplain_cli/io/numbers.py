@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from xplain_cli.errors import XplainError
-from xplain_cli.text import quote
+from xplain_cli.text import option, quote
 
 # What pandas reads as missing, and so what most models were trained with as missing.
 MISSING = frozenset(
@@ -29,7 +29,7 @@ _GROUPED = {
     ",": re.compile(_grouped(f".{_SPACES}", ",")),
     None: re.compile(_grouped(_SPACES, ".")),
 }
-_EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 is a thousand and more, or one and a bit
+_EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # the mark in 1,234 may be either kind
 _AMBIGUOUS = _line(_EITHER)
 _EVIDENCE = {
     decimal: _line(
@@ -77,7 +77,7 @@ def find_decimal(name: str, sep: str, texts: Iterable[str]) -> str | None:
             return max(
                 marks, key=lambda mark: len(marks) == 1 or len(_EVIDENCE[mark].findall(text))
             )
-        # Beside commas as separators, 1.234 has only ever meant one and a bit.
+        # Beside commas as separators, the point in 1.234 is always a decimal point.
         found = (hit.strip() for hit in _AMBIGUOUS.findall(text))
         doubtful = doubtful or next((hit for hit in found if "," in hit or sep == ";"), None)
         if doubtful is None:
@@ -85,7 +85,7 @@ def find_decimal(name: str, sep: str, texts: Iterable[str]) -> str | None:
     if doubtful is not None:
         raise XplainError(
             f"In {name}, the mark in {quote(doubtful)} could set off decimals or thousands",
-            "name the decimal mark with --decimal , or --decimal .",
+            f"name the decimal mark with {option('decimal', ',')} or {option('decimal', '.')}",
         )
     return None
 

@@ -17,7 +17,7 @@ CELLS_PER_CHUNK = 600_000
 @dataclass(frozen=True)
 class RawChunk:
     cells: pd.DataFrame  # columns by position; the index holds the row numbers
-    broken: dict[int, str] = field(default_factory=dict)  # rows that are no row, and why
+    broken: dict[int, str] = field(default_factory=dict)  # the problem of each malformed row
 
 
 class Source:
@@ -57,7 +57,7 @@ class Source:
         return first, next(reading, None) is not None
 
     def details(self) -> dict[str, object]:
-        """How it is read."""
+        """The format and layout, for `inspect`."""
         raise NotImplementedError
 
     def _read(self) -> Iterator[RawChunk]:

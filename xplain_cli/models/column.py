@@ -14,7 +14,7 @@ class Kind(StrEnum):
     TEXT = "text"
     UNUSED = "unused"
     UNKNOWN = "unknown"
-    # What the file settles for a column of unknown kind:
+    # What is inferred for a column of unknown kind:
     INTEGER = "integer"
     BOOLEAN = "boolean"
     DATE = "date"
@@ -29,6 +29,7 @@ class Column:
     filled: bool = False  # blanks are expected: they are imputed, or routed by the trees
     blank: str | None = None  # the label that stood for a blank in training
     name: str = ""
+    date_format: str | None = None  # how the table being read writes this column's dates
 
 
 NUMBER = Column(Kind.NUMBER)

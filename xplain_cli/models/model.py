@@ -25,10 +25,10 @@ _ONE_CALL_AT_A_TIME = threading.RLock()  # A model need not be safe to call from
 
 @dataclass(frozen=True)
 class Model:
-    """Transforming `steps`, then a `predictor`.
+    """Transforming `steps`, then the estimator that `adapter` wraps.
 
-    It takes a frame with one column for each of `columns`, in that order. Where the model does
-    not say what it expects, `columns` is empty until a file has been matched to it.
+    It takes a frame with one column for each of `columns`, in that order. These hold what the
+    model itself stored, which may be nothing. The model of a `Schema` has the inferred ones.
     """
 
     estimator: Any
@@ -69,6 +69,10 @@ class Model:
             unplaced_levels=tracer.unplaced_levels,
         )
 
+    def with_columns(self, columns: tuple[Column, ...], as_array: bool) -> "Model":
+        """The same model with the columns that schema inference arrived at."""
+        return replace(self, columns=columns, takes_array=self.takes_array or as_array)
+
     @property
     def description(self) -> str:
         outer, final = type(self.estimator).__name__, type(self.adapter.estimator).__name__
@@ -81,14 +85,18 @@ class Model:
             return [str(label) for label in classes]
         return [str(index) for index in range(outputs)] if outputs > 1 else [None]
 
-    def predict(self, frame: pd.DataFrame) -> Array:
-        """(rows, outputs)."""
-        return self.finish(self.start(frame, 0), 0)
+    def predict(
+        self, frame: pd.DataFrame, columns: Sequence[Column] | None = None, as_array: bool = False
+    ) -> Array:
+        """(rows, outputs). Schema inference passes the `columns` and the form that it is trying."""
+        with _model_code():
+            rows = self._as_trained(frame, columns or self.columns, as_array or self.takes_array)
+        return self.finish(rows, 0)
 
     def start(self, frame: pd.DataFrame, steps: int) -> Any:
         """Pass a frame through the first `steps` steps."""
         with _model_code():
-            rows = self._as_trained(frame)
+            rows = self._as_trained(frame, self.columns, self.takes_array)
             for step in self.steps[:steps]:
                 rows = step.transform(rows)
         return rows
@@ -116,7 +124,7 @@ class Model:
         return self.both_classes(scores)
 
     def both_classes(self, scores: Array) -> Array:
-        """Two classes may share one column: the second's."""
+        """Give a binary model that scores only its second class a column for the first."""
         if scores.shape[1] == 1 and self.two_classes:
             first = -scores if self.scale == RAW else 1 - scores
             return np.hstack([first, scores])
@@ -143,15 +151,16 @@ class Model:
             best = (done, sources)
         return best
 
-    def _as_trained(self, frame: pd.DataFrame) -> Any:
+    def _as_trained(self, frame: pd.DataFrame, columns: Sequence[Column], as_array: bool) -> Any:
+        """The frame as the model was fitted on it: a frame, an array, or one column of text."""
         if self.steps and is_a(self.steps[0], *VECTORIZERS):
             return frame.iloc[:, 0]
         # A copy, because a user's step may write to its input.
         frame = frame.copy().reset_index(drop=True)
-        for column in self.columns:
+        for column in columns:
             if column.kind == Kind.CATEGORY:
                 frame[column.name] = _as_category(frame[column.name], column.levels)
-        if self.takes_array and not any(column.kind == Kind.CATEGORY for column in self.columns):
+        if as_array and not any(column.kind == Kind.CATEGORY for column in columns):
             return frame.to_numpy(copy=True)
         return frame
 

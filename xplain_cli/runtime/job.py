@@ -26,11 +26,11 @@ from xplain_cli.models.model import Model
 from xplain_cli.options import Options
 from xplain_cli.runtime.executors import Executor, Threads
 from xplain_cli.runtime.processes import Processes
-from xplain_cli.runtime.scanning import Plan, Rows, Table
+from xplain_cli.runtime.scanning import Rows, Table
 from xplain_cli.schema.inference import infer_schema
 from xplain_cli.schema.matching import locate
 from xplain_cli.schema.validation import Validator
-from xplain_cli.text import count, duration, names
+from xplain_cli.text import count, duration, names, option
 
 Finish = Callable[[list[Explanation]], Any]
 _LONG_SECONDS = 10
@@ -89,7 +89,7 @@ class Job:
         self.table = self.tables[0]
         if options.id_column is not None:
             header, name = self.sources[0].header, self.table.name
-            self.table.id_position = locate(options.id_column, header, "--id-column", name)
+            self.table.id_position = locate(options.id_column, header, option("id_column"), name)
         self.engines: list[Engine] = []
 
     @property
@@ -105,7 +105,7 @@ class Job:
         if one_row:
             self.picked()
         head = self.table.head or self.picked()
-        with self.table.blaming([head]), self.tables[-1].blaming([background]):
+        with self.table.locating_faults([head]), self.tables[-1].locating_faults([background]):
             for index, schema in enumerate(self.schemas):
                 frames = (background.frames[index], head.frames[index])
                 engine = Engine(schema.model, self._players[index], *frames, self.options)
@@ -119,22 +119,14 @@ class Job:
         """Returns the background."""
         options = self.options
         size = inf if options.background_size == "all" else options.background_size
-        drawing = Plan(size, options.seed, skip_invalid=options.skip_invalid)
         is_background = len(self.tables) == 1 and options.against_row is None
         rows = [row for row in (options.row, options.against_row, *also_find) if row is not None]
-        self.table.scan(
-            replace(
-                drawing,
-                sample_size=size if is_background else 0,
-                rows=rows,
-                id=options.id,
-                strict=is_background or not one_row,
-            )
-        )
+        all_used = is_background or not one_row
+        self.table.scan(options, size if is_background else 0, rows, options.id, all_used)
         if options.against_row is not None:
             return self.table.found[options.against_row]
         if not is_background:
-            self.tables[1].scan(drawing)
+            self.tables[1].scan(options, size)
         elif self.valid_rows == 1:
             raise XplainError(
                 f"With only one row, {self.table.name} has nothing to compare that row with",
@@ -184,7 +176,7 @@ class Job:
         progress("Explaining", first.rows, total)
         chunks = workers.map((self.engines, finish), _task, self._tasks(first.next_row, only))
         while True:
-            with self.table.blaming(islice(self._tasks(latest.next_row, only), 1)):
+            with self.table.locating_faults(islice(self._tasks(latest.next_row, only), 1)):
                 if (chunk := next(chunks, None)) is None:
                     break
             if latest is first:

@@ -12,9 +12,10 @@ from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.explanation import plain
 from xplain_cli.feedback import notice, progress
 from xplain_cli.io.source import RawChunk
-from xplain_cli.schema.reader import Fitted
+from xplain_cli.options import Options
+from xplain_cli.schema.reader import Converted
 from xplain_cli.schema.validation import Fault, Validator
-from xplain_cli.text import count, listing, quote
+from xplain_cli.text import count, listing, option, quote
 
 _HEAD_ROWS = 64
 
@@ -44,18 +45,6 @@ def stack(parts: Sequence[Rows]) -> Rows:
     return Rows(frames, np.concatenate([part.ids for part in parts]))
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What a scan is to find."""
-
-    sample_size: float = 0  # rows of background to draw; may be infinite
-    seed: int = 0
-    rows: Sequence[int] = ()
-    id: str | None = None
-    strict: bool = True  # any row may be used, so a fault in any is an error
-    skip_invalid: bool = False
-
-
 @dataclass
 class Table:
     """A table as one or more models read it. `scan` fills in the rest."""
@@ -68,27 +57,27 @@ class Table:
     head: Rows | None = None  # the first few valid rows
     found: dict[int, Rows] = field(default_factory=dict)
     rows_with_id: list[int] = field(default_factory=list)
-    _last: tuple[RawChunk, list[Fitted]] | None = None
+    _last: tuple[RawChunk, list[Converted]] | None = None
 
     @property
     def name(self) -> str:
         return self.validators[0].reader.source.name
 
-    def _fit(self, raw: RawChunk) -> tuple[list[Fitted], Rows]:
+    def _convert(self, raw: RawChunk) -> tuple[list[Converted], Rows]:
         if self._last is None or self._last[0] is not raw:  # A small file is converted once.
-            self._last = raw, [validator.reader.fit(raw) for validator in self.validators]
-        fitted = self._last[1]
+            self._last = raw, [validator.reader.convert(raw) for validator in self.validators]
+        converted = self._last[1]
         ids = np.full(len(raw.cells), None, object)
         if self.id_position is not None:
             cells = map(plain, raw.cells[self.id_position].tolist())
             ids[:] = [None if cell is None else str(cell) for cell in cells]
-        return fitted, Rows([each.frame for each in fitted], ids)
+        return converted, Rows([each.frame for each in converted], ids)
 
     def chunks(self, start: int, only: Array | None) -> Iterator[Rows]:
         """The valid rows, or `only` some, from the chunk that holds row number `start`."""
         for raw in self.validators[0].reader.source.chunks():
             if raw.cells.index[-1] >= start:
-                rows = self._fit(raw)[1]
+                rows = self._convert(raw)[1]
                 numbers = rows.numbers
                 low, high = np.searchsorted(self.skipped, [numbers[0], numbers[-1] + 1])
                 keep = ~np.isin(numbers, self.skipped[low:high])
@@ -96,45 +85,58 @@ class Table:
                     keep &= np.isin(numbers, only)
                 yield rows if keep.all() else rows.take(keep)
 
-    def scan(self, plan: Plan) -> None:
+    def scan(
+        self,
+        options: Options,
+        sample_size: float = 0,
+        numbers: Sequence[int] = (),
+        id: str | None = None,
+        all_used: bool = True,
+    ) -> None:
+        """Validate every row, draw `sample_size` of them, and find those with `numbers` or `id`.
+
+        An invalid row is an error only if it is asked for, or if `all_used`.
+        """
         skipped: list[Array] = []
         first_fault = None
         for raw in self.validators[0].reader.source.chunks():
-            fitted, rows = self._fit(raw)
+            converted, rows = self._convert(raw)
             self.size += len(rows)
-            for place in np.flatnonzero(self._wanted(rows, plan)):
+            for place in np.flatnonzero(self._wanted(rows, numbers, id)):
                 self.found[int(rows.numbers[place])] = self._checked(raw, int(place))
             valid = np.ones(len(rows), bool)
-            for fault in self._faults(fitted, valid, plan):
-                if plan.strict and not plan.skip_invalid:
+            for fault in self._faults(converted, valid, options.skip_invalid):
+                if all_used and not options.skip_invalid:
                     raise fault.error(self.name)
                 first_fault = first_fault or fault
                 valid[fault.rows - raw.cells.index[0]] = False
             skipped.append(rows.numbers[~valid])
-            for validator, each in zip(self.validators, fitted, strict=True):
+            for validator, each in zip(self.validators, converted, strict=True):
                 validator.tally(each, valid)
             if self.head is None and valid.any():
                 self.head = rows.take(np.flatnonzero(valid)[:_HEAD_ROWS])
-            self._draw(rows if valid.all() else rows.take(valid), plan)
+            if sample_size:
+                self._draw(rows if valid.all() else rows.take(valid), sample_size, options.seed)
             progress(f"Checking {self.name}", self.size, None)
         progress(f"Checking {self.name}", self.size, self.size)
         self.skipped = np.concatenate(skipped)
-        self._conclude(plan, first_fault)
+        self._check_found(numbers, id)
+        self._report(first_fault if all_used else None)
 
-    def _wanted(self, rows: Rows, plan: Plan) -> Array:
-        wanted = np.isin(rows.numbers, [row for row in plan.rows if row < 2**63])
-        if plan.id is not None:
-            matching = np.flatnonzero(rows.ids == plan.id)
+    def _wanted(self, rows: Rows, numbers: Sequence[int], id: str | None) -> Array:
+        wanted = np.isin(rows.numbers, [row for row in numbers if row < 2**63])
+        if id is not None:
+            matching = np.flatnonzero(rows.ids == id)
             if not self.rows_with_id:
                 wanted[matching[:1]] = True
             self.rows_with_id += rows.numbers[matching[:100]].tolist()
         return wanted
 
-    def _faults(self, fitted: list[Fitted], valid: Array, plan: Plan) -> Iterator[Fault]:
+    def _faults(self, converted: list[Converted], valid: Array, ask_model: bool) -> Iterator[Fault]:
         """The caller clears `valid` as faults come, so the model sees only the rows left."""
-        for validator, each in zip(self.validators, fitted, strict=True):
+        for validator, each in zip(self.validators, converted, strict=True):
             yield from sorted(validator.faults(each), key=lambda fault: fault.rows[0])
-            if plan.skip_invalid:
+            if ask_model:
                 yield from validator.refused(each.frame[valid])
 
     def _checked(self, raw: RawChunk, place: int) -> Rows:
@@ -143,19 +145,17 @@ class Table:
         broken = {number: raw.broken[number]} if number in raw.broken else {}
         alone = RawChunk(raw.cells.iloc[[place]], broken)
         for validator in self.validators:
-            fitted = validator.reader.fit(alone)
-            for fault in validator.faults(fitted) or validator.refused(fitted.frame):
+            converted = validator.reader.convert(alone)
+            for fault in validator.faults(converted) or validator.refused(converted.frame):
                 raise XplainError(fault.error(self.name).message, fault.fix)
-        return self._fit(raw)[1].take(np.array([place]))
+        return self._convert(raw)[1].take(np.array([place]))
 
-    def _draw(self, rows: Rows, plan: Plan) -> None:
+    def _draw(self, rows: Rows, sample_size: float, seed: int) -> None:
         """Keep the rows whose hashed numbers are smallest: uniform, and blind to chunking."""
-        if not plan.sample_size:
-            return
         pool = rows if self.sample is None else stack([self.sample, rows])
-        if len(pool) > plan.sample_size:
-            size = int(plan.sample_size)
-            salt = scramble(np.array([plan.seed], np.uint64))
+        if len(pool) > sample_size:
+            size = int(sample_size)
+            salt = scramble(np.array([seed], np.uint64))
             keys = scramble(pool.numbers.astype(np.uint64) ^ salt)
             pool = pool.take(np.sort(np.argpartition(keys, size - 1)[:size]))
         self.sample = pool
@@ -173,7 +173,7 @@ class Table:
                 raise fault.error(self.name)
 
     @contextmanager
-    def blaming(self, suspects: Iterable[Rows]) -> Iterator[None]:
+    def locating_faults(self, suspects: Iterable[Rows]) -> Iterator[None]:
         """If a model fails in here, name the row and cell, should one of these be the cause."""
         try:
             yield
@@ -182,20 +182,22 @@ class Table:
                 self.check(rows)
             raise
 
-    def _conclude(self, plan: Plan, fault: Fault | None) -> None:
-        for row in plan.rows:
+    def _check_found(self, numbers: Sequence[int], id: str | None) -> None:
+        for row in numbers:
             if row not in self.found:
                 raise XplainError(
                     f"There is no row {row} in {self.name}, which has {count(self.size, 'row')}",
                     f"give a row from 0 to {self.size - 1}",
                 )
-        if plan.id is not None and len(self.rows_with_id) != 1:
+        if id is not None and len(self.rows_with_id) != 1:
             if not self.rows_with_id:
-                problem = f"No row of {self.name} has the id {quote(plan.id)}"
+                problem = f"No row of {self.name} has the id {quote(id)}"
                 raise XplainError(problem, "give it exactly as the file spells it")
-            problem = f"Rows {listing(self.rows_with_id)} all have the id {quote(plan.id)}"
-            raise XplainError(problem, "pick one with --row")
-        if fault is not None and plan.strict:
+            problem = f"Rows {listing(self.rows_with_id)} all have the id {quote(id)}"
+            raise XplainError(problem, f"pick one with {option('row')}")
+
+    def _report(self, fault: Fault | None) -> None:
+        if fault is not None:
             reason = f"row {fault.rows[0]} {fault.problem}"
             if len(self.skipped) == self.size:
                 raise XplainError(f"No row of {self.name} is valid: {reason}", fault.fix)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.errors import ModelError, XplainError
+from xplain_cli.errors import XplainError
 from xplain_cli.explanation import plain
 from xplain_cli.feedback import notice
 from xplain_cli.io.numbers import MISSING, parse_number
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.model import Model
+from xplain_cli.schema.probing import Columns, Probe
 from xplain_cli.schema.reader import Reader, distinct_cells
 from xplain_cli.text import loose, names, quote
 
@@ -22,11 +23,11 @@ _TRIAL_ROWS = 32
 _TRIAL_LABELS = 100
 
 
-def place_levels(model: Model, reader: Reader) -> Model:
+def place_levels(model: Model, reader: Reader) -> Columns:
     """LightGBM keeps its lists of levels in column order, with no names: find their columns."""
     if not model.unplaced_levels:
-        return model
-    columns, start = list(model.columns), 0
+        return reader.columns
+    columns, start = list(reader.columns), 0
     seen = [
         {loose(str(plain(cell))) for cell in distinct_cells(reader.source.first, position)}
         - set(map(loose, MISSING))
@@ -49,12 +50,12 @@ def place_levels(model: Model, reader: Reader) -> Model:
             )
         columns[last] = Column(Kind.CATEGORY, tuple(levels), filled=True, name=columns[last].name)
         start = last + 1
-    return replace(model, columns=tuple(columns))
+    return tuple(columns)
 
 
-def assume_levels(model: Model, readers: Sequence[Reader]) -> Model:
+def assume_levels(model: Model, given: Columns, readers: Sequence[Reader]) -> Columns:
     """Before 3.1, XGBoost stored codes but no labels. pandas would have sorted the values."""
-    columns = list(model.columns)
+    columns = list(given)
     unlabelled = [i for i, c in enumerate(columns) if c.kind == Kind.CATEGORY and not c.levels]
     needed = model.adapter.codes_used() if unlabelled and not model.steps else {}
     for index in unlabelled:
@@ -73,7 +74,7 @@ def assume_levels(model: Model, readers: Sequence[Reader]) -> Model:
             f"{names(map(readers[0].label, unlabelled), 5)}. Their sorted values are taken as the "
             "training levels, which is right only if the data and background hold just those."
         )
-    return replace(model, columns=tuple(columns))
+    return tuple(columns)
 
 
 def _sorted_levels(readers: Sequence[Reader], index: int) -> tuple[Any, ...]:
@@ -84,7 +85,7 @@ def _sorted_levels(readers: Sequence[Reader], index: int) -> tuple[Any, ...]:
             return tuple(dtype.categories)
         for cells in reader.distinct(index):
             values.update(plain(cell) for cell in cells if cell not in MISSING)
-    numbers = [parse_number(str(value), readers[0].style.decimal) for value in values]
+    numbers = [parse_number(str(value), readers[0].decimal) for value in values]
     if None in numbers:
         return tuple(sorted(map(str, values)))
     return tuple(sorted({plain(number) for number in numbers if number == number}))
@@ -106,13 +107,13 @@ _SPELLERS: tuple[Callable[[str], str], ...] = (
 )
 
 
-def discover_labels(model: Model, reader: Reader) -> Model:
+def discover_labels(model: Model, reader: Reader) -> Columns:
     """CatBoost stores labels as hashes, so ask it: a label it knows acts unlike a made-up one."""
-    labelled = [i for i, column in enumerate(model.columns) if column.kind == Kind.LABEL]
+    labelled = [i for i, column in enumerate(reader.columns) if column.kind == Kind.LABEL]
     if not labelled:
-        return model
-    columns = list(model.columns)
-    frame = reader.fit(reader.source.first).frame
+        return reader.columns
+    columns = list(reader.columns)
+    frame = reader.convert(reader.source.first).frame
     frame = frame.iloc[:: max(1, len(frame) // _TRIAL_ROWS)].copy()
     for index in labelled:
         frame[columns[index].name] = frame[columns[index].name].fillna(_NEVER_SEEN)
@@ -124,7 +125,7 @@ def discover_labels(model: Model, reader: Reader) -> Model:
         if cells.isna().any() or not MISSING.isdisjoint(texts):
             with_blanks.append(index)
             trials |= {spell(word) for word in _FILLERS for spell in _SPELLERS}
-        known = _recognised(model, frame, columns[index].name, sorted(trials))
+        known = _recognised(model, reader, frame, columns[index].name, sorted(trials))
         spell = max(_SPELLERS, key=lambda spell: len(known.intersection(map(spell, texts))))
         spelled = {text if text in known else spell(text) for text in texts}
         fillers |= {word for word in known if loose(word) in _FILLERS and word not in spelled}
@@ -142,16 +143,17 @@ def discover_labels(model: Model, reader: Reader) -> Model:
             f"CatBoost did not store how blanks in {names(map(reader.label, with_blanks), 5)} were "
             "filled for training. Fill them the same way: words such as NA are passed as they are."
         )
-    return replace(model, columns=tuple(columns))
+    return tuple(columns)
 
 
-def _recognised(model: Model, frame: pd.DataFrame, name: str, labels: list[str]) -> set[str]:
+def _recognised(
+    model: Model, reader: Reader, frame: pd.DataFrame, name: str, labels: list[str]
+) -> set[str]:
     trial = frame.iloc[np.tile(np.arange(len(frame)), len(labels) + 1)].copy()
     trial[name] = np.repeat(np.array([_NEVER_SEEN, *labels], object), len(frame))
-    try:
-        scores = model.predict(trial).reshape(len(labels) + 1, -1)
-    except ModelError:  # The check of the rows will say why.
-        return set()
+    if (scores := Probe(model).scores(trial, reader.columns)) is None:
+        return set()  # Validation will say why.
+    scores = scores.reshape(len(labels) + 1, -1)
     return {
         label for label, row in zip(labels, scores[1:], strict=True) if (row != scores[0]).any()
     }

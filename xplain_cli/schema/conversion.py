@@ -1,7 +1,8 @@
-"""Turn one column of a table into the values that the model was trained on."""
+"""Convert one column of a table to the values that the model was trained on."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,71 +15,63 @@ from xplain_cli.models.column import Column, Kind
 from xplain_cli.schema.dates import ISO, parse_dates
 from xplain_cli.text import loose
 
-_UNREADABLE = object()
+# The status of a converted cell. An unreadable one is left blank.
+OK, UNREADABLE, UNSEEN, RESPELLED = range(4)
 _EXACT = 2**53  # floats hold every whole number below this
 
 
-@dataclass(frozen=True)
-class Style:
-    """How one table spells its cells."""
+def convert(
+    cells: pd.Series, column: Column, decimal: str | None, typed: bool
+) -> tuple[Any, Array]:
+    """The values, as an array or a pandas array, and the status of each.
 
-    typed: bool
-    decimal: str | None = None
-    dates: dict[str, str] = field(default_factory=dict)  # by column name
-
-
-@dataclass(frozen=True)
-class Converted:
-    values: Any  # an array or a pandas array, blank where unreadable
-    unreadable: Array | None = None  # masks by row
-    unseen: Array | None = None
-    respelled: dict[str, str] = field(default_factory=dict)
-
-
-def convert(cells: pd.Series, column: Column, style: Style) -> Converted:
-    kind = column.kind
+    `typed` cells come from a DataFrame or Parquet, where a text such as 'NA' is not a blank.
+    """
+    kind, all_ok = column.kind, np.zeros(len(cells), np.int8)
     if kind == Kind.AS_GIVEN or (kind == Kind.DATE and cells.dtype.kind == "M"):
-        return Converted(cells.array)
-    if kind == Kind.NUMBER and (numbers := _all_plain_numbers(cells, style)) is not None:
-        return Converted(numbers)
+        return cells.array, all_ok
+    if kind == Kind.NUMBER and (numbers := _plain_numbers(cells, decimal, typed)) is not None:
+        return numbers, all_ok
     # Each distinct cell is read once. Code -1, a typed blank, picks the last entry.
     codes, distinct = pd.factorize(cells if cells.dtype != object else cells.to_numpy())
     distinct = [*distinct.astype(object), None]
-    if kind == Kind.DATE:
-        return _dates(codes, distinct, style.dates.get(column.name, ISO))
-    if kind in (Kind.LEVELS, Kind.CATEGORY, Kind.LABEL):
-        return _LevelMatcher(column, style).convert(codes, distinct)
     if kind in (Kind.TEXT, Kind.UNUSED):
-        return Converted(_objects([_text(cell, column, style) for cell in distinct])[codes])
-    values, unreadable = _split([_number(cell, kind, style.decimal) for cell in distinct])
-    return Converted(_typed(values, column)[codes], unreadable[codes])
+        return _objects([_text(cell, column, typed) for cell in distinct])[codes], all_ok
+    if kind == Kind.DATE:
+        values, status = _dates(distinct, column.date_format or ISO)
+    elif kind in (Kind.LEVELS, Kind.CATEGORY, Kind.LABEL):
+        values, status = _levels(distinct, column, decimal, typed)
+    else:
+        numbers = _objects([_number(cell, kind, decimal) for cell in distinct])
+        status = np.array([UNREADABLE if number is None else OK for number in numbers])
+        return _with_dtype(np.where(status, np.nan, numbers), codes, column), status[codes]
+    return values[codes], status[codes]
 
 
-def _objects(values: list[Any]) -> Array:
+def _objects(values: Any) -> Array:
     return np.fromiter(values, object, len(values))
 
 
-def _split(values: list[Any]) -> tuple[Array, Array]:
-    unreadable = np.array([value is _UNREADABLE for value in values])
-    return np.where(unreadable, np.nan, _objects(values)), unreadable
+def _with_dtype(values: Array, codes: Array, column: Column) -> Any:
+    """Integers and truth values become what pandas makes of them where a cell does not fit."""
+    if column.kind == Kind.BOOLEAN:
+        fits = not column.filled and not pd.isna(values)[codes].any()
+        return values.astype(bool)[codes] if fits else values[codes]
+    whole = np.array([isinstance(value, int) for value in values])
+    if column.kind == Kind.INTEGER and column.filled and (whole | pd.isna(values)).all():
+        return pd.array(values, "Int64")[codes]
+    if column.kind == Kind.INTEGER and whole[codes].all():
+        return np.where(whole, values, 0).astype(np.int64)[codes]
+    return values.astype(float)[codes]
 
 
-def _typed(values: Array, column: Column) -> Any:
-    """One dtype for the whole file, whatever this chunk holds."""
-    if column.kind == Kind.NUMBER:
-        return values.astype(float)
-    if column.filled:  # It has blanks somewhere.
-        return pd.array(values, "Int64") if column.kind == Kind.INTEGER else values
-    whole = np.where(pd.isna(values), 0, values)
-    return whole.astype(np.int64 if column.kind == Kind.INTEGER else bool)
-
-
-def _all_plain_numbers(cells: pd.Series, style: Style) -> Array | None:
+def _plain_numbers(cells: pd.Series, decimal: str | None, typed: bool) -> Array | None:
+    """The fast path: None unless numpy can convert every cell."""
     if cells.dtype.kind in "fiub":
         # A float32 column keeps its type: scaling it as float64 would round differently.
         single = cells.dtype == np.float32
         return np.asarray(cells.to_numpy(np.float32 if single else float, na_value=np.nan))
-    if style.typed or style.decimal == ",":
+    if typed or decimal == ",":
         return None
     texts = cells.to_numpy()
     try:
@@ -89,99 +82,89 @@ def _all_plain_numbers(cells: pd.Series, style: Style) -> Array | None:
 
 
 def _number(cell: Any, kind: Kind, decimal: str | None) -> Any:
+    """NaN for a blank, and None for an unreadable cell."""
     if cell is None:
         return np.nan
     if isinstance(cell, str):
         number = parse_number(cell, decimal)
     else:
         number = float(cell) if hasattr(cell, "__float__") else None
-    if number is None:
-        return _UNREADABLE
-    if kind == Kind.NUMBER or number != number:
+    if number is None or kind == Kind.NUMBER or number != number:
         return number
-    if not number.is_integer() or (kind == Kind.BOOLEAN and number not in (0, 1)):
-        return _UNREADABLE
     if kind == Kind.BOOLEAN:
-        return bool(number)
+        return bool(number) if number in (0, 1) else None
+    if not number.is_integer() or abs(number) >= 2**63:
+        return number
     return int(cell) if str(cell).strip().lstrip("+-").isdecimal() else int(number)
 
 
-def _text(cell: Any, column: Column, style: Style) -> Any:
+def _text(cell: Any, column: Column, typed: bool) -> Any:
     if column.blank is not None:
         return column.blank if cell is None else str(cell)
-    if cell is None or (not style.typed and cell in MISSING and cell not in column.levels):
+    if cell is None or (not typed and cell in MISSING and cell not in column.levels):
         return np.nan
     return cell if column.kind == Kind.UNUSED else str(plain(cell))
 
 
-def _dates(codes: Array, distinct: list[Any], spelling: str) -> Converted:
+def _dates(distinct: list[Any], date_format: str) -> tuple[Any, Array]:
     texts = ["" if cell is None else str(cell) for cell in distinct]
-    dates = parse_dates(texts, spelling)
+    dates = parse_dates(texts, date_format)
     unreadable = dates.isna().to_numpy() & [text.strip() not in MISSING for text in texts]
-    return Converted(dates.array[codes], unreadable[codes])
+    return dates.array, np.where(unreadable, UNREADABLE, OK)
 
 
-class _LevelMatcher:
-    """Finds the level that a cell stands for."""
+def _levels(
+    distinct: list[Any], column: Column, decimal: str | None, typed: bool
+) -> tuple[Array, Array]:
+    """The level that each cell stands for. A cell that fits none is passed on as it is."""
+    blanks = [level for level in column.levels if pd.isna(level)]
+    known = {level: level for level in column.levels if not pd.isna(level)}
+    has_text = any(isinstance(level, str) for level in known)
+    similar = _similar_levels(known)
+    # Training on `astype(str)` turns blanks into the text 'nan'.
+    blank: Any = column.blank
+    if blank is None:
+        blank = blanks[0] if blanks else known.get("nan", np.nan)
 
-    def __init__(self, column: Column, style: Style) -> None:
-        self._column, self._style = column, style
-        blanks = [level for level in column.levels if pd.isna(level)]
-        levels = [level for level in column.levels if not pd.isna(level)]
-        self._knows_blank = bool(blanks)
-        self._exact = {level: level for level in levels}
-        self._has_text = not levels or any(isinstance(level, str) for level in levels)
-        self._as_float = column.numeric and all(
-            isinstance(level, str) or abs(level) < _EXACT for level in levels
-        )
-        self._similar: dict[Any, list[Any]] | None = None
-        # Training on `astype(str)` turns blanks into the text 'nan'.
-        self._blank = column.blank
-        if column.blank is None:
-            self._blank = blanks[0] if blanks else self._exact.get("nan", np.nan)
-        self._respelled: dict[str, str] = {}
+    def checked(value: Any) -> tuple[Any, int]:
+        seen = column.filled or bool(blanks) if pd.isna(value) else value in known
+        # The levels of a hashed column are only those that could be found by trial.
+        return value, OK if seen or column.kind == Kind.LABEL else UNSEEN
 
-    def convert(self, codes: Array, distinct: list[Any]) -> Converted:
-        values, unreadable = _split([self._level(cell) for cell in distinct])
-        expects_blank = self._column.filled or self._knows_blank
-        unseen = np.array(
-            [not expects_blank if pd.isna(value) else value not in self._exact for value in values]
-        )
-        # CatBoost's levels are only those that could be found by trial.
-        unseen &= ~unreadable & (self._column.kind != Kind.LABEL)
-        if self._as_float and not any(isinstance(level, str) for level in self._exact):
-            values = values.astype(float)
-        return Converted(values[codes], unreadable[codes], unseen[codes], self._respelled)
-
-    def _level(self, cell: Any) -> Any:
-        if cell is None:
-            return self._blank
-        if cell in self._exact:
-            return self._exact[cell]
+    def read(cell: Any) -> tuple[Any, int]:
+        if cell is None or cell in known:
+            return checked(known.get(cell, blank))
         text = str(plain(cell))
-        is_blank = not self._style.typed and text.strip() in MISSING
-        if is_blank and (self._knows_blank or not text.strip()):
-            return self._blank
-        fits = self._fitting(text)
-        if len(fits) == 1:
-            if isinstance(fits[0], str) and fits[0] != text:
-                self._respelled[text] = fits[0]
-            return fits[0]
-        if is_blank and (self._column.kind != Kind.LABEL or self._column.blank):
-            return self._blank
-        if self._has_text and not self._column.numeric:
-            return text
-        number = parse_number(text, self._style.decimal)
-        return _UNREADABLE if number is None else number if number != number else plain(number)
+        is_blank = not typed and text.strip() in MISSING
+        if is_blank and (blanks or not text.strip()):
+            return checked(blank)
+        if len(fits := similar(text, decimal)) == 1:
+            return fits[0], RESPELLED if isinstance(fits[0], str) and fits[0] != text else OK
+        if is_blank and (column.kind != Kind.LABEL or column.blank):
+            return checked(blank)
+        if (has_text or not known) and not column.numeric:
+            return checked(text)
+        if (number := parse_number(text, decimal)) is None:
+            return np.nan, UNREADABLE
+        return checked(number if number != number else plain(number))
 
-    def _fitting(self, text: str) -> list[Any]:
-        if self._similar is None:
-            self._similar = defaultdict(list)
-            for level in self._exact:
-                for key in _keys(str(plain(level)), "."):
-                    self._similar[key].append(level)
-        keys = _keys(text, self._style.decimal)
-        return next((self._similar[key] for key in keys if key in self._similar), [])
+    values, status = zip(*map(read, distinct), strict=True)
+    as_float = column.numeric and not has_text and all(abs(level) < _EXACT for level in known)
+    return _objects(values).astype(float if as_float else object), np.array(status)
+
+
+def _similar_levels(levels: Any) -> Callable[[str, str | None], list[Any]]:
+    """A function that finds the levels which differ from a text only in spelling."""
+
+    @cache  # Most files spell every level exactly, and never need it.
+    def index() -> dict[Any, list[Any]]:
+        by_key = defaultdict(list)
+        for level in levels:
+            for key in _keys(str(plain(level)), "."):
+                by_key[key].append(level)
+        return by_key
+
+    return lambda text, decimal: next(filter(None, map(index().get, _keys(text, decimal))), [])
 
 
 def _keys(text: str, decimal: str | None) -> list[Any]:

@@ -19,19 +19,19 @@ _DAYS = [
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
 ]
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-SPELLINGS = (ISO, *(day + time for time in _TIMES for day in _DAYS))
+FORMATS = (ISO, *(day + time for time in _TIMES for day in _DAYS))
 
 
-def parse_dates(texts: Sequence[str], spelling: str) -> pd.Series:
-    """NaT where a text is not in that spelling."""
+def parse_dates(texts: Sequence[str], date_format: str) -> pd.Series:
+    """NaT where a text is not in that format."""
     cells = pd.Series([text.strip() for text in texts], dtype=object)
     try:
-        return pd.to_datetime(cells, format=spelling, errors="coerce")
+        return pd.to_datetime(cells, format=date_format, errors="coerce")
     except ValueError:  # several time zones
-        return pd.to_datetime(cells, format=spelling, errors="coerce", utc=True)
+        return pd.to_datetime(cells, format=date_format, errors="coerce", utc=True)
 
 
-def spellings_of(texts: Sequence[str], candidates: Sequence[str]) -> list[str]:
+def formats_of(texts: Sequence[str], candidates: Sequence[str]) -> list[str]:
     """The candidates that read every one of these texts as a date."""
     if not texts:
         return list(candidates)
@@ -41,12 +41,12 @@ def spellings_of(texts: Sequence[str], candidates: Sequence[str]) -> list[str]:
     return [each for each in quick if parse_dates(texts, each).notna().all()]
 
 
-def check_unambiguous(column: str, texts: Sequence[str], spellings: Sequence[str]) -> None:
-    """A four-digit year first is never followed by the day, so ISO has no rival."""
-    if ISO in spellings:
+def check_unambiguous(column: str, texts: Sequence[str], formats: Sequence[str]) -> None:
+    """Refuse texts that the formats read as different dates. ISO dates are never ambiguous."""
+    if ISO in formats:
         return
-    first = parse_dates(texts, spellings[0])
-    for other in spellings[1:]:
+    first = parse_dates(texts, formats[0])
+    for other in formats[1:]:
         differs = (parse_dates(texts, other) != first).to_numpy()
         if differs.any():
             raise XplainError(

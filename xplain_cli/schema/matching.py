@@ -7,10 +7,10 @@ from dataclasses import replace
 from xplain_cli.errors import XplainError
 from xplain_cli.feedback import notice
 from xplain_cli.io.source import Source
-from xplain_cli.models.column import UNKNOWN, Kind
+from xplain_cli.models.column import UNKNOWN, Column, Kind
 from xplain_cli.models.model import Model
 from xplain_cli.options import Options
-from xplain_cli.text import count, name_key, names, nearest, quote
+from xplain_cli.text import count, name_key, names, nearest, option, quote
 
 MAX_FEATURES = 5_000
 
@@ -30,67 +30,67 @@ def match(wanted: Sequence[str], header: Sequence[str]) -> list[list[int]]:
     return found
 
 
-def locate(name: str, header: Sequence[str], flag: str, where: str) -> int:
-    """The position of the column that a flag names."""
+def locate(name: str, header: Sequence[str], named_by: str, where: str) -> int:
+    """The position of the column that an option names."""
     (found,) = match([name], header)
     if len(found) > 1:
         raise XplainError(f"{where} has {len(found)} columns like {quote(name)}", "rename one")
     if not found:
         close = nearest(name, header)
         raise XplainError(
-            f"{flag} names {quote(name)}, but {where} has no such column",
+            f"{named_by} names {quote(name)}, but {where} has no such column",
             f"the nearest is {quote(close)}" if close else f"choose from {names(header)}",
         )
     return found[0]
 
 
-def bind(model: Model, source: Source, options: Options) -> Model:
-    """Give a model that stored no column names those of the table."""
-    ignored = {locate(name, source.header, "--ignore", source.name) for name in options.ignore}
+def name_columns(model: Model, source: Source, options: Options) -> tuple[Column, ...]:
+    """The model's columns. If it stored no names, they get the table's, by position."""
+    columns, header = model.columns, source.header
+    ignored = {locate(name, header, option("ignore"), source.name) for name in options.ignore}
     if model.named:
         used = [column.name for column in model.columns if column.kind != Kind.UNUSED]
         for found in match(used, source.header):
             if len(found) == 1 and found[0] in ignored:
                 raise XplainError(
                     f"The model needs the column {quote(source.header[found[0]])}",
-                    "take it out of --ignore",
+                    f"take it out of {option('ignore')}",
                 )
     else:
         if options.id_column and len(source.header) - len(ignored) != len(model.columns):
-            ignored.add(locate(options.id_column, source.header, "--id-column", source.name))
+            ignored.add(locate(options.id_column, header, option("id_column"), source.name))
         kept = [name for position, name in enumerate(source.header) if position not in ignored]
-        model = _by_position(model, kept, source)
-    if len(model.columns) > MAX_FEATURES:
+        columns = _by_position(model, kept, source)
+    if len(columns) > MAX_FEATURES:
         raise XplainError(
-            f"The model takes {len(model.columns):,} columns, and the limit is {MAX_FEATURES:,}",
+            f"The model takes {len(columns):,} columns, and the limit is {MAX_FEATURES:,}",
             "explain a pipeline that starts from fewer columns",
         )
-    return model
+    return columns
 
 
-def _by_position(model: Model, kept: list[str], source: Source) -> Model:
+def _by_position(model: Model, kept: list[str], source: Source) -> tuple[Column, ...]:
     width = len(model.columns) or len(kept)
     if len(kept) != width or not kept:
         extra = len(kept) - width
         raise XplainError(
             f"The model takes {count(width, 'column')} and stored no names, "
             f"but {source.name} has {len(kept)}: {names(kept, 100)}",
-            f"leave out the {extra} that it was not trained on with --ignore COL"
+            f"leave out the {extra} that it was not trained on with {option('ignore', 'COL')}"
             if extra > 0
             else "give every column that it was trained on, in the same order",
         )
     if model.columns and width > 1 and source.path:
         notice("The model stored no column names, so the columns are taken in the file's order.")
     columns = model.columns or (UNKNOWN,) * width
-    named = (replace(column, name=name) for column, name in zip(columns, kept, strict=True))
-    return replace(model, columns=tuple(named))
+    return tuple(replace(column, name=name) for column, name in zip(columns, kept, strict=True))
 
 
-def positions(model: Model, source: Source) -> list[int | None]:
+def positions(columns: Sequence[Column], source: Source) -> list[int | None]:
     """Where each of the model's columns is: None for one that is absent and that it never reads."""
-    found = match([column.name for column in model.columns], source.header)
+    found = match([column.name for column in columns], source.header)
     missing = []
-    for column, hits in zip(model.columns, found, strict=True):
+    for column, hits in zip(columns, found, strict=True):
         if len(hits) > 1 and column.kind != Kind.UNUSED:
             raise XplainError(
                 f"{source.name} has {len(hits)} columns that fit {quote(column.name)}: "
@@ -114,7 +114,8 @@ def _missing_columns(
     if close:
         fix = f"the nearest name to {quote(missing[0])} is {quote(close)}, so rename that or {fix}"
     elif nothing_fits:
-        fix = f"its header reads {names(spare, 5)}, so check the file, --sep and --skip-rows"
+        layout = f"{option('sep')} and {option('skip_rows')}"
+        fix = f"its header reads {names(spare, 5)}, so check the file, {layout}"
     return XplainError(
         f"{source.name} lacks {count(len(missing), 'column')} that the model needs: "
         f"{names(missing)}",

@@ -1,4 +1,4 @@
-"""Fit a table's chunks to a model's columns."""
+"""Read a table's chunks as a model's columns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,35 +7,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xplain_cli.arrays import Array
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.models.column import Column
-from xplain_cli.schema.conversion import Converted, Style, convert
+from xplain_cli.schema.conversion import convert
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Converted:
     raw: RawChunk
     frame: pd.DataFrame  # the model's columns; the index holds the row numbers
-    columns: list[Converted]
+    status: Sequence[Array]  # of each column's cells: see `conversion`
 
 
 @dataclass(frozen=True)
 class Reader:
     source: Source
     columns: tuple[Column, ...]
-    positions: list[int | None]
-    style: Style
+    positions: list[int | None]  # in the table; None for an absent column that is never used
+    decimal: str | None
 
-    def fit(self, raw: RawChunk) -> Fitted:
+    def convert(self, raw: RawChunk) -> Converted:
+        size = len(raw.cells)
         converted = [
-            Converted(np.full(len(raw.cells), np.nan, object))
+            (np.full(size, np.nan, object), np.zeros(size, np.int8))
             if position is None
-            else convert(raw.cells[position], column, self.style)
+            else convert(raw.cells[position], column, self.decimal, self.source.typed)
             for column, position in zip(self.columns, self.positions, strict=True)
         ]
+        values, status = zip(*converted, strict=True)
         names = [column.name for column in self.columns]
-        frame = as_frame([each.values for each in converted], names, raw.cells.index)
-        return Fitted(raw, frame, converted)
+        return Converted(raw, as_frame(values, names, raw.cells.index), status)
 
     def label(self, index: int) -> str:
         """The table's own name for one of the model's columns."""

@@ -14,7 +14,7 @@ from xplain_cli.errors import XplainError, describe, require
 from xplain_cli.feedback import notice
 from xplain_cli.models.loaders.user_code import import_script
 from xplain_cli.models.model import can_predict
-from xplain_cli.text import names, quote
+from xplain_cli.text import names, option, quote
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
 _PACKAGES = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
@@ -92,13 +92,14 @@ def _diagnose(path: Path, error: Exception) -> XplainError:
         elif package in _LIBRARIES:
             hint = install
         else:
-            hint = f"if that is your own code, add --import {package}.py; otherwise {install}"
+            script = option("imports", f"{package}.py")
+            hint = f"if that is your own code, add {script}; otherwise {install}"
         return XplainError(f"{path} needs the module {error.name}, which is not installed", hint)
     if isinstance(error, AttributeError) and "__main__" in text:
         missing = next(name for name in re.findall(r"'([\w.]+)'", text) if "__main__" not in name)
         return XplainError(
             f"{path} refers to {quote(missing)} from the script that trained it",
-            "add --import FILE.py, naming the file that defines it",
+            f"add {option('imports', 'FILE.py')}, naming the file that defines it",
         )
     if _ran_out_of_bytes(error):
         return XplainError(f"{path} is cut off before its end", "copy or save the model again")
@@ -129,7 +130,7 @@ def pick(loaded: Any, key: str | None) -> Any:
     """The model itself, where it was saved inside a dict, list or tuple."""
     if can_predict(loaded) or not isinstance(loaded, Mapping | list | tuple):
         if key is not None:
-            raise XplainError("The model file holds no dict", "leave out --key")
+            raise XplainError("The model file holds no dict", f"leave out {option('key')}")
         return loaded
     pairs = loaded.items() if isinstance(loaded, Mapping) else enumerate(loaded)
     entries = {str(name): value for name, value in pairs}
@@ -143,7 +144,9 @@ def pick(loaded: Any, key: str | None) -> Any:
         key = models[0]
     if key is None or key not in models:
         problem = "several models" if key is None else f"no model under {quote(key)}"
-        raise XplainError(f"The model file holds {problem}", f"give --key one of {names(models)}")
+        raise XplainError(
+            f"The model file holds {problem}", f"give {option('key')} one of {names(models)}"
+        )
     beside = [n for n, value in entries.items() if n not in models and hasattr(value, "transform")]
     if beside:
         notice(

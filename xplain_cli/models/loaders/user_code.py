@@ -9,6 +9,7 @@ from pathlib import Path
 import cloudpickle
 
 from xplain_cli.errors import XplainError, describe
+from xplain_cli.text import option
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -16,7 +17,9 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 def import_script(path: Path) -> None:
     """Offer the script's names under its own module name, and under `__main__`."""
     if not path.is_file():
-        raise XplainError(f"There is no file {path}", "check the path given to --import")
+        raise XplainError(
+            f"There is no file {path}", f"check the path given to {option('imports')}"
+        )
     loaded = getattr(sys.modules.get(path.stem), "__file__", None)
     name_is_taken = path.stem in sys.modules and loaded != str(path.resolve())
     module = types.ModuleType(f"_imported_{path.stem}" if name_is_taken else path.stem)

@@ -1,4 +1,4 @@
-"""Types for the columns on which the model is silent: what pandas would have read in training."""
+"""Candidate types for a column on which the model is silent, judged by the column's cells."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from typing import Any
 
 from xplain_cli.io.numbers import MISSING, parse_number
 from xplain_cli.models.column import Column, Kind
-from xplain_cli.schema.dates import SPELLINGS, spellings_of
+from xplain_cli.schema.dates import FORMATS, formats_of
+from xplain_cli.schema.reader import Reader, distinct_cells
 
 _INTEGER = re.compile(r"\s*[+-]?\d{1,18}\s*")
 _EXAMPLES = 500
@@ -23,7 +24,7 @@ class Profile:
     integers: bool = True
     booleans: bool = True
     examples: list[str] = field(default_factory=list)
-    spellings: dict[str, list[str]] = field(default_factory=dict)  # of dates, by table
+    date_formats: dict[str, list[str]] = field(default_factory=dict)  # that fit, by table
 
     def add(self, table: str, cells: Sequence[Any], decimal: str | None) -> None:
         texts = [cell for cell in cells if cell.strip() not in MISSING]
@@ -34,19 +35,37 @@ class Profile:
         self.words += len(texts) - numbers
         self.integers &= all(map(_INTEGER.fullmatch, texts))
         self.booleans &= all(text.strip().lower() in ("true", "false") for text in texts)
-        candidates = self.spellings.get(table, SPELLINGS) if not self.numbers else ()
-        self.spellings[table] = spellings_of(texts, candidates)
+        formats = self.date_formats.get(table, FORMATS) if not self.numbers else ()
+        self.date_formats[table] = formats_of(texts, formats)
 
     @property
     def dates(self) -> bool:
-        return self.words > 0 and all(self.spellings.values())
+        return self.words > 0 and all(self.date_formats.values())
 
 
-def readings(column: Column, profile: Profile, known: Sequence[Any]) -> list[Column]:
+def profile_columns(readers: Sequence[Reader], kind: Kind) -> dict[int, Profile]:
+    """Profile the columns of one kind in full, since a word or a blank may come late."""
+    wanted = [index for index, column in enumerate(readers[0].columns) if column.kind == kind]
+    profiles: dict[int, Profile] = {}
+    for reader in readers:
+        for raw in reader.source.chunks() if wanted and not reader.source.typed else ():
+            for index in wanted:
+                cells = distinct_cells(raw, reader.positions[index])
+                profiles.setdefault(index, Profile()).add(reader.source.name, cells, reader.decimal)
+    return profiles
+
+
+def candidates(column: Column, profile: Profile | None, known: Sequence[Any]) -> list[Column]:
     """Ways to read the column, the likeliest first.
 
     `known` holds the levels that an encoder deeper in the model has under this column's name.
     """
+    if column.kind == Kind.TEXT:  # A vectorizer takes no blanks, and 'NA' is a word to it.
+        return [column if column.filled else replace(column, blank="")]
+    if column.kind != Kind.UNKNOWN:
+        return [column]
+    if profile is None:
+        return [replace(column, kind=Kind.AS_GIVEN)]
     words = tuple(level for level in (*column.levels, *known) if isinstance(level, str))
     text = Column(Kind.TEXT, words, name=column.name)
     number = replace(text, kind=Kind.NUMBER)
@@ -54,7 +73,8 @@ def readings(column: Column, profile: Profile, known: Sequence[Any]) -> list[Col
         # Most values reach the encoder as they are, so the rest can be matched to its levels.
         if 2 * len(set(known).intersection(profile.examples)) > len(set(profile.examples)):
             return [replace(text, kind=Kind.LEVELS, filled=True), text]
-        others = [replace(text, kind=Kind.DATE)] if profile.dates else []
+        formats = next(iter(profile.date_formats.values()))
+        others = [replace(text, kind=Kind.DATE, date_format=formats[0])] if profile.dates else []
         return [text, *others, *([number] if profile.numbers > profile.words else [])]
     typed = number
     if profile.numbers and profile.booleans:
