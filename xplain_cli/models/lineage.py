@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from xplain_cli.models.adapters import adapter_for, library_of
-from xplain_cli.models.adapters.base import stored_names
+from xplain_cli.models.adapters.base import Adapter, stored_names
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
-from xplain_cli.models.structure import is_a, members, pipeline_steps
+from xplain_cli.models.structure import is_a, members, pipeline_steps, unroll
+from xplain_cli.models.table_view import TableView
 
 MIXED = -1
 _ONE_TO_ONE = (
@@ -45,7 +46,8 @@ Flows = list[Flow] | Flow
 class Tracer:
     def __init__(self, width: int) -> None:
         self.inputs = [Flow(index, intact=True) for index in range(width)]
-        self.unplaced_levels: list[list[Any]] = []
+        # Each predicting estimator, and the input that reaches each of its columns unchanged.
+        self.predictors: list[tuple[Adapter, list[int | None]]] = []
         # The levels that encoders know, by column name, even behind steps that hide the lineage.
         self.levels_by_name: dict[str, tuple[Any, ...]] = {}
         self._uses: list[list[Column]] = [[] for _ in range(width)]
@@ -95,8 +97,7 @@ class Tracer:
                 self._use([flow], column)
             for name, column in zip(adapter.names() or (), columns, strict=False):
                 self.levels_by_name.setdefault(name, column.levels)
-            if all(flow.intact for flow in flows):
-                self.unplaced_levels = self.unplaced_levels or adapter.unplaced_levels()
+            self.predictors.append((adapter, [f.source if f.intact else None for f in flows]))
 
     def _use(self, flows: Flows, column: Column) -> None:
         for flow in _listed(flows):
@@ -172,6 +173,18 @@ class Tracer:
             return _spread(flows, step._n_features_outs)
         multiclass = getattr(step, "target_type_", None) == "multiclass"
         return _spread(flows, len(step.classes_) if multiclass else 1)
+
+
+def complete_columns(
+    estimator: Any, columns: Sequence[Column], table: TableView
+) -> tuple[Column, ...]:
+    """Let each estimator in the model find from the table what its library did not store."""
+    steps, final = unroll(estimator)
+    tracer, found = Tracer(len(columns)), list(columns)
+    tracer.finish(final, tracer.follow_all(steps, tracer.inputs))
+    for adapter, sources in tracer.predictors:
+        found = adapter.complete_columns(found, sources, table)
+    return tuple(found)
 
 
 def _listed(flows: Flows) -> list[Flow]:

@@ -39,7 +39,6 @@ class Model:
     named: bool  # it stored its columns' names
     takes_array: bool
     levels_by_name: dict[str, tuple[Any, ...]]
-    unplaced_levels: list[list[Any]]
 
     @classmethod
     def wrap(cls, estimator: Any, raw: bool) -> "Model":
@@ -66,7 +65,6 @@ class Model:
             named=bool(names),
             takes_array=not names and width is not None,
             levels_by_name=tracer.levels_by_name,
-            unplaced_levels=tracer.unplaced_levels,
         )
 
     def with_columns(self, columns: tuple[Column, ...], as_array: bool) -> "Model":

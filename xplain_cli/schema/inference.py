@@ -13,10 +13,11 @@ from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.io.numbers import find_decimal, is_number
 from xplain_cli.io.source import Source
 from xplain_cli.models.column import Column, Kind
+from xplain_cli.models.lineage import complete_columns
 from xplain_cli.models.model import Model
 from xplain_cli.options import Options
 from xplain_cli.schema.candidates import Profile, candidates, profile_columns
-from xplain_cli.schema.categories import assume_levels, discover_labels, place_levels
+from xplain_cli.schema.categories import Tables
 from xplain_cli.schema.dates import check_unambiguous
 from xplain_cli.schema.matching import name_columns, positions
 from xplain_cli.schema.probing import Columns, Probe
@@ -52,15 +53,13 @@ def infer_schema(model: Model, sources: Sequence[Source], options: Options) -> S
     """`sources` is the data, and then the background if that is another table."""
     columns = name_columns(model, sources[0], options)
     readers = [_reader(columns, source, options, source is sources[0]) for source in sources]
-    # The data may be a single row, which shows little of a column's levels.
-    fullest = max(readers, key=lambda reader: len(reader.source.first.cells))
-    columns = assume_levels(model, place_levels(model, fullest), readers)
-    profiles = profile_columns([replace(each, columns=columns) for each in readers], Kind.UNKNOWN)
+    profiles = profile_columns(readers, Kind.UNKNOWN)
     choices = [
         candidates(column, profiles.get(index), model.levels_by_name.get(column.name, ()))
         for index, column in enumerate(columns)
     ]
-    columns = discover_labels(model, replace(fullest, columns=tuple(each[0] for each in choices)))
+    likeliest = [each[0] for each in choices]
+    columns = complete_columns(model.estimator, likeliest, Tables(model, readers))
     probe, columns, good_row = _first_accepted(model, columns, choices, readers)
     columns, good_row = _prefer_dates(probe, columns, good_row, choices, readers)
     final = tuple(_final(reader, columns, profiles) for reader in readers)

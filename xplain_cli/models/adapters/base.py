@@ -10,6 +10,7 @@ import pandas as pd
 from xplain_cli.arrays import Array
 from xplain_cli.errors import XplainError
 from xplain_cli.models.column import Column
+from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import NeedsRaw, TreeEnsemble
 
 PROBABILITY, VALUE, RAW = "probability", "value", "raw"
@@ -77,13 +78,14 @@ class Adapter:
         """What each input must hold, if the model says."""
         return None
 
-    def unplaced_levels(self) -> list[list[Any]]:
-        """Lists of levels, in column order, that the model stored without their columns."""
-        return []
+    def complete_columns(
+        self, columns: list[Column], sources: list[int | None], table: TableView
+    ) -> list[Column]:
+        """The whole model's `columns`, with what this library did not store found from the table.
 
-    def codes_used(self) -> dict[int, int]:
-        """The fewest levels that each category column can have had, for want of their labels."""
-        return {}
+        `sources` has, for each input of this estimator, the column that reaches it unchanged.
+        """
+        return columns
 
     def as_numbers(self, rows: Any) -> Any:
         """`rows` in the form that is quickest to mix and gives the same scores."""

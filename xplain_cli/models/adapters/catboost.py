@@ -11,7 +11,9 @@ import orjson
 import pandas as pd
 
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
+from xplain_cli.models.adapters.catboost_labels import discover_labels
 from xplain_cli.models.column import NUMBER, Column, Kind
+from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
 
 _LOG_LINKED = ("Poisson", "Tweedie")
@@ -63,6 +65,14 @@ class CatBoost(Adapter):
         for index in self.estimator.get_text_feature_indices():
             columns[index] = Column(Kind.TEXT)
         return columns
+
+    def complete_columns(
+        self, columns: list[Column], sources: list[int | None], table: TableView
+    ) -> list[Column]:
+        labelled = [i for i in sources if i is not None and columns[i].kind == Kind.LABEL]
+        # Another member of an ensemble may have found them already.
+        labelled = [index for index in labelled if not columns[index].levels]
+        return discover_labels(columns, labelled, table) if labelled else columns
 
     def _all_numbers(self) -> bool:
         return all(column == NUMBER for column in self.columns())

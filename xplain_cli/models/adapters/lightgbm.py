@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.arrays import Array
+from xplain_cli.errors import XplainError
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
     RAW,
@@ -18,8 +20,11 @@ from xplain_cli.models.adapters.base import (
     Boosted,
     category_codes,
 )
+from xplain_cli.models.adapters.lightgbm_categories import best_places, gain
 from xplain_cli.models.column import NUMBER, Column, Kind
+from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
+from xplain_cli.text import names
 
 _LINKED = {"poisson", "gamma", "tweedie", "cross_entropy", "cross_entropy_lambda", "sqrt"}
 # The bits of a node's `decision_type`.
@@ -91,18 +96,64 @@ class LightGBM(Boosted):
         found = re.search(r"^\[categorical_feature: ([\d,]*)\]$", self._outline, re.MULTILINE)
         return sorted(int(index) for index in found[1].split(",") if index) if found else []
 
-    def unplaced_levels(self) -> list[list[Any]]:
-        # It lists the levels of ordered categories too, but does not declare their columns.
-        levels = list(self._booster.pandas_categorical or [])
-        return [] if len(levels) == len(self._declared_categories) else levels
+    @cached_property
+    def _ranges(self) -> list[tuple[float, float]]:
+        """Each input's least and greatest number in training: NaN if it was of no use."""
+        infos = self._header["feature_infos"].replace("none", "nan").split()
+        values = [list(map(float, info.strip("[]").split(":"))) for info in infos]
+        return [(min(each), max(each)) for each in values]
 
     def columns(self) -> list[Column]:
+        """The usual case, in which the declared columns are those of category type."""
         columns = [NUMBER] * self.width()
-        levels = self._booster.pandas_categorical
-        if levels and not self.unplaced_levels():
+        levels = self._booster.pandas_categorical or []
+        if len(levels) == len(self._declared_categories):
             for index, known in zip(self._declared_categories, levels, strict=True):
                 columns[index] = Column(Kind.CATEGORY, tuple(known), filled=True)
         return columns
+
+    def complete_columns(
+        self, columns: list[Column], sources: list[int | None], table: TableView
+    ) -> list[Column]:
+        lists = self._booster.pandas_categorical
+        if not lists:
+            return columns
+        cells = [None if source is None else table.cells(source) for source in sources]
+        gains = np.array([[self._gain(each, *pair) for pair in enumerate(cells)] for each in lists])
+        places, flipped = best_places(gains), best_places(gains[::-1, ::-1])
+        last = [len(sources) - 1 - place for place in reversed(flipped or [])]
+        for number, levels in enumerate(lists):
+            if places is None:
+                in_doubt = number == np.isfinite(gains).any(axis=1).argmin()
+            else:  # Where the levels are their own codes, either column will do.
+                tied = sources[places[number]] != sources[last[number]]
+                in_doubt = tied and levels != list(range(len(levels)))
+            if in_doubt:
+                raise XplainError(
+                    f"LightGBM did not store which column has the levels {names(levels, 6)}, "
+                    f"and {table.name} does not settle it",
+                    "train with unordered categories, or with their codes as numbers",
+                )
+        found, placed = list(columns), dict(zip(places or [], lists, strict=True))
+        for index, (source, usual) in enumerate(zip(sources, self.columns(), strict=True)):
+            if source is None or tuple(placed.get(index, ())) == usual.levels:
+                continue
+            known = tuple(placed.get(index, ()))
+            column = Column(Kind.CATEGORY, known, filled=True) if index in placed else NUMBER
+            found[source] = replace(column, name=columns[source].name)
+        return found
+
+    def _gain(self, levels: list[Any], index: int, cells: dict[str, float | None] | None) -> float:
+        """The evidence that an input has these levels. `cells` is None if a step computes it."""
+        low, high = self._ranges[index]
+        if low < -1 or high >= len(levels):  # It was trained on other numbers than their codes.
+            return -np.inf
+        if index in self._declared_categories:
+            return 0.01 + (gain(levels, cells, low, high) if cells else 0)
+        if not cells:
+            return -0.01
+        fits = gain(levels, cells, np.nan, np.nan) > 0.5
+        return gain(levels, cells, low, high) if fits else -np.inf
 
     def as_numbers(self, rows: Any) -> Any:
         if not isinstance(rows, pd.DataFrame):

@@ -1,8 +1,8 @@
 """XGBoost, as a scikit-learn wrapper or a bare Booster."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ import pandas as pd
 import xgboost
 
 from xplain_cli.arrays import Array
+from xplain_cli.errors import ModelError, XplainError
+from xplain_cli.feedback import notice
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
     RAW,
@@ -19,8 +21,11 @@ from xplain_cli.models.adapters.base import (
     Boosted,
     category_codes,
 )
+from xplain_cli.models.adapters.xgboost_categories import Labels, read_labels, restore_labels
 from xplain_cli.models.column import NUMBER, Column, Kind
+from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
+from xplain_cli.text import names, option, quote
 
 _LOGIT = ("binary:logistic", "reg:logistic")
 _LOG = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
@@ -66,6 +71,11 @@ class XGBoost(Boosted):
 
     def scores(self, rows: Any, scale: str) -> Any:
         model = self.estimator
+        if isinstance(rows, pd.DataFrame) and any(each.remains for each in self._labels.values()):
+            # It would match the labels by their garbled forms, and so take a new one for another.
+            rows = self.as_numbers(rows)
+            if any((rows[:, i] >= len(each.levels)).any() for i, each in self._labels.items()):
+                raise ModelError("The model takes only the levels that it was trained on")
         if self._bare:
             matrix = xgboost.DMatrix(
                 rows, feature_types=model.feature_types, enable_categorical=True
@@ -83,36 +93,68 @@ class XGBoost(Boosted):
         return int(self._booster.num_features())
 
     @cached_property
-    def _levels(self) -> list[tuple[Any, ...] | None]:
-        """Each column's labels: None for a number, and empty where none were stored."""
+    def _labels(self) -> dict[int, Labels]:
+        """By input, for those that are categories."""
         kinds = self._booster.feature_types or []
         if "c" not in kinds:
-            return [None] * self.width()
+            return {}
         stored = _tree_model(self._dump()).get("cats", {}).get("enc") or [{}] * len(kinds)
-        return [
-            _labels(entry) if kind == "c" else None
-            for kind, entry in zip(kinds, stored, strict=True)
-        ]
+        return {i: read_labels(stored[i]) for i, kind in enumerate(kinds) if kind == "c"}
 
     def columns(self) -> list[Column]:
-        if self.names() is None:  # fitted on an array, which holds codes
-            return [NUMBER] * self.width()
-        return [
-            NUMBER if levels is None else Column(Kind.CATEGORY, levels, filled=True)
-            for levels in self._levels
-        ]
+        columns = [NUMBER] * self.width()
+        if self.names() is not None:  # An array holds codes.
+            for index, labels in self._labels.items():
+                columns[index] = Column(Kind.CATEGORY, labels.levels, filled=True)
+        return columns
 
-    def codes_used(self) -> dict[int, int]:
-        fewest: dict[int, int] = {}
+    def complete_columns(
+        self, columns: list[Column], sources: list[int | None], table: TableView
+    ) -> list[Column]:
+        found, assumed = list(columns), []
+        for index, labels in self._labels.items():
+            source = sources[index]
+            if source is None or columns[source].kind != Kind.CATEGORY:
+                continue
+            levels, name = columns[source].levels, table.label(source)
+            if labels.remains and set(labels.levels) <= set(levels):
+                levels = restore_labels(labels, table.levels(source), name)
+            elif not levels:
+                levels = table.levels(source)
+                assumed.append(name)
+                if len(levels) < (needed := max(self._codes_tested.get(index, [-1])) + 1):
+                    raise XplainError(
+                        f"This XGBoost model stored no category labels, and column {quote(name)} "
+                        f"holds only {len(levels)} of the {needed} or more levels that it was "
+                        "trained on",
+                        f"give the training data as {option('background')}, or train with "
+                        "XGBoost 3.1 or later",
+                    )
+            found[source] = replace(columns[source], levels=levels)
+        if assumed:
+            notice(
+                f"This XGBoost model stored no category labels for {names(assumed, 5)}. Their "
+                "sorted values are taken as the training levels, which is right only if the data "
+                "and background hold just those."
+            )
+        return found
+
+    @cached_property
+    def _codes_tested(self) -> dict[int, set[int]]:
+        """By input, the category codes that some split names."""
+        tested: dict[int, set[int]] = {}
         for dump in _tree_model(self._dump()).get("trees", []):
             tree = _tree(dump, 1.0, 0)
             for node, codes in tree.categories.items():
-                column = int(tree.feature[node])
-                fewest[column] = max(fewest.get(column, 0), max(codes, default=-1) + 1)
-        return fewest
+                tested.setdefault(int(tree.feature[node]), set()).update(codes)
+        return tested
 
     def as_numbers(self, rows: Any) -> Any:
-        return category_codes(rows, self._levels) if isinstance(rows, pd.DataFrame) else rows
+        if not isinstance(rows, pd.DataFrame):
+            return rows
+        # Without all of its labels, a column keeps the codes that it comes with.
+        whole = {i: labels.levels for i, labels in self._labels.items() if not labels.remains}
+        return category_codes(rows, [whole.get(index) for index in range(rows.shape[1])])
 
     def absent_value(self) -> float | None:
         return None if self._config["gradient_booster"]["name"] == "gblinear" else np.nan
@@ -157,13 +199,6 @@ def _blank_out(missing: float, rows: Any) -> Array:
 def _tree_model(learner: Any) -> Any:
     booster = learner["gradient_booster"]
     return booster.get("gbtree", booster)["model"]
-
-
-def _labels(entry: dict[str, Any]) -> tuple[Any, ...]:
-    if "offsets" not in entry:
-        return tuple(entry.get("values", ()))
-    text = np.array(entry["values"], np.int8).tobytes()
-    return tuple(text[start:end].decode() for start, end in pairwise(entry["offsets"]))
 
 
 def _tree(tree: dict[str, Any], weight: float, output: int) -> Tree:
