@@ -197,7 +197,21 @@ def test_an_input_is_never_overwritten_and_a_failure_keeps_the_older_output(xpla
     assert (tmp_path / "out.csv").read_text() == "older" and not list(tmp_path.glob("*.partial"))
 
 
-def test_users_text_stays_text_in_tables(xplain, hostile):
+@pytest.fixture
+def at_80_columns(xplain, monkeypatch):
+    """What a terminal with no colour is sent."""
+
+    def call(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "isatty", lambda descriptor: descriptor == 1)
+            patch.setenv("COLUMNS", "80")
+            patch.setenv("NO_COLOR", "1")
+            return xplain(*arguments).out
+
+    return call
+
+
+def test_users_text_stays_text_in_tables(xplain, at_80_columns, hostile):
     commands = (
         "explain --row 1",
         "explain --row 0 --method sample",
@@ -207,6 +221,9 @@ def test_users_text_stays_text_in_tables(xplain, hostile):
     )
     for command, *flags in map(str.split, commands):
         out = xplain(command, *hostile, *flags).out
+        assert "[bold]" in out and "\x1b" not in out and "\x9b" not in out
+        assert "長い名前" * 20 in out, "a pipe gets whole names"
+        out = at_80_columns(command, *hostile, *flags)
         assert "[bold]" in out and "\x1b" not in out and "\x9b" not in out
         assert max(map(cell_len, out.splitlines())) <= 80
     assert "\x1b" not in xplain("explain", *hostile, "--row", 0, "--id-column", "nope").err
@@ -255,7 +272,7 @@ def test_a_closed_pipe_is_no_error(titanic):
 def test_help_imports_nothing_heavy():
     code = "import sys; from xplain_cli.cli.main import run; run(['--help']); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "typer" in modules and not {"numpy", "pandas", "sklearn", "numba"} & set(modules)
+    assert "click" in modules and not {"numpy", "pandas", "sklearn", "numba"} & set(modules)
 
 
 def test_trees_work_where_no_cache_folder_is_writable(titanic, fresh_xplain):

@@ -4,7 +4,6 @@ import re
 import shlex
 
 import pytest
-import typer.main
 from samples import ROOT
 
 from xplain_cli.cli.main import app
@@ -51,7 +50,7 @@ def test_the_python_example(checkout, capfd):
 
 def test_every_command_and_flag_is_in_the_reference():
     reference = (ROOT / "docs/reference.md").read_text("utf-8")
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in app.commands.items():
         assert f"`xplain {name} " in reference
         for flag in (flag for each in command.params for flag in each.opts if flag[0] == "-"):
             assert re.search(f"`{flag}[` ]", reference), flag

@@ -1,56 +1,85 @@
-"""The options that the commands and the Python API share, checked once."""
+"""The options that the commands and the Python API share.
+
+A field of `Options` is the only declaration of its flag and of its keyword.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from numbers import Integral
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
 from statistics import NormalDist
-from typing import Literal
+from typing import Any, Literal, NoReturn, Self
 
 from xplain_cli.errors import UsageError
-from xplain_cli.text import quote
+from xplain_cli.text import nearest, option, quote
 
 METHODS = ("auto", "exact", "enumerate", "sample")
 REFERENCES = ("data", "uniform")
 
 
+def _option(default: Any, metavar: str | None, help: str, kind: type = str) -> Any:
+    """`kind` is what the command line reads. A default of () makes the flag repeatable."""
+    return field(default=default, metadata={"metavar": metavar, "help": help, "kind": kind})
+
+
 @dataclass(frozen=True)
 class Options:
-    row: int | None = None
-    id_column: str | None = None
-    id: str | None = None
-    class_: str | None = None
-    all_classes: bool = False
-    raw: bool = False
-    background_size: int | Literal["all", "auto"] = 1000
-    against_row: int | None = None
-    reference: str = "data"
-    group: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    method: str = "auto"
-    error: float | None = None
-    confidence: float = 0.95
-    max_evals: int | None = None
-    seed: int = 0
-    jobs: int | None = None
-    sep: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    skip_rows: int | None = None
-    ignore: Sequence[str] = ()
-    skip_invalid: bool = False
-    imports: Sequence[str] = ()
-    key: str | None = None
-    missing: Sequence[str] = ()
-    strict: bool = False
+    """Checked when made. docs/reference.md says what each one means."""
 
-    def __post_init__(self) -> None:
-        self._check_values()
-        self._check_pairs()
+    row: int | None = _option(None, "N", "The row to explain, counted from 0.", int)
+    id: str | None = _option(None, "VALUE", "Pick the row by its text in --id-column.")
+    id_column: str | None = _option(None, "COL", "Carry this column's text into the output.")
+    class_: str | None = _option(
+        None, "LABEL", "The class to explain. By default the second of two, else the predicted."
+    )
+    all_classes: bool = _option(False, None, "Explain every class.")
+    raw: bool = _option(False, None, "Explain the score before the link, such as log-odds.")
+    background_size: int | Literal["all", "auto"] = _option(
+        1000, "N|all|auto", "How many rows of the background to use."
+    )
+    against_row: int | None = _option(None, "N", "Use this row of DATA as the background.", int)
+    reference: str = _option(
+        "data", "data|uniform", "Background rows, or all mixes of their values."
+    )
+    group: Mapping[str, Sequence[str]] = field(
+        default_factory=dict,
+        metadata={"metavar": "NAME=a,b", "help": "Let these columns play as one feature."},
+    )
+    method: str = _option("auto", "NAME", "auto, exact, enumerate or sample.")
+    error: float | None = _option(None, "E", "Sample until each value is within E.", float)
+    confidence: float = _option(0.95, "C", "The confidence for --error and error bars.", float)
+    max_evals: int | None = _option(None, "N", "The most model rows per explained row.", int)
+    seed: int = _option(0, "N", "Seeds the background and all sampling.", int)
+    jobs: int | None = _option(None, "N", "Cores to use. By default, all.", int)
+    sep: str | None = _option(None, "CHAR", "DATA's separator, or the word tab.")
+    decimal: str | None = _option(None, "CHAR", "DATA's decimal mark.")
+    encoding: str | None = _option(None, "NAME", "DATA's text encoding.")
+    skip_rows: int | None = _option(None, "N", "Lines above DATA's header.", int)
+    missing: Sequence[str] = _option((), "TEXT", "Also read this as a blank, such as ? or -200.")
+    ignore: Sequence[str] = _option((), "COL", "Leave out a column, if the model stored no names.")
+    skip_invalid: bool = _option(False, None, "Leave out the rows that the model cannot take.")
+    imports: Sequence[str] = _option((), "FILE.py", "Code that the pickle refers to.")
+    key: str | None = _option(None, "NAME", "The model's entry in a pickled dict.")
+    strict: bool = _option(False, None, "Stop at a warning, with exit status 1.")
+
+    @classmethod
+    def from_keywords(cls, **keywords: Any) -> Self:
+        """From values as callers write them, such as one text for a list. None means not given."""
+        known = [each.name for each in fields(cls)]
+        for name in keywords.keys() - known:
+            guess = f"; did you mean {close!r}?" if (close := nearest(name, known)) else ""
+            raise TypeError(f"unexpected keyword argument {name!r}{guess}")
+        given = {name: value for name, value in keywords.items() if value is not None}
+        return cls(**{name: _normalise(name, value) for name, value in given.items()})
 
     @property
     def z(self) -> float:
         """Standard errors in half an interval."""
         return -NormalDist().inv_cdf((1 - self.confidence) / 2)
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_pairs()
 
     def _check_values(self) -> None:
         for name in ("row", "against_row", "seed", "skip_rows"):
@@ -58,44 +87,76 @@ class Options:
         check_whole("max_evals", self.max_evals, 1)
         if self.jobs != -1:  # joblib's spelling of "all cores"
             check_whole("jobs", self.jobs, 1)
-        if self.background_size not in ("all", "auto"):
-            check_whole("background_size", self.background_size, 1)
+        check_whole("background_size", self.background_size, 1, ("all", "auto"))
         if self.seed >= 2**63:
-            raise UsageError("--seed is too large", "give a number below 2^63")
+            _refuse("seed", self.seed, "give a number below 2^63")
         for name, allowed in (("method", METHODS), ("reference", REFERENCES)):
             if getattr(self, name) not in allowed:
-                raise UsageError(
-                    f"--{name} cannot be {quote(getattr(self, name))}",
-                    f"choose from {', '.join(allowed)}",
-                )
-        if self.error is not None and not 0 <= self.error < math.inf:
-            raise UsageError(f"--error cannot be {self.error}", "give 0 or a positive number")
-        if not 0 < self.confidence < 1:
-            raise UsageError(
-                f"--confidence cannot be {self.confidence}",
-                "give a number between 0 and 1, such as 0.95",
-            )
+                _refuse(name, getattr(self, name), f"choose from {', '.join(allowed)}")
+        error: object = 0 if self.error is None else self.error
+        if not (isinstance(error, Real) and 0 <= float(error) < math.inf):
+            _refuse("error", error, "give 0 or a positive number")
+        confidence: object = self.confidence
+        if not (isinstance(confidence, Real) and 0 < float(confidence) < 1):
+            _refuse("confidence", confidence, "give a number between 0 and 1, such as 0.95")
         if self.decimal not in (None, ".", ","):
-            raise UsageError(f"--decimal cannot be {quote(self.decimal)}", "give '.' or ','")
+            _refuse("decimal", self.decimal, "give '.' or ','")
         if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
-            raise UsageError(
-                f"--sep cannot be {quote(self.sep)}", "give one character, or the word tab"
-            )
+            _refuse("sep", self.sep, "give one character, or the word tab")
 
     def _check_pairs(self) -> None:
         if self.row is not None and self.id is not None:
-            raise UsageError("--row and --id both pick the row", "give only one")
+            problem = f"{option('row')} and {option('id')} both pick the row"
+            raise UsageError(problem, "give only one")
         if self.id is not None and self.id_column is None:
-            raise UsageError("--id needs to know where to look", "add --id-column COL")
+            problem = f"{option('id')} needs to know where to look"
+            raise UsageError(problem, f"add {option('id_column', 'COL')}")
         if self.class_ is not None and self.all_classes:
-            raise UsageError("--class and --all-classes contradict each other", "give only one")
+            problem = f"{option('class_')} and {option('all_classes')} contradict each other"
+            raise UsageError(problem, "give only one")
         if self.error == 0 and self.max_evals is None:
-            raise UsageError("--error 0 would sample for ever", "add --max-evals N")
+            problem = f"{option('error', 0)} would sample for ever"
+            raise UsageError(problem, f"add {option('max_evals', 'N')}")
 
 
-def check_whole(name: str, value: object, least: int) -> None:
-    if value is not None and not (isinstance(value, Integral) and int(value) >= least):
-        raise UsageError(
-            f"--{name.replace('_', '-')} cannot be {value}",
-            f"give a whole number of {least} or more",
-        )
+def _normalise(name: str, value: Any) -> Any:
+    match name:
+        case "id" | "id_column" | "class_":
+            return str(value)
+        case "method" | "reference":
+            return str(value).lower()
+        case "background_size":
+            return number_or_word(value)
+        case "sep":
+            return "\t" if value in ("tab", "\\t") else str(value)
+        case "ignore" | "imports" | "missing":
+            return _texts(value)
+        case "group" if value and not isinstance(value, Mapping):
+            _refuse(name, value, "give a dict from each group's name to its columns")
+        case "group":
+            return {str(group): _texts(columns) for group, columns in dict(value).items()}
+    return value
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(map(str, value if is_list else [value]))
+
+
+def number_or_word(value: Any) -> Any:
+    """Read a count that may also be a word, such as "all"."""
+    if not isinstance(value, str):
+        return value
+    return int(value) if value.strip().isdecimal() else value.strip().lower()
+
+
+def check_whole(name: str, value: object, least: int, words: Sequence[str] = ()) -> None:
+    """Refuse all but None, a whole number from `least` up, and the `words`."""
+    is_whole = isinstance(value, Integral) and int(value) >= least
+    if not (is_whole or value is None or (isinstance(value, str) and value in words)):
+        _refuse(name, value, ", or ".join([f"give a whole number of {least} or more", *words]))
+
+
+def _refuse(name: str, value: object, hint: str) -> NoReturn:
+    shown = quote(value) if isinstance(value, str) else value
+    raise UsageError(f"{option(name)} cannot be {shown}", hint)

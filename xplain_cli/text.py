@@ -93,14 +93,13 @@ def option(name: str, value: object = "") -> str:
     return f"{_OPTION_START}{name} {value}{_OPTION_END}"
 
 
+def flag_of(keyword: str) -> str:
+    return "--import" if keyword == "imports" else f"--{keyword.rstrip('_').replace('_', '-')}"
+
+
 def as_flags(message: str) -> str:
     """Spell a message's options as on the command line: --background-size all."""
-
-    def spell(found: re.Match[str]) -> str:
-        name = {"imports": "import"}.get(found[1], found[1].rstrip("_").replace("_", "-"))
-        return f"--{name} {found[2]}".rstrip()
-
-    return _OPTION.sub(spell, message)
+    return _OPTION.sub(lambda found: f"{flag_of(found[1])} {found[2]}".rstrip(), message)
 
 
 def as_keywords(message: str) -> str:

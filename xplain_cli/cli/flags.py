@@ -1,104 +1,85 @@
-"""Every flag that commands share, declared once."""
+"""The arguments and flags that commands share. Most come from the fields of `Options`."""
 
-import functools
-import inspect
-from collections.abc import Callable
+import csv
+from collections.abc import Callable, Iterable
+from dataclasses import MISSING, Field, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A pickle, joblib or skops file.")]
-DATA_HELP = "A CSV (perhaps compressed) or Parquet file, or - for standard input."
-DataFile = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
-
-
-def _flag(
-    name: str, kind: Any, default: Any, metavar: str | None, help: str, flag: str = ""
-) -> Any:
-    flag = flag or f"--{name.rstrip('_').replace('_', '-')}"
-    option = typer.Option(flag, metavar=metavar, help=help, show_default=bool(default))
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
-    )
+from xplain_cli.cli.guard import run_guarded
+from xplain_cli.options import Options
+from xplain_cli.text import flag_of, quote
 
 
-def _text(name: str, metavar: str, help: str) -> Any:
-    return _flag(name, str | None, None, metavar, help)
+def flag(
+    name: str, metavar: str | None, help: str, *spellings: str, kind: Any = str, **settings: Any
+) -> click.Option:
+    """A flag that is passed on as `name`. One with no `metavar` is a switch."""
+    settings |= {"metavar": metavar, "type": kind} if metavar else {"is_flag": True}
+    help += " Repeatable." * settings.get("multiple", False)
+    return click.Option([*(spellings or [flag_of(name)]), name], help=help, **settings)
 
 
-def _whole(name: str, help: str) -> Any:
-    return _flag(name, int | None, None, "N", help)
+def _from_field(field: Field[Any]) -> click.Option:
+    settings = dict(field.metadata, multiple=field.default in ((), MISSING))
+    if field.name == "group":
+        settings["callback"] = lambda _context, _flag, texts: _groups(texts)
+    elif field.default not in (None, ()) and settings["metavar"]:
+        settings["help"] += f" By default, {field.default}."
+    return flag(field.name, **settings)
 
 
-def _switch(name: str, help: str) -> Any:
-    return _flag(name, bool, False, None, help)
+def _groups(texts: Iterable[str]) -> dict[str, list[str]] | None:
+    groups: dict[str, list[str]] = {}
+    for text in texts:
+        name, _, listed = text.partition("=")
+        columns = [column for column in next(csv.reader([listed]), []) if column.strip()]
+        if not name.strip() or not columns:
+            raise click.UsageError(f"--group cannot be {quote(text)}; write it as NAME=a,b,c")
+        if groups.setdefault(name.strip(), columns) is not columns:
+            raise click.UsageError(f"Two groups are called {quote(name)}; rename one")
+    return groups or None
 
 
-def _repeated(name: str, metavar: str, help: str, flag: str = "") -> Any:
-    return _flag(name, list[str] | None, None, metavar, f"{help} Repeatable.", flag)
-
-
-ROW = [_whole("row", "The row to explain, counted from 0.")]
-ID = [_text("id", "VALUE", "Pick the row by its text in --id-column.")]
-ROWS = [_text("rows", "N|all", "Rows to explain. By default, a sample if all would take long.")]
-TOP = [_whole("top", "Show the N largest, and the rest as one line. Tables show 15.")]
-PLOT = [_flag("plot", Path | None, None, "FILE", "Also draw the answer, to a .png or .svg file.")]
-_EVERYWHERE = [
-    _switch("json", "Write JSON to standard output."),
-    _text("id_column", "COL", "Carry this column's text into the output."),
-    _text(
-        "class_", "LABEL", "The class to explain. By default the second of two, else the predicted."
-    ),
-    _switch("all_classes", "Explain every class."),
-    _switch("raw", "Explain the score before the link function, such as log-odds."),
-    _text("background", "FILE", "The rows that stand for 'unknown'. By default, DATA."),
-    _flag("background_size", str, "1000", "N|all|auto", "Cut the background to a random sample."),
-    _whole("against_row", "Use this one row of DATA as the background."),
-    _flag(
-        "reference", str, "data", "data|uniform", "Background rows, or all mixes of their values."
-    ),
-    _repeated("group", "NAME=a,b", "Let these columns play as one feature."),
-    _flag("method", str, "auto", "NAME", "auto, exact, enumerate or sample."),
-    _flag("error", float | None, None, "E", "Sample until within E. By default 0.5% of the range."),
-    _flag("confidence", float, 0.95, "C", "The confidence for --error and for error bars."),
-    _whole("max_evals", "The most model rows to evaluate per explained row."),
-    _flag("seed", int, 0, "N", "Seeds the background and all sampling."),
-    _whole("jobs", "Cores to use. By default, all."),
-    _text("sep", "CHAR", "DATA's separator, or the word tab."),
-    _text("decimal", "CHAR", "DATA's decimal mark."),
-    _text("encoding", "NAME", "DATA's text encoding."),
-    _whole("skip_rows", "Lines above DATA's header."),
-    _repeated("ignore", "COL", "Leave out a column, for a model that stored no names."),
-    _switch("skip_invalid", "Leave out, and name, the rows that the model cannot take."),
-    _repeated("imports", "FILE.py", "Code that the pickle refers to.", "--import"),
-    _text("key", "NAME", "The model's entry in a pickled dict."),
-    _repeated("missing", "TEXT", "Also read this as a blank, such as ? or -200."),
-    _switch("strict", "Stop at a warning, with exit status 1."),
-    _switch("quiet", "No progress or notices."),
-    _switch("debug", "Show the traceback of an error."),
+MODEL = click.Argument(["models"], metavar="MODEL", callback=lambda _context, _flag, path: [path])
+DATA = click.Argument(["data"])
+ROWS = flag("rows", "N|all", "Rows to explain. By default, a sample if all would take long.")
+TOP = flag("top", "N", "Show the N largest, and the rest as one line. Tables show 15.", kind=int)
+PLOT = flag("plot", "FILE", "Also draw the answer, to a .png or .svg file.", kind=Path)
+ROW, ID, *_OPTIONS = map(_from_field, fields(Options))  # Not every command picks a row.
+_COMMON = [
+    flag("json", None, "Write JSON to standard output."),
+    flag("background", "FILE", "The rows that stand for 'unknown'. By default, DATA."),
+    *_OPTIONS,
+    flag("quiet", None, "No progress or notices. Warnings are still shown."),
+    flag("debug", None, "Show the traceback of an error."),
 ]
+_FILES = (
+    "MODEL is a pickle, joblib or skops file. DATA is a CSV (perhaps compressed), Parquet or "
+    "Excel file, or - for standard input."
+)
 
-Command = Callable[..., None]
 
+def command(*parameters: click.Parameter) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a function a command, with these parameters and the common flags.
 
-def command(*flags: inspect.Parameter) -> Callable[[Command], Command]:
-    """Add these flags and the common ones. The command gets them as its first argument, a Run."""
+    It is called with a `Run`, which holds the shared ones, and with those of its own that the
+    user gave as keywords.
+    """
 
-    def decorate(function: Command) -> Command:
-        own = list(inspect.signature(function).parameters.values())[1:]
-        shared = [*flags, *_EVERYWHERE]
+    def decorate(function: Callable[..., None]) -> click.Command:
+        def call(**values: Any) -> int:
+            given = {k: v for k, v in values.items() if v not in (None, ()) and v is not False}
+            return run_guarded(function, given)
 
-        @functools.wraps(function)
-        def wrapper(**given: Any) -> None:
-            from xplain_cli.cli.guard import guarded
-
-            values = {flag.name: given.pop(flag.name) for flag in shared}
-            raise typer.Exit(guarded(functools.partial(function, **given), values))
-
-        vars(wrapper)["__signature__"] = inspect.Signature([*own, *shared])
-        del wrapper.__wrapped__
-        wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
-        return wrapper
+        return click.Command(
+            function.__name__,
+            callback=call,
+            params=[*parameters, *_COMMON],
+            help=f"{function.__doc__}\n\n{_FILES}",
+            short_help=function.__doc__,
+        )
 
     return decorate

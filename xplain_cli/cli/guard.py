@@ -6,87 +6,68 @@ import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from xplain_cli import feedback
-from xplain_cli.cli.streams import Answers, Messages, answers_only
+from xplain_cli.cli.streams import Messages
 from xplain_cli.errors import UsageError, XplainError, describe
-from xplain_cli.text import as_flags
 
-_WATCHER = "XPLAIN_WATCHED_BY"
+_PARENT = "XPLAIN_WATCHED_BY"
 
 
 class Terminated(BaseException):
-    pass
+    """What SIGTERM raises, so that it cleans up as Ctrl-C does."""
 
 
-def guarded(command: "partial[None]", flags: dict[str, Any]) -> int:
-    messages = Messages(flags["quiet"])
+def run_guarded(command: Callable[..., None], given: dict[str, Any]) -> int:
+    """Run a command with the flags that the user gave, and return its exit status."""
+    messages, debug = Messages(given.pop("quiet", False)), given.pop("debug", False)
     try:
-        with _terminating(), feedback.listening(messages), ExitStack() as cleanup:
-            models = [path for name, path in command.keywords.items() if name.startswith("model")]
-            if _WATCHER not in os.environ and any(map(_holds_bytecode, models)):
-                return _run_watched()
-            cleanup.enter_context(feedback.strictly(flags["strict"]))
-            _start(command, flags, cleanup.enter_context(answers_only()), messages, cleanup)
+        with feedback.listening(messages), ExitStack() as cleanup:
+            cleanup.callback(messages.clear)
+            cleanup.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _stop))
+            if _PARENT in os.environ:
+                from xplain_cli.runtime.processes import die_with
+
+                die_with(int(os.environ.pop(_PARENT)))
+            elif any(map(_holds_bytecode, given["models"])):
+                return _run_in_child()
+            from xplain_cli.cli.run import Run
+
+            run = Run(given, messages, cleanup)
+            with feedback.strictly(run.options.strict):
+                command(run, **given)
     except BrokenPipeError:  # The reader has what it wanted.
-        return 0
+        pass
     except (Exception, KeyboardInterrupt, Terminated) as error:
-        message, status = _explain(error)
-        messages.clear()
-        if flags["debug"]:
+        message, status = _message_and_status(error)
+        if debug:
             traceback.print_exc()
         messages.say(" ".join([message, *getattr(error, "__notes__", ())]))
         return status
-    messages.clear()
     return 0
 
 
-def _start(
-    command: Callable[..., None],
-    flags: dict[str, Any],
-    answers: Answers,
-    messages: Messages,
-    cleanup: ExitStack,
-) -> None:
-    from xplain_cli.cli.run import Run
-
-    if _WATCHER in os.environ:
-        from xplain_cli.runtime.processes import die_with
-
-        die_with(int(os.environ.pop(_WATCHER)))
-    command(Run(flags, answers, messages, cleanup))
+def _stop(*_: object) -> None:
+    raise Terminated
 
 
-def _explain(error: BaseException) -> tuple[str, int]:
+def _message_and_status(error: BaseException) -> tuple[str, int]:
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted.", 130
     if isinstance(error, Terminated):
         return "Stopped by SIGTERM.", 128 + signal.SIGTERM
     if isinstance(error, XplainError):
-        return f"Error: {as_flags(error.sentence)}", 2 if isinstance(error, UsageError) else 1
+        return f"Error: {error.sentence}", 2 if isinstance(error, UsageError) else 1
     if isinstance(error, MemoryError):
         return "Error: Out of memory; try a smaller --background-size or fewer --jobs.", 1
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
         return f"Error: {error.strerror}{where}; check the path, its permissions and the disk.", 1
     return f"Error: Unexpected {describe(error)}; please report it, with the output of --debug.", 1
-
-
-@contextmanager
-def _terminating() -> Iterator[None]:
-    def stop(*_: object) -> None:
-        raise Terminated
-
-    previous = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _holds_bytecode(model: str) -> bool:
@@ -101,10 +82,10 @@ def _holds_bytecode(model: str) -> bool:
     return False
 
 
-def _run_watched() -> int:
+def _run_in_child() -> int:
     """Bytecode from another Python can crash this one, so run it where a crash can be explained."""
     arguments = [sys.executable, "-P", "-m", "xplain_cli", *sys.argv[1:]]
-    environment = {**os.environ, _WATCHER: str(os.getpid())}
+    environment = {**os.environ, _PARENT: str(os.getpid())}
     with subprocess.Popen(arguments, env=environment, close_fds=False) as child:
         try:
             status = child.wait()

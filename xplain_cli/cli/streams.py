@@ -1,87 +1,93 @@
 """Standard output for the answer, and standard error for everything else."""
 
+import errno
 import os
 import re
 import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
-from typing import BinaryIO
+from contextlib import suppress
+from typing import Any, Self
 
-from xplain_cli.feedback import Listener
+from xplain_cli.feedback import Collected, Listener
+from xplain_cli.io.destination import writing
 from xplain_cli.text import as_flags, duration, printable
 
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_SECONDS_BEFORE_PROGRESS = 1.0
-_SECONDS_BETWEEN_LOG_LINES = 10.0
+_WIDEST = 120
 
 
 class Answers:
-    def __init__(self, file: BinaryIO) -> None:
-        self.file = file
-        self.is_terminal = file.isatty()
+    """Takes standard output for itself.
 
-    @property
-    def width(self) -> int:
-        columns = os.get_terminal_size(self.file.fileno()).columns if self.is_terminal else 0
-        return min(columns, 120) or 80
+    Meanwhile whatever a model prints, from Python, native code or a worker, goes to standard error.
+    """
+
+    def __enter__(self) -> Self:
+        sys.stdout.flush()
+        # The terminal's width, or None in a pipe or a file. Windows tells it only of descriptor 1.
+        self.width = min(shutil.get_terminal_size().columns, _WIDEST) if os.isatty(1) else None
+        self._file = os.fdopen(os.dup(1), "wb", buffering=0)
+        self._stdout, sys.stdout = sys.stdout, sys.stderr
+        os.dup2(2, 1)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        sys.stdout = self._stdout
+        os.dup2(self._file.fileno(), 1)
+        self._file.close()
 
     def write(self, content: bytes) -> None:
         view = memoryview(content)
-        while view:
-            view = view[self.file.write(view) :]
+        with writing("standard output"):
+            try:
+                while view:
+                    view = view[self._file.write(view) :]
+            except OSError as error:
+                if error.errno == errno.EINVAL:  # how Windows reports a closed pipe
+                    raise BrokenPipeError from error
+                raise
 
     def write_data(self, content: bytes) -> None:
         """CSV or JSON. A terminal gets control characters spelled out, as JSON spells them."""
-        if self.is_terminal:
+        if self.width is not None:
             content = _CONTROLS.sub(lambda hit: f"\\u{ord(hit[0]):04x}", content.decode()).encode()
         self.write(content)
 
 
-@contextmanager
-def answers_only() -> Iterator[Answers]:
-    """Whatever a model prints, from Python, native code or a worker, goes to standard error."""
-    sys.stdout.flush()
-    with os.fdopen(os.dup(1), "wb", buffering=0) as file, redirect_stdout(sys.stderr):
-        os.dup2(2, 1)
-        try:
-            yield Answers(file)
-        finally:
-            os.dup2(file.fileno(), 1)
-
-
 class Messages(Listener):
-    """Notices, and progress: one line kept up to date on a terminal, or a line now and then."""
+    """Each warning and notice once. Progress is a bar on a terminal, and a rare line in a log."""
 
     def __init__(self, quiet: bool) -> None:
-        self.notices: list[str] = []
-        self.warnings: list[str] = []
+        self.said = Collected()
         self._quiet, self._is_terminal = quiet, sys.stderr.isatty()
         self._lock = threading.RLock()
-        self._showing = False
-        self._due = time.monotonic() + _SECONDS_BEFORE_PROGRESS
-        self._start: tuple[str, int | None, int, float] = ("", None, 0, 0.0)
+        self._bar: Any = None
+        # The present work's label and total, and the count and time at which it was first heard of.
+        self._work: tuple[str, int | None, int, float] = ("", None, 0, 0.0)
+        self._due = 0.0
 
     def say(self, text: str) -> None:
-        with self._lock:
+        with self._lock, suppress(OSError):  # A closed standard error need not cost the answer.
             self.clear()
-            _write(f"{printable(text)}\n")
+            print(printable(as_flags(text)), file=sys.stderr, flush=True)
 
     def clear(self) -> None:
-        if self._showing:
-            self._showing = False
-            _write("\r\x1b[K")
+        """Take the progress bar off the screen."""
+        with self._lock, suppress(OSError):
+            bar, self._bar = self._bar, None
+            if bar is not None:
+                bar.stop()
 
     def warn(self, text: str) -> None:
-        if (text := as_flags(text)) not in self.warnings:
-            self.warnings.append(text)
+        if (text := as_flags(text)) not in self.said.warnings:
+            self.said.warnings.append(text)
             self.say(f"Warning: {text}")
 
     def notice(self, text: str) -> None:
-        if (text := as_flags(text)) not in self.notices:
-            self.notices.append(text)
+        if (text := as_flags(text)) not in self.said.notices:
+            self.said.notices.append(text)
             self.aside(text)
 
     def aside(self, text: str) -> None:
@@ -90,29 +96,39 @@ class Messages(Listener):
 
     def progress(self, label: str, done: int, total: int | None) -> None:
         now = time.monotonic()
-        if (label, total) != self._start[:2] or done < self._start[2]:
-            self._start = (label, total, done, now)
-        *_, first, began = self._start
-        if self._quiet or done == total or now < max(self._due, began + self._patience):
+        if (label, total) != self._work[:2] or done < self._work[2]:
+            self.clear()
+            self._work = (label, total, done, now)
+            self._due = max(self._due, now + (0.7 if self._is_terminal else 3))
+        if self._quiet or done == total or now < self._due:
             return
+        *_, first, began = self._work
         line = f"{label}: {done:,}"
         if total and done > first:
             left = duration((now - began) / (done - first) * (total - done))
             line += f" of {total:,} ({done / total:.0%}), {left} left"
         if self._is_terminal:
-            with self._lock:
-                _write(f"\r\x1b[K{printable(line)[: shutil.get_terminal_size().columns - 1]}")
-                self._showing, self._due = True, now + 0.1
+            self._show_bar(printable(line), done, total)
         else:
             self.say(line)
-            self._due = now + _SECONDS_BETWEEN_LOG_LINES
+        self._due = now + (0.1 if self._is_terminal else 10)
 
-    @property
-    def _patience(self) -> float:
-        return 0.5 if self._is_terminal else 3.0
+    def _show_bar(self, line: str, done: int, total: int | None) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
 
-
-def _write(text: str) -> None:
-    with suppress(OSError):  # A closed standard error is no reason to lose the answer.
-        sys.stderr.write(text)
-        sys.stderr.flush()
+        with self._lock, suppress(OSError):
+            if self._bar is None:
+                self._bar = Progress(
+                    BarColumn(20),
+                    TextColumn("{task.description}", markup=False),
+                    console=Console(stderr=True),
+                    auto_refresh=False,
+                    transient=True,
+                    redirect_stdout=False,
+                    redirect_stderr=False,
+                )
+                self._bar.add_task(line, total=total, completed=done)
+                self._bar.start()
+                self._bar.console.show_cursor()  # A killed run could not bring it back.
+            self._bar.update(0, description=line, completed=done, refresh=True)

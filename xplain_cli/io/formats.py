@@ -22,10 +22,8 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 _ROW_GROUP_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
-class Piece:
-    header: bytes  # written before the first piece only
-    body: bytes
+# A header, which is written before the first chunk only, and a chunk's lines.
+Piece = tuple[bytes, bytes]
 
 
 @dataclass(frozen=True)
@@ -39,10 +37,10 @@ class Format:
     def __call__(self, explanations: list[Explanation]) -> Piece:
         (explanation,) = explanations
         if self.suffix == ".jsonl":
-            return Piece(b"", b"".join(map(json_line, records(explanation, self.top))))
+            return b"", b"".join(map(json_line, records(explanation, self.top)))
         frame = explanation.to_frame(self.layout, self.top)
         if self.suffix == ".csv":
-            return Piece(b",".join(map(_csv_cell, frame.columns)) + b"\n", _csv_lines(frame))
+            return b",".join(map(_csv_cell, frame.columns)) + b"\n", _csv_lines(frame)
         return _arrow_piece(frame)
 
 
@@ -87,7 +85,7 @@ def _arrow_piece(frame: pd.DataFrame) -> Piece:
         for _, cells in frame.items()
     ]
     batch = arrow.record_batch(columns, names=list(frame.columns))
-    return Piece(batch.schema.serialize().to_pybytes(), batch.serialize().to_pybytes())
+    return batch.schema.serialize().to_pybytes(), batch.serialize().to_pybytes()
 
 
 def arrow_to_parquet(source: Path, target: Path, metadata: dict[str, Any]) -> None:

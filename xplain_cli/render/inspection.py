@@ -4,14 +4,14 @@ from typing import Any
 
 from rich.text import Text
 
-from xplain_cli.render.layout import Cell, Field, layout, text
+from xplain_cli.render.layout import Block, Cell, table, text, words
 from xplain_cli.render.wording import cell, method_words
 from xplain_cli.text import amount, count, duration, listing, names, quote
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs"}
 
 
-def inspection_table(report: dict[str, Any], width: int) -> list[Text]:
+def inspection_table(report: dict[str, Any]) -> list[Block]:
     facts = [("Model", report["model"])]
     if report["classes"]:
         facts.append(("Classes", listing(report["classes"], 30)))
@@ -22,8 +22,10 @@ def inspection_table(report: dict[str, Any], width: int) -> list[Text]:
             facts.append(("Not used", names(data["extra_columns"])))
     if cost := report["cost"]:
         facts += [("Method", method_words(report["method"])), ("Cost", _cost(cost))]
-    lines = [Text.assemble((f"{name:10}", "bold"), text(value)) for name, value in facts]
-    lines += [Text(), *_columns(report, width)]
+    lines: list[Block] = [
+        Text.assemble((f"{name:10}", "bold"), text(value)) for name, value in facts
+    ]
+    lines += [Text(), _columns(report)]
     for title, key in (("Notice", "notices"), ("Problem", "problems")):
         for each in report[key]:
             lines += [Text(), Text.assemble((f"{title}: ", "bold"), text(each))]
@@ -40,22 +42,20 @@ def _reading(data: dict[str, Any]) -> str:
 
 
 def _cost(cost: dict[str, Any]) -> str:
-    words = f"{duration(cost['seconds_for_file'])} for the file, on one core"
+    time = f"{duration(cost['seconds_for_file'])} for the file, on one core"
     if cost["evaluations_per_row"]:
-        words = f"about {amount(cost['evaluations_per_row'])} model rows a row; {words}"
-    return words + ("; --raw is exact and far faster" if cost["exact_with_raw"] else "")
+        time = f"about {amount(cost['evaluations_per_row'])} model rows a row; {time}"
+    return time + ("; --raw is exact and far faster" if cost["exact_with_raw"] else "")
 
 
-def _columns(report: dict[str, Any], width: int) -> list[Text]:
+def _columns(report: dict[str, Any]) -> Block:
     if not report["columns"]:
-        return [text("The model does not say which columns it takes.")]
+        return text("The model does not say which columns it takes.")
     rows: list[list[Cell]] = []
     for index, column in enumerate(report["columns"]):
         name, found = column["name"] or f"(column {index + 1})", column["file_column"]
         in_file = "yes" if found == name else "no" if found is None else f"as {found}"
         levels = [cell(level) for level in column["levels"] or ()]
-        shown = f"{len(levels)}: {', '.join(levels)}" if levels else ""
-        rows.append([name, column["type"], *[in_file] * bool(report["data"]), shown])
-    fields = [Field("Column", shrinks=True), Field("Type")]
-    fields += [Field("In the file", shrinks=True)] * bool(report["data"])
-    return layout([*fields, Field("Levels", shrinks=True)], rows, width)
+        shown = f"{len(levels)}: {listing(levels, 6)}" if levels else ""
+        rows.append([name, column["type"], in_file * bool(report["data"]), shown])
+    return table([words(title) for title in ("Column", "Type", "In the file", "Levels")], rows)

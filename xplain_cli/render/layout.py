@@ -1,34 +1,23 @@
-"""Lay out text in columns that fit the terminal. Users' text is never parsed as markup."""
+"""Tables and lines for the terminal. Users' text is never parsed as markup."""
 
+import io
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import zip_longest
 
 from rich.cells import cell_len
+from rich.console import Console, detect_legacy_windows
+from rich.table import Column, Table
 from rich.text import Text
 
-from xplain_cli.text import printable, shorten
+from xplain_cli.text import printable
 
 # Orange and blue stay apart under the common kinds of colour blindness.
 UP, DOWN = "color(208)", "color(33)"
-_GAP = 2
-_NARROWEST = 6
+_NO_LIMIT = 100_000
 
-
-@dataclass(frozen=True)
-class Field:
-    title: str
-    numeric: bool = False  # aligned right, and never cut
-    shrinks: bool = False
-
-
-@dataclass(frozen=True)
-class Bar:
-    """A cell that takes the width left over."""
-
-    size: float
-
-
-Cell = str | Text | Bar
+Cell = str | Text
+Block = Text | Table
 
 
 def text(words: str, style: str = "") -> Text:
@@ -36,52 +25,57 @@ def text(words: str, style: str = "") -> Text:
 
 
 def toned(words: str, size: float) -> Text:
+    """Coloured by the sign of `size`."""
     return text(words, UP if size > 0 else DOWN if size < 0 else "dim")
 
 
-def layout(
-    fields: Sequence[Field], rows: Sequence[Sequence[Cell]], width: int, bar: int = 21
-) -> list[Text]:
-    """The header and the rows, as lines. A row may stop short."""
-    table = [[text(field.title, "bold") for field in fields], *rows]
-    cells = [[text(cell) if isinstance(cell, str) else cell for cell in row] for row in table]
-    bars = [cell.size for row in cells for cell in row if isinstance(cell, Bar)]
-    widths = [0] * len(fields)
-    for row in cells:
-        for index, cell in enumerate(row):
-            widths[index] = max(widths[index], bar if isinstance(cell, Bar) else cell.cell_len)
-    shrinking = [index for index, field in enumerate(fields) if field.shrinks]
-    for _ in range(sum(widths) + _GAP * (len(fields) - 1) - width):
-        widest = max(shrinking, key=widths.__getitem__)
-        widths[widest] = max(widths[widest] - 1, min(widths[widest], _NARROWEST))
-    low, high = min(0.0, *bars, 0.0), max(0.0, *bars, 0.0)
-    lines = []
-    for row in cells:
-        parts = [
-            _bar(cell.size, low, high, room)
-            if isinstance(cell, Bar)
-            else _fit(cell, room, field.numeric)
-            for cell, room, field in zip(row, widths, fields, strict=False)
-        ]
-        lines.append(Text(" " * _GAP).join(parts))
-        lines[-1].rstrip()
-    return lines
+def words(title: str) -> Column:
+    """A column that wraps where the terminal is too narrow."""
+    return Column(title, overflow="fold")
 
 
-def _fit(cell: Text, width: int, right: bool) -> Text:
-    words, length = cell.plain, width
-    while cell_len(words) > width:  # Wide characters take two cells.
-        words, length = shorten(cell.plain, length), length - 1
-    padding = " " * (width - cell_len(words))
-    return Text.assemble(padding * right, (words, cell.style), padding * (not right))
+def figures(title: str = "") -> Column:
+    """A column that is aligned right and keeps its width."""
+    return Column(title, justify="right", no_wrap=True)
 
 
-def _bar(size: float, low: float, high: float, width: int) -> Text:
-    """Left of the axis for a negative size and right for a positive, so colour is not needed."""
+def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> Table:
+    """A row may stop short. Columns that are empty in every row are left out."""
+    cells = [[text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    by_column = zip(columns, zip_longest(*cells, fillvalue=Text()), strict=False)
+    kept = [(column, content) for column, content in by_column if any(content)]
+    for column, content in kept:
+        # Wrap between words, so that no number or ordinary name is broken.
+        lengths = [cell_len(word) for cell in content for word in cell.plain.split()]
+        column.min_width = min(max(lengths, default=0), 16)
+    result = Table(*(column for column, _ in kept), box=None, pad_edge=False, header_style="bold")
+    for row in zip(*(content for _, content in kept), strict=True):
+        result.add_row(*row)
+    return result
+
+
+def bars(sizes: Sequence[float], width: int) -> list[Text]:
+    """Bars on one scale. Negative ones lie left of the axis, so colour is not needed."""
+    low, high = min(0.0, *sizes), max(0.0, *sizes)
     unit = (high - low) / (width - 1) or 1.0
     left = round(-low / unit)
-    room = left if size < 0 else width - 1 - left
-    whole, half = divmod(min(round(2 * abs(size) / unit), 2 * room), 2)
-    down = "▐" * half + "█" * whole if size < 0 else ""
-    up = "█" * whole + "▌" * half if size > 0 else ""
-    return Text.assemble((down.rjust(left), DOWN), ("│", "dim"), (up.ljust(width - 1 - left), UP))
+    right = width - 1 - left
+
+    def bar(size: float) -> Text:
+        whole, half = divmod(min(round(2 * abs(size) / unit), 2 * (left if size < 0 else right)), 2)
+        down = "▐" * half + "█" * whole if size < 0 else ""
+        up = "█" * whole + "▌" * half if size > 0 else ""
+        parts = (down.rjust(left), DOWN), ("│", "dim"), (up.ljust(right), UP)
+        return Text.assemble(*parts, justify="left")
+
+    return list(map(bar, sizes))
+
+
+def as_page(blocks: Sequence[Block], width: int | None) -> str:
+    """For a terminal of this width. With None, for a pipe: no colour, and no line is wrapped."""
+    colour = width is not None and not os.environ.get("NO_COLOR") and not detect_legacy_windows()
+    page = io.StringIO()
+    console = Console(file=page, width=width or _NO_LIMIT, color_system="256" if colour else None)
+    for block in blocks:
+        console.print(block, crop=False)
+    return "".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines())

@@ -49,7 +49,7 @@ def report_page(
     summary: Summary,
     chosen: Sequence[Explanation],
     model: str,
-    made: dict[str, Any],
+    provenance: dict[str, Any],
     messages: Collected,
     options: Options,
     top: int,
@@ -86,10 +86,10 @@ def report_page(
         waterfalls=waterfalls,
         warnings=messages.warnings[:50],
         notices=messages.notices[:50],
-        made=made,
+        provenance=provenance,
         options={
             f"--{name.replace('_', '-')}": shorten(str(value), 2000)
-            for name, value in made["options"].items()
+            for name, value in provenance["options"].items()
             if value is not None and value is not False and value not in ((), [], {})
         },
     )

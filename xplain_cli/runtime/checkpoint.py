@@ -104,7 +104,8 @@ class Checkpoint:
         return found == checksum
 
     def append(self, chunk: ChunkResult) -> None:
-        content = chunk.result.body if self._size else chunk.result.header + chunk.result.body
+        header, body = chunk.result
+        content = body if self._size else header + body
         size, checksum = self._size + len(content), zlib.crc32(content, self._checksum)
         state = {
             "format": FORMAT,

@@ -13,9 +13,9 @@ from xplain_cli.version import __version__
 _LIBRARIES = ("numpy", "pandas", "sklearn", "xgboost", "lightgbm", "catboost")
 
 
-def provenance(job: Job, model: Path, **more_options: Any) -> dict[str, Any]:
+def provenance(job: Job, model: str, **more_options: Any) -> dict[str, Any]:
     """Files go by name alone, since a folder may say more than its owner wants to send."""
-    files = {"model": (model.name, model)}
+    files = {"model": (Path(model).name, Path(model))}
     for role, source in zip(("data", "background"), job.sources, strict=False):
         assert source.path is not None
         files[role] = (Path(source.name).name, source.path)

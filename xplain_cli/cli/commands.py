@@ -1,0 +1,210 @@
+"""The commands. Each imports what it needs late, so that `--help` does not wait for pandas."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from xplain_cli.cli.flags import DATA, ID, MODEL, PLOT, ROW, ROWS, TOP, command, flag
+from xplain_cli.errors import UsageError, require
+from xplain_cli.feedback import warn
+from xplain_cli.options import check_whole
+
+if TYPE_CHECKING:
+    from xplain_cli.analysis.summary import Summary
+    from xplain_cli.cli.run import Run
+
+
+@command(MODEL, DATA, ROW, ID, TOP, PLOT)
+def explain(run: Run) -> None:
+    """Why this prediction?"""
+    from xplain_cli.explanation import records, split
+    from xplain_cli.render.tables import explanation_table
+
+    (explanation,) = run.open().prepare(one_row=True).explain_row()
+    results = split(explanation)
+    if run.plot:
+        from xplain_cli.render.plots.bars import waterfall
+
+        run.draw([waterfall(each, run.options, run.shown) for each in results])
+    run.answer(
+        results,
+        lambda each: next(records(each, run.top)),
+        lambda each: explanation_table(each, run.options, run.shown),
+    )
+
+
+@command(
+    MODEL,
+    DATA,
+    flag("output", "FILE", "A .csv, .jsonl or .parquet file.", "-o", "--output", kind=Path),
+    flag("layout", "wide|long", "A line per row, or per feature. By default, wide."),
+    flag("resume", None, "Carry on from where a run to -o stopped."),
+    flag("scheduler", "ADDRESS", "Run on the Dask cluster at tcp://HOST:PORT."),
+    TOP,
+)
+def batch(
+    run: Run,
+    output: Path | None = None,
+    layout: str = "wide",
+    resume: bool = False,
+    scheduler: str | None = None,
+) -> None:
+    """Explain every row."""
+    from xplain_cli.explanation import check_layout
+    from xplain_cli.io.destination import check_destination
+    from xplain_cli.io.formats import SUFFIXES, Format
+    from xplain_cli.runtime.checkpoint import Checkpoint
+    from xplain_cli.runtime.cluster import Cluster
+    from xplain_cli.runtime.provenance import provenance
+
+    output, layout = None if output == Path("-") else output, layout.lower()
+    if output is not None:
+        check_destination(output, "-o", SUFFIXES, run.inputs)
+    check_layout(layout)
+    encode = Format(_suffix(output, run.json, layout, resume), layout, run.top)
+    checkpoint = None if output is None else run.cleanup.enter_context(Checkpoint(output))
+    cluster = None if scheduler is None else run.cleanup.enter_context(closing(Cluster(scheduler)))
+    job = run.open()
+    if checkpoint is None:
+        for index, chunk in enumerate(job.prepare().run(encode, workers=cluster)):
+            header, body = chunk.result
+            run.write_data(body if index else header + body)
+        return
+    after = checkpoint.begin(provenance(job, run.models[0], layout=layout, top=run.top), resume)
+    for chunk in job.prepare().run(encode, after=after, workers=cluster):
+        checkpoint.append(chunk)
+    checkpoint.finish()
+
+
+def _suffix(output: Path | None, json: bool, layout: str, resume: bool) -> str:
+    """The format that a batch's flags ask for, if they agree."""
+    suffix = (".jsonl" if json else ".csv") if output is None else output.suffix.lower()
+    if json and suffix != ".jsonl":
+        raise UsageError(f"--json does not fit {output}", "end the name in .jsonl, or drop --json")
+    if layout == "long" and suffix == ".jsonl":
+        raise UsageError("JSON Lines have only one layout", "leave out --layout")
+    if resume and output is None:
+        raise UsageError("--resume needs the file that the run was writing", "add -o FILE")
+    if suffix == ".parquet":
+        require("pyarrow", "Writing Parquet")
+    return suffix
+
+
+@command(MODEL, click.Argument(["data"], required=False))
+def inspect(run: Run) -> None:
+    """What does this model need, and how will my file be read?"""
+    from xplain_cli.analysis.inspection import inspect
+    from xplain_cli.render.inspection import inspection_table
+    from xplain_cli.runtime.job import open_model
+
+    model = open_model(run.models[0], run.options)
+    found = inspect(model, run.data, run.background, run.options, run.cleanup)
+    for text in found["warnings"]:
+        warn(text)
+    run.answer([found], dict, inspection_table)
+
+
+@command(
+    MODEL,
+    DATA,
+    flag("order", "N", "The most features in a set. By default, 2.", kind=int),
+    *(ROW, ID, TOP, PLOT),
+)
+def interactions(run: Run, order: int = 2) -> None:
+    """Which features matter only together?"""
+    from xplain_cli.analysis.interactions import interactions
+    from xplain_cli.render.tables import interactions_table
+
+    check_whole("order", order, 1)
+    results = interactions(run.open().prepare(one_row=True), order)
+    if run.plot:
+        from xplain_cli.render.plots.bars import interaction_bars
+
+        run.draw([interaction_bars(each, run.shown) for each in results])
+    run.answer(
+        results,
+        lambda each: each.to_json(run.top),
+        lambda each: interactions_table(each, run.shown),
+    )
+
+
+@command(
+    click.Argument(["models"], metavar="MODEL_A MODEL_B", nargs=2), DATA, ROW, ID, ROWS, TOP, PLOT
+)
+def compare(run: Run) -> None:
+    """Do two models agree for the same reasons? Differences are B - A."""
+    from xplain_cli.analysis.compare import compare_file, compare_row
+    from xplain_cli.render.tables import comparison_table
+
+    if run.options.row is None and run.options.id is None:
+        results = compare_file(run.open().prepare(), run.rows)
+    elif run.rows is None:
+        results = compare_row(run.open().prepare(one_row=True))
+    else:
+        raise UsageError("--rows is for a whole file, and --row for one row", "give only one")
+    names = [Path(model).name for model in run.models]
+    names = names if names[0] != names[1] else list(run.models)
+    if run.plot:
+        from xplain_cli.render.plots.bars import paired_bars
+
+        run.draw([paired_bars(each, names, run.options, run.shown) for each in results])
+    run.answer(
+        results,
+        lambda each: each.to_json(run.top),
+        lambda each: comparison_table(each, names, run.shown),
+    )
+
+
+@command(MODEL, DATA, ROWS, TOP, PLOT)
+def summary(run: Run) -> None:
+    """What drives the model over the whole file?"""
+    from xplain_cli.analysis.summary import summarise
+
+    _show_summary(run, summarise(run.open().prepare(), run.rows))
+
+
+def _show_summary(run: Run, result: Summary) -> None:
+    from xplain_cli.render.tables import summary_table
+
+    if run.plot:
+        from xplain_cli.render.plots.points import beeswarm
+
+        run.draw([beeswarm(result, each, run.shown) for each in result.classes])
+    run.answer(
+        [result], lambda each: each.to_json(run.top), lambda each: summary_table(each, run.shown)
+    )
+
+
+@command(
+    MODEL,
+    DATA,
+    flag("output", "FILE", "The .html file to write.", "-o", "--output", kind=Path, required=True),
+    flag("chosen", "N", "A row to show as a waterfall.", "--row", kind=int, multiple=True),
+    *(ID, ROWS, TOP, PLOT),
+)
+def report(run: Run, output: Path, chosen: tuple[int, ...] = ()) -> None:
+    """All of it, in one HTML file to send to someone."""
+    from xplain_cli.analysis.summary import summarise
+    from xplain_cli.io.destination import check_destination, write_whole
+    from xplain_cli.render.report import MOST_CHOSEN_ROWS, report_page
+    from xplain_cli.runtime.provenance import provenance
+
+    check_destination(output, "-o", (".html", ".htm"), run.inputs)
+    numbers = list(dict.fromkeys(chosen))
+    if len(numbers) > MOST_CHOSEN_ROWS:
+        raise UsageError(f"A report shows at most {MOST_CHOSEN_ROWS} rows", "give fewer --row")
+    job = run.open().prepare(also_find=numbers)
+    numbers += job.table.rows_with_id
+    singles = [job.explain_row(job.table.row(number))[0] for number in numbers]
+    result = summarise(job, run.rows)
+    origin = provenance(job, run.models[0], row=numbers, rows=run.rows, top=run.top)
+    model, said = job.engine.model.description, run.messages.said
+    write_whole(output, report_page(result, singles, model, origin, said, run.options, run.shown))
+    _show_summary(run, result)
+
+
+COMMANDS = (explain, batch, inspect, interactions, compare, summary, report)
