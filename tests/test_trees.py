@@ -216,7 +216,6 @@ def test_a_link_function_gives_the_predictions_units_unless_raw(model):
     ("model", "reason"),
     [
         (lightgbm.LGBMRegressor(linear_tree=True, **LGB), "leaves are linear"),
-        (xgboost.XGBRegressor(booster="gblinear", n_estimators=5), "linear booster"),
         (GradientBoostingRegressor(init=Ridge(), n_estimators=5), "another model"),
         (make_pipeline(PCA(), DecisionTreeRegressor()), "mix columns"),
     ],
@@ -227,11 +226,11 @@ def test_what_cannot_be_read_goes_to_a_general_method_with_the_reason(model, rea
         check(model, FRAME[:3], FRAME[8:20], model.predict, "enumerate")
 
 
-def test_catboost_counters_go_to_a_general_method():
+def test_catboost_counters_that_combine_columns_go_to_a_general_method():
     frame, target = mixed()
-    model = catboost.CatBoostRegressor(cat_features=["colour", "size"], **CAT).fit(frame, target)
-    with pytest.warns(UserWarning, match="counters"):
-        check(model, frame[:3], frame[8:20], method="enumerate")
+    model = catboost.CatBoostRegressor(cat_features=["colour", "size"], **CAT | {"iterations": 200})
+    with pytest.warns(UserWarning, match="max_ctr_complexity=1"):
+        check(model.fit(frame, target), frame[:3], frame[8:20], method="enumerate")
 
 
 @pytest.mark.parametrize("fault", ["everywhere", "only for blanks"])

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.models.adapters import adapter_for, library_of
+from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import Adapter, stored_names
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
-from xplain_cli.models.structure import is_a, members, pipeline_steps, unroll
+from xplain_cli.models.structure import is_a, library_of, members, pipeline_steps, unroll
 from xplain_cli.models.table_view import TableView
 
 MIXED = -1
@@ -50,6 +50,7 @@ class Tracer:
         self.predictors: list[tuple[Adapter, list[int | None]]] = []
         # The levels that encoders know, by column name, even behind steps that hide the lineage.
         self.levels_by_name: dict[str, tuple[Any, ...]] = {}
+        self.first_to_mix: Any = None  # the first step with an output that has several inputs
         self._uses: list[list[Column]] = [[] for _ in range(width)]
 
     def columns(self) -> list[Column]:
@@ -63,6 +64,12 @@ class Tracer:
 
     def follow(self, step: Any, flows: Flows) -> Flows:
         """The columns that leave a transforming step."""
+        leaving = self._leaving(step, flows)
+        if self.first_to_mix is None and any(flow.source == MIXED for flow in _listed(leaving)):
+            self.first_to_mix = step
+        return leaving
+
+    def _leaving(self, step: Any, flows: Flows) -> Flows:
         if isinstance(step, str):
             return flows if step == "passthrough" else []
         if library_of(step) not in ("sklearn", "imblearn"):
@@ -86,9 +93,26 @@ class Tracer:
         if is_a(estimator, "Pipeline"):
             *steps, last = pipeline_steps(estimator)
             self.finish(last, self.follow_all(steps, flows))
-        elif (inner := members(estimator)) and not is_a(estimator, "BaseBagging"):
+        elif is_a(estimator, "RFE"):
+            self.finish(estimator.estimator_, self.follow(estimator, flows))
+        elif is_a(estimator, "BaseBagging"):
+            flows = _widen(flows, estimator.n_features_in_)
+            self._use(flows, UNKNOWN)
+            for member, kept in zip(
+                members(estimator), estimator.estimators_features_, strict=True
+            ):
+                self.finish(member, [flows[index] for index in kept])
+        elif inner := members(estimator):
             for member in inner:
                 self.finish(member, flows)
+            if is_a(estimator, "_BaseStacking") and estimator.passthrough:
+                # The final estimator gets the members' scores, and then the columns themselves.
+                width = model_inputs(estimator.final_estimator_)[1]
+                if width is None or not isinstance(flows, list):
+                    self._use(flows, UNKNOWN)
+                else:
+                    scores = [Flow(MIXED)] * (width - len(flows))
+                    self.finish(estimator.final_estimator_, scores + flows)
         elif (columns := (adapter := adapter_for(estimator)).columns()) is None:
             self._blend(flows, UNKNOWN)
         else:
@@ -173,6 +197,60 @@ class Tracer:
             return _spread(flows, step._n_features_outs)
         multiclass = getattr(step, "target_type_", None) == "multiclass"
         return _spread(flows, len(step.classes_) if multiclass else 1)
+
+
+def separable_steps(steps: Sequence[Any], width: int) -> tuple[int, list[int] | int]:
+    """How many leading steps keep columns apart, and the input behind each column they give.
+
+    A single number in place of the list is the input behind all of them.
+    """
+    tracer = Tracer(width)
+    flows: Flows = tracer.inputs
+    best: tuple[int, list[int] | int] = (0, list(range(width)))
+    for done, step in enumerate(steps, start=1):
+        flows = tracer.follow(step, flows)
+        sources = [flow.source for flow in flows] if isinstance(flows, list) else flows.source
+        if MIXED in np.atleast_1d(sources):
+            break
+        best = (done, sources)
+    return best
+
+
+def mixing_step(step: Any) -> str:
+    """Why this step counts as mixing columns, as a clause that names the part at fault."""
+    tracer = Tracer(getattr(step, "n_features_in_", 2))
+    tracer.follow(step, tracer.inputs)
+    part = step if tracer.first_to_mix is None else tracer.first_to_mix
+    name = type(part).__name__
+    if is_a(part, "FunctionTransformer"):
+        name += f"({getattr(part.func, '__name__', '...')})"
+    elif library_of(part) == "sklearn":
+        return f"its {name} step mixes columns"
+    return f"its {name} step runs code that xplain does not know, which may mix columns"
+
+
+def model_inputs(estimator: Any) -> tuple[list[str] | None, int | None]:
+    """The names and the number of the columns that the model was fitted on, where stored."""
+    steps, final = unroll(estimator)
+    if steps:
+        first = steps[0]
+        while is_a(first, "Pipeline"):
+            first = first.steps[0][1]
+        if is_a(first, *VECTORIZERS):
+            return None, 1
+        names, width = stored_names(first), getattr(first, "n_features_in_", None)
+        # A custom step that counts its columns but keeps no names may still want a frame.
+        return names, len(names) if names else width if library_of(first) == "sklearn" else None
+    adapter = adapter_for(final)
+    found = [(adapter.names(), adapter.width())]
+    if not is_a(final, "BaseBagging", "RFE"):
+        found += [model_inputs(member) for member in members(final)]
+    # LightGBM writes '_' for a space, so another member's spelling is the truer one.
+    spellings = [names for names, _ in found if names]
+    if spellings:
+        names = max(spellings, key=lambda names: "".join(names).count(" "))
+        return names, len(names)
+    return None, next((width for _, width in found if width), None)
 
 
 def complete_columns(

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.arrays import Array
-from xplain_cli.models.adapters import library_of
-from xplain_cli.models.structure import is_a
+from xplain_cli.models.structure import is_a, library_of
 from xplain_cli.models.trees import UnsupportedModel
 
 _AFFINE = (

@@ -1,26 +1,21 @@
 """A fitted model of any library, behind one `predict`."""
 
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 
 from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError, XplainError, describe
-from xplain_cli.models.adapters import adapter_for, library_of
-from xplain_cli.models.adapters.base import PROBABILITY, RAW, Adapter, stored_names
+from xplain_cli.errors import ModelError, XplainError
+from xplain_cli.models.adapters import adapter_for
+from xplain_cli.models.adapters.base import PROBABILITY, RAW, Adapter
 from xplain_cli.models.column import Column, Kind
-from xplain_cli.models.lineage import MIXED, VECTORIZERS, Flows, Tracer
-from xplain_cli.models.structure import is_a, members, unroll
-
-_ONE_CALL_AT_A_TIME = threading.RLock()  # A model need not be safe to call from two threads.
+from xplain_cli.models.lineage import VECTORIZERS, Tracer, model_inputs, separable_steps
+from xplain_cli.models.model_code import model_code
+from xplain_cli.models.structure import is_a, unroll
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ class Model:
             )
         adapter = adapter_for(final)
         adapter.check_usable()
-        names, width = _inputs(estimator)
+        names, width = model_inputs(estimator)
         tracer = Tracer(width or 0)
         tracer.finish(final, tracer.follow_all(steps, tracer.inputs))
         columns = tracer.columns()
@@ -87,13 +82,13 @@ class Model:
         self, frame: pd.DataFrame, columns: Sequence[Column] | None = None, as_array: bool = False
     ) -> Array:
         """(rows, outputs). Schema inference passes the `columns` and the form that it is trying."""
-        with _model_code():
+        with model_code():
             rows = self._as_trained(frame, columns or self.columns, as_array or self.takes_array)
         return self.finish(rows, 0)
 
     def start(self, frame: pd.DataFrame, steps: int) -> Any:
         """Pass a frame through the first `steps` steps."""
-        with _model_code():
+        with model_code():
             rows = self._as_trained(frame, self.columns, self.takes_array)
             for step in self.steps[:steps]:
                 rows = step.transform(rows)
@@ -102,7 +97,7 @@ class Model:
     def finish(self, rows: Any, steps_done: int) -> Array:
         """Pass the result of `start` through the rest of the model: (rows, outputs)."""
         size = rows.shape[0]
-        with _model_code():
+        with model_code():
             for step in self.steps[steps_done:]:
                 rows = step.transform(rows)
             answer = np.asarray(self.adapter.scores(rows, self.scale))
@@ -138,16 +133,7 @@ class Model:
 
         A single number in place of the list is the input behind all of them.
         """
-        tracer = Tracer(len(self.columns))
-        flows: Flows = tracer.inputs
-        best: tuple[int, list[int] | int] = (0, list(range(len(self.columns))))
-        for done, step in enumerate(self.steps, start=1):
-            flows = tracer.follow(step, flows)
-            sources = [flow.source for flow in flows] if isinstance(flows, list) else flows.source
-            if MIXED in np.atleast_1d(sources):
-                break
-            best = (done, sources)
-        return best
+        return separable_steps(self.steps, len(self.columns))
 
     def _as_trained(self, frame: pd.DataFrame, columns: Sequence[Column], as_array: bool) -> Any:
         """The frame as the model was fitted on it: a frame, an array, or one column of text."""
@@ -177,45 +163,3 @@ def _as_category(cells: pd.Series, levels: Sequence[Any]) -> pd.Categorical:
     categories = pd.Index([*levels, *(value for value in present if value not in known)])
     recoded = np.append(categories.astype(object).get_indexer(present.astype(object)), -1)
     return pd.Categorical.from_codes(recoded[codes], categories)
-
-
-def _inputs(estimator: Any) -> tuple[list[str] | None, int | None]:
-    """The names and the number of the columns that the model was fitted on, where stored."""
-    steps, final = unroll(estimator)
-    if steps:
-        first = steps[0]
-        while is_a(first, "Pipeline"):
-            first = first.steps[0][1]
-        if is_a(first, *VECTORIZERS):
-            return None, 1
-        names, width = stored_names(first), getattr(first, "n_features_in_", None)
-        # A custom step that counts its columns but keeps no names may still want a frame.
-        return names, len(names) if names else width if library_of(first) == "sklearn" else None
-    adapter = adapter_for(final)
-    found = [(adapter.names(), adapter.width())]
-    if not is_a(final, "BaseBagging"):
-        found += [_inputs(member) for member in members(final)]
-    # LightGBM writes '_' for a space, so another member's spelling is the truer one.
-    spellings = [names for names, _ in found if names]
-    if spellings:
-        names = max(spellings, key=lambda names: "".join(names).count(" "))
-        return names, len(names)
-    return None, next((width for _, width in found if width), None)
-
-
-@contextmanager
-def _model_code() -> Iterator[None]:
-    """Run the model's own code. Its warnings would repeat for every block, so they are muted."""
-    try:
-        with (
-            _ONE_CALL_AT_A_TIME,
-            joblib.parallel_config(backend="sequential"),  # xplain shares out the cores itself
-            warnings.catch_warnings(),
-            np.errstate(all="ignore"),
-        ):
-            warnings.simplefilter("ignore")
-            yield
-    except (XplainError, MemoryError):
-        raise
-    except Exception as error:
-        raise ModelError(f"The model raised {describe(error)}") from error

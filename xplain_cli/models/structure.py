@@ -4,7 +4,8 @@ from typing import Any
 
 from xplain_cli.errors import XplainError
 
-# Wrappers that pass their input on unchanged, and the attribute that holds the fitted parts.
+_ANSWERING = ("predict", "predict_proba", "decision_function", "transform", "_iter")
+# Wrappers that pass on their input, or some of its columns, and where they keep the fitted parts.
 _WRAPPERS = {
     "BaseSearchCV": "best_estimator_",
     "FrozenEstimator": "estimator",
@@ -12,6 +13,7 @@ _WRAPPERS = {
     "BaseThresholdClassifier": "estimator_",
     "SelfTrainingClassifier": "estimator_",
     "RANSACRegressor": "estimator_",
+    "RFE": "estimator_",
     "_BaseVoting": "estimators_",
     "_BaseStacking": "estimators_",
     "OneVsRestClassifier": "estimators_",
@@ -29,6 +31,19 @@ def is_a(thing: Any, *class_names: str) -> bool:
         base.__name__ in class_names and base.__module__.startswith("sklearn.")
         for base in type(thing).__mro__
     )
+
+
+def _predicting_packages(estimator: Any) -> set[str]:
+    """The packages that define the methods through which this object answers."""
+    classes = type(estimator).__mro__
+    owners = (next((c for c in classes if name in vars(c)), None) for name in _ANSWERING)
+    return {owner.__module__.partition(".")[0] for owner in owners if owner}
+
+
+def library_of(estimator: Any) -> str | None:
+    """The package whose code does the predicting: None once a subclass overrides any of it."""
+    packages = _predicting_packages(estimator)
+    return packages.pop() if len(packages) == 1 else None
 
 
 def members(estimator: Any) -> list[Any]:
@@ -53,8 +68,8 @@ def pipeline_steps(pipeline: Any) -> list[Any]:
 
 def unroll(estimator: Any) -> tuple[list[Any], Any]:
     """Take searches and pipelines apart into transforming steps and the estimator at the end."""
-    package = type(estimator).__module__.partition(".")[0]
-    if package in ("sklearn", "imblearn"):  # a user's subclass may predict in its own way
+    # A subclass may predict in its own way.
+    if _predicting_packages(estimator) <= {"sklearn", "imblearn"}:
         if is_a(estimator, "BaseSearchCV", "FrozenEstimator"):
             if not members(estimator):
                 raise XplainError(

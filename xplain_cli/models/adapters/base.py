@@ -10,6 +10,7 @@ import pandas as pd
 from xplain_cli.arrays import Array
 from xplain_cli.errors import XplainError
 from xplain_cli.models.column import Column
+from xplain_cli.models.components import Decomposition
 from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import NeedsRaw, TreeEnsemble
 
@@ -95,29 +96,43 @@ class Adapter:
         """What an entry left out of a sparse matrix means, if that is known."""
         return None
 
-    def trees(self, scale: str) -> TreeEnsemble | None:
-        """The trees that sum to the scores, or None for another kind of model."""
+    def decompose(self, scale: str) -> Decomposition | None:
+        """The scores as a link over sums of trees or terms, or None for another kind of model.
+
+        Raises `UnsupportedModel` if a model of such a kind cannot be read so.
+        """
         return None
 
+    def _only_body(self, scale: str) -> Any:
+        parts = self.decompose(scale)
+        if parts is None or len(parts.components) > 1:
+            return None
+        if parts.link is not None:
+            if self.has_link():
+                raise NeedsRaw
+            return None
+        (part,) = parts.components
+        simple = np.array_equal(part.mix, np.eye(len(part.mix))) and part.sources is None
+        return part.body if simple and len(part.steps) == bool(part.body.recode) else None
+
+    def trees(self, scale: str) -> TreeEnsemble | None:
+        return body if isinstance(body := self._only_body(scale), TreeEnsemble) else None
+
     def coefficients(self, scale: str) -> Array | None:
-        """(inputs, outputs) if the scores are linear, or None for another kind of model."""
-        return None
+        body = self._only_body(scale)
+        return None if body is None or body.recode else getattr(body, "weights", None)
 
     def quicker(self) -> "Adapter | None":
         """Another way to the same scores, which must be checked before it is trusted."""
         return None
 
     def has_link(self) -> bool:
-        """Whether the model is a sum of trees or terms that ends in a link function."""
+        """Whether the model ends in a link, and its raw scores are a plain sum."""
         return False
 
     def seconds_per_row(self) -> float:
         """A rough cost, worked out from the model's size."""
         return 2e-6
-
-    def _need_raw(self, scale: str) -> None:
-        if scale != RAW and self.has_link():
-            raise NeedsRaw
 
 
 class Boosted(Adapter):

@@ -1,6 +1,7 @@
 """CatBoost, as a classifier, a regressor or the bare CatBoost class."""
 
 import tempfile
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,19 @@ import numpy as np
 import orjson
 import pandas as pd
 
+from xplain_cli.models import links
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
+from xplain_cli.models.adapters.catboost_counters import CategoryFeatures
 from xplain_cli.models.adapters.catboost_labels import discover_labels
 from xplain_cli.models.column import NUMBER, Column, Kind
+from xplain_cli.models.components import Decomposition
 from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
 
 _LOG_LINKED = ("Poisson", "Tweedie")
+_SIGMOID_EACH = ("MultiClassOneVsAll", "MultiLogloss", "MultiCrossEntropy")
+# From a split in the JSON to its feature, its threshold, and whether a blank goes left.
+_Test = Callable[[dict[str, Any]], tuple[int, float, bool]]
 
 
 class CatBoost(Adapter):
@@ -89,36 +96,39 @@ class CatBoost(Adapter):
         labels = len(self.estimator.get_cat_feature_indices())
         return float(5e-7 + self.estimator.tree_count_ * SECONDS_PER_NODE + labels * 5e-7)
 
-    def trees(self, scale: str) -> TreeEnsemble:
-        if not self._all_numbers():
-            raise UnsupportedModel("it turns categories or text into counters")
-        self._need_raw(scale)
+    def decompose(self, scale: str) -> Decomposition:
+        model = self.estimator
+        if model.get_text_feature_indices() or model.get_embedding_feature_indices():
+            raise UnsupportedModel("it computes features from text or embeddings")
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.json")
-            self.estimator.save_model(str(path), format="json")
+            model.save_model(str(path), format="json")
             dump = orjson.loads(path.read_bytes())
-        features = {
-            entry["feature_index"]: (
-                entry["flat_feature_index"],
-                entry["nan_value_treatment"] != "AsTrue",
-            )
-            for entry in dump["features_info"]["float_features"]
-        }
-        weight, intercept = dump["scale_and_bias"]
-        trees = [_symmetric(tree, features, weight) for tree in dump.get("oblivious_trees", [])]
-        trees += [_nested(tree, features, weight) for tree in dump.get("trees", [])]
-        start = np.broadcast_to(np.array(intercept or 0.0), trees[0].value.shape[1])
-        return TreeEnsemble(trees, start, single_precision=True)
+            recode = None if self._all_numbers() else CategoryFeatures(dump, self.width(), path)
+        floats = {e["feature_index"]: e for e in dump["features_info"].get("float_features", ())}
+
+        def test(split: dict[str, Any]) -> tuple[int, float, bool]:
+            if recode and split["split_type"] != "FloatFeature":
+                return recode.tests[split["split_index"]]
+            entry = floats[split["float_feature_index"]]
+            missing_left = entry["nan_value_treatment"] != "AsTrue"
+            return entry["flat_feature_index"], float(np.float32(split["border"])), missing_left
+
+        weight, bias = dump["scale_and_bias"]
+        trees = [_symmetric(tree, test, weight) for tree in dump.get("oblivious_trees", [])]
+        trees += [_nested(tree, test, weight) for tree in dump.get("trees", [])]
+        start = np.zeros(trees[0].value.shape[1]) + (bias or 0.0)
+        sources = recode.sources if recode else None
+        sums = Decomposition.of(TreeEnsemble(trees, start, True, recode=recode, sources=sources))
+        if scale == PROBABILITY:
+            exclusive = len(start) > 1 and self._loss not in _SIGMOID_EACH
+            return sums.then(links.softmax if exclusive else links.sigmoid)
+        return sums.then(np.exp if scale == VALUE and self.has_link() else None)
 
 
-def _test(split: dict[str, Any], features: dict[int, tuple[int, bool]]) -> tuple[int, float, bool]:
-    column, missing_left = features[split["float_feature_index"]]
-    return column, float(np.float32(split["border"])), missing_left
-
-
-def _symmetric(tree: dict[str, Any], features: dict[int, tuple[int, bool]], weight: float) -> Tree:
+def _symmetric(tree: dict[str, Any], test: _Test, weight: float) -> Tree:
     # Split i sets bit i of the leaf's number, so the last split is the root.
-    tests = np.array([_test(split, features) for split in reversed(tree["splits"] or [])])
+    tests = np.array([test(split) for split in reversed(tree["splits"] or [])])
     leaves = 2 ** len(tests)
     by_node = np.repeat(tests.reshape(-1, 3), 2 ** np.arange(len(tests)), axis=0)
     by_node = np.vstack([by_node, np.zeros((leaves, 3))])
@@ -129,11 +139,11 @@ def _symmetric(tree: dict[str, Any], features: dict[int, tuple[int, bool]], weig
     return Tree(left, left + 1, by_node[:, 0].astype(int), by_node[:, 1], by_node[:, 2] > 0, value)
 
 
-def _nested(root: dict[str, Any], features: dict[int, tuple[int, bool]], weight: float) -> Tree:
+def _nested(root: dict[str, Any], test: _Test, weight: float) -> Tree:
     entries, rows, leaves = [root], [], {}
     for node, entry in enumerate(entries):  # the list grows as it is read
         if "split" in entry:
-            rows.append((len(entries), *_test(entry["split"], features)))
+            rows.append((len(entries), *test(entry["split"])))
             entries += [entry["left"], entry["right"]]
         else:
             rows.append((-1, 0, 0.0, False))

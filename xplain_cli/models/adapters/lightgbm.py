@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 from xplain_cli.arrays import Array
 from xplain_cli.errors import XplainError
+from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
     RAW,
@@ -22,11 +23,19 @@ from xplain_cli.models.adapters.base import (
 )
 from xplain_cli.models.adapters.lightgbm_categories import best_places, gain
 from xplain_cli.models.column import NUMBER, Column, Kind
+from xplain_cli.models.components import Decomposition
 from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
 from xplain_cli.text import names
 
-_LINKED = {"poisson", "gamma", "tweedie", "cross_entropy", "cross_entropy_lambda", "sqrt"}
+# By a word in the objective. "binary" and "multiclassova" also have a slope, called sigmoid.
+_LINKS: dict[str, links.Link] = {
+    **dict.fromkeys(("binary", "multiclassova", "cross_entropy"), links.sigmoid),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), np.exp),
+    "multiclass": links.softmax,
+    "cross_entropy_lambda": links.softplus,
+    "sqrt": links.signed_square,
+}
 # The bits of a node's `decision_type`.
 _CATEGORY, _DEFAULT_LEFT, _MISSING_TYPE = 1, 2, 12
 _NOTHING_MISSING, _ZERO_MISSING = 0, 4
@@ -67,7 +76,7 @@ class LightGBM(Boosted):
         return None
 
     def has_link(self) -> bool:
-        return self.classes is not None or not _LINKED.isdisjoint(self._objective)
+        return self.classes is not None or any(word in _LINKS for word in self._objective)
 
     def scale(self, raw: bool) -> str:
         # With a custom objective it does not know the link, and returns raw scores.
@@ -155,15 +164,12 @@ class LightGBM(Boosted):
         fits = gain(levels, cells, np.nan, np.nan) > 0.5
         return gain(levels, cells, low, high) if fits else -np.inf
 
+    @cached_property
+    def _numbers(self) -> "_Numbers":
+        return _Numbers(tuple(map(tuple, self._booster.pandas_categorical or ())))
+
     def as_numbers(self, rows: Any) -> Any:
-        if not isinstance(rows, pd.DataFrame):
-            return rows
-        stored = iter(self._booster.pandas_categorical or [])
-        levels = [
-            next(stored, None) if isinstance(dtype, pd.CategoricalDtype) else None
-            for dtype in rows.dtypes
-        ]
-        return category_codes(rows, levels)
+        return self._numbers(rows)
 
     def absent_value(self) -> float:
         return 0.0
@@ -171,8 +177,15 @@ class LightGBM(Boosted):
     def seconds_per_row(self) -> float:
         return float(3e-7 + self._booster.num_trees() * 15 * SECONDS_PER_NODE)
 
-    def trees(self, scale: str) -> TreeEnsemble:
-        self._need_raw(scale)
+    def decompose(self, scale: str) -> Decomposition:
+        sums = Decomposition.of(self._trees())
+        if scale == RAW:
+            return sums
+        settings = dict(word.partition(":")[::2] for word in self._objective)
+        link = next((_LINKS[word] for word in settings if word in _LINKS), None)
+        return sums.affine(float(settings.get("sigmoid", 1))).then(link)
+
+    def _trees(self) -> TreeEnsemble:
         text = self._booster.model_to_string().partition("\nend of trees")[0]
         outputs, weight = int(self._header["num_tree_per_iteration"]), 1 / self._averaged_rounds
         zero_is_missing: set[int] = set()
@@ -184,9 +197,27 @@ class LightGBM(Boosted):
             trees,
             np.zeros(outputs),
             single_precision=False,
+            recode=self._numbers if self._numbers.levels else None,
             zero_is_missing=frozenset(zero_is_missing),
             tiny=float(np.float32(1e-35)),
         )
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    """Maps a frame to numbers. `levels` is for its columns of category type, in their order."""
+
+    levels: tuple[tuple[Any, ...], ...]
+
+    def __call__(self, rows: Any) -> Any:
+        if not isinstance(rows, pd.DataFrame):
+            return rows
+        stored = iter(self.levels)
+        levels = [
+            next(stored, None) if isinstance(dtype, pd.CategoricalDtype) else None
+            for dtype in rows.dtypes
+        ]
+        return category_codes(rows, levels)
 
 
 def _fields(block: str) -> dict[str, str]:

@@ -1,21 +1,25 @@
 """scikit-learn's estimators."""
 
 import copy
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+import pandas as pd
+import sklearn
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from xplain_cli.arrays import Array
 from xplain_cli.errors import XplainError
-from xplain_cli.models.adapters import adapter_for, scikit_learn_trees
-from xplain_cli.models.adapters.base import RAW, SECONDS_PER_NODE, VALUE, Adapter
+from xplain_cli.models import links
+from xplain_cli.models.adapters import adapter_for, scikit_learn_trees, scikit_learn_wrappers
+from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
 from xplain_cli.models.adapters.scikit_learn_svm import QuickMachines, has_machines
 from xplain_cli.models.column import NUMBER, Column, Kind
+from xplain_cli.models.components import Decomposition
 from xplain_cli.models.structure import is_a, members
-from xplain_cli.models.trees import TreeEnsemble
+from xplain_cli.models.sums import LinearTerms
+from xplain_cli.models.trees import UnsupportedModel
 
 _LINEAR = (
     "LinearModel",
@@ -40,35 +44,38 @@ class ScikitLearn(Adapter):
             raise self.unfitted() from None
         self.classes  # noqa: B018 - raises for several targets
 
-    def _has_hidden_link(self) -> bool:
-        """Whether there is a link function, but no public method that stops short of it."""
+    def _has_log_link(self) -> bool:
         model = self.estimator
-        if is_a(model, "BaseMultilayerPerceptron"):
-            return bool(model.out_activation_ != "identity")
-        if is_a(model, "HistGradientBoostingRegressor"):
-            return not is_a(model._loss.link, "IdentityLink")
-        if is_a(model, "_GeneralizedLinearRegressor"):
-            return not is_a(model._base_loss.link, "IdentityLink")
-        return False
+        if is_a(model, "TweedieRegressor"):
+            return bool(model.link == "log" or (model.link == "auto" and model.power > 0))
+        if is_a(model, "HistGradientBoostingRegressor", "MLPRegressor"):
+            return getattr(model, "loss", None) in ("poisson", "gamma")
+        return is_a(model, "PoissonRegressor", "GammaRegressor")
 
     def scale(self, raw: bool) -> str:
-        return RAW if raw and self._has_hidden_link() else super().scale(raw)
+        model = self.estimator
+        # These have a link, but no method that stops short of it.
+        hidden = self._has_log_link() or is_a(model, "MLPClassifier")
+        if raw and (hidden or scikit_learn_wrappers.has_raw_members(model)):
+            return RAW
+        return super().scale(raw)
 
     def scores(self, rows: Any, scale: str) -> Any:
         model = self.estimator
-        if scale == RAW and getattr(model, "decision_function_shape", None) == "ovo":
-            model = copy.copy(model)  # one score per class, not one per pair of classes
-            model.decision_function_shape = "ovr"
-            return model.decision_function(rows)
-        if scale != RAW or not self._has_hidden_link():
+        if scale != RAW:
             return super().scores(rows, scale)
-        if is_a(model, "BaseMultilayerPerceptron"):
+        if self._has_log_link():
+            return np.log(model.predict(rows))
+        if is_a(model, "MLPClassifier"):
             model = copy.copy(model)
             model.out_activation_ = "identity"
-            return model._forward_pass_fast(rows)
-        if is_a(model, "HistGradientBoostingRegressor"):
-            return model._raw_predict(rows)
-        return model._linear_predictor(rows)
+            return model.predict_proba(rows)[:, -model.n_outputs_ :]
+        if not hasattr(model, "decision_function"):
+            return scikit_learn_wrappers.raw_scores(model, rows)
+        if getattr(model, "decision_function_shape", None) == "ovo":
+            model = copy.copy(model)  # one score per class, not one per pair of classes
+            model.decision_function_shape = "ovr"
+        return model.decision_function(rows)
 
     def columns(self) -> list[Column] | None:
         width = self.width()
@@ -81,8 +88,8 @@ class ScikitLearn(Adapter):
         return columns
 
     def absent_value(self) -> float | None:
-        inner = {adapter_for(member).absent_value() for member in members(self.estimator)}
-        return 0.0 if inner <= {0.0} else None
+        inner = [adapter_for(member).absent_value() for member in members(self.estimator)]
+        return 0.0 if all(value == 0 for value in inner) else None
 
     def _is_linear(self) -> bool:
         model = self.estimator
@@ -91,23 +98,32 @@ class ScikitLearn(Adapter):
         return is_a(model, *_LINEAR)
 
     def has_link(self) -> bool:
+        if self.scale(False) != RAW == self.scale(True):
+            with suppress(UnsupportedModel):
+                raw = self.decompose(RAW)
+                return raw is not None and raw.link is None
+        return False
+
+    def decompose(self, scale: str) -> Decomposition | None:
         model = self.estimator
-        additive = self._is_linear() or is_a(model, *scikit_learn_trees.BOOSTED)
-        return additive and (is_classifier(model) or self._has_hidden_link())
-
-    def trees(self, scale: str) -> TreeEnsemble | None:
-        if is_a(self.estimator, *scikit_learn_trees.BOOSTED):
-            self._need_raw(scale)
-        return scikit_learn_trees.read(self.estimator)
-
-    def coefficients(self, scale: str) -> Array | None:
-        if not self._is_linear():
+        if members(model):
+            return scikit_learn_wrappers.decompose(model, scale)
+        body = self._terms() if self._is_linear() else scikit_learn_trees.read(model)
+        if body is None:
             return None
-        if scale != VALUE or self._has_hidden_link():
-            self._need_raw(scale)
-        weights = self.estimator.coef_
-        dense = weights.toarray() if hasattr(weights, "toarray") else weights
-        return np.atleast_2d(np.asarray(dense)).T
+        sums = Decomposition.of(body)
+        if scale == PROBABILITY and hasattr(model, "decision_function"):
+            return _probabilities(model, sums)
+        return sums.then(np.exp if scale == VALUE and self._has_log_link() else None)
+
+    def _terms(self) -> LinearTerms:
+        model = self.estimator
+        dense = model.coef_.toarray() if hasattr(model.coef_, "toarray") else model.coef_
+        weights = np.atleast_2d(np.asarray(dense)).T
+        if is_a(model, "_PLS"):  # Its `intercept_` is for centred rows.
+            origin = pd.DataFrame(np.zeros((1, len(weights))), columns=self.names())
+            return LinearTerms(weights, np.ravel(model.predict(origin)))
+        return LinearTerms(weights, np.zeros(weights.shape[1]) + np.ravel(model.intercept_))
 
     def quicker(self) -> Adapter | None:
         return QuickMachines(self) if has_machines(self.estimator) else None
@@ -130,6 +146,31 @@ class ScikitLearn(Adapter):
                 each = 1e-8 + 5e-10 * width if name == "support_vectors_" else 3e-9 + 1e-10 * width
                 return float(getattr(model, name).shape[0] * each)
         return 1e-7 + 5e-9 * width
+
+
+def _probabilities(model: Any, scores: Decomposition) -> Decomposition | None:
+    """A linear or boosted classifier's `predict_proba`, from its decision function."""
+    loss, binary = getattr(model, "loss", None), scores.outputs == 1
+    if is_a(model, "BaseLibSVM"):  # libsvm finds its probabilities by iteration.
+        return None
+    if loss == "modified_huber":
+        shares = scores.affine(0.5, 0.5).then(links.clip(0, 1))
+    elif binary:
+        doubled = loss == "exponential" or getattr(model, "multi_class", None) == "multinomial"
+        shares = scores.affine(2.0 if doubled else 1.0).then(links.sigmoid)
+    elif _is_one_vs_rest(model):
+        return scores.then(links.log_sigmoid).then(links.softmax)
+    else:
+        return scores.then(links.softmax)
+    return shares.then(None if binary else links.normalise)
+
+
+def _is_one_vs_rest(model: Any) -> bool:
+    if not is_a(model, "LogisticRegression"):
+        return is_a(model, "SGDClassifier")
+    chosen = getattr(model, "multi_class", "auto")
+    binary_only = ["liblinear"] + ["newton-cholesky"] * sklearn.__version__.startswith("1.5.")
+    return chosen in ("ovr", "warn") or (chosen != "multinomial" and model.solver in binary_only)
 
 
 ADAPTER = ScikitLearn

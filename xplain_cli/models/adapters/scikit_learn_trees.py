@@ -111,8 +111,12 @@ def _gradient_boosting(model: Any) -> TreeEnsemble:
         for stage in model.estimators_
         for output, estimator in enumerate(stage)
     ]
-    start = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))
-    return TreeEnsemble(trees, start[0], True)
+    # It starts from its score for any row, less the leaves which that row reaches.
+    row = np.zeros((1, model.n_features_in_), np.float32)
+    leaves = [[tree.tree_.predict(row).item() for tree in stage] for stage in model.estimators_]
+    named = pd.DataFrame(row, columns=getattr(model, "feature_names_in_", None))
+    score = getattr(model, "decision_function", model.predict)(named)
+    return TreeEnsemble(trees, np.ravel(score) - model.learning_rate * np.sum(leaves, axis=0), True)
 
 
 def _histogram_boosting(model: Any) -> TreeEnsemble:

@@ -1,18 +1,20 @@
 """XGBoost, as a scikit-learn wrapper or a bare Booster."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import orjson
 import pandas as pd
 import xgboost
+from scipy import sparse
 
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.feedback import notice
+from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
     RAW,
@@ -23,8 +25,10 @@ from xplain_cli.models.adapters.base import (
 )
 from xplain_cli.models.adapters.xgboost_categories import Labels, read_labels, restore_labels
 from xplain_cli.models.column import NUMBER, Column, Kind
+from xplain_cli.models.components import Decomposition
+from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.table_view import TableView
-from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
+from xplain_cli.models.trees import Tree, TreeEnsemble
 from xplain_cli.text import names, option, quote
 
 _LOGIT = ("binary:logistic", "reg:logistic")
@@ -149,12 +153,19 @@ class XGBoost(Boosted):
                 tested.setdefault(int(tree.feature[node]), set()).update(codes)
         return tested
 
-    def as_numbers(self, rows: Any) -> Any:
-        if not isinstance(rows, pd.DataFrame):
-            return rows
+    @cached_property
+    def _numbers(self) -> "_Numbers":
         # Without all of its labels, a column keeps the codes that it comes with.
         whole = {i: labels.levels for i, labels in self._labels.items() if not labels.remains}
-        return category_codes(rows, [whole.get(index) for index in range(rows.shape[1])])
+        missing = getattr(self.estimator, "missing", None)
+        return _Numbers(
+            tuple(map(whole.get, range(self.width()))), None if pd.isna(missing) else missing
+        )
+
+    def as_numbers(self, rows: Any) -> Any:
+        return (
+            category_codes(rows, self._numbers.levels) if isinstance(rows, pd.DataFrame) else rows
+        )
 
     def absent_value(self) -> float | None:
         return None if self._config["gradient_booster"]["name"] == "gblinear" else np.nan
@@ -163,12 +174,26 @@ class XGBoost(Boosted):
         outputs = max(1, int(self._config["learner_model_param"]["num_class"]))
         return float(3e-7 + self._booster.num_boosted_rounds() * outputs * 3 * SECONDS_PER_NODE)
 
-    def trees(self, scale: str) -> TreeEnsemble:
-        self._need_raw(scale)
+    def decompose(self, scale: str) -> Decomposition:
         learner = self._dump()
+        sizes = learner["learner_model_param"]
+        outputs = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
+        start = np.zeros(outputs) + orjson.loads(sizes["base_score"])
+        link: links.Link | None = links.softmax if self._objective.startswith("multi:") else None
+        if self._objective in _LOGIT:
+            start, link = np.log(start / (1 - start)), links.sigmoid
+        elif self._objective in _LOG:
+            start, link = np.log(start), np.exp
+        if "trees" in (model := _tree_model(learner)):
+            sums = Decomposition.of(self._trees(learner, start), absent=np.nan)
+        else:
+            weights = np.array(model["weights"], np.float32).reshape(-1, outputs)
+            recode = replace(self._numbers, blank=0.0)
+            sums = Decomposition.of(LinearTerms(weights[:-1], start + weights[-1], recode))
+        return sums.then(None if scale == RAW else link)
+
+    def _trees(self, learner: Any, start: Array) -> TreeEnsemble:
         model = _tree_model(learner)
-        if "trees" not in model:
-            raise UnsupportedModel("it is a linear booster")
         used = len(model["trees"])
         # A wrapper predicts with the best rounds; a bare Booster, with all of them.
         if not self._bare and (best := self._booster.attr("best_iteration")) is not None:
@@ -178,22 +203,28 @@ class XGBoost(Boosted):
             _tree(model["trees"][i], weights[i] if weights else 1.0, model["tree_info"][i])
             for i in range(used)
         ]
-        outputs = max(tree.first_output + tree.value.shape[1] for tree in trees)
-        start = np.array(orjson.loads(learner["learner_model_param"]["base_score"]), float)
-        if self._objective in _LOGIT:
-            start = np.log(start / (1 - start))
-        elif self._objective in _LOG:
-            start = np.log(start)
-        missing = getattr(self.estimator, "missing", None)
-        recode = None if missing is None or np.isnan(missing) else partial(_blank_out, missing)
+        recode = self._numbers if self._labels or self._numbers.missing is not None else None
         # It adds its leaves in float32.
-        tolerance = 2e-7 * (4 + np.sqrt(used))
-        return TreeEnsemble(trees, np.broadcast_to(start, outputs), True, tolerance, recode)
+        return TreeEnsemble(trees, start, True, 2e-7 * (4 + np.sqrt(used)), recode)
 
 
-def _blank_out(missing: float, rows: Any) -> Array:
-    numbers = np.asarray(rows.toarray() if hasattr(rows, "toarray") else rows, np.float32)
-    return np.where(numbers == np.float32(missing), np.nan, numbers)
+@dataclass(frozen=True)
+class _Numbers:
+    """Maps rows to the numbers that the booster sees."""
+
+    levels: tuple[tuple[Any, ...] | None, ...]
+    missing: float | None  # the number that stands for a blank
+    blank: float = np.nan  # what a blank becomes
+
+    def __call__(self, rows: Any) -> Any:
+        if sparse.issparse(rows):
+            rows = sparse.csr_matrix(rows)
+            return sparse.csr_matrix((self(rows.data), rows.indices, rows.indptr), rows.shape)
+        if isinstance(rows, pd.DataFrame):
+            rows = category_codes(rows, self.levels)
+        numbers = np.asarray(rows, np.float32)
+        missing = np.float32(np.nan if self.missing is None else self.missing)
+        return np.where(np.isnan(numbers) | (numbers == missing), np.float32(self.blank), numbers)
 
 
 def _tree_model(learner: Any) -> Any:

@@ -1,0 +1,79 @@
+"""Carry a decomposition back through the steps that come before its estimator."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.models.adapters import adapter_for
+from xplain_cli.models.components import Decomposition
+from xplain_cli.models.lineage import mixing_step, separable_steps
+from xplain_cli.models.structure import is_a, library_of, pipeline_steps, unroll
+from xplain_cli.models.sums import LinearTerms
+from xplain_cli.models.trees import UnsupportedModel
+
+_AFFINE = (
+    "_BasePCA",
+    "TruncatedSVD",
+    "FastICA",
+    "FactorAnalysis",
+    "BaseRandomProjection",
+    "LinearDiscriminantAnalysis",
+    "SelectorMixin",
+    "StandardScaler",
+    "RobustScaler",
+)
+_WIDEST = 3000  # An affine step is read from the image of a square matrix this wide.
+
+
+def decompose_member(member: Any, scale: str, width: int) -> Decomposition | None:
+    """A wrapper's member, with any steps of its own, as a function of `width` columns."""
+    steps, final = unroll(member)
+    parts = adapter_for(final).decompose(scale)
+    if parts is None or not steps:
+        return parts
+    done, sources = separable_steps(steps, width)
+    parts = behind_mixing_steps(parts, steps[done:])
+    known = sources if isinstance(sources, int) else np.array(sources)
+    return parts.behind([step.transform for step in steps[:done]], known) if done else parts
+
+
+def is_affine(step: Any) -> bool:
+    """Whether a transformer is known to be a matrix product plus a constant."""
+    if is_a(step, "Pipeline"):
+        return all(map(is_affine, pipeline_steps(step)))
+    if is_a(step, "FunctionTransformer"):
+        return step.func is None and step.inverse_func is None
+    unclipped = is_a(step, "MinMaxScaler", "MaxAbsScaler") and not getattr(step, "clip", False)
+    return library_of(step) == "sklearn" and (unclipped or is_a(step, *_AFFINE))
+
+
+def behind_mixing_steps(parts: Decomposition, steps: Sequence[Any]) -> Decomposition:
+    """Fold `steps`, the first of which mixes columns, into the weights of a linear model."""
+    if not steps:
+        return parts
+    linear = all(isinstance(each.body, LinearTerms) and not each.steps for each in parts.components)
+    for step in steps:
+        if not (linear and is_affine(step) and getattr(step, "n_features_in_", np.inf) <= _WIDEST):
+            raise UnsupportedModel(mixing_step(steps[0]) + _unless_affine(steps, step, linear))
+    bodies: list[Any] = [each.body for each in parts.components]
+    pairs = zip(bodies, parts.components, strict=True)
+    weights, intercept = sum(body.weights @ each.mix for body, each in pairs), parts.intercept
+    for step in reversed(steps):
+        basis: Any = np.eye(step.n_features_in_ + 1, step.n_features_in_, -1)
+        if hasattr(step, "feature_names_in_"):
+            basis = pd.DataFrame(basis, columns=step.feature_names_in_)
+        images = np.asarray(step.transform(basis), float)
+        weights, intercept = (images[1:] - images[0]) @ weights, intercept + images[0] @ weights
+    folded = Decomposition.of(LinearTerms(np.asarray(weights), intercept))
+    return replace(folded, link=parts.link, outputs=parts.outputs)
+
+
+def _unless_affine(steps: Sequence[Any], step: Any, linear: bool) -> str:
+    """The rest of the reason, where the step that mixes columns is not the one at fault."""
+    if linear and is_affine(step):
+        return f", and its {type(step).__name__} step is too wide to fold into the coefficients"
+    later = linear and step is not steps[0]
+    return f", and the {type(step).__name__} step after it is not linear" if later else ""
