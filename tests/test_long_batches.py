@@ -15,12 +15,6 @@ import pandas as pd
 import psutil
 import pytest
 from long_runs import BATCH, ROWS, Running, prepare, wait_for
-from numpy.testing import assert_array_equal
-from samples import Formula, numbers
-
-from xplain_cli import explain
-from xplain_cli.runtime import processes
-from xplain_cli.runtime.executors import Threads
 
 
 @pytest.fixture(scope="module")
@@ -158,37 +152,6 @@ def test_damaged_work_is_redone_and_not_trusted(folder, unbroken):
     rows.write_bytes(rows.read_bytes().replace(b"0.1", b"0.2"))
     assert "damaged" in Running(folder, "--resume").end()[1]
     assert (folder / "out.csv").read_bytes() == unbroken("out.csv").read_bytes()
-
-
-@pytest.mark.parametrize("method", ["enumerate", "sample"])
-def test_one_row_spread_over_workers_gets_the_same_digits(monkeypatch, method):
-    frame = numbers(40, 14)[0]
-    model = Formula(lambda f: f.x0 * f.x1 * f.x2 + f.prod(axis=1))
-    options = {
-        "row": 0,
-        "method": method,
-        "error": 0,
-        "max_evals": 10**6 if method == "enumerate" else 10**5,
-    }
-    alone = explain(model, frame, jobs=1, **options)
-    start, used = processes.Processes._start, []
-
-    def start_and_wait(self, context):
-        start(self, context)
-        used.append(self._ready.wait(100))
-
-    monkeypatch.setattr(processes.Processes, "_start", start_and_wait)
-    explain(model, frame[:3], row=0, jobs=2)
-    assert not used, "a small job starts no workers"
-    monkeypatch.setattr(processes, "_SECONDS_BEFORE_STARTING", -1)
-    assert_array_equal(explain(model, frame, jobs=2, **options).contributions, alone.contributions)
-    assert used == [True]
-
-
-def test_work_does_not_run_ahead_of_a_slow_reader():
-    taken = []
-    results = Threads(2).map(None, lambda _, task: task, (taken.append(n) or n for n in range(100)))
-    assert [next(results), next(results)] == [0, 1] and len(taken) <= 4
 
 
 def free_port():

@@ -23,7 +23,7 @@ def flag(
 
 
 def _from_field(field: Field[Any]) -> click.Option:
-    settings = dict(field.metadata, multiple=field.default in ((), MISSING))
+    settings: dict[str, Any] = dict(field.metadata, multiple=field.default in ((), MISSING))
     if field.name == "group":
         settings["callback"] = lambda _context, _flag, texts: _groups(texts)
     elif field.default not in (None, ()) and settings["metavar"]:

@@ -92,8 +92,9 @@ def _run_in_child() -> int:
         except (KeyboardInterrupt, Terminated) as stop:
             with suppress(subprocess.TimeoutExpired):  # A terminal sends Ctrl-C to both.
                 return child.wait(1)
-            child.send_signal(signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
-            status = child.wait()
+            child.terminate()  # Windows cannot send it Ctrl-C.
+            child.wait()
+            return _message_and_status(stop)[1]
     if 0 <= status < 256:
         return status
     raise XplainError(

@@ -14,8 +14,8 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from xplain_cli.errors import UsageError, XplainError, describe, require
-from xplain_cli.runtime.executors import Executor, Work, in_order, noting, relay
-from xplain_cli.text import quote
+from xplain_cli.runtime.executors import Executor, Work, in_order, portable
+from xplain_cli.text import option, quote
 
 _CONNECT_SECONDS = 5
 _SECONDS_WITHOUT_WORKERS = 60
@@ -28,7 +28,7 @@ _loaded: dict[str, Any] = {}  # in a worker: the latest run's context
 
 class Cluster(Executor):
     def __init__(self, address: str) -> None:
-        self._dask = require("distributed", "--scheduler")
+        self._dask = require("distributed", option("scheduler"))
         self._address = address
         for name in ("distributed", "distributed.client", "tornado.application"):
             logging.getLogger(name).setLevel(logging.CRITICAL)  # Its failures reach us as errors.
@@ -42,7 +42,7 @@ class Cluster(Executor):
             self._client = self._dask.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
             )
-        except Exception as error:
+        except Exception as error:  # Dask raises many kinds, and none of our code runs here.
             raise XplainError(
                 f"No Dask scheduler answers at {address} ({describe(error)})",
                 "check the address, or start one with: dask scheduler",
@@ -70,7 +70,7 @@ class Cluster(Executor):
             payload = client.submit(bytes, cloudpickle.dumps(context), key=f"xplain-model-{token}")
 
             def submit(task: Any) -> Any:
-                packed = cloudpickle.dumps((work, task))
+                packed = cloudpickle.dumps((portable(work), task))
                 return client.submit(_run, token, here, payload, packed, pure=False)
 
             yield from in_order(submit, self._wait, tasks, 3 * self.size)
@@ -96,7 +96,7 @@ class Cluster(Executor):
         last_seen = time.monotonic()
         while True:
             try:
-                return relay(pickle.loads(future.result(timeout=2)))
+                return pickle.loads(future.result(timeout=2))
             except TimeoutError:
                 if self._workers_now():
                     last_seen = time.monotonic()
@@ -152,4 +152,4 @@ def _run(token: str, versions: dict[str, str], payload: bytes, packed: bytes) ->
         _loaded[token] = context
     work, task = pickle.loads(packed)
     with threadpool_limits(1):
-        return pickle.dumps(noting(work, context, task))
+        return pickle.dumps(work(context, task))

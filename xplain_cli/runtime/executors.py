@@ -1,8 +1,10 @@
-"""What every kind of worker pool shares, and the pool of threads."""
+"""Where tasks run: in the calling thread, or in a pool of threads. Other pools build on this."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -14,6 +16,8 @@ Work = Callable[[Any, Any], Any]
 
 
 class Executor:
+    """Runs each task in the calling thread. `size` is the most tasks that run at once."""
+
     size = 1
 
     def map(self, context: Any, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
@@ -24,48 +28,61 @@ class Executor:
         """Stop at once, finished or not."""
 
 
-def in_order(
-    submit: Callable[[Any], Any], wait: Callable[[Any], Any], tasks: Iterable[Any], most: int
-) -> Iterator[Any]:
-    """Nothing is submitted while the caller is busy, so a slow reader cannot fill the memory."""
-    pending: deque[Any] = deque()
-    for task in tasks:
-        pending.append(submit(task))
-        if len(pending) >= most:
-            yield wait(pending.popleft())
-    while pending:
-        yield wait(pending.popleft())
-
-
 class Threads(Executor):
-    """For the tree and additive methods, whose kernels release the GIL and share their memory."""
+    """For compiled kernels, which release the GIL. A task must start no threads of its own."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         # OpenMP keeps its limit per thread.
-        self._executor = ThreadPoolExecutor(
-            min(size, 4), initializer=threadpool_limits, initargs=(1, "openmp")
-        )
+        self._pool = ThreadPoolExecutor(size, initializer=threadpool_limits, initargs=(1, "openmp"))
 
     def map(self, context: Any, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
-        return in_order(
-            lambda task: self._executor.submit(noting, work, context, task),
-            lambda future: relay(future.result()),
-            tasks,
-            min(self.size, 4) + 1,
-        )
+        # The caller runs only while a place is free, so no more than `size` threads are ever busy.
+        submit = partial(self._pool.submit, partial(portable(work), context))
+        return in_order(submit, lambda future: future.result(), tasks, self.size)
 
     def close(self) -> None:
-        self._executor.shutdown(wait=False, cancel_futures=True)
+        self._pool.shutdown(wait=False, cancel_futures=True)
 
 
-def noting(work: Work, context: Any, task: Any) -> tuple[Any, feedback.Collected]:
-    """Run in a worker, and bring its warnings and notices home."""
-    with feedback.collecting() as collected:
-        return work(context, task), collected
+def portable(work: Work) -> Work:
+    """`work` for another thread or process, whose results go through `in_order`.
+
+    It runs under this thread's scikit-learn settings, and returns its messages with its result.
+    """
+    sklearn = sys.modules.get("sklearn")
+    return partial(_work_elsewhere, work, sklearn.get_config() if sklearn else None)
 
 
-def relay(outcome: tuple[Any, feedback.Collected]) -> Any:
-    result, collected = outcome
-    collected.replay()
-    return result
+def _work_elsewhere(
+    work: Work, settings: dict[str, Any] | None, context: Any, task: Any
+) -> tuple[Any, feedback.Collected]:
+    with feedback.collecting() as messages:
+        if settings is None:
+            return work(context, task), messages
+        import sklearn
+
+        with sklearn.config_context(**settings):
+            return work(context, task), messages
+
+
+def in_order(
+    submit: Callable[[Any], Any], wait: Callable[[Any], Any], tasks: Iterable[Any], most: int
+) -> Iterator[Any]:
+    """The results of `portable` work, with at most `most` tasks submitted and not yet read.
+
+    Nothing is submitted while the caller is busy, so a slow reader cannot fill the memory.
+    """
+    pending: deque[Any] = deque()
+
+    def oldest() -> Any:
+        result, messages = wait(pending.popleft())
+        messages.replay()
+        return result
+
+    for task in tasks:
+        pending.append(submit(task))
+        if len(pending) >= most:
+            yield oldest()
+    while pending:
+        yield oldest()

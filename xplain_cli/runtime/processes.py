@@ -8,23 +8,25 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
 import cloudpickle
+import psutil
 from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
 from xplain_cli.errors import XplainError, describe
 from xplain_cli.feedback import notice
-from xplain_cli.runtime.executors import Executor, Work, in_order, noting, relay
+from xplain_cli.runtime.executors import Executor, Work, in_order, portable
+from xplain_cli.text import option
 
 _SECONDS_BEFORE_STARTING = 1.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Otherwise a new process hands its arrays' memory back after every row, and faults it in again.
 _KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 26), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
-_context: Any = None  # in a worker
+_payload = b""  # in a worker: the pickled context
 
 
 class Processes(Executor):
@@ -56,32 +58,29 @@ class Processes(Executor):
 
     def _map_there(self, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
         try:
-            submit = partial(self._executor.submit, _run, work)
+            submit = partial(self._executor.submit, _run, portable(work))
             yield from in_order(submit, self._wait, tasks, 3 * self.size)
         except BrokenExecutor as error:
             raise XplainError(
                 "A worker process died: it ran out of memory, was killed, or crashed in the model",
-                "try fewer --jobs or a smaller --background-size",
+                f"try fewer {option('jobs')} or a smaller {option('background_size')}",
             ) from error
 
     def _wait(self, future: Any) -> Any:
         """loky waits for ever on a result that a worker died while sending, so look for that."""
         while True:
             try:
-                return relay(future.result(timeout=1))
+                return future.result(timeout=1)
             except TimeoutError:
                 if future.done():
-                    return relay(future.result())
-                if any(worker.exitcode for worker in self._workers()):
+                    return future.result()
+                if any(worker.exitcode for worker in _loky_internals(self._executor)[0]):
                     raise BrokenExecutor from None
-
-    def _workers(self) -> list[Any]:
-        return list((self._executor._processes or {}).values())
 
     def _start(self, context: Any) -> None:
         try:
             payload = cloudpickle.dumps(context)
-        except Exception as error:
+        except Exception as error:  # Pickling runs the model's own code, which may raise anything.
             notice(f"Only one core is used: the model cannot be copied ({describe(error)}).")
             self._starter = threading.Thread()
             return
@@ -95,6 +94,7 @@ class Processes(Executor):
         self._starter.start()
 
     def _spawn(self) -> None:
+        """Start the workers, and set `_ready` when one has loaded the context."""
         if hasattr(signal, "pthread_sigmask"):
             # Workers inherit the mask, so Ctrl-C cannot catch one as it starts. Starting the
             # tracker lifts the mask, so that comes first.
@@ -113,33 +113,55 @@ class Processes(Executor):
             self._starter.join()
         if self._executor is not None:
             # Not by `kill_workers`, which fails in its own thread while tasks are still queued.
-            for worker in self._workers():
-                with suppress(OSError):
-                    os.kill(worker.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-            self._executor._result_queue._writer.close()  # ends the wait for a half-sent result
+            workers, result_pipe = _loky_internals(self._executor)
+            for worker in workers:
+                with suppress(psutil.NoSuchProcess):
+                    psutil.Process(worker.pid).kill()
+            result_pipe.close()  # ends the wait for a half-sent result
             self._executor.shutdown()
         self._executor = self._starter = None
         self._ready = threading.Event()
 
 
+def _loky_internals(executor: Any) -> tuple[list[Any], Any]:
+    """The workers, and our own copy of the pipe that they write results to.
+
+    loky has no public way to either, and without them it cannot be freed from a half-sent result.
+    """
+    return list((executor._processes or {}).values()), executor._result_queue._writer
+
+
 def die_with(parent: int) -> None:
-    """End this process when its parent ends, even by SIGKILL."""
+    """End this process when `parent` ends, even by SIGKILL.
+
+    It need not be the direct parent: on Windows, a virtual environment puts a launcher between.
+    """
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
 
 
 def _set_up(payload: bytes, parent: int) -> None:
-    global _context
+    global _payload
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     die_with(parent)
-    _context = pickle.loads(payload)
-    threadpool_limits(1)
+    _payload = payload
+    with suppress(XplainError):  # The first task raises it again, and can send it home.
+        _context()
+
+
+@cache
+def _context() -> Any:
+    context = pickle.loads(_payload)
+    threadpool_limits(1)  # after the model's libraries are loaded
+    return context
 
 
 def _run(work: Work, task: Any) -> Any:
-    return noting(work, _context, task)
+    return work(_context(), task)
