@@ -61,10 +61,10 @@ class Running:
         self.folder, self._state = folder, folder / f"{output}.partial" / "state.json"
         # Small chunks give many points at which to stop.
         code = (
-            "import signal, xplain_cli.engine as e, xplain_cli.cli.main as m;"
+            "import signal, xplain_cli.algorithms.cost as e, xplain_cli.cli.main as m;"
             # A shell's background job inherits SIGINT as ignored, which one at a terminal does not.
             "signal.signal(signal.SIGINT, signal.default_int_handler);"
-            "e._SECONDS_PER_TASK = 0.015; m.main()"
+            "e.SECONDS_PER_TASK = 0.015; m.main()"
         )
         command = [sys.executable, "-c", code, *BATCH, "-o", output, *map(str, flags)]
         self.process = subprocess.Popen(

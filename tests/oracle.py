@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 
-def feature_space(background):
-    """Every combination of the background's distinct values."""
-    distinct = {name: cells.drop_duplicates() for name, cells in background.items()}
-    places = np.indices([len(cells) for cells in distinct.values()]).reshape(len(distinct), -1)
-    pairs = zip(distinct.items(), places, strict=True)
-    return pd.DataFrame({name: c.iloc[i].reset_index(drop=True) for (name, c), i in pairs})
+def feature_space(background, players=None):
+    """Every combination of the players' distinct values in the background."""
+    distinct = [
+        background[names].drop_duplicates() for names in players or [[n] for n in background]
+    ]
+    places = np.indices([len(each) for each in distinct]).reshape(len(distinct), -1)
+    parts = [each.iloc[i].reset_index(drop=True) for each, i in zip(distinct, places, strict=True)]
+    return pd.concat(parts, axis=1)[background.columns]
 
 
 def coalition_values(predict, row, background, players):

@@ -96,7 +96,7 @@ def test_a_group_plays_as_one_feature(reference):
     background = BACKGROUND[:3]
     found = explain(model, ROWS, background, group={"g": ["x1", "size"]}, reference=reference)
     players = [["x0"], ["x1", "size"], ["x2"], ["x3"], ["colour"]]
-    background = oracle.feature_space(background) if reference == "uniform" else background
+    background = oracle.feature_space(background, players) if reference == "uniform" else background
     assert found.features == ("x0", "g", "x2", "x3", "colour")
     assert_allclose(
         found.contributions, oracle.shapley(model.predict, ROWS, background, players), atol=1e-9
@@ -241,14 +241,14 @@ def test_more_coalitions_than_fit_in_one_call():
 def test_an_exact_run_that_would_take_hours_is_refused_and_auto_samples(reference):
     frame, target = numbers(200, 40)
     model = SVR().fit(frame, target)
-    with pytest.raises(XplainError, match=r"Exact values need .* model rows.*--method sample"):
+    with pytest.raises(XplainError, match=r"Exact values need .* model rows.*method='sample'"):
         explain(model, frame, row=0, method="exact", reference=reference)
     assert explain(model, frame, row=0, reference=reference, error=0.05).method[0] == "sample"
 
 
 def test_max_evals_bounds_an_exact_run_too():
     model = encoded(SVR(), FRAME).fit(FRAME, TARGET)
-    with pytest.raises(XplainError, match="--max-evals is 500"):
+    with pytest.raises(XplainError, match="`max_evals` is 500"):
         explain(model, FRAME, row=0, method="exact", max_evals=500)
     assert explain(model, FRAME, row=0, max_evals=500).evaluations[0] <= 500
 
@@ -270,6 +270,6 @@ def test_a_model_with_no_steady_answer_is_refused(function, message):
 def test_a_model_that_fails_only_on_mixed_rows_is_told_about_groups():
     frame = pd.DataFrame({"low": [0.0, 5, 10], "high": [1.0, 6, 11]})
     model = Formula(lambda f: np.log(f.high - f.low) + f.low)
-    with pytest.raises(XplainError, match="--group"):
+    with pytest.raises(XplainError, match="`group`"):
         explain(model, frame, row=0)
     assert_allclose(explain(model, frame, row=0, group={"g": ["low", "high"]}).contributions, -5)

@@ -9,7 +9,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVR
 
 from xplain_cli import explain
-from xplain_cli.algorithms.sampling import strategy
+from xplain_cli.algorithms.sampling import sampler
 
 FRAME, TARGET = numbers(1200, 12)
 
@@ -101,7 +101,7 @@ def test_text_blanks_and_groups_against_brute_force(reference):
     background = frame[5:200] if reference == "data" else frame[5:10]
     found = sample(model, frame[:2], background, group={"g": ["x0", "size"]}, reference=reference)
     players = [["x0", "size"], ["x1"], ["x2"], ["x3"], ["colour"]]
-    background = background if reference == "data" else oracle.feature_space(background)
+    background = background if reference == "data" else oracle.feature_space(background, players)
     expected = oracle.shapley(model.predict, frame[:2], background, players)
     assert (np.abs(found.contributions - expected) <= 4 * found.std_errors + 1e-9).all()
 
@@ -182,7 +182,7 @@ def test_a_background_of_100000_rows():
 
 
 def test_a_sample_too_large_to_hold_is_averaged_in_batches(boosted, monkeypatch):
-    monkeypatch.setattr(strategy, "_CELLS_PER_BATCH", 1)
+    monkeypatch.setattr(sampler, "_CELLS_PER_BATCH", 1)
     assert coverage(boosted, FRAME[:20], FRAME[-200:], 4, error=0, max_evals=7000) >= 0.93
 
 

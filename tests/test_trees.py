@@ -73,7 +73,7 @@ def check(model, rows, background, predict=None, method="tree", players=None, **
     each = len(found) // len(rows)
     assert set(found.method) == {method}
     if options.get("reference") == "uniform":
-        background = oracle.feature_space(background)
+        background = oracle.feature_space(background, players)
     tolerance = 5e-6 if "XGB" in repr(model) or "xgboost" in repr(model) else 1e-9
     assert_allclose(found.prediction[each - 1 :: each], predict(rows), atol=1e-12)
     assert_allclose(found.baseline[-1], predict(background).astype(float).mean(), atol=tolerance)

@@ -1,81 +1,74 @@
-"""The Python entry point."""
+"""The Python API."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from operator import itemgetter
-from typing import Any, Literal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
 
-from xplain_cli.explanation import Explanation, join
+from xplain_cli import feedback
+from xplain_cli.errors import UsageError
+from xplain_cli.explanation import Explanation, join, without_replicates
 from xplain_cli.options import Options
 from xplain_cli.runtime.job import Job, open_model
+from xplain_cli.text import option
 
 
-def explain(
-    model: Any,
-    frame: Any,
-    background: Any = None,
-    *,
-    row: int | None = None,
-    id_column: str | None = None,
-    id: Any = None,
-    class_: Any = None,
-    all_classes: bool = False,
-    raw: bool = False,
-    background_size: int | Literal["all"] = 1000,
-    against_row: int | None = None,
-    reference: str = "data",
-    group: Mapping[str, Sequence[str]] | None = None,
-    method: str = "auto",
-    error: float | None = None,
-    confidence: float = 0.95,
-    max_evals: int | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-    ignore: Sequence[str] = (),
-    skip_invalid: bool = False,
-    sep: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    skip_rows: int | None = None,
-    imports: Sequence[str] = (),
-    key: str | None = None,
-) -> Explanation:
+class Explainer:
+    """A model and its background, prepared once, so that each call costs only its own rows.
+
+    `model` is a fitted model or the path of one. `background` holds the rows that stand for
+    "unknown", such as the training data: a DataFrame, an array or a path. Each keyword does what
+    the command line's flag of that name does, such as `raw=True` or `class_="yes"`.
+
+    Notices come as `UserWarning`, doubts about the result as `XplainWarning`, and a fault in the
+    input raises `XplainError`.
+    """
+
+    def __init__(self, model: Any, background: Any, **keywords: Any) -> None:
+        self._options = options = Options.from_keywords(**keywords)
+        for name in ("row", "id", "against_row"):
+            if getattr(options, name) is not None:
+                hint = (
+                    "give those rows as the background"
+                    if name == "against_row"
+                    else "give it to explain()"
+                )
+                raise UsageError(f"An Explainer takes no {option(name)}", hint)
+        with _call(options) as cleanup:
+            self._job = Job(
+                [open_model(model, options)], None, background, options, cleanup
+            ).prepare()
+
+    def explain(self, rows: Any, *, row: int | None = None, id: Any = None) -> Explanation:
+        """Explain every row of a DataFrame, an array or a file, or only one `row` or `id`."""
+        options = replace(self._options, row=row, id=None if id is None else str(id))
+        with _call(options) as cleanup:
+            return _explain(self._job.on(rows, options, cleanup))
+
+
+def explain(model: Any, frame: Any, background: Any = None, **keywords: Any) -> Explanation:
     """Explain a model's prediction for every row of `frame`, or for one `row` or `id`.
 
-    `model` is a fitted model or the path of one. `frame` and `background` are DataFrames, arrays
-    or paths; the background defaults to `frame`. Each keyword does what the flag of that name
-    does. Notices come as warnings, and a fault in the input raises `XplainError`.
+    The background defaults to `frame`. The other arguments are those of `Explainer`, which is
+    quicker for more than one call.
     """
-    options = Options(
-        row=row,
-        id_column=id_column,
-        id=None if id is None else str(id),
-        class_=None if class_ is None else str(class_),
-        all_classes=all_classes,
-        raw=raw,
-        background_size=background_size,
-        against_row=against_row,
-        reference=reference,
-        group=group or {},
-        method=method,
-        error=error,
-        confidence=confidence,
-        max_evals=max_evals,
-        seed=seed,
-        jobs=jobs,
-        ignore=[ignore] if isinstance(ignore, str) else list(map(str, ignore)),
-        skip_invalid=skip_invalid,
-        sep=sep,
-        decimal=decimal,
-        encoding=encoding,
-        skip_rows=skip_rows,
-        imports=[imports] if isinstance(imports, str) else imports,
-        key=key,
-    )
-    with ExitStack() as cleanup:
+    options = Options.from_keywords(**keywords)
+    with _call(options) as cleanup:
         job = Job([open_model(model, options)], frame, background, options, cleanup)
-        if row is not None or id is not None:
-            return job.prepare(one_row=True).explain_row()[0]
-        if job.prepare().table.size == 1:
-            return job.explain_row()[0]
-        return join([chunk.result for chunk in job.run(itemgetter(0))])
+        return _explain(job.prepare(one_row=options.row is not None or options.id is not None))
+
+
+@contextmanager
+def _call(options: Options) -> Iterator[ExitStack]:
+    with feedback.strictly(options.strict), ExitStack() as cleanup:
+        yield cleanup
+
+
+def _explain(job: Job) -> Explanation:
+    if job.options.row is not None or job.options.id is not None or job.table.size == 1:
+        return job.explain_row()[0]
+    return join([chunk.result for chunk in job.run(_for_keeping)])
+
+
+def _for_keeping(explanations: list[Explanation]) -> Explanation:
+    return without_replicates(explanations[0])

@@ -1,5 +1,6 @@
-"""The array type, and a hash that stands in for a random draw."""
+"""The array type, and small helpers for arrays."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,3 +16,17 @@ def scramble(numbers: Array) -> Array:
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     bits ^= bits >> np.uint64(31)
     return np.asarray(bits)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    spare = np.zeros(size + 64, np.uint8)
+    start = -spare.ctypes.data % 64
+    return spare[start : start + size].view(dtype).reshape(shape)
+
+
+def systematic_sample(chances: Array, size: int, rng: np.random.Generator) -> Array:
+    """`size` indices in random order, each drawn as nearly in proportion as whole numbers allow."""
+    places = chances.cumsum().searchsorted((rng.random() + np.arange(size)) / size)
+    return rng.permutation(np.minimum(places, len(chances) - 1))

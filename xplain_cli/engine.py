@@ -1,195 +1,286 @@
-"""A model and a background, prepared once and then called for each chunk of rows."""
+"""One model and background, prepared once, which then turns chunks of rows into explanations."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from xplain_cli.algorithms.checking import allowance
-from xplain_cli.algorithms.method import Method
-from xplain_cli.algorithms.planner import Choice
+from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.base import Algorithm, Attribution
+from xplain_cli.algorithms.mobius import count_sets
+from xplain_cli.algorithms.planner import Plan, make_plan, read_sums, report_fallback
+from xplain_cli.algorithms.sums import ExactSums
 from xplain_cli.arrays import Array
 from xplain_cli.errors import XplainError
-from xplain_cli.explanation import Explanation, join, select
+from xplain_cli.explanation import Explanation, error_fields, join, select
 from xplain_cli.feedback import notice
-from xplain_cli.games.encoder import choose_encoder
-from xplain_cli.games.game import Batch, Spread, new_game
+from xplain_cli.games.background import data_background, uniform_background
+from xplain_cli.games.encoder import Encoder, choose_encoder
+from xplain_cli.games.game import Batch, Game, OrderedMap
 from xplain_cli.games.players import Players
 from xplain_cli.models.adapters.base import PROBABILITY, VALUE
 from xplain_cli.models.model import Model
+from xplain_cli.models.sums import LinkedSum
 from xplain_cli.models.trees import UnsupportedModel
 from xplain_cli.options import Options
-from xplain_cli.text import loose, names, quote
+from xplain_cli.text import loose, names, option, quote
+from xplain_cli.uncertainty import FOLDS, Uncertainty
 
-_SECONDS_PER_TASK = 0.5
-_CELLS_PER_TASK = 4_000_000
+# A feature too rare to show in a cut background is worth about one row's share of a typical one.
+_UNSEEN_ROWS = 1.0
 
 
+class ModelView(NamedTuple):
+    """What is learnt of a model before its background is chosen."""
+
+    encoder: Encoder
+    players: Players
+    sums: LinkedSum | None
+
+    @classmethod
+    def of(
+        cls, model: Model, players: Players, samples: pd.DataFrame, options: Options
+    ) -> "ModelView":
+        encoder = choose_encoder(model, players, samples)
+        return cls(encoder, players, read_sums(encoder, options))
+
+    def background_limit(
+        self, samples: pd.DataFrame, options: Options, order: int
+    ) -> tuple[int, str]:
+        """For the `auto` size. `order` is that of the interactions wanted, or 0 for none."""
+        rows, sums, each = self.encoder.encode(samples), self.sums, 0.0
+        keys, plain_sum = rows.keys(len(self.players)).T, sums is not None and sums.link is None
+        if order and not (sums is not None and plain_sum and sums.trees is None):
+            each = count_sets(int((keys != keys[::-1]).sum(axis=1).mean()), order)
+        elif options.method in ("exact", "enumerate") and not plain_sum:
+            each = cost.typical_evaluations(keys, keys) / len(keys)
+        trees = None if sums is None or (plain_sum and options.method == "sample") else sums.trees
+        return cost.background_limit(self.encoder, rows, trees, each)
+
+
+class Request(NamedTuple):
+    """How a chunk is to be explained. Only `background_error` changes the answer."""
+
+    background_error: bool = True  # False spares the work where it will not be shown.
+    rows_in_job: int = 1
+    threads: int = 1
+    distribute: OrderedMap | None = None
+
+
+@dataclass(frozen=True)
 class Engine:
-    def __init__(
-        self,
-        model: Model,
-        players: Players,
-        background: pd.DataFrame,
+    game: Game
+    plan: Plan
+    background_rows: int
+    background_of: int
+    labels: list[str | None]  # of the model's outputs
+    fixed_outputs: list[int] | None  # None stands for each row's predicted class.
+
+    @classmethod
+    def prepare(
+        cls,
+        view: ModelView,
+        rows: pd.DataFrame,
+        population: int,
         head: pd.DataFrame,
         options: Options,
-    ) -> None:
-        """`head` holds a few rows of the data, on which to check the shortcuts."""
-        self.model, self.players, self.options = model, players, options
-        self.background_rows = len(background)
-        encoder = choose_encoder(model, pd.concat([head, background.iloc[:192]]))
-        self.game = new_game(encoder, players, background, options.reference == "uniform")
-        self.labels = model.labels(self.game.background.scores.shape[1])
-        self._fixed_outputs = self._outputs_asked_for()
-        self.choice = Choice(Batch(self.game, head, encoder.encode(head), np.empty(0)), options)
+    ) -> "Engine":
+        """The background `rows` were drawn from `population`. `head` has a few rows of the data."""
+        encoder, players, sums = view
+        if options.reference == "uniform":
+            game = Game(encoder, players, uniform_background(encoder, players, rows))
+        else:
+            game = Game(encoder, players, data_background(encoder, players, rows, population))
+        labels = encoder.model.labels(game.background.scores.shape[1])
+        outputs = _outputs_asked_for(game, labels, options)
+        samples = Batch(game, head, encoder.encode(head), np.empty(0))
+        try:
+            plan = make_plan(samples, sums, options)
+        except UnsupportedModel as reason:
+            report_fallback(reason)
+            plan = make_plan(samples, None, options)
+        return cls(game, plan, len(rows), population, labels, outputs)
 
-    def _outputs_asked_for(self) -> list[int] | None:
-        """None stands for each row's predicted class."""
-        labels, options, model = self.labels, self.options, self.model
-        scores, estimator = self.game.background.scores, model.adapter.estimator
-        votes = not hasattr(estimator, "predict_proba") and np.isin(scores, (0, 1)).all()
-        if model.scale == PROBABILITY and votes:
-            notice("The model gives only a class, so its probability counts as 1 or 0.")
-        if options.class_ is not None:
-            return [self._output_of(options.class_)]
-        if options.all_classes or len(labels) == 1:
-            return list(range(len(labels)))
-        if model.scale == VALUE:
-            notice(f"The model has {len(labels)} outputs; choose with --class or --all-classes.")
-        return [1] if len(labels) == 2 else None
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Another process imports the model's code afresh, and that may have been edited."""
+        vars(self).update(state)
+        background = self.game.background
+        found = self.game.encoder.predict_mixes(background.pool, background.sources[:, :64])
+        if not (np.abs(found - background.scores[:64]) <= 1e-5 * self.game.magnitudes).all():
+            raise XplainError(
+                "The model gives other predictions in a worker than it did at the start",
+                "check that its code has not changed, and is the same on every machine",
+            )
 
-    def _output_of(self, wanted: str) -> int:
-        if self.labels == [None]:
-            raise XplainError("This model has one output and no classes", "leave out --class")
-        labels = [str(label) for label in self.labels]
-        for spell in (str, loose, _as_number):
-            fits = [index for index, label in enumerate(labels) if spell(label) == spell(wanted)]
-            if len(fits) == 1:
-                return fits[0]
-        raise XplainError(
-            f"The model has no class {quote(wanted)}", f"choose from {names(labels, 30)}"
-        )
-
-    def widen_to_all_classes(self) -> bool:
-        """Explain every class in place of each row's predicted one. False if a class was fixed."""
-        if self._fixed_outputs is not None:
-            return False
-        self._fixed_outputs = list(range(len(self.labels)))
-        return True
+    @property
+    def model(self) -> Model:
+        return self.game.encoder.model
 
     @property
     def classes(self) -> list[str | None] | None:
         """Those explained for every row, or None where it is each row's predicted class."""
-        outputs = self._fixed_outputs
+        outputs = self.fixed_outputs
         return None if outputs is None else [self.labels[output] for output in outputs]
+
+    def for_every_class(self) -> "Engine":
+        """The same, with every class in place of each row's predicted one."""
+        return replace(self, fixed_outputs=self.fixed_outputs or list(range(len(self.labels))))
 
     @property
     def seconds_per_row(self) -> float:
-        """A rough figure for one core, from the sizes of the model and the data."""
-        method, classes = self.choice.usual, len(self._fixed_outputs or [0])
-        return method.seconds * (classes if method.name == "tree" else 1 + (classes - 1) / 4)
-
-    def outputs(self, predictions: Array) -> Array:
-        """(rows, c): the outputs to explain for each row."""
-        if self._fixed_outputs is None:
-            return np.asarray(predictions.argmax(axis=1)[:, None])
-        return np.tile(self._fixed_outputs, (len(predictions), 1))
+        classes = len(self.fixed_outputs or [0])
+        return self.plan.seconds * (classes if self.plan.method == "tree" else (classes + 3) / 4)
 
     @property
     def rows_per_task(self) -> int:
-        """Enough to be worth sending to a worker, in bounded memory. It ignores --jobs."""
-        method, classes = self.choice.usual, len(self._fixed_outputs or [0])
-        cells = len(self.players) * classes
-        if method is self.choice.formula:
-            by_time = max(5000.0, _SECONDS_PER_TASK / method.seconds)
-            cells = max(4 * cells, self.game.pool.cells_per_row)
-        else:
-            by_time = _SECONDS_PER_TASK / method.seconds
-        return int(max(1, min(by_time, _CELLS_PER_TASK / cells)))
+        classes = len(self.fixed_outputs or [0])
+        return cost.rows_per_task(self.game, self.plan.seconds, classes, self.plan.compiled)
 
-    def play(self, frame: pd.DataFrame, spread: Spread | None = None) -> Batch:
-        return Batch(self.game, frame, *self.game.encoder.encode_and_predict(frame), spread)
+    def outputs(self, predictions: Array) -> Array:
+        """(rows, c): the outputs to explain for each row."""
+        if self.fixed_outputs is None:
+            return np.asarray(predictions.argmax(axis=1)[:, None])
+        return np.tile(self.fixed_outputs, (len(predictions), 1))
+
+    def batch(self, frame: pd.DataFrame, request: Request) -> Batch:
+        encoded = self.game.encoder.encode_and_predict(frame)
+        return Batch(self.game, frame, *encoded, request.threads, request.distribute)
 
     def explain(
-        self,
-        frame: pd.DataFrame,
-        ids: Array,
-        spread: Spread | None = None,
-        classes: Array | None = None,
+        self, frame: pd.DataFrame, ids: Array, request: Request, classes: Array | None = None
     ) -> Explanation:
         """`classes` overrides the options with one label per record."""
-        play = self.play(frame, spread)
-        outputs = self.outputs(play.predictions)
+        batch = self.batch(frame, request)
+        outputs = self.outputs(batch.predictions)
         if classes is not None:
-            outputs = np.array([self.labels.index(label) for label in classes]).reshape(
-                len(frame), -1
-            )
-        if self.choice.formula is not None:
-            try:
-                return self._run(self.choice.formula, play, ids, outputs)
-            except UnsupportedModel as reason:
-                self.choice.give_up_formula(reason)
-        shares = self.choice.general(play)
-        parts = [
-            self._run(method, play.only(rows), ids[rows], outputs[rows]) for method, rows in shares
-        ]
+            outputs = np.reshape([self.labels.index(label) for label in classes], (len(frame), -1))
+        try:
+            return self._follow(self.plan, batch, ids, outputs, request)
+        except UnsupportedModel as reason:
+            report_fallback(reason)
+        self.plan.fallback.check_affordable(request.rows_in_job)
+        return self._follow(self.plan.fallback, batch, ids, outputs, request)
+
+    def _follow(
+        self, plan: Plan, batch: Batch, ids: Array, outputs: Array, request: Request
+    ) -> Explanation:
+        parts = []
+        for algorithm, rows in plan.assign(batch):
+            some = replace(batch.only(rows), game=algorithm.game)
+            found = self._attribute(algorithm, some, outputs[rows], plan.used, request)
+            parts.append(self._records(algorithm, some, ids[rows], outputs[rows], found))
         if len(parts) == 1:
             return parts[0]
         joined = join(parts)
         return select(joined, np.argsort(joined.row, kind="stable"))
 
-    def _run(self, method: Method, play: Batch, ids: Array, outputs: Array) -> Explanation:
-        answer = method.explain(replace(play, game=method.game), outputs)
-        each = outputs.shape[1]
-        prediction = np.take_along_axis(play.predictions, outputs, axis=1).ravel()
-        baseline = method.baseline[outputs.ravel()]
-        contributions = answer.contributions.reshape(len(prediction), -1)
-        values = self.players.values(play.frame)
-        return Explanation(
-            features=self.players.names,
-            scale=self.model.scale,
-            reference=self.options.reference,
-            background_rows=self.background_rows,
-            seed=int(self.options.seed),
-            row=np.repeat(np.asarray(play.frame.index, np.int64), each),
-            id=np.repeat(ids, each),
-            class_=np.array(self.labels, object)[outputs.ravel()],
-            _predicted=np.array(self.labels, object)[play.predictions.argmax(axis=1)].repeat(each),
-            prediction=prediction,
-            baseline=baseline,
-            contributions=self._added_up(method, contributions, prediction, baseline),
-            std_errors=answer.std_errors.reshape(contributions.shape),
-            method=np.full(len(prediction), method.name, object),
-            converged=np.repeat(answer.converged, each),
-            evaluations=np.repeat(answer.evaluations, each),
-            values=values
-            if each == 1
-            else values.iloc[np.repeat(values.index, each)].reset_index(drop=True),
+    def _attribute(
+        self, algorithm: Algorithm, batch: Batch, outputs: Array, used: Array, request: Request
+    ) -> Attribution:
+        """Run an algorithm, and complete the error that comes from its background."""
+        background, drawn = algorithm.game.background, not self.game.background.is_listed
+        size = background.weights.sum()
+        is_cut = bool(background.variance_factor) and (drawn or request.background_error)
+        found = algorithm.explain(batch, outputs, is_cut and size > 1)
+        if not is_cut:
+            return found
+        # One row shows no spread, so its error is taken to be as large as its values.
+        lone = Uncertainty(found.values**2, found.values[:, :, None] * np.eye(FOLDS, 1))
+        variances, replicates = found.background_error or lone
+        variances = variances + used * variances.mean(axis=2, keepdims=True) * _UNSEEN_ROWS / size
+        if not drawn:
+            return replace(found, background_error=Uncertainty(variances, replicates))
+        # Rows drawn from the uniform reference are part of the sampling.
+        assert found.sampling_error is not None
+        own, groups = found.sampling_error
+        groups[:, :, :FOLDS] += replicates
+        return replace(
+            found, sampling_error=Uncertainty(own + variances, groups), background_error=None
         )
 
-    def _added_up(
-        self, method: Method, contributions: Array, prediction: Array, baseline: Array
-    ) -> Array:
-        """Check the sum against the model's own prediction, then absorb the model's rounding."""
-        # What is left of a sum that should cancel is no contribution.
-        dust = 4e-15 * np.abs(method.game.background.scores).max()
-        contributions = np.ascontiguousarray(contributions * (np.abs(contributions) > dust))
-        gap, sizes = prediction - baseline - contributions.sum(axis=1), np.abs(contributions)
-        total = sizes.sum(axis=1)
-        slack = allowance(method.game, method.tolerance, prediction) + 1e-12 * total
-        if not (np.abs(gap) <= slack).all():
-            problem = f"its contributions miss its own prediction by {np.abs(gap).max():.2g}"
-            if method is self.choice.formula:
-                raise UnsupportedModel(f"as read, {problem}")
-            raise XplainError(
-                f"The model cannot be explained: {problem}",
-                "check that it gives the same answer for the same row every time",
-            )
-        # In proportion to size, so that a contribution of 0 stays 0.
-        sizes *= (gap / np.where(total > 0, total, 1))[:, None]
-        sizes += contributions
-        sizes += 0.0  # turns -0.0 into 0.0
-        return np.asarray(sizes)
+    def _records(
+        self, algorithm: Algorithm, batch: Batch, ids: Array, outputs: Array, found: Attribution
+    ) -> Explanation:
+        each, labels, options = outputs.shape[1], np.array(self.labels, object), self.plan.options
+        contributions = _added_up(algorithm, batch, outputs, found.values)
+        values = self.game.players.values(batch.frame)
+        if each > 1:
+            values = values.iloc[np.repeat(values.index, each)].reset_index(drop=True)
+        return Explanation(
+            features=self.game.players.names,
+            scale=self.model.scale,
+            reference=options.reference,
+            background_rows=self.background_rows,
+            background_of=self.background_of,
+            seed=int(options.seed),
+            row=np.repeat(np.asarray(batch.frame.index, np.int64), each),
+            id=np.repeat(ids, each),
+            class_=labels[outputs.ravel()],
+            prediction=np.take_along_axis(batch.predictions, outputs, axis=1).ravel(),
+            baseline=algorithm.baseline[outputs.ravel()],
+            contributions=contributions,
+            method=np.full(outputs.size, algorithm.name, object),
+            converged=np.broadcast_to(found.converged, len(batch)).repeat(each),
+            evaluations=np.broadcast_to(found.evaluations, len(batch))
+            .astype(np.int64)
+            .repeat(each),
+            values=values,
+            _predicted=labels[batch.predictions.argmax(axis=1)].repeat(each),
+            **error_fields(contributions, found.sampling_error, found.background_error),
+        )
+
+
+def _added_up(algorithm: Algorithm, batch: Batch, outputs: Array, values: Array) -> Array:
+    """(records, players). Checks the total against the model's prediction, and absorbs rounding."""
+    # What is left of a sum that should cancel is no contribution.
+    values = values * (np.abs(values) > 4e-15 * algorithm.game.magnitudes[outputs][:, :, None])
+    values = np.ascontiguousarray(values.reshape(outputs.size, -1))
+    gap = np.take_along_axis(batch.predictions - algorithm.baseline, outputs, axis=1).ravel()
+    gap, sizes = gap - values.sum(axis=1), np.abs(values)
+    total = sizes.sum(axis=1)
+    tolerance = np.take_along_axis(algorithm.tolerance(batch.predictions), outputs, axis=1).ravel()
+    if not (np.abs(gap) <= tolerance + 1e-12 * total).all():
+        problem = f"its contributions miss its own prediction by {np.abs(gap).max():.2g}"
+        if isinstance(algorithm, ExactSums):
+            raise UnsupportedModel(f"as read, {problem}")
+        raise XplainError(
+            f"The model cannot be explained: {problem}",
+            "check that it gives the same answer for the same row every time",
+        )
+    # In proportion to size, so that a contribution of 0 stays 0.
+    sizes *= (gap / np.where(total > 0, total, 1))[:, None]
+    sizes += values
+    sizes += 0.0  # turns -0.0 into 0.0
+    return np.asarray(sizes)
+
+
+def _outputs_asked_for(game: Game, labels: list[str | None], options: Options) -> list[int] | None:
+    model = game.encoder.model
+    has_probability = hasattr(model.adapter.estimator, "predict_proba")
+    votes = not has_probability and np.isin(game.background.scores, (0, 1)).all()
+    if model.scale == PROBABILITY and votes:
+        notice("The model gives only a class, so its probability counts as 1 or 0.")
+    if options.class_ is not None:
+        return [_output_named(options.class_, labels)]
+    if options.all_classes or len(labels) == 1:
+        return list(range(len(labels)))
+    if model.scale == VALUE:
+        choices = f"{option('class_')} or {option('all_classes')}"
+        notice(f"The model has {len(labels)} outputs; choose with {choices}.")
+    return [1] if len(labels) == 2 else None
+
+
+def _output_named(wanted: str, labels: list[str | None]) -> int:
+    if labels == [None]:
+        raise XplainError(
+            "This model has one output and no classes", f"leave out {option('class_')}"
+        )
+    for spell in (str, loose, _as_number):
+        fits = [index for index, label in enumerate(labels) if spell(str(label)) == spell(wanted)]
+        if len(fits) == 1:
+            return fits[0]
+    raise XplainError(f"The model has no class {quote(wanted)}", f"choose from {names(labels, 30)}")
 
 
 def _as_number(label: str) -> object:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from xplain_cli.arrays import Array
 from xplain_cli.errors import UsageError, require
 from xplain_cli.text import count, quote
+from xplain_cli.uncertainty import FOLDS, GROUPS, Uncertainty, tail_variances
 
 SCHEMA = 1
 REST = "(other features)"
@@ -26,6 +27,7 @@ class Explanation:
     scale: str
     reference: str
     background_rows: int
+    background_of: int  # the rows that the background was drawn from
     seed: int
     row: Array  # (n,)
     id: Array  # (n,) text or None
@@ -33,12 +35,16 @@ class Explanation:
     prediction: Array  # (n,)
     baseline: Array  # (n,)
     contributions: Array  # (n, p)
-    std_errors: Array  # (n, p)
+    std_errors: Array  # (n, p) from sampling
+    background_errors: Array  # (n, p) standard errors from cutting the background
     method: Array  # (n,)
     converged: Array  # (n,)
     evaluations: Array  # (n,)
     values: pd.DataFrame  # (n, p)
     _predicted: Array  # (n,) the class that scores highest for the row
+    # These two are (n, 0, p) where there is no error; see `error_fields`.
+    _tail_variances: Array  # (n, 2, p)
+    _replicates: Array  # (n, groups and folds, p)
 
     def __len__(self) -> int:
         return len(self.row)
@@ -65,6 +71,45 @@ class Explanation:
         )
 
 
+def error_fields(
+    contributions: Array, sampling: Uncertainty | None, background: Uncertainty | None
+) -> dict[str, Array]:
+    """The fields of an `Explanation` that hold its two kinds of error.
+
+    Entry t of the tail variances is for the sum of all but the t largest contributions.
+    """
+    records, players = contributions.shape
+    depth = int(sampling is not None or background is not None)
+    errors, tails = np.zeros((2, records, players)), np.zeros((records, 2 * depth, players))
+    replicates = np.zeros((records, (GROUPS + FOLDS) * depth, players), np.float32)
+    for kind, (given, start) in enumerate(((sampling, 0), (background, GROUPS))):
+        if given is not None:
+            variances = given.variances.reshape(records, players)
+            own = given.replicates.reshape(records, -1, players)
+            errors[kind] = np.sqrt(variances)
+            order = _by_size(contributions)
+            tails[:, kind] = tail_variances(Uncertainty(variances, own), order, given is sampling)
+            # In units of the record's largest contribution, so that float32 can hold them.
+            replicates[:, start : start + own.shape[1]] = own / _units(contributions)
+    names = ("std_errors", "background_errors", "_tail_variances", "_replicates")
+    return dict(zip(names, (*errors, tails, replicates), strict=True))
+
+
+def _units(contributions: Array) -> Array:
+    largest = np.abs(contributions).max(axis=1)
+    return np.where(largest > 0, largest, 1.0)[:, None, None]
+
+
+def replicates_of(explanation: Explanation) -> Array:
+    """(records, groups and folds, features), or no replicates for an exact answer."""
+    return np.asarray(explanation._replicates * _units(explanation.contributions))
+
+
+def without_replicates(explanation: Explanation) -> Explanation:
+    """To be kept for long. Only means over rows need them, and they take most of the memory."""
+    return replace(explanation, _replicates=explanation._replicates[:, :0].copy())
+
+
 def _per_record(explanation: Explanation) -> list[str]:
     names = (field.name for field in fields(explanation))
     return [name for name in names if isinstance(getattr(explanation, name), np.ndarray)]
@@ -84,11 +129,22 @@ def split(explanation: Explanation) -> list[Explanation]:
 
 def join(parts: Sequence[Explanation]) -> Explanation:
     joined: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts])
+        name: _concatenate([getattr(part, name) for part in parts])
         for name in _per_record(parts[0])
     }
     values = pd.concat([part.values for part in parts], ignore_index=True)
     return replace(parts[0], values=values, **joined)
+
+
+def _concatenate(arrays: list[Array]) -> Array:
+    """Errors that some parts lack are zeros."""
+    shape = max(array.shape[1:] for array in arrays)
+    return np.concatenate(
+        [
+            each if each.shape[1:] == shape else np.zeros((len(each), *shape), each.dtype)
+            for each in arrays
+        ]
+    )
 
 
 def plain(value: Any) -> Any:
@@ -121,52 +177,55 @@ def _as_cell(value: Any) -> Any:
     return as_text(plain(value)) if isinstance(value, dict | pd.Timestamp) else value
 
 
-@dataclass(frozen=True)
-class Ranking:
+class Ranking(NamedTuple):
     """Each record's features, largest first. Arrays are (records, lines)."""
 
     feature: Array
     value: Array
     contribution: Array
     std_error: Array
+    background_error: Array
 
 
-def _by_size(explanation: Explanation) -> Array:
-    return np.argsort(-np.abs(explanation.contributions), axis=1, kind="stable")
+def _by_size(contributions: Array) -> Array:
+    return np.argsort(-np.abs(contributions), axis=1, kind="stable")
 
 
 def rank(explanation: Explanation, top: int | None) -> Ranking:
     """Sort by size. Features past `top` become one last line, so that the total holds."""
-    order = _by_size(explanation)
+    order = _by_size(explanation.contributions)
     cells = np.empty(order.shape, object)
     for index, (_, column) in enumerate(explanation.values.items()):
         cells[:, index] = [plain(cell) for cell in column.tolist()]
     feature = np.array(explanation.features, object)[order]
-    value, size, error = (
-        np.take_along_axis(array, order, axis=1)
-        for array in (cells, explanation.contributions, explanation.std_errors)
+    arrays = (
+        cells,
+        explanation.contributions,
+        explanation.std_errors,
+        explanation.background_errors,
     )
+    value, size, *errors = (np.take_along_axis(array, order, axis=1) for array in arrays)
     if top is None or top >= order.shape[1]:
-        return Ranking(feature, value, size, error)
+        return Ranking(feature, value, size, *errors)
     feature[:, top] = f"({count(order.shape[1] - top, 'other feature')})"
     value[:, top] = None
     size[:, top] = size[:, top:].sum(axis=1)
-    error[:, top] = np.linalg.norm(error[:, top:], axis=1)
-    return Ranking(*(array[:, : top + 1] for array in (feature, value, size, error)))
+    for error, variances in zip(errors, explanation._tail_variances.swapaxes(0, 1), strict=False):
+        error[:, top] = np.sqrt(variances[:, top])
+    return Ranking(*(array[:, : top + 1] for array in (feature, value, size, *errors)))
 
 
 def records(explanation: Explanation, top: int | None = None) -> Iterator[dict[str, Any]]:
     """The JSON records."""
     ranking = rank(explanation, top)
-    background = {"reference": explanation.reference, "rows": explanation.background_rows}
+    background = {
+        "reference": explanation.reference,
+        "rows": explanation.background_rows,
+        "of": explanation.background_of,
+    }
+    keys = ("feature", "value", "contribution", "std_error", "background_error")
     for index in range(len(explanation)):
-        lines = zip(
-            ranking.feature[index].tolist(),
-            ranking.value[index].tolist(),
-            ranking.contribution[index].tolist(),
-            ranking.std_error[index].tolist(),
-            strict=True,
-        )
+        lines = zip(*(array[index].tolist() for array in ranking), strict=True)
         yield {
             "schema": SCHEMA,
             "row": int(explanation.row[index]),
@@ -175,10 +234,7 @@ def records(explanation: Explanation, top: int | None = None) -> Iterator[dict[s
             "scale": explanation.scale,
             "prediction": float(explanation.prediction[index]),
             "baseline": float(explanation.baseline[index]),
-            "contributions": [
-                {"feature": name, "value": value, "contribution": size, "std_error": error}
-                for name, value, size, error in lines
-            ],
+            "contributions": [dict(zip(keys, line, strict=True)) for line in lines],
             "method": explanation.method[index],
             "converged": bool(explanation.converged[index]),
             "evaluations": int(explanation.evaluations[index]),
@@ -209,7 +265,7 @@ def check_layout(layout: str) -> None:
 def _wide(explanation: Explanation, top: int | None) -> pd.DataFrame:
     sizes, labels = explanation.contributions, list(explanation.features)
     if top is not None and top < len(labels):
-        small = np.argsort(_by_size(explanation), axis=1) >= top
+        small = np.argsort(_by_size(explanation.contributions), axis=1) >= top
         sizes = np.column_stack([np.where(small, np.nan, sizes), (sizes * small).sum(axis=1)])
         labels.append(REST)
     leading = _leading_columns(explanation, 1)

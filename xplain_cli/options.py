@@ -35,7 +35,7 @@ class Options:
     all_classes: bool = _option(False, None, "Explain every class.")
     raw: bool = _option(False, None, "Explain the score before the link, such as log-odds.")
     background_size: int | Literal["all", "auto"] = _option(
-        1000, "N|all|auto", "How many rows of the background to use."
+        "auto", "N|all|auto", "How many rows of the background to use."
     )
     against_row: int | None = _option(None, "N", "Use this row of DATA as the background.", int)
     reference: str = _option(

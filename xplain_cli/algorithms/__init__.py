@@ -1,1 +1,1 @@
-"""Ways to compute contributions, and the choice among them."""
+"""The ways to compute Shapley values, and the planner that chooses among them."""

@@ -1,34 +1,40 @@
-"""Exact values for any model, from every coalition of the features that differ."""
+"""Exact Shapley values for any model, from every coalition.
+
+The game is the mean of one game per background row, in which only the k players that differ from
+the explained row take part. In each,
+
+    φ_j = Σ (v(S ∪ {j}) − v(S)) / (k C(k−1, |S|)), over coalitions S without j,
+
+which takes 2^k − 2 model rows, since both ends are known. Source: Shapley, A value for n-person
+games (1953). A *pair* here is an explained row with one background row.
+"""
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import comb
 
 import numpy as np
 
-from xplain_cli.algorithms.method import Answer, Method
+from xplain_cli.algorithms.base import Algorithm, Attribution
 from xplain_cli.arrays import Array
-from xplain_cli.games.game import Batch, Game, MaskedSamples, join_mixes
+from xplain_cli.games.game import Batch, Game, MaskedSamples
+from xplain_cli.uncertainty import from_folds
 
-_PAIRS_COMPARED = 100_000
 _CELLS_HELD = 4_000_000
 _POWERS_OF_TWO = 2.0 ** np.arange(1001)
 
+# Pairs that all differ in k players, and a (k, m) run of their coalitions.
+Piece = tuple[Array, Array]
+
 
 def coalitions_between(differing: Array) -> Array:
-    """Model rows for pairs that differ in so many players. Both ends are known already."""
+    """Model rows for pairs that differ in so many players."""
     return np.asarray(np.maximum(_POWERS_OF_TWO.take(differing, mode="clip") - 2, 0))
 
 
-def cost(game: Game, keys: Array) -> Array:
+def evaluations(keys: Array, background_keys: Array) -> Array:
     """The model rows needed for each row of (rows, players) keys."""
-    return np.array([coalitions_between((game.point_keys != k).sum(axis=1)).sum() for k in keys])
-
-
-def typical_cost(game: Game, keys: Array) -> float:
-    most = max(4, _PAIRS_COMPARED // len(game.background))
-    return float(cost(game, keys[:: -(-len(keys) // most)]).mean())
+    return np.array([coalitions_between((background_keys != k).sum(axis=1)).sum() for k in keys])
 
 
 def shapley_weights(players: int, member: Array) -> Array:
@@ -38,74 +44,65 @@ def shapley_weights(players: int, member: Array) -> Array:
     return np.asarray(np.where(member, by_size[size - 1], -by_size[size]))
 
 
-class Enumeration(Method):
+class Enumeration(Algorithm):
     name = "enumerate"
 
-    def __init__(self, game: Game, evaluations: float) -> None:
+    def __init__(self, game: Game) -> None:
         self.game = game
-        self.baseline = game.background.baseline
-        self.evaluations = evaluations
-        self.seconds = evaluations * game.seconds_per_evaluation + 1e-7 * game.point_keys.size
 
-    def cost_of_rows(self, play: Batch) -> Array:
-        return cost(self.game, play.keys)
+    def cost_of_rows(self, batch: Batch) -> Array:
+        return evaluations(batch.keys, self.game.background.keys)
 
-    def explain(self, play: Batch, outputs: Array) -> Answer:
-        cells = len(play) * self.game.point_keys.size * outputs.shape[1]
-        parts = np.array_split(np.arange(len(play)), min(len(play), 1 + cells // _CELLS_HELD))
-        values, spent = zip(
-            *(self._some(play.only(rows), outputs[rows]) for rows in parts), strict=True
-        )
-        return Answer.exact(np.concatenate(values), np.concatenate(spent))
-
-    def _some(self, play: Batch, outputs: Array) -> tuple[Array, Array]:
-        points = len(self.game.background)
-        differing = np.vstack([play.differing(row) for row in range(len(play))])
-        row, point = np.divmod(np.arange(len(differing)), points)
-        values = pair_values(play, row, point, differing, outputs)
-        values *= self.game.background.shares[point, None, None]
-        total = values.reshape(len(play), points, *values.shape[1:]).sum(axis=1)
-        spent = coalitions_between(differing.sum(axis=1)).reshape(len(play), points).sum(axis=1)
-        return total.transpose(0, 2, 1), spent
+    def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
+        background = self.game.background
+        cells = len(batch) * background.keys.size * outputs.shape[1]
+        values, folds = [], []
+        for rows in np.array_split(range(len(batch)), min(len(batch), 1 + cells // _CELLS_HELD)):
+            each = values_by_background_row(batch, rows, outputs)
+            values.append((each * background.shares[:, None, None]).sum(axis=1))
+            if background_error:
+                shares = background.folds / background.folds.sum(axis=1, keepdims=True)
+                folds.append(np.einsum("fb,nbcp->ncfp", shares, each))
+        error = None
+        if background_error:
+            sizes = background.folds.sum(axis=1)
+            error = from_folds(np.concatenate(folds), sizes, background.variance_factor)
+        return Attribution(np.concatenate(values), self.cost_of_rows(batch), background_error=error)
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """A run of coalitions, for pairs that all differ in the same number of players."""
-
-    pairs: Array
-    member: Array  # (players that differ, coalitions)
-
-
-def pair_values(play: Batch, row: Array, point: Array, differing: Array, outputs: Array) -> Array:
-    """(pairs, players, c): the Shapley values of each row's game against a single point."""
+def values_by_background_row(batch: Batch, rows: Array, outputs: Array) -> Array:
+    """(rows, background rows, c, players): the Shapley values of each pair's own game."""
+    background = batch.game.background
+    differing = np.vstack([batch.differing(row) for row in rows])
+    row, other = np.repeat(rows, len(background)), np.tile(np.arange(len(background)), len(rows))
     wanted = outputs[row]
-    start = np.take_along_axis(play.game.background.scores[point], wanted, axis=1)
-    end = np.take_along_axis(play.predictions[row], wanted, axis=1)
+    start = np.take_along_axis(background.scores[other], wanted, axis=1)
+    end = np.take_along_axis(batch.predictions[row], wanted, axis=1)
     sizes = differing.sum(axis=1)
     values = differing[:, :, None] * ((end - start) / np.maximum(sizes, 1)[:, None])[:, None, :]
-    sent: deque[list[_Piece]] = deque()
+    sent: deque[list[Piece]] = deque()
 
     def blocks() -> Iterator[MaskedSamples]:
-        for pieces in _pack(sizes, play.game.rows_per_call):
+        for pieces in _pack(sizes, batch.game.rows_per_call):
             sent.append(pieces)
-            yield join_mixes([_mixes(piece, row, point, differing) for piece in pieces])
+            parts = [_masked_samples(piece, row, other, differing) for piece in pieces]
+            yield MaskedSamples(*map(np.hstack, zip(*parts, strict=True)))
 
-    for scores in play.stream(blocks(), int(coalitions_between(sizes).sum())):
-        for piece in sent.popleft():
-            pairs, (size, run) = piece.pairs, piece.member.shape
-            mine, scores = np.split(scores, [len(pairs) * run])
-            mine = np.take_along_axis(mine.reshape(len(pairs), run, -1), wanted[pairs, None], 2)
-            gains = np.ascontiguousarray((mine - start[pairs, None]).transpose(0, 2, 1))
-            shares = np.einsum("pcs,ks->pkc", gains, shapley_weights(size, piece.member))
+    for scores in batch.stream(blocks(), int(coalitions_between(sizes).sum())):
+        for pairs, member in sent.popleft():
+            size, run = member.shape
+            own, scores = np.split(scores, [len(pairs) * run])
+            own = np.take_along_axis(own.reshape(len(pairs), run, -1), wanted[pairs, None], 2)
+            gains = np.ascontiguousarray((own - start[pairs, None]).transpose(0, 2, 1))
+            shares = np.einsum("pcs,ks->pkc", gains, shapley_weights(size, member))
             players = np.nonzero(differing[pairs])[1].reshape(len(pairs), size)
             values[pairs[:, None], players] += shares
-    return np.asarray(values)
+    return np.asarray(values.reshape(len(rows), -1, *values.shape[1:]).transpose(0, 1, 3, 2))
 
 
-def _pack(sizes: Array, block: int) -> Iterator[list[_Piece]]:
-    """Fill each model call, across explained rows and background points."""
-    pieces: list[_Piece] = []
+def _pack(sizes: Array, block: int) -> Iterator[list[Piece]]:
+    """Fill each model call, across explained rows and background rows."""
+    pieces: list[Piece] = []
     room = block
     for size in np.unique(sizes[sizes > 1]).tolist():
         alike = np.flatnonzero(sizes == size)
@@ -118,18 +115,16 @@ def _pack(sizes: Array, block: int) -> Iterator[list[_Piece]]:
                     yield pieces
                     pieces, room = [], block
                 pairs = alike[done : done + room // len(codes)]
-                pieces.append(_Piece(pairs, member))
+                pieces.append((pairs, member))
                 done += len(pairs)
                 room -= len(pairs) * len(codes)
     if pieces:
         yield pieces
 
 
-def _mixes(piece: _Piece, row: Array, point: Array, differing: Array) -> MaskedSamples:
-    run = piece.member.shape[1]
+def _masked_samples(piece: Piece, row: Array, other: Array, differing: Array) -> MaskedSamples:
+    pairs, member = piece
     # Each differing player reads its own bit. For the others, either side is the same.
-    bit = np.maximum(np.cumsum(differing[piece.pairs], axis=1) - 1, 0).T
-    coalition = piece.member[bit].reshape(len(bit), -1)
-    return MaskedSamples(
-        np.repeat(row[piece.pairs], run), np.repeat(point[piece.pairs], run), coalition
-    )
+    bit = np.maximum(np.cumsum(differing[pairs], axis=1) - 1, 0).T
+    run, coalition = member.shape[1], member[bit].reshape(len(bit), -1)
+    return MaskedSamples(np.repeat(row[pairs], run), np.repeat(other[pairs], run), coalition)

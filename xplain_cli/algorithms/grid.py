@@ -1,90 +1,55 @@
-"""Exact values under the uniform reference, from one evaluation of the whole feature space."""
+"""Exact Shapley values under the uniform reference, from one evaluation of the feature space.
+
+The outputs form a grid with one axis per player. A coalition's value is the grid at the row's own
+level along the axes of its members, averaged along the others. Doing both along each axis in turn
+gives all 2^p values. Source for the reference: Štrumbelj and Kononenko (JMLR 2010), definition 1.
+"""
 
 from dataclasses import replace
-from functools import cached_property
 from math import comb, prod
 
 import numpy as np
 
-from xplain_cli.algorithms.method import Answer, Method
+from xplain_cli.algorithms.base import Algorithm, Attribution
 from xplain_cli.arrays import Array
-from xplain_cli.games.game import Background, Batch, Game
+from xplain_cli.games.background import UniformBackground
+from xplain_cli.games.game import Batch, Game
 
-MAX_POINTS = 1 << 24
-
-
-def _axes(game: Game) -> list[tuple[Array, Array]]:
-    """For each column: pool rows with distinct encodings, and how many values each stands for."""
-    assert game.levels is not None
-    found = (
-        np.unique(keys[:size], return_index=True, return_counts=True)
-        for keys, size in zip(game.pool_keys, game.levels, strict=True)
-    )
-    return [(first, counts) for _, first, counts in found]
+MAX_GRID = 1 << 24
 
 
-def grid_size(game: Game) -> float:
-    return float(min(prod(len(first) for first, _ in _axes(game)), 10**300))
-
-
-def with_whole_grid(game: Game) -> Game:
-    """Every point of the space as the background, with each player's columns side by side."""
-    axes = _axes(game)
-    size = int(grid_size(game))
-    small = np.min_scalar_type(len(game.pool))
-    points, weights, stride = np.zeros((len(axes), size), small), np.ones(size), size
-    for column in (column for member in game.players.members for column in member):
-        first, counts = axes[column]
-        stride //= len(first)
-        level = np.arange(size) // stride % len(first)
-        points[column] = first[level]
-        weights *= counts[level]
-    return replace(game, background=Background(points, weights, game.score(points)))
-
-
-class Grid(Method):
+class GridEnumeration(Algorithm):
     name = "enumerate"
 
-    def __init__(self, game: Game) -> None:
-        self.game = with_whole_grid(game)
-        self.baseline = self.game.background.baseline
-        self.seconds = 1e-7 * len(self.game.background)
-        axes = _axes(game)
-        self._sizes = [prod(len(axes[c][0]) for c in member) for member in game.players.members]
+    def __init__(self, game: Game, space: UniformBackground) -> None:
+        self.game = replace(game, background=space.grid(game.encoder))
+        self._keys = [keys for keys, _, _ in space.axes]
+        self._shares = [counts / counts.sum() for _, _, counts in space.axes]
 
-    @cached_property
-    def _levels(self) -> list[tuple[Array, Array]]:
-        """For each player: its levels' keys and probabilities."""
-        background, levels = self.game.background, []
-        for player, size in enumerate(self._sizes):
-            along = np.arange(size) * prod(self._sizes[player + 1 :])
-            keys = np.take_along_axis(self.game.pool_keys, background.points[:, along], axis=1)
-            weights = background.weights[along]
-            levels.append((self.game.by_player(keys)[:, player], weights / weights.sum()))
-        return levels
+    def cost_of_rows(self, batch: Batch) -> Array:
+        """Model rows beyond the shared grid."""
+        pairs = zip(self._keys, batch.keys.T, strict=True)
+        sizes = np.array([len(keys) + ~np.isin(own, keys) for keys, own in pairs], float)
+        with np.errstate(over="ignore"):
+            return np.asarray(sizes.prod(axis=0) - len(self.game.background))
 
-    def explain(self, play: Batch, outputs: Array) -> Answer:
-        contributions = np.zeros((*outputs.shape, len(self._sizes)))
-        spent = np.zeros(len(play))
-        for row in range(len(play)):
-            table, players, spent[row] = self.coalition_values(play, row, outputs[row])
-            contributions[row][:, players] = _shapley(table, len(players))
-        return Answer.exact(contributions, spent)
+    def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
+        values = np.zeros((*outputs.shape, len(self._keys)))
+        for row in range(len(batch)):
+            table, players = self.coalition_values(batch, row, outputs[row])
+            values[row][:, players] = _shapley(table, len(players))
+        return Attribution(values, self.cost_of_rows(batch))
 
-    def coalition_values(
-        self, play: Batch, row: int, outputs: Array
-    ) -> tuple[Array, list[int], int]:
-        """The value of every coalition of the players that vary, as (2^players, c).
+    def coalition_values(self, batch: Batch, row: int, outputs: Array) -> tuple[Array, list[int]]:
+        """The (2^players, c) values of every coalition of the players that vary, and those players.
 
-        The first of those players is the highest bit. Also returns them, and the rows spent.
+        The first of them is the highest bit.
         """
-        matches = [
-            np.flatnonzero(keys == key)
-            for (keys, _), key in zip(self._levels, play.keys[row], strict=True)
-        ]
-        table, spent = self._extended(play, row, outputs, [not len(hit) for hit in matches])
+        pairs = zip(self._keys, batch.keys[row], strict=True)
+        matches = [np.flatnonzero(keys == key) for keys, key in pairs]
+        table = self._extended(batch, row, outputs, [not len(hit) for hit in matches])
         players: list[int] = []
-        for player, ((_, shares), hit) in enumerate(zip(self._levels, matches, strict=True)):
+        for player, (shares, hit) in enumerate(zip(self._shares, matches, strict=True)):
             if len(shares) == 1 and len(hit):
                 continue
             table = table.reshape(2 ** len(players), len(shares) + (not len(hit)), -1)
@@ -93,34 +58,23 @@ class Grid(Method):
             mean = own + np.einsum("l,alb->ab", shares, table[:, : len(shares)] - own[:, None])
             table = np.stack([mean, own], axis=1)
             players.append(player)
-        return table.reshape(-1, len(outputs)), players, spent
+        return table.reshape(-1, len(outputs)), players
 
-    def _extended(
-        self, play: Batch, row: int, outputs: Array, new: list[bool]
-    ) -> tuple[Array, int]:
+    def _extended(self, batch: Batch, row: int, outputs: Array, new: list[bool]) -> Array:
         """The grid's scores, with one more level wherever the row's value is not among them."""
         scores = self.game.background.scores[:, outputs]
         if not any(new):
-            return scores, 0
-        size = prod(levels + extra for levels, extra in zip(self._sizes, new, strict=True))
-        point, coalition, stride = np.zeros(size, np.intp), np.zeros((len(new), size), bool), size
-        for player, levels in enumerate(self._sizes):
+            return scores
+        size = stride = prod(len(keys) + extra for keys, extra in zip(self._keys, new, strict=True))
+        cell, coalition = np.zeros(size, np.intp), np.zeros((len(new), size), bool)
+        for player, levels in enumerate(map(len, self._keys)):
             stride //= levels + new[player]
             level = np.arange(size) // stride % (levels + new[player])
             coalition[player] = level == levels
-            point = point * levels + level % levels
-        table, fresh = scores[point], coalition.any(axis=0)
-        table[fresh] = play.values(row, point[fresh], coalition[:, fresh])[:, outputs]
-        return table, int(fresh.sum())
-
-    def cost_of_rows(self, play: Batch) -> Array:
-        """Model rows beyond the shared grid."""
-        sizes = [
-            len(keys) + ~np.isin(play.keys[:, player], keys)
-            for player, (keys, _) in enumerate(self._levels)
-        ]
-        with np.errstate(over="ignore"):
-            return np.asarray(np.prod(np.array(sizes, float), axis=0) - len(self.game.background))
+            cell = cell * levels + level % levels
+        table, fresh = scores[cell], coalition.any(axis=0)
+        table[fresh] = batch.values(row, cell[fresh], coalition[:, fresh])[:, outputs]
+        return table
 
 
 def _shapley(table: Array, players: int) -> Array:

@@ -1,134 +1,159 @@
-"""The paper's I(S), exactly, for every set of up to a few players."""
+"""Exact interactions I(S), for every set of up to a few players.
+
+I(S) is what S adds beyond its subsets: the Möbius transform of the coalitions' values (`mobius`).
+Those values come from the model's sums where they have a closed form, and else from its predict.
+Source: Štrumbelj and Kononenko (JMLR 2010), definition 2.
+
+Results are (weightings, sets, outputs): first for the background and then, if it was cut, for each
+of its folds. The empty set's interaction is the baseline.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from xplain_cli.algorithms.checking import check_formula
-from xplain_cli.algorithms.grid import MAX_POINTS, Grid, grid_size
-from xplain_cli.algorithms.linear import Additive
-from xplain_cli.algorithms.planner import Choice
-from xplain_cli.algorithms.subsets import Subsets, count_sets
+from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.grid import MAX_GRID, GridEnumeration
+from xplain_cli.algorithms.mobius import Subsets, count_sets
+from xplain_cli.algorithms.planner import Plan, report_fallback
+from xplain_cli.algorithms.sums import ExactSums
 from xplain_cli.arrays import Array
 from xplain_cli.errors import XplainError
+from xplain_cli.games.background import UniformBackground
 from xplain_cli.games.game import Batch, MaskedSamples
 from xplain_cli.models.trees import UnsupportedModel
-from xplain_cli.text import amount, duration
+from xplain_cli.text import amount, duration, option
 
 MAX_SETS = 1_000_000
-_LONGEST_SECONDS = 600
 _VALUES_HELD = 1_000_000
 
 
 def find_interactions(
-    choice: Choice, play: Batch, outputs: Array, order: int, max_evals: int | None
+    plan: Plan, batch: Batch, outputs: Array, order: int
 ) -> tuple[Subsets, Array]:
-    """Returns the sets, and (sets, outputs) interactions. The empty set's is the baseline."""
-    players = len(play.game.players)
+    """For the one row of `batch`."""
+    players, background = len(batch.game.players), batch.game.background
     if (sets := count_sets(players, order)) > MAX_SETS:
         raise XplainError(
             f"Order {order} with {players} features makes {amount(sets)} sets, each needing a "
             f"model row per background row, and the limit is {amount(MAX_SETS)} sets",
-            "lower --order, or join features with --group",
+            f"lower {option('order')}, or join features with {option('group')}",
         )
-    subsets = Subsets(players, order)
+    subsets, exact = Subsets(players, order), plan.exact
     try:
-        if (found := _from_formula(choice, play, outputs, subsets)) is not None:
-            return subsets, found
+        if isinstance(exact, ExactSums) and (exact.name == "additive" or not background.is_listed):
+            return subsets, _from_sums(exact, batch, subsets)[:, :, outputs]
     except UnsupportedModel as reason:
-        choice.give_up_formula(reason)
-    if play.game.levels is None:
-        sizes = play.differing(0).sum(axis=1).tolist()
-        _check_cost(choice, sum(count_sets(size, order) for size in sizes), order, max_evals)
-        return subsets, _against_points(play, outputs, subsets)
-    return subsets, _on_grid(choice, play, outputs, subsets, max_evals)
+        report_fallback(reason)
+    if isinstance(background, UniformBackground):
+        return subsets, _on_grid(plan, batch, background, outputs, subsets)[None]
+    sizes = batch.differing(0).sum(axis=1).tolist()
+    _check_cost(plan, sum(count_sets(size, order) for size in sizes), order)
+    return subsets, _against_rows(batch, outputs, subsets)
 
 
-def _check_cost(choice: Choice, evaluations: float, order: int, max_evals: int | None) -> None:
-    need = f"Order {order} needs {amount(evaluations)} model rows"
-    fix = "lower --order or --background-size, or join features with --group"
-    if max_evals is not None:
-        if evaluations > max_evals:
-            raise XplainError(f"{need}, and --max-evals is {amount(max_evals)}", fix)
+def _weightings(batch: Batch) -> Array:
+    """(weightings, background rows) shares."""
+    background = batch.game.background
+    weights = background.weights[None]
+    if background.variance_factor:
+        weights = np.vstack([weights, background.folds])
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def _check_cost(plan: Plan, evaluations: float, order: int) -> None:
+    need, most = f"Order {order} needs {amount(evaluations)} model rows", plan.options.max_evals
+    fix = f"lower {option('order')} or {option('background_size')}, "
+    fix += f"or join features with {option('group')}"
+    if most is not None:
+        if evaluations > most:
+            raise XplainError(f"{need}, and {option('max_evals')} is {amount(most)}", fix)
     elif evaluations > 100_000:
-        seconds = evaluations * choice.measured_seconds
-        if seconds > _LONGEST_SECONDS:
-            problem = f"{need}, which takes {duration(seconds)} on one core"
-            raise XplainError(problem, f"{fix}, or set --max-evals high enough to run it anyway")
+        seconds = evaluations * cost.measured_seconds(plan.samples.game)
+        if seconds > cost.LONGEST_INTERACTIONS_SECONDS:
+            raise XplainError(
+                f"{need}, which takes {duration(seconds)} on one core",
+                f"{fix}, or set {option('max_evals')} high enough to run it anyway",
+            )
 
 
-def _from_formula(choice: Choice, play: Batch, outputs: Array, subsets: Subsets) -> Array | None:
-    formula = choice.formula
-    if isinstance(formula, Additive):
-        values = np.zeros((len(subsets), len(outputs)))
-        values[0] = formula.baseline[outputs]
-        values[1 : 1 + subsets.players] = formula.explain(play, outputs[None]).contributions[0].T
-        return values
-    if formula is None or play.game.levels is None:
-        return None
-    from xplain_cli.algorithms.treeshap.method import Trees
-
-    assert isinstance(formula, Trees)
-    check_formula(formula, play)
-    parts = np.array_split(subsets.members, 1 + len(subsets) // 256)
-    values = np.vstack(
-        [formula.coalition_values(play.rows, subsets.as_coalitions(p)) for p in parts]
-    )
-    return subsets.to_interactions(values[:, outputs])
+def _from_sums(exact: ExactSums, batch: Batch, subsets: Subsets) -> Array:
+    sums, background = exact.sums, batch.game.background
+    sums.check_masked_samples(batch)
+    row = sums.features(batch.rows)
+    sums.check(sums.predict(row), batch.predictions, "the explained row")
+    if sums.trees is not None:
+        parts = np.array_split(subsets.members, 1 + len(subsets) // 256)
+        values = [exact.coalition_values(batch.rows, subsets.as_coalitions(p)) for p in parts]
+        return subsets.to_interactions(np.vstack(values))[None]
+    means = background.player_means(sums.pool.terms)[None]
+    if background.variance_factor:
+        means = np.einsum("wr,prk->wpk", _weightings(batch), sums.pool.terms)
+    found = np.zeros((len(means), len(subsets), means.shape[2]))
+    found[:, 1 : 1 + subsets.players] = row.terms[:, 0] - means
+    if found.shape[2] < len(exact.baseline):  # two classes that share one sum
+        found = np.concatenate([-found, found], axis=2)
+    found[:, 0] = batch.predictions - found.sum(axis=1)
+    found[0, 0] = exact.baseline
+    return found
 
 
 def _on_grid(
-    choice: Choice, play: Batch, outputs: Array, subsets: Subsets, max_evals: int | None
+    plan: Plan, batch: Batch, space: UniformBackground, outputs: Array, subsets: Subsets
 ) -> Array:
-    def check(points: float) -> None:
-        if points > MAX_POINTS:
+    def check(size: float) -> None:
+        if size > MAX_GRID:
+            raw = f"{option('raw')} or " * plan.raw_is_exact
             raise XplainError(
                 f"Under the uniform reference, exact interactions for this model need "
-                f"{amount(points)} model rows, and the limit is {amount(MAX_POINTS)}",
-                f"use {'--raw or ' * choice.raw_is_exact}--reference data",
+                f"{amount(size)} model rows, and the limit is {amount(MAX_GRID)}",
+                f"use {raw}{option('reference', 'data')}",
             )
-        _check_cost(choice, points, subsets.order, max_evals)
+        _check_cost(plan, size, subsets.order)
 
-    check(grid_size(play.game))
-    grid = Grid(play.game)
-    play = replace(play, game=grid.game)
-    check(grid.cost_of_rows(play)[0])
-    table, varying, _ = grid.coalition_values(play, 0, outputs)
+    check(space.grid_size)
+    grid = plan.exact
+    if not isinstance(grid, GridEnumeration):
+        grid = GridEnumeration(batch.game, space)
+    check(grid.cost_of_rows(batch)[0])
+    table, varying = grid.coalition_values(replace(batch, game=grid.game), 0, outputs)
     bits = np.zeros(subsets.players + 1, np.int64)
     bits[varying] = 2 ** np.arange(len(varying))[::-1]
     return subsets.to_interactions(table[bits[subsets.members].sum(axis=1)])
 
 
-def _against_points(play: Batch, outputs: Array, subsets: Subsets) -> Array:
-    """A set that holds a player on which the row and a point agree has no interaction there."""
-    background, differing = play.game.background, play.differing(0)
-    sizes = differing.sum(axis=1)
-    total = np.zeros((len(subsets), len(outputs)))
+def _against_rows(batch: Batch, outputs: Array, subsets: Subsets) -> Array:
+    """Against one background row, only sets of the players that differ can interact."""
+    background, differing, shares = batch.game.background, batch.differing(0), _weightings(batch)
+    sizes, starts = differing.sum(axis=1), background.scores[:, outputs]
+    total = np.zeros((len(shares), len(subsets), len(outputs)))
     for size in np.unique(sizes[sizes > 0]).tolist():
         local, alike = Subsets(size, subsets.order), np.flatnonzero(sizes == size)
-        for points in np.array_split(
-            alike, min(len(alike), 1 + len(alike) * len(local) // _VALUES_HELD)
-        ):
-            # Each point's own players, and a -1 at the end for the padding to pick.
-            players = np.nonzero(differing[points])[1].reshape(len(points), size)
+        parts = min(len(alike), 1 + len(alike) * len(local) // _VALUES_HELD)
+        for others in np.array_split(alike, parts):
+            # Each background row's own players, and a -1 at the end for the padding to pick.
+            players = np.nonzero(differing[others])[1].reshape(len(others), size)
             members = np.pad(players, ((0, 0), (0, 1)), constant_values=-1)[:, local.members[1:]]
-            blocks = _blocks(play, subsets, points, members)
-            scores = np.vstack(list(play.stream(blocks, len(points) * (len(local) - 1))))
-            scores = scores[:, outputs].reshape(len(points), -1, len(outputs))
-            values = np.concatenate([background.scores[points][:, None, outputs], scores], axis=1)
+            blocks = _blocks(batch, subsets, others, members)
+            scores = np.vstack(list(batch.stream(blocks, len(others) * (len(local) - 1))))
+            scores = scores[:, outputs].reshape(len(others), -1, len(outputs))
+            values = np.concatenate([starts[others, None], scores], axis=1)
             found = local.to_interactions(values.transpose(1, 0, 2).copy()).transpose(1, 0, 2)
-            weighted = found[:, 1:] * background.shares[points, None, None]
-            np.add.at(total, subsets.number(members), weighted)
-    total[0] = background.baseline[outputs]
+            numbers = subsets.number(members)
+            for own, weights in zip(total, shares[:, others], strict=True):
+                some = np.flatnonzero(weights)
+                np.add.at(own, numbers[some], found[some, 1:] * weights[some, None, None])
+    total[:, 0] = shares @ starts
+    total[0, 0] = background.baseline[outputs]
     return total
 
 
 def _blocks(
-    play: Batch, subsets: Subsets, points: Array, members: Array
+    batch: Batch, subsets: Subsets, others: Array, members: Array
 ) -> Iterator[MaskedSamples]:
-    point, flat = np.repeat(points, members.shape[1]), members.reshape(-1, members.shape[2])
-    for start in range(0, len(flat), play.game.rows_per_call):
-        part = slice(start, start + play.game.rows_per_call)
+    other, flat = np.repeat(others, members.shape[1]), members.reshape(-1, members.shape[2])
+    for start in range(0, len(flat), batch.game.rows_per_call):
+        part = slice(start, start + batch.game.rows_per_call)
         coalition = np.ascontiguousarray(subsets.as_coalitions(flat[part]).T)
-        yield MaskedSamples(np.zeros(len(point[part]), np.intp), point[part], coalition)
+        yield MaskedSamples(np.zeros(len(other[part]), np.intp), other[part], coalition)

@@ -1,165 +1,229 @@
-"""Which method explains which row. The choice rests on the model and data, never on a clock."""
+"""Which algorithm explains which row. A plan is made once and never changes.
 
-import time
-from dataclasses import replace
-from functools import cached_property
+| Model             | Data background          | Uniform reference            |
+|-------------------|--------------------------|------------------------------|
+| A plain sum       | `ExactSums`              | `ExactSums`                  |
+| Any, if cheap     | `Enumeration`            | `GridEnumeration`            |
+| A link over a sum | `LinkSampler`            | the same, on a draw from it  |
+| Any               | `Sampler`                | the same, on a draw from it  |
+
+If a model fails its check as a sum, the fallback is a new plan that leaves out its sums.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from xplain_cli.algorithms.enumeration import Enumeration, typical_cost
-from xplain_cli.algorithms.grid import MAX_POINTS, Grid, grid_size
-from xplain_cli.algorithms.linear import read_additive
-from xplain_cli.algorithms.method import Method
-from xplain_cli.algorithms.sampling.method import Sampler
+from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.base import Algorithm
+from xplain_cli.algorithms.enumeration import Enumeration
+from xplain_cli.algorithms.grid import MAX_GRID, GridEnumeration
+from xplain_cli.algorithms.link.sampler import FIRST_DRAWS, LinkSampler
+from xplain_cli.algorithms.sampling.sampler import Sampler
+from xplain_cli.algorithms.sampling.stopping import SHARE_OF_RANGE, StoppingRule
+from xplain_cli.algorithms.sums import ExactSums, used_players
 from xplain_cli.arrays import Array
-from xplain_cli.errors import XplainError, describe
+from xplain_cli.errors import XplainError
 from xplain_cli.feedback import notice
-from xplain_cli.games.game import Batch
-from xplain_cli.models.trees import NeedsRaw, UnsupportedModel
+from xplain_cli.games.background import UniformBackground
+from xplain_cli.games.encoder import Encoder
+from xplain_cli.games.game import Batch, Game
+from xplain_cli.models.decomposition import decompose
+from xplain_cli.models.sums import LinkedSum
+from xplain_cli.models.trees import UnsupportedModel
 from xplain_cli.options import Options
-from xplain_cli.text import amount, count, duration
+from xplain_cli.text import amount, count, duration, option
 
-# `auto` enumerates when a typical row takes no more model rows, and estimated seconds, than these.
-_AUTO_EVALUATIONS = 2**18
-_AUTO_SECONDS = 2.0
-_HEADROOM = 8  # for an unusual row among typical ones, and for a grid that all rows share
-_FEW_POINTS = 10
-_LONGEST_EXACT_SECONDS = 3600
+_FEW_ROWS = 10
+_MOST_EVALUATIONS = 2.0**50
 
 
-class Choice:
-    def __init__(self, samples: Batch, options: Options) -> None:
-        self._samples, self._options = samples, options
-        self.game = samples.game
-        self._must_be_exact = options.method in ("exact", "enumerate")
-        self.raw_is_exact = False
-        self.formula: Method | None = None
-        if options.method in ("auto", "exact"):
-            try:
-                self.formula = _read_formula(samples)
-            except NeedsRaw:
-                self.raw_is_exact = self.game.encoder.reaches_predictor
-            except UnsupportedModel as reason:
-                self.give_up_formula(reason)
+@dataclass(frozen=True)
+class Plan:
+    """`exact` takes the rows that cost at most `row_limit` model rows, and a sampler the rest."""
 
-    def give_up_formula(self, reason: UnsupportedModel) -> None:
-        notice(f"This model needs a general method, which is slower, because {reason}.")
-        self.formula = None
+    samples: Batch  # a few of the rows to explain
+    options: Options
+    sums: LinkedSum | None
+    exact: Algorithm | None
+    row_limit: float
+    new_sampler: Callable[[], Algorithm]
+    method: str  # for a typical row, as are the next three
+    evaluations: float
+    seconds: float
+    compiled: bool  # The work is outside the interpreter, so threads can share it.
 
     @cached_property
-    def usual(self) -> Method:
-        """The method for a typical row."""
-        return self.general(self._samples, typical=True)[0][0] if not self.formula else self.formula
+    def sampler(self) -> Algorithm:
+        return self.new_sampler()
 
     @cached_property
-    def sampler(self) -> Sampler:
-        return Sampler(self.game, self._options)
+    def used(self) -> Array:
+        return _used(self.sums, self.samples.game)
 
     @cached_property
-    def _exact(self) -> tuple[Method | None, float]:
-        """The general exact method, if there is one, and the most that it may spend on a row."""
-        game, options = self.game, self._options
-        if options.method == "sample":
-            return None, 0
-        budget = min(_AUTO_EVALUATIONS, _AUTO_SECONDS / game.seconds_per_evaluation)
-        cap = options.max_evals or np.inf
-        if game.levels is not None:
-            size = grid_size(game)
-            if self._must_be_exact:
-                if size > MAX_POINTS:
-                    raise self._refusal(size, 1, f"and the limit is {amount(MAX_POINTS)}")
-                self._check_time(size, 1)
-                return Grid(game), min(cap, MAX_POINTS)
-            return (Grid(game) if size <= _HEADROOM * budget else None), min(cap, budget)
-        # A background of a few rows says little of the data, so each row is judged alone.
-        few = len(game.background) < _FEW_POINTS
-        method = Enumeration(
-            game, typical_cost(game, self._samples.keys if few else game.point_keys)
-        )
-        if self._must_be_exact or few:
-            return method, min(cap, np.inf if self._must_be_exact else budget)
-        return (method if method.evaluations <= budget else None), min(cap, _HEADROOM * budget)
+    def fallback(self) -> "Plan":
+        return make_plan(self.samples, None, self.options)
 
-    def general(self, play: Batch, typical: bool = False) -> list[tuple[Method, Array]]:
-        """General methods, each with the rows that it is to explain. The commonest comes first."""
-        exact, limit = self._exact
-        if exact is None:
-            return [(self.sampler, np.arange(len(play)))]
-        costs = exact.cost_of_rows(replace(play, game=exact.game))
-        if self._must_be_exact:
-            if not typical:
-                self._check_row(costs.max(), limit)
-            return [(exact, np.arange(len(play)))]
-        fits = costs <= limit
-        shares = [(exact, np.flatnonzero(fits))] if fits.any() else []
-        if not fits.all():
-            shares.append((self.sampler, np.flatnonzero(~fits)))
-        return sorted(shares, key=lambda share: -len(share[1]))
+    @property
+    def raw_is_exact(self) -> bool:
+        model = self.samples.game.encoder.model
+        return self.sums is not None and self.sums.link is not None and model.adapter.has_link()
+
+    def assign(self, batch: Batch) -> list[tuple[Algorithm, Array]]:
+        """Algorithms, each with the rows that it is to explain."""
+        if self.exact is None:
+            return [(self.sampler, np.arange(len(batch)))]
+        costs = self.exact.cost_of_rows(batch)
+        if self.options.method in ("exact", "enumerate"):
+            self._refuse_if_costly(costs.max(), 1)
+        fits = costs <= self.row_limit
+        shares = [(self.exact, np.flatnonzero(fits))] if fits.any() else []
+        return shares if fits.all() else [*shares, (self.sampler, np.flatnonzero(~fits))]
 
     def check_affordable(self, rows: int) -> None:
         """Refuse at once a run of exact enumeration that would take hours."""
-        if self._must_be_exact and self.formula is None and rows > 1:
-            exact = self.usual
-            costs = exact.cost_of_rows(replace(self._samples, game=exact.game))
-            self._check_row(costs.max(), self._exact[1])
-            self._check_time(float(costs.mean()), rows)
+        if self.exact is not None and self.options.method in ("exact", "enumerate") and rows > 1:
+            costs = self.exact.cost_of_rows(self.samples)
+            self._refuse_if_costly(costs.max(), 1)
+            self._refuse_if_costly(costs.mean(), rows)
 
-    def _check_row(self, evaluations: float, limit: float) -> None:
-        if evaluations > min(limit, 2.0**50):
-            by_flag = limit == self._options.max_evals
-            more = (
-                f"and {'--max-evals' if by_flag else 'the limit'} is {amount(min(limit, 2.0**50))}"
-            )
-            raise self._refusal(evaluations, 1, more)
-        self._check_time(evaluations, 1)
-
-    def _check_time(self, evaluations: float, rows: int) -> None:
-        if self._options.max_evals is not None or evaluations * rows <= _AUTO_EVALUATIONS:
-            return
-        seconds = evaluations * rows * self.measured_seconds
-        if seconds > _LONGEST_EXACT_SECONDS:
-            raise self._refusal(evaluations, rows, f"which takes {duration(seconds)} on one core")
-
-    @cached_property
-    def measured_seconds(self) -> float:
-        """The time for one model row. It serves estimates and refusals, and no result."""
-        points, size = self.game.background.points, 16
-        while True:
-            start = time.perf_counter()
-            self.game.score(points[:, np.arange(size) % points.shape[1]])
-            elapsed = time.perf_counter() - start
-            if elapsed > 0.05 or size > 10_000:
-                return elapsed / size
-            size *= 8
-
-    def _refusal(self, evaluations: float, rows: int, and_so: str) -> XplainError:
-        work = f"{amount(evaluations * rows)} model rows"
-        work += f" for {count(rows, 'row')}" if rows > 1 else ""
-        fixes = ["--raw (exact and fast)"] * self.raw_is_exact + ["--method sample"]
-        fixes.append("--group" if self.game.levels is None else "--reference data")
-        hint = f"use {', '.join(fixes)} or a smaller --background-size"
-        if "takes" in and_so:
-            hint += ", or set --max-evals high enough to run it anyway"
-        return XplainError(f"Exact values need {work}, {and_so}", hint)
+    def _refuse_if_costly(self, evaluations: float, rows: int) -> None:
+        game, options = self.samples.game, self.options
+        _check_exact(game, options, evaluations, rows, self.row_limit, self.raw_is_exact)
 
 
-def _read_formula(samples: Batch) -> Method | None:
-    game = samples.game
-    model = game.encoder.model
-    try:
-        if (additive := read_additive(game, samples)) is not None:
-            return additive
-        ensemble = model.adapter.trees(model.scale)
-    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
-        raise UnsupportedModel(
-            f"its library stores it in an unknown way ({describe(error)})"
-        ) from error
-    if ensemble is None:
+def read_sums(encoder: Encoder, options: Options) -> LinkedSum | None:
+    """The model as a link over sums, if it is one and the options leave a use for that."""
+    if options.method == "enumerate":
         return None
-    if not game.encoder.reaches_predictor:
-        raise UnsupportedModel("a step before its trees may mix columns")
-    if not ensemble.trees:
-        raise UnsupportedModel("it has no trees")
-    from xplain_cli.algorithms.treeshap.method import Trees  # Starting numba takes half a second.
+    try:
+        sums = decompose(encoder.model, encoder.steps)
+        if sums is not None and sums.trees is not None and not sums.trees.trees:
+            raise UnsupportedModel("it has no trees")
+    except UnsupportedModel as reason:
+        report_fallback(reason)
+        return None
+    return sums
 
-    return Trees(game, ensemble, samples)
+
+def report_fallback(reason: UnsupportedModel) -> None:
+    notice(f"This model needs a general method, which is slower, because {reason}.")
+
+
+def make_plan(samples: Batch, sums: LinkedSum | None, options: Options) -> Plan:
+    """Raises `UnsupportedModel` if the model, read as `sums`, fails its checks."""
+    game = samples.game
+    with_link = sums if _suits_link_sampler(sums, game, options) else None
+    new_sampler = partial(_new_sampler, game, sums, with_link, options)
+    plan = partial(Plan, samples, options, sums)
+    if sums is not None and sums.link is None and options.method != "sample":
+        tree = ExactSums(sums, samples)
+        return plan(tree, np.inf, new_sampler, tree.name, *cost.of_exact_sums(game, sums), True)
+    exact, limit, typical = _enumeration(samples, sums, with_link is not None, options)
+    if exact is not None and (typical <= limit or options.method != "auto"):
+        estimates = cost.of_enumeration(exact.game, typical)
+        return plan(exact, limit, new_sampler, exact.name, *estimates, False)
+    if with_link is None:
+        estimates = cost.of_sampling(game, options.max_evals if options.error == 0 else None)
+    else:
+        estimates = cost.of_link_sampling(game, with_link)
+    sampled = plan(exact, limit, new_sampler, "sample", *estimates, with_link is not None)
+    sampled.sampler  # noqa: B018 - its checks come before any output
+    return sampled
+
+
+def _suits_link_sampler(sums: LinkedSum | None, game: Game, options: Options) -> bool:
+    """A fixed or tiny budget of model rows goes further with the model-agnostic sampler."""
+    if sums is None or sums.link is None or options.error == 0 or not _used(sums, game).any():
+        return False
+    if sums.trees is not None and len(sums.trees.joined("left")) > 2 * cost.MOST_LEAVES_WITH_LINK:
+        report_fallback(
+            UnsupportedModel(f"it has over {amount(cost.MOST_LEAVES_WITH_LINK)} leaves")
+        )
+        return False
+    return (options.max_evals or np.inf) >= 2 * FIRST_DRAWS * len(game.players)
+
+
+def _used(sums: LinkedSum | None, game: Game) -> Array:
+    """A mask of the players that are not known to be null."""
+    if sums is None:
+        return np.ones(len(game.players), bool)
+    return used_players(sums, game.background.pool, len(game.players))
+
+
+def _enumeration(
+    samples: Batch, sums: LinkedSum | None, has_link_sampler: bool, options: Options
+) -> tuple[Algorithm | None, float, float]:
+    """The model-agnostic exact algorithm, if any, its limit for a row, and a typical row's cost."""
+    if options.method == "sample":
+        return None, 0, 0
+    game, background, cap = samples.game, samples.game.background, options.max_evals or np.inf
+    seconds = cost.seconds_per_evaluation(game.encoder, background.pool)
+    forced = options.method != "auto"
+    if isinstance(background, UniformBackground):
+        budget = cost.enumeration_budget(seconds, False)
+        if forced:
+            raw_is_exact = sums is not None and game.encoder.model.adapter.has_link()
+            _check_exact(game, options, background.grid_size, 1, MAX_GRID, raw_is_exact)
+        elif background.grid_size > cost.HEADROOM * budget:
+            return None, 0, 0
+        grid = GridEnumeration(game, background)
+        typical = float(np.median(grid.cost_of_rows(samples)))
+        return grid, min(cap, MAX_GRID if forced else budget), typical
+    # A background of a few rows says little of the data, so each row is judged alone.
+    budget, few = cost.enumeration_budget(seconds, has_link_sampler), len(background) < _FEW_ROWS
+    typical = cost.typical_evaluations(samples.keys if few else background.keys, background.keys)
+    if forced or few:
+        return Enumeration(game), min(cap, _MOST_EVALUATIONS if forced else budget), typical
+    exact = Enumeration(game) if typical <= budget else None
+    return exact, min(cap, cost.HEADROOM * budget), typical
+
+
+def _new_sampler(
+    game: Game, sums: LinkedSum | None, with_link: LinkedSum | None, options: Options
+) -> Algorithm:
+    rule = StoppingRule(options.error, options.z, options.max_evals, options.seed)
+    if isinstance(space := game.background, UniformBackground):
+        size = _rows_to_draw(space, options)
+        if space.grid_size <= size:
+            game = replace(game, background=space.grid(game.encoder))
+        else:  # The draw's own error is to fit in the rest.
+            game = replace(game, background=space.draw(game.encoder, size, options.seed))
+            rule = replace(rule, error=options.error and 0.8 * options.error)
+    if with_link is None:
+        return Sampler(game, rule, _used(sums, game))
+    return LinkSampler(with_link, game, rule)
+
+
+def _rows_to_draw(space: UniformBackground, options: Options) -> int:
+    """So many that their choice takes at most a third of the allowed variance."""
+    size = 4.0 * (options.max_evals or 0)
+    if options.error != 0:
+        error = options.error or np.maximum(SHARE_OF_RANGE * np.ptp(space.scores, axis=0), 1e-300)
+        size = 3 * np.max((options.z * space.scores.std(axis=0) / error) ** 2)
+    return int(np.clip(size, 4096, max(4096, 2**23 // len(space.levels))))
+
+
+def _check_exact(
+    game: Game, options: Options, evaluations: float, rows: int, limit: float, raw_is_exact: bool
+) -> None:
+    """Refuse `rows` rows of so many model rows each, if that is past the limit or takes hours."""
+    total, last_resort = evaluations * rows, ""
+    if evaluations > limit:
+        whose = option("max_evals") if limit == options.max_evals else "the limit"
+        problem = f"and {whose} is {amount(limit)}"
+    elif options.max_evals is not None or total <= cost.ENUMERATED_ROWS:
+        return
+    elif (seconds := total * cost.measured_seconds(game)) > cost.LONGEST_EXACT_SECONDS:
+        problem = f"which takes {duration(seconds)} on one core"
+        last_resort = f", or set {option('max_evals')} high enough to run it anyway"
+    else:
+        return
+    work = f"{amount(total)} model rows" + f" for {count(rows, 'row')}" * (rows > 1)
+    fixes = [f"{option('raw')} (exact and fast)"] * raw_is_exact + [option("method", "sample")]
+    fixes.append(option("group") if game.background.is_listed else option("reference", "data"))
+    hint = f"use {', '.join(fixes)} or a smaller {option('background_size')}{last_resort}"
+    raise XplainError(f"Exact values need {work}, {problem}", hint)

@@ -9,7 +9,7 @@ from xplain_cli.arrays import Array
 from xplain_cli.explanation import SCHEMA
 from xplain_cli.feedback import notice
 from xplain_cli.runtime.job import Job
-from xplain_cli.text import count
+from xplain_cli.text import count, option
 
 RowCount = int | Literal["all"] | None
 _SECONDS_ALLOWED = 60
@@ -24,18 +24,24 @@ class Setting:
     scale: str
     reference: str
     background_rows: int
+    background_of: int
 
     @classmethod
     def of(cls, job: Job, class_: str | None) -> "Setting":
         engine = job.engine
-        return cls(class_, engine.model.scale, job.options.reference, engine.background_rows)
+        sizes = (engine.background_rows, engine.background_of)
+        return cls(class_, engine.model.scale, job.options.reference, *sizes)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "schema": SCHEMA,
             "class": self.class_,
             "scale": self.scale,
-            "background": {"reference": self.reference, "rows": self.background_rows},
+            "background": {
+                "reference": self.reference,
+                "rows": self.background_rows,
+                "of": self.background_of,
+            },
         }
 
 
@@ -50,7 +56,7 @@ def choose_rows(job: Job, asked: RowCount) -> Array | None:
     if asked is None:
         notice(
             f"Explaining a random sample of {size:,} of the {count(job.valid_rows, 'row')}; "
-            "--rows N or --rows all changes that."
+            f"{option('rows', 'N')} or {option('rows', 'all')} changes that."
         )
     rng = np.random.default_rng(job.options.seed)
     places = np.sort(rng.choice(job.valid_rows, size, replace=False))

@@ -1,13 +1,14 @@
 """Do two models agree for the same reasons?"""
 
+import math
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xplain_cli.analysis.common import RowCount, Setting, choose_rows
-from xplain_cli.arrays import Array
-from xplain_cli.explanation import Explanation, plain, records, select
+from xplain_cli.analysis.totals import Figures, MeanSize
+from xplain_cli.explanation import Explanation, plain, records, select, split
 from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.runtime.job import Job
 from xplain_cli.text import count
@@ -16,16 +17,17 @@ _ROWS_LISTED = 10
 _CLOSE = 0.02  # Two regressors agree within this share of the first one's range.
 
 
-@dataclass(frozen=True)
-class Line:
-    """One feature. Over a file, the figures are means of absolute values."""
+class Line(NamedTuple):
+    """One feature, or several together. Over a file, the figures are means of absolute values."""
 
     feature: str
     value: Any
     a: float
     b: float
     difference: float
-    errors: tuple[float, float, float]  # the standard errors of those three
+    errors: tuple[float, ...]  # the standard errors of those three, of both kinds together
+    std_error: float  # the difference's
+    background_error: float
     within_error: bool
 
 
@@ -42,7 +44,10 @@ class Disagreement:
 @dataclass(frozen=True)
 class Comparison:
     setting: Setting
-    lines: list[Line]  # largest difference first
+    features: list[str]
+    figures: list[Figures]  # for A, B and B - A
+    z: float
+    methods: list[str]  # of both models
     pair: list[Explanation] | None = None  # for one row
     rows: int = 1
     rows_in_file: int = 1
@@ -50,20 +55,30 @@ class Comparison:
     most_different: list[Disagreement] = field(default_factory=list)
 
     def largest(self, top: int | None) -> list[Line]:
-        """Features past `top` become one last line, so that the totals hold."""
-        shown, rest = self.lines[:top], self.lines[len(self.lines[:top]) :]
-        if rest:
-            a, b, difference = np.sum([(n.a, n.b, n.difference) for n in rest], axis=0).tolist()
-            errors = tuple(np.linalg.norm([line.errors for line in rest], axis=0).tolist())
-            name = f"({count(len(rest), 'other feature')})"
-            within = all(line.within_error for line in rest)
-            shown.append(Line(name, None, a, b, difference, errors, within))
-        return shown
+        """Largest difference first. Features past `top` become one last line, so totals hold."""
+        values = {n: plain(c.iloc[0]) for each in self.pair or () for n, c in each.values.items()}
+        ranked = np.argsort(-np.abs(self.figures[2].values), kind="stable").tolist()
+        named = [(self.features[index], [index]) for index in ranked[:top]]
+        if rest := ranked[len(named) :]:
+            named.append((f"({count(len(rest), 'other feature')})", rest))
+        return [self._line(name, values.get(name), indices) for name, indices in named]
+
+    def _line(self, name: str, value: Any, indices: list[int]) -> Line:
+        totals = [each.total(indices) for each in self.figures]
+        errors = tuple(math.hypot(*total[1:]) for total in totals)
+        (a, *_), (b, *_), (difference, std_error, background_error) = totals
+        within = 0 < abs(difference) <= self.z * errors[2]
+        return Line(name, value, a, b, difference, errors, std_error, background_error, within)
 
     def to_json(self, top: int | None) -> dict[str, Any]:
-        key = "difference" if self.pair else "mean_abs_difference"
         differences = [
-            {"feature": line.feature, key: line.difference, "within_error": line.within_error}
+            {
+                "feature": line.feature,
+                "difference" if self.pair else "mean_abs_difference": line.difference,
+                "std_error": line.std_error,
+                "background_error": line.background_error,
+                "within_error": line.within_error,
+            }
             for line in self.largest(top)
         ]
         if self.pair:
@@ -78,44 +93,24 @@ class Comparison:
         }
 
 
-def _side_by_side(pair: list[Explanation]) -> tuple[list[str], Array, Array]:
-    """Every feature of either model, then sizes and errors as (A, B and B - A; records; features).
+def _features(job: Job) -> list[str]:
+    return list(dict.fromkeys(name for each in job.engines for name in each.game.players.names))
 
-    A feature that a model does not take contributes nothing to it.
-    """
-    features = list(dict.fromkeys(pair[0].features + pair[1].features))
+
+def _side_by_side(pair: list[Explanation], features: list[str]) -> list[Figures]:
+    """A, B and B - A. A feature that a model does not take contributes nothing to it."""
     place = {name: index for index, name in enumerate(features)}
-    sizes, errors = np.zeros((2, 3, len(pair[0]), len(features)))
-    for side, each in enumerate(pair):
-        columns = [place[name] for name in each.features]
-        sizes[side][:, columns], errors[side][:, columns] = each.contributions, each.std_errors
-    sizes[2], errors[2] = sizes[1] - sizes[0], np.hypot(errors[0], errors[1])
-    return features, sizes, errors
-
-
-def _lines(
-    features: list[str], values: dict[str, Any], sizes: Array, errors: Array, z: float
-) -> list[Line]:
-    lines = [
-        Line(name, values.get(name), a, b, gap, tuple(error), 0 < abs(gap) <= z * error[2])
-        for name, (a, b, gap), error in zip(
-            features, sizes.T.tolist(), errors.T.tolist(), strict=True
-        )
-    ]
-    return sorted(lines, key=lambda line: -abs(line.difference))
+    a, b = (Figures.of(e).placed([place[name] for name in e.features], len(place)) for e in pair)
+    return [a, b, b - a]
 
 
 def compare_row(job: Job) -> list[Comparison]:
     """One result for each class asked for."""
-    both, results = job.explain_row(), []
-    for index in range(len(both[0])):
-        pair = [select(each, np.array([index])) for each in both]
-        features, sizes, errors = _side_by_side(pair)
-        values = {
-            name: plain(cells.iloc[0]) for each in pair for name, cells in each.values.items()
-        }
-        lines = _lines(features, values, sizes[:, 0], errors[:, 0], job.options.z)
-        results.append(Comparison(Setting.of(job, pair[0].class_[0]), lines, pair))
+    features, results = _features(job), []
+    for pair in map(list, zip(*map(split, job.explain_row()), strict=True)):
+        figures = [each[0] for each in _side_by_side(pair, features)]
+        setting, methods = Setting.of(job, pair[0].class_[0]), sorted({e.method[0] for e in pair})
+        results.append(Comparison(setting, features, figures, job.options.z, methods, pair))
     return results
 
 
@@ -123,26 +118,29 @@ class _Tally:
     """Running totals for one class."""
 
     def __init__(self, job: Job) -> None:
-        self._job = job
+        self._job, self._features = job, _features(job)
         self._rows = self._agreeing = 0
-        self._features: list[str] = []
-        self._sums: Any = 0.0
+        self._means = [MeanSize(len(self._features)) for _ in range(3)]
+        self._methods: set[str] = set()
         self._most_different: list[Disagreement] = []
 
     def add(self, pair: list[Explanation]) -> None:
         first, second = pair
-        self._features, sizes, errors = _side_by_side(pair)
+        figures = _side_by_side(pair, self._features)
+        for mean, each in zip(self._means, figures, strict=True):
+            mean.add(each, first.row)
         self._rows += len(first)
-        self._sums = self._sums + np.stack([np.abs(sizes).sum(axis=1), errors.sum(axis=1)])
+        self._methods.update(first.method, second.method)
         agree = first._predicted == second._predicted
         if first.scale == VALUE or first.class_[0] is None:
             close = _CLOSE * np.ptp(self._job.engine.game.background.scores)
             agree = np.abs(first.prediction - second.prediction) <= close
         self._agreeing += int(agree.sum())
-        distance = np.abs(sizes[2]).sum(axis=1) * agree
+        differences = figures[2].values
+        distance = np.abs(differences).sum(axis=1) * agree
         for index in np.argsort(-distance, kind="stable")[:_ROWS_LISTED]:
             if distance[index] > 0:
-                feature = np.abs(sizes[2, index]).argmax()
+                feature = np.abs(differences[index]).argmax()
                 self._most_different.append(
                     Disagreement(
                         int(first.row[index]),
@@ -150,19 +148,22 @@ class _Tally:
                         (float(first.prediction[index]), float(second.prediction[index])),
                         float(distance[index]),
                         self._features[feature],
-                        float(sizes[2, index, feature]),
+                        float(differences[index, feature]),
                     )
                 )
         self._most_different.sort(key=lambda row: -row.distance)
         del self._most_different[_ROWS_LISTED:]
 
     def result(self, class_: str | None) -> Comparison:
-        sizes, errors = self._sums / self._rows
+        job = self._job
         return Comparison(
-            Setting.of(self._job, class_),
-            _lines(self._features, {}, sizes, errors, self._job.options.z),
+            Setting.of(job, class_),
+            self._features,
+            [mean.result(self._rows / job.valid_rows) for mean in self._means],
+            job.options.z,
+            sorted(self._methods),
             rows=self._rows,
-            rows_in_file=self._job.valid_rows,
+            rows_in_file=job.valid_rows,
             rows_agreeing=self._agreeing,
             most_different=self._most_different,
         )
@@ -174,6 +175,6 @@ def compare_file(job: Job, rows: RowCount) -> list[Comparison]:
     tallies = [_Tally(job) for _ in classes]
     for chunk in job.run(list, choose_rows(job, rows)):
         for start, tally in enumerate(tallies):
-            mine = np.arange(start, len(chunk.result[0]), len(classes))
-            tally.add([select(each, mine) for each in chunk.result])
+            own = np.arange(start, len(chunk.result[0]), len(classes))
+            tally.add([select(each, own) for each in chunk.result])
     return [tally.result(class_) for tally, class_ in zip(tallies, classes, strict=True)]

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from xplain_cli import feedback
+from xplain_cli.analysis.common import Setting
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import SCHEMA, plain
 from xplain_cli.io.opening import open_source
@@ -33,6 +34,7 @@ def inspect(
         "columns": [_column(column) for column in model.columns],
         "data": None,
         "method": None,
+        "background": None,
         "cost": None,
         "problems": [],
         "notices": [],
@@ -81,15 +83,17 @@ def _describe_job(report: dict[str, Any], job: Job) -> None:
     _describe_file(report, reader.source, [column.name for column in reader.columns])
     report["data"]["decimal"] = None if reader.source.typed else reader.decimal or "."
     job.prepare()
-    choice, seconds = job.engine.choice, job.engine.seconds_per_row
+    engine, seconds = job.engine, job.engine.seconds_per_row
     report["data"]["rows"] = job.table.size
-    report["method"] = choice.usual.name
+    report["method"] = engine.plan.method
+    report["background"] = Setting.of(job, None).to_json()["background"]
+    report["background"]["reason"] = job.background_reason
     report["cost"] = {
-        "evaluations_per_row": float(round(choice.usual.evaluations)),
+        "evaluations_per_row": float(round(engine.plan.evaluations)),
         "seconds_per_row": seconds,
         "seconds_for_file": seconds * job.valid_rows,
-        "background_rows": job.engine.background_rows,
-        "exact_with_raw": choice.raw_is_exact,
+        "background_rows": engine.background_rows,
+        "exact_with_raw": engine.plan.raw_is_exact,
     }
     job.check_rows()
-    choice.check_affordable(job.valid_rows)
+    engine.plan.check_affordable(job.valid_rows)

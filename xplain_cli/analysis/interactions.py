@@ -7,10 +7,11 @@ import numpy as np
 
 from xplain_cli.algorithms.interactions import find_interactions
 from xplain_cli.analysis.common import Setting
-from xplain_cli.arrays import Array
+from xplain_cli.analysis.totals import Figures
 from xplain_cli.errors import UsageError
 from xplain_cli.runtime.job import Job
-from xplain_cli.text import count
+from xplain_cli.text import count, option
+from xplain_cli.uncertainty import GROUPS, from_folds
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,23 @@ class Interactions:
     prediction: float
     baseline: float
     sets: list[tuple[str, ...]]  # largest interaction first
-    sizes: Array
-    remainder: float  # of all sets larger than `order`
+    sizes: Figures  # of those sets, and last of all sets larger than `order`
 
-    def largest(self, top: int | None) -> list[tuple[tuple[str, ...], float]]:
-        """Sets past `top` become one last entry, so that the total holds."""
-        shown = list(zip(self.sets[:top], self.sizes[:top].tolist(), strict=True))
-        if rest := len(self.sets) - len(shown):
-            shown.append(((f"({count(rest, 'other set')})",), float(self.sizes[top:].sum())))
+    @property
+    def remainder(self) -> float:
+        return float(self.sizes.values[-1])
+
+    @property
+    def remainder_error(self) -> float:
+        return self.sizes.total([-1])[2]
+
+    def largest(self, top: int | None) -> list[tuple[tuple[str, ...], float, float]]:
+        """Sets with their interactions and background errors. Those past `top` become one entry."""
+        sizes, errors = self.sizes.values.tolist(), np.linalg.norm(self.sizes.replicates, axis=0)
+        shown = list(zip(self.sets[:top], sizes, errors.tolist(), strict=False))
+        if rest := list(range(len(shown), len(self.sets))):
+            size, _, error = self.sizes.total(rest)
+            shown.append(((f"({count(len(rest), 'other set')})",), size, error))
         return shown
 
     def to_json(self, top: int | None) -> dict[str, Any]:
@@ -41,7 +51,8 @@ class Interactions:
             "prediction": self.prediction,
             "baseline": self.baseline,
             "interactions": [
-                {"features": features, "interaction": size} for features, size in self.largest(top)
+                {"features": features, "interaction": size, "background_error": error}
+                for features, size, error in self.largest(top)
             ],
             "remainder": self.remainder,
         }
@@ -50,21 +61,28 @@ class Interactions:
 def interactions(job: Job, order: int) -> list[Interactions]:
     """One result for each class asked for."""
     if job.options.method == "sample":
-        raise UsageError("Interactions are always exact", "leave out --method sample")
+        raise UsageError("Interactions are always exact", f"leave out {option('method', 'sample')}")
     engine, rows = job.engine, job.picked()
-    play = engine.play(rows.frames[0], job.spread())
-    outputs = engine.outputs(play.predictions)[0]
-    subsets, values = find_interactions(engine.choice, play, outputs, order, job.options.max_evals)
-    # Differences of equal scores leave dust, which doubles with each player in the set.
-    dust = 2.0**subsets.order * 1e-15 * np.abs(engine.game.background.scores).max()
-    names = engine.players.names
+    batch, background = engine.batch(rows.frames[0], job.one_row_request()), engine.game.background
+    (outputs,) = engine.outputs(batch.predictions)
+    subsets, values = find_interactions(engine.plan, batch, outputs, order)
+    names = engine.game.players.names
     sets = [tuple(names[p] for p in members if p >= 0) for members in subsets.members[1:].tolist()]
     results = []
-    for output, (baseline, *found) in zip(outputs, values.T.tolist(), strict=True):
-        sizes = np.where(np.abs(found) > dust, found, 0.0)
-        prediction = float(play.predictions[0, output])
-        remainder = prediction - baseline - float(sizes.sum())
-        ranked = np.argsort(-np.abs(sizes), kind="stable")
+    for output, found in zip(outputs, np.moveaxis(values, 2, 0), strict=True):
+        # Differences of equal scores leave rounding, which doubles with each player in the set.
+        tolerance = 2.0**subsets.order * 1e-15 * engine.game.magnitudes[output]
+        found[:, 1:] *= np.abs(found[:, 1:]) > tolerance
+        prediction = float(batch.predictions[0, output])
+        remainder = prediction - found.sum(axis=1)
+        remainder *= np.abs(remainder) > 16 * tolerance
+        ranked = np.argsort(-np.abs(found[0, 1:]), kind="stable")
+        sizes = np.column_stack([found[:, 1 + ranked], remainder]) + 0.0
+        replicates = sizes[1:]  # With one fold, the error is taken to be as large as the value.
+        if len(replicates) > 1:
+            folds = (background.folds.sum(axis=1), background.variance_factor)
+            replicates = from_folds(replicates, *folds).replicates
+        replicates = np.pad(replicates, ((GROUPS * bool(len(replicates)), 0), (0, 0)))
         results.append(
             Interactions(
                 Setting.of(job, engine.labels[output]),
@@ -72,10 +90,9 @@ def interactions(job: Job, order: int) -> list[Interactions]:
                 rows.ids[0],
                 subsets.order,
                 prediction,
-                baseline,
+                float(found[0, 0]),
                 [sets[index] for index in ranked],
-                sizes[ranked],
-                remainder if abs(remainder) > 16 * dust else 0.0,
+                Figures(sizes[0], replicates, np.zeros((2, len(sets) + 1))),
             )
         )
     return results

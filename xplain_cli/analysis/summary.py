@@ -8,14 +8,16 @@ import numpy as np
 
 from xplain_cli.analysis.buckets import bucket
 from xplain_cli.analysis.common import RowCount, Setting, choose_rows
+from xplain_cli.analysis.totals import Figures, MeanSize
 from xplain_cli.arrays import Array, scramble
-from xplain_cli.explanation import Explanation, join, select
+from xplain_cli.explanation import Explanation, join, select, without_replicates
 from xplain_cli.runtime.job import Job
 from xplain_cli.text import count
 
 # Importance covers every explained row. Effects by value, and plots, use a sample of this size.
 _ROWS_KEPT = 50_000
 _CELLS_KEPT = 3_000_000
+_SIZE_KEYS = ("mean_abs_contribution", "std_error", "background_error")
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,13 @@ class Effect:
 @dataclass(frozen=True)
 class ClassSummary:
     class_: str | None
-    importance: Array  # (features,) mean absolute contribution
+    sizes: Figures  # (features,) mean absolute contributions
     effects: list[list[Effect]]  # by feature
     sample: Explanation
+
+    @property
+    def importance(self) -> Array:
+        return self.sizes.values
 
     @property
     def ranked(self) -> list[int]:
@@ -44,11 +50,11 @@ class Summary:
     rows: int
     rows_in_file: int
     methods: list[str]
-    importance: Array  # over the records that `batch` would give
+    sizes: Figures  # over the records that `batch` would give
     classes: list[ClassSummary]
 
     def to_json(self, top: int | None) -> dict[str, Any]:
-        ranked = np.argsort(-self.importance, kind="stable").tolist()
+        ranked = np.argsort(-self.sizes.values, kind="stable").tolist()
         features = [self._entry(self.features[index], [index]) for index in ranked[:top]]
         if rest := ranked[len(features) :]:
             features.append(self._entry(f"({count(len(rest), 'other feature')})", rest, False))
@@ -57,11 +63,11 @@ class Summary:
     def _entry(self, name: str, indices: list[int], by_value: bool = True) -> dict[str, Any]:
         return {
             "feature": name,
-            "mean_abs_contribution": float(self.importance[indices].sum()),
+            **dict(zip(_SIZE_KEYS, self.sizes.total(indices), strict=True)),
             "by_class": [
                 {
                     "class": each.class_,
-                    "mean_abs_contribution": float(each.importance[indices].sum()),
+                    **dict(zip(_SIZE_KEYS, each.sizes.total(indices), strict=True)),
                     "by_value": [asdict(e) for e in each.effects[indices[0]]] if by_value else [],
                 }
                 for each in self.classes
@@ -70,37 +76,40 @@ class Summary:
 
 
 def summarise(job: Job, asked: RowCount) -> Summary:
-    engine = job.engine
-    by_prediction = engine.widen_to_all_classes()
-    classes, features = engine.classes or [], engine.players.names
+    by_prediction, job = job.engine.classes is None, job.for_every_class()
+    classes, features = job.engine.classes or [], job.engine.game.players.names
     only = choose_rows(job, asked)
     rows = job.valid_rows if only is None else len(only)
     share = min(_ROWS_KEPT, max(200, _CELLS_KEPT // (len(classes) * len(features)))) / rows
-    sums, predicted = np.zeros((len(classes), len(features))), np.zeros(len(features))
+    overall, *by_class = (MeanSize(len(features)) for _ in range(len(classes) + 1))
     kept: list[Explanation] = []
     methods: set[str] = set()
     for chunk in job.run(itemgetter(0), only):
         part: Explanation = chunk.result
-        sizes = np.abs(part.contributions)
-        sums += sizes.reshape(-1, *sums.shape).sum(axis=0)
-        if by_prediction:
-            predicted += sizes[part.class_ == part._predicted].sum(axis=0)
+        figures = Figures.of(part)
+        for start, mean in enumerate(by_class):
+            mean.add(figures[start :: len(classes)], part.row[start :: len(classes)])
+        counted = part.class_ == part._predicted if by_prediction else slice(None)
+        overall.add(figures[counted], part.row[counted])
         methods.update(part.method)
-        kept.append(select(part, scramble(part.row.astype(np.uint64)) / 2.0**64 <= share))
+        drawn = scramble(part.row.astype(np.uint64)) / 2.0**64 <= share
+        kept.append(select(without_replicates(part), drawn))
     sample = join([part for part in kept if len(part)])
     buckets = [bucket(cells.iloc[:: len(classes)]) for _, cells in sample.values.items()]
     summaries = []
     for index, class_ in enumerate(classes):
-        mine = select(sample, np.arange(index, len(sample), len(classes)))
-        effects = [_effects(*each, mine.contributions[:, j]) for j, each in enumerate(buckets)]
-        summaries.append(ClassSummary(class_, sums[index] / rows, effects, mine))
+        own = select(sample, np.arange(index, len(sample), len(classes)))
+        effects = [_effects(*each, own.contributions[:, j]) for j, each in enumerate(buckets)]
+        summaries.append(
+            ClassSummary(class_, by_class[index].result(rows / job.valid_rows), effects, own)
+        )
     return Summary(
         Setting.of(job, classes[0] if len(classes) == 1 else None),
         features,
         rows,
         job.valid_rows,
         sorted(methods),
-        (predicted if by_prediction else sums.mean(axis=0)) / rows,
+        overall.result(rows / job.valid_rows),
         summaries,
     )
 

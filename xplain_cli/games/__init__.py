@@ -1,1 +1,1 @@
-"""Model + background + players: the value of a coalition."""
+"""The cooperative game behind a Shapley value: players, backgrounds and the value function."""

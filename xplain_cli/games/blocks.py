@@ -1,6 +1,6 @@
 """Encoded rows, in the forms that models take, and how each form is mixed.
 
-`owners` gives the input column behind each encoded column, so that dummies move together.
+`owners` gives the player behind each encoded column, so that dummies move together.
 """
 
 from collections.abc import Callable
@@ -16,8 +16,9 @@ from scipy import sparse
 from xplain_cli.arrays import Array, scramble
 from xplain_cli.schema.reader import as_frame
 
-# For an input column, the row to take it from in each mixed row.
+# For a player, the row to take its value from in each mixed row.
 Sources = Callable[[int], Array]
+_CELLS_PER_CALL = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,16 @@ class Block:
         raise NotImplementedError
 
     def mix(self, sources: Sources, size: int) -> Self:
+        """`size` new rows, which take each player's value from the rows that `sources` gives."""
         raise NotImplementedError
 
     def numbers(self, columns: Array) -> Array:
         """Some encoded columns as numbers: (columns, rows)."""
         raise NotImplementedError
 
-    def keys(self, inputs: int) -> Array:
-        """(inputs, rows) hashes, equal where two rows' encodings of an input are."""
-        keys = np.zeros((inputs, len(self)), np.uint64)
+    def keys(self, players: int) -> Array:
+        """(players, rows) hashes, equal where two rows' encodings of a player are."""
+        keys = np.zeros((players, len(self)), np.uint64)
         for column, owner in enumerate(self.owners):
             keys[owner] = scramble(keys[owner]) ^ self._bits(column)
         return keys
@@ -59,6 +61,11 @@ class Block:
     @property
     def cells_per_row(self) -> int:
         return len(self.owners)
+
+    @property
+    def rows_per_call(self) -> int:
+        """How many such rows to give the model at once."""
+        return int(np.clip(_CELLS_PER_CALL // self.cells_per_row, 512, 32_768))
 
     @cached_property
     def _runs(self) -> list[tuple[int, slice]]:
@@ -127,9 +134,9 @@ class Sparse(Block):
         dense[entries.col, entries.row] = entries.data
         return dense
 
-    def keys(self, inputs: int) -> Array:
+    def keys(self, players: int) -> Array:
         entries = self.data.tocoo()
-        keys = np.zeros((inputs, len(self)), np.uint64)
+        keys = np.zeros((players, len(self)), np.uint64)
         bits = scramble(scramble(entries.col.astype(np.uint64)) ^ _hash(entries.data))
         np.add.at(keys, (self.owners[entries.col], entries.row), bits)
         return keys

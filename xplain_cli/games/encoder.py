@@ -11,7 +11,10 @@ from scipy import sparse
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError
 from xplain_cli.games.blocks import Block, Dense, Frame, Sparse
+from xplain_cli.games.players import Players
+from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.models.model import Model
+from xplain_cli.text import option
 
 _WIDEST_DENSE = 400  # Past this, a sparse matrix is quicker to mix and to predict from.
 _TRIAL_ROWS = 256
@@ -22,15 +25,15 @@ _CLOSE = 1e-5  # float32 models round to about this, and a wrong shortcut is off
 class Encoder:
     model: Model
     steps: int | None  # how many run before mixing; None mixes the table's own columns
-    owners: list[int] | int
+    owners: Array  # the player behind each encoded column, or one behind them all
 
     @property
-    def reaches_predictor(self) -> bool:
+    def runs_every_step(self) -> bool:
         return self.steps == len(self.model.steps)
 
     def encode(self, frame: pd.DataFrame) -> Block:
         if self.steps is None:
-            return Frame(frame, np.arange(frame.shape[1]))
+            return Frame(frame, self.owners)
         return self._block(self.model.start(frame, self.steps))
 
     def encode_and_predict(self, frame: pd.DataFrame) -> tuple[Block, Array]:
@@ -40,17 +43,30 @@ class Encoder:
         rows = self.model.start(frame, self.steps)
         return self._block(rows), self.model.finish(rows, self.steps)
 
-    def predict(self, block: Block) -> Array:
-        if self.steps is None:
-            return self.model.predict(block.whole())
-        return self.model.finish(block.whole(), self.steps)
+    def predict_mixed(self, block: Block) -> Array:
+        """(rows, outputs) for encoded rows that mix the values of real ones."""
+        try:
+            if self.steps is None:
+                return self.model.predict(block.whole())
+            return self.model.finish(block.whole(), self.steps)
+        except ModelError as error:
+            raise ModelError(
+                f"{error.message} on a row that mixes the values of real rows",
+                f"join the columns that must stay consistent with {option('group')}",
+            ) from error
+
+    def predict_mixes(self, pool: Block, sources: Array) -> Array:
+        """(n, outputs) for rows that take their values from these (players, n) rows of the pool."""
+        step = pool.rows_per_call
+        parts = np.split(sources, range(step, sources.shape[1], step), axis=1)
+        return np.vstack([self.predict_mixed(pool.mix(p.__getitem__, p.shape[1])) for p in parts])
 
     def _block(self, rows: Any) -> Block:
         if len(getattr(rows, "shape", ())) != 2 or np.size(self.owners) not in (1, rows.shape[1]):
             raise ModelError("A step of the model gave something other than the expected table")
         owners = np.broadcast_to(self.owners, rows.shape[1])
         absent = None
-        if self.reaches_predictor:
+        if self.runs_every_step:
             rows = self.model.adapter.as_numbers(rows)
             absent = self.model.adapter.absent_value()
         if sparse.issparse(rows):
@@ -65,35 +81,39 @@ class Encoder:
         return Frame(rows.copy(), owners)
 
 
-def choose_encoder(model: Model, samples: pd.DataFrame) -> Encoder:
-    """The shortcut, if on mixes of the sample rows it gives what the whole model gives."""
-    plain = Encoder(model, None, list(range(len(model.columns))))
-    shortcut = Encoder(model, *model.separable_steps())
-    sources = np.random.default_rng(0).integers(len(samples), size=(samples.shape[1], _TRIAL_ROWS))
+def choose_encoder(model: Model, players: Players, samples: pd.DataFrame) -> Encoder:
+    """Encode once if, on mixes of the sample rows, that gives what the whole model gives."""
+    steps, columns = model.separable_steps()
+    plain = Encoder(model, None, players.of_column)
+    shortcut = Encoder(model, steps, players.of_column[columns])
+    sources = np.random.default_rng(0).integers(len(samples), size=(len(players), _TRIAL_ROWS))
     # The shortcut gets the mixes in another order, and fewer, so agreement also shows that the
     # model is repeatable and takes each row by itself.
     some = np.arange(_TRIAL_ROWS - 1, _TRIAL_ROWS // 8, -1)
     with suppress(ModelError):
-        expected = plain.predict(plain.encode(samples).mix(sources.__getitem__, _TRIAL_ROWS))
-        mixes = shortcut.encode(samples).mix(sources[:, some].__getitem__, len(some))
-        if (
-            np.abs(shortcut.predict(mixes) - expected[some]).max()
-            <= _CLOSE * np.abs(expected).max()
-        ):
+        expected = plain.predict_mixes(plain.encode(samples), sources)
+        found = shortcut.predict_mixes(shortcut.encode(samples), sources[:, some])
+        if (np.abs(found - expected[some]) <= _CLOSE * magnitudes(model, expected)).all():
             return shortcut
     _check_repeatable(model, samples)
     return plain
 
 
-def rounding(scores: Array) -> float:
-    """How far apart two honest computations of these scores may be."""
-    single = np.mean(scores == scores.astype(np.float32)) >= 0.5
-    return float((1e-5 if single else 1e-9) * np.abs(scores).max())
+def magnitudes(model: Model, scores: Array) -> Array:
+    """(outputs,) the largest of (rows, outputs) scores. Classes share a scale; targets do not."""
+    largest = np.abs(scores).max(axis=0)
+    return np.asarray(largest if model.scale == VALUE else np.full_like(largest, largest.max()))
+
+
+def precision(scores: Array) -> float:
+    """The relative gap between two honest computations, going by whether these are float32s."""
+    with np.errstate(over="ignore"):
+        return 1e-5 if np.mean(scores == scores.astype(np.float32)) >= 0.5 else 1e-9
 
 
 def _check_repeatable(model: Model, samples: pd.DataFrame) -> None:
     first = model.predict(samples)
-    if np.abs(model.predict(samples) - first).max() > rounding(first):
+    if np.abs(model.predict(samples) - first).max() > precision(first) * np.abs(first).max():
         raise ModelError(
             "The model gives a different answer each time for the same rows",
             "switch off its randomness, such as dropout, and save it again",

@@ -11,7 +11,7 @@ from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.models.column import Kind
 from xplain_cli.schema.matching import locate
 from xplain_cli.schema.reader import Reader
-from xplain_cli.text import quote
+from xplain_cli.text import option, quote
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def find_players(readers: Sequence[Reader], groups: Mapping[str, Sequence[str]])
         if isinstance(columns, str) or not columns:
             raise UsageError(f"The group {quote(name)} needs a list of columns", "use NAME=a,b,c")
         for column in columns:
-            label = known[locate(column, known, "--group", "the model")]
+            label = known[locate(column, known, option("group"), "the model")]
             if group_of.setdefault(label, name) != name:
                 raise XplainError(f"{quote(label)} is in two groups", "keep it in only one")
     for label in known:
@@ -81,6 +81,11 @@ def _players(reader: Reader, labels: list[str], group_of: dict[str, str]) -> Pla
     for column, label in enumerate(labels):
         if reader.positions[column] is not None:
             members.setdefault(group_of.get(label, label), []).append(column)
+    given = {label: place for place, label in enumerate(group_of)}
+    for (
+        columns
+    ) in members.values():  # A group's values are shown in the order that it was given in.
+        columns.sort(key=lambda column: given.get(labels[column], 0))
     flags = frozenset(column for column in range(len(labels)) if _holds_words(reader, column))
     return Players(tuple(members), tuple(map(tuple, members.values())), tuple(labels), flags)
 

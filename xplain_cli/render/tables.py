@@ -52,7 +52,7 @@ def explanation_table(record: Explanation, options: Options, top: int) -> list[B
 
 
 def interactions_table(result: Interactions, top: int) -> list[Block]:
-    lines = [(" × ".join(features), size) for features, size in result.largest(top)]
+    lines = [(" × ".join(features), size) for features, size, _ in result.largest(top)]
     lines.append((f"(remainder: sets of more than {result.order})", result.remainder))
     sizes = [size for _, size in lines]
     digits = Digits.fitting(sizes)

@@ -55,7 +55,9 @@ def rows_title(rows: int, rows_in_file: int) -> str:
 def setting_of(explanation: Explanation) -> Setting:
     """For an explanation of one record."""
     each = explanation
-    return Setting(each.class_[0], each.scale, each.reference, each.background_rows)
+    return Setting(
+        each.class_[0], each.scale, each.reference, each.background_rows, each.background_of
+    )
 
 
 def method_words(method: str, confidence: float | None = None) -> str:

@@ -1,5 +1,6 @@
-"""From models, tables and options to explanations. Every command and `explain()` use this."""
+"""From models, tables and options to explanations. Every command and the Python API use this."""
 
+import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -10,30 +11,36 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 from threadpoolctl import threadpool_limits
 
+from xplain_cli.algorithms import cost
 from xplain_cli.arrays import Array
-from xplain_cli.engine import Engine
+from xplain_cli.engine import Engine, ModelView, Request
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import Explanation
 from xplain_cli.feedback import notice, progress
-from xplain_cli.games.game import Spread
 from xplain_cli.games.players import find_players
 from xplain_cli.io.opening import open_source
 from xplain_cli.io.source import Source
+from xplain_cli.models.column import Kind
 from xplain_cli.models.loaders.load import load, pick
 from xplain_cli.models.model import Model
 from xplain_cli.options import Options
+from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.executors import Executor, Threads
 from xplain_cli.runtime.processes import Processes
 from xplain_cli.runtime.scanning import Rows, Table
 from xplain_cli.schema.inference import infer_schema
 from xplain_cli.schema.matching import locate
+from xplain_cli.schema.reader import Reader
 from xplain_cli.schema.validation import Validator
-from xplain_cli.text import count, duration, names, option
+from xplain_cli.text import count, duration, names, number, option
 
 Finish = Callable[[list[Explanation]], Any]
 _LONG_SECONDS = 10
+_ROWS_SAMPLED = 192  # to learn about a model
+_ROWS_FOR_NOTICE = 5
 
 
 def open_model(model: Any, options: Options) -> Model:
@@ -54,7 +61,7 @@ class ChunkResult:
 
 
 class Job:
-    """Reads the tables and prepares one explainer per model. `cleanup` owns what it opens."""
+    """Reads the tables and prepares one engine per model. `cleanup` owns what it opens."""
 
     def __init__(
         self,
@@ -64,33 +71,69 @@ class Job:
         options: Options,
         cleanup: ExitStack,
     ) -> None:
+        """With no `data`, the job holds only a background, and `on` gives it tables to explain."""
         if background is not None and options.against_row is not None:
-            raise UsageError(
-                "--background and --against-row both set the background", "give only one"
-            )
+            both = f"{option('background')} and {option('against_row')}"
+            raise UsageError(f"{both} both set the background", "give only one")
         if isinstance(data, str) and isinstance(background, str) and data == background == "-":
             background = None
-        self.options, self._cleanup = options, cleanup
-        self.cores = options.jobs if options.jobs not in (None, -1) else joblib.cpu_count()
-        # One thread in every model call, here as in the workers, so that --jobs changes no digit.
-        cleanup.enter_context(threadpool_limits(1))
+        self._start(options, cleanup)
+        self._has_data = data is not None
         expected = [column.name for model in models if model.named for column in model.columns]
-        self.sources: list[Source] = [open_source(data, "data", expected, options, cleanup)]
-        if background is not None:
+        first = (data, "data") if self._has_data else (background, "background")
+        self.sources: list[Source] = [open_source(*first, expected, options, cleanup)]
+        if self._has_data and background is not None:
             detected = replace(options, sep=None, encoding=None, skip_rows=None)
             header = expected or self.sources[0].header
             self.sources.append(open_source(background, "background", header, detected, cleanup))
         self.schemas = [infer_schema(model, self.sources, options) for model in models]
         self._players = find_players([each.readers[0] for each in self.schemas], options.group)
+        by_table = zip(*(schema.readers for schema in self.schemas), strict=True)
         self.tables = [
-            Table([Validator(each, each.readers[index]) for each in self.schemas], None)
-            for index in range(len(self.sources))
+            self._table(readers, self._has_data and not n) for n, readers in enumerate(by_table)
         ]
-        self.table = self.tables[0]
-        if options.id_column is not None:
-            header, name = self.sources[0].header, self.table.name
-            self.table.id_position = locate(options.id_column, header, option("id_column"), name)
         self.engines: list[Engine] = []
+        self.background_reason = ""  # a clause that says why the background has its size
+
+    def _start(self, options: Options, cleanup: ExitStack) -> None:
+        self.options, self._cleanup = options, cleanup
+        self.cores = options.jobs if options.jobs not in (None, -1) else joblib.cpu_count()
+        # One thread in every model call, here as in the workers, so that `jobs` changes no digit.
+        cleanup.enter_context(threadpool_limits(1))
+
+    def _table(self, readers: Sequence[Reader], with_ids: bool) -> Table:
+        source, name = readers[0].source, self.options.id_column
+        position = None
+        if with_ids and name is not None:
+            position = locate(name, source.header, option("id_column"), source.name)
+        return Table(
+            [Validator(*pair) for pair in zip(self.schemas, readers, strict=True)], position
+        )
+
+    def on(self, data: Any, options: Options, cleanup: ExitStack) -> "Job":
+        """A prepared job with the same engines, for another table."""
+        job = copy.copy(self)
+        job._start(options, cleanup)
+        expected = [column.name for schema in self.schemas for column in schema.model.columns]
+        job.sources = [open_source(data, "data", expected, options, cleanup)]
+        job.tables = [
+            job._table([s.reader_for(job.sources[0], options) for s in self.schemas], True)
+        ]
+        one_row = options.row is not None or options.id is not None
+        job.table.scan(
+            options, None, [] if options.row is None else [options.row], options.id, not one_row
+        )
+        return job
+
+    def for_every_class(self) -> "Job":
+        """The same job, with every class in place of each row's predicted one."""
+        job = copy.copy(self)
+        job.engines = [engine.for_every_class() for engine in self.engines]
+        return job
+
+    @property
+    def table(self) -> Table:
+        return self.tables[0]
 
     @property
     def engine(self) -> Engine:
@@ -100,40 +143,67 @@ class Job:
     def valid_rows(self) -> int:
         return self.table.size - len(self.table.skipped)
 
-    def prepare(self, one_row: bool = False, also_find: Sequence[int] = ()) -> "Job":
-        background = self._scan(one_row, also_find)
+    def prepare(
+        self, one_row: bool = False, also_find: Sequence[int] = (), order: int = 0
+    ) -> "Job":
+        """Read the tables once, and make the engines. `order` is for interactions."""
+        sample, options = self._scan(one_row, also_find), self.options
         if one_row:
             self.picked()
-        head = self.table.head or self.picked()
-        with self.table.locating_faults([head]), self.tables[-1].locating_faults([background]):
-            for index, schema in enumerate(self.schemas):
-                frames = (background.frames[index], head.frames[index])
-                engine = Engine(schema.model, self._players[index], *frames, self.options)
-                if engine.choice.formula is not None:
-                    engine.choice.formula.threads = self.cores
-                self.engines.append(engine)
-        _check_comparable(self.engines)
+        head, typical = self.table.head or self.picked(), sample.typical(_ROWS_SAMPLED)
+        suspects = (sample.smallest(inf) for _ in range(1))
+        with self.table.locating_faults([head]), self.tables[-1].locating_faults(suspects):
+            trials = zip(self.schemas, self._players, head.then([typical]).frames, strict=True)
+            views = [ModelView.of(s.model, players, rows, options) for s, players, rows in trials]
+            size, self.background_reason = inf, "that size was asked for"
+            if options.background_size == "auto" and options.reference == "data":
+                pairs = zip(views, typical.frames, strict=True)
+                size, self.background_reason = min(
+                    v.background_limit(f, options, order) for v, f in pairs
+                )
+            background = sample.smallest(size)
+            for view, rows, first in zip(views, background.frames, head.frames, strict=True):
+                own = replace(options, class_=None) if self.engines else options
+                engine = Engine.prepare(view, rows, sample.population, first, own)
+                self.engines.append(_comparable(self.engine, engine) if self.engines else engine)
+        self._describe_background(len(background), size, sample.population)
         return self
 
-    def _scan(self, one_row: bool, also_find: Sequence[int]) -> Rows:
-        """Returns the background."""
-        options = self.options
-        size = inf if options.background_size == "all" else options.background_size
+    def _describe_background(self, rows: int, limit: float, population: int) -> None:
+        if rows == population:
+            self.background_reason = "it is the whole table"
+        elif self.options.background_size == "auto" and rows < limit:
+            self.background_reason = "more would take too much memory"
+        if self.options.against_row is not None:
+            self.background_reason = "that row was asked for"
+        if rows < population and self.options.reference == "uniform":
+            notice(
+                f"The uniform reference has only the values in {rows:,} of "
+                f"{count(population, 'row')}, and no error bar covers those left out."
+            )
+
+    def _scan(self, one_row: bool, also_find: Sequence[int]) -> Sample:
+        """Returns the rows that the background is to be taken from."""
+        options, columns = self.options, self.schemas[0].model.columns
+        if options.background_size == "auto":
+            used = [index for index, column in enumerate(columns) if column.kind != Kind.UNUSED]
+            sample = Sample(cost.rows_held(len(columns)), options.seed, used)
+        else:
+            size = inf if options.background_size == "all" else options.background_size
+            sample = Sample(size, options.seed, None)
         is_background = len(self.tables) == 1 and options.against_row is None
         rows = [row for row in (options.row, options.against_row, *also_find) if row is not None]
         all_used = is_background or not one_row
-        self.table.scan(options, size if is_background else 0, rows, options.id, all_used)
+        self.table.scan(options, sample if is_background else None, rows, options.id, all_used)
         if options.against_row is not None:
-            return self.table.found[options.against_row]
-        if not is_background:
-            self.tables[1].scan(options, size)
-        elif self.valid_rows == 1:
+            sample.add(self.table.found[options.against_row])
+        elif not is_background:
+            self.tables[1].scan(options, sample)
+        elif self.valid_rows == 1 and self._has_data:
             raise XplainError(
                 f"With only one row, {self.table.name} has nothing to compare that row with",
-                "add --background FILE, such as the training data",
+                f"add {option('background', 'FILE')}, such as the training data",
             )
-        sample = self.tables[-1].sample
-        assert sample is not None
         return sample
 
     def picked(self) -> Rows:
@@ -144,16 +214,17 @@ class Job:
         if row is None and table.size > 1:
             raise UsageError(
                 f"{table.name} has {count(table.size, 'row')}",
-                "pick one with --row N, counting from 0",
+                f"pick one with {option('row', 'N')}, counting from 0",
             )
         return table.row(row or 0)
 
-    def spread(self) -> Spread:
-        """Shares one row's model calls among the cores."""
-        return (self._keep(Processes(self.cores)) if self.cores > 1 else Executor()).map
+    def one_row_request(self) -> Request:
+        """All the cores work on the one row."""
+        executor = self._keep(Processes(self.cores)) if self.cores > 1 else Executor()
+        return Request(threads=self.cores, distribute=executor.map)
 
     def explain_row(self, rows: Rows | None = None) -> list[Explanation]:
-        explanations = _explain(self.engines, rows or self.picked(), self.spread())
+        explanations = _explain(self.engines, rows or self.picked(), self.one_row_request())
         _report_unconverged(_count_unconverged(explanations))
         return explanations
 
@@ -163,26 +234,35 @@ class Job:
         only: Array | None = None,
         after: ChunkResult | None = None,
         workers: Executor | None = None,
+        background_error: bool = True,
     ) -> Iterator[ChunkResult]:
-        """Explain every row, `only` some, or those `after` a chunk. Workers run `finish` too."""
+        """Explain every row, `only` some, or those `after` a chunk. Workers run `finish` too.
+
+        Without `background_error`, for output that has no place for it, a notice gives its size.
+        """
         latest = first = after or ChunkResult(None, 0, 0, 0)
         total = self.valid_rows if only is None else len(only)
         for engine in self.engines:
-            engine.choice.check_affordable(total - first.rows)
-        if not self._all_formulas:  # Better to fail now than hours from now.
+            engine.plan.check_affordable(total - first.rows)
+        if any(engine.plan.evaluations for engine in self.engines):  # Fail now, not hours from now.
             self.check_rows(first.next_row, only)
-        workers = workers or self._local_workers()
+        if not background_error:
+            self._report_background_error()
+        request = Request(background_error, total - first.rows)
+        if workers is None:
+            workers, threads = self._local_workers(request.rows_in_job)
+            request = request._replace(threads=threads)
         began = time.perf_counter()
         progress("Explaining", first.rows, total)
-        chunks = workers.map((self.engines, finish), _task, self._tasks(first.next_row, only))
+        context = (self.engines, request, finish)
+        chunks = workers.map(context, _task, self._tasks(first.next_row, only))
         while True:
             with self.table.locating_faults(islice(self._tasks(latest.next_row, only), 1)):
                 if (chunk := next(chunks, None)) is None:
                     break
             if latest is first:
-                left = total - first.rows
-                seconds = (time.perf_counter() - began) / chunk.rows * (left - chunk.rows)
-                self._warn_if_long(seconds / workers.size, left)
+                seconds = (time.perf_counter() - began) / chunk.rows / workers.size
+                self._suggest_raw(seconds * (request.rows_in_job - chunk.rows), request.rows_in_job)
             rows, unconverged = latest.rows + chunk.rows, latest.unconverged + chunk.unconverged
             latest = replace(chunk, rows=rows, unconverged=unconverged)
             yield latest
@@ -195,52 +275,68 @@ class Job:
             self.table.check(rows)
 
     @property
-    def _all_formulas(self) -> bool:
-        return all(engine.choice.formula is not None for engine in self.engines)
+    def _rows_per_task(self) -> int:
+        return min(engine.rows_per_task for engine in self.engines)
 
     def _tasks(self, start: int, only: Array | None) -> Iterator[Rows]:
         """The cuts depend on neither `start` nor the workers, so a resumed run repeats them."""
-        size = min(engine.rows_per_task for engine in self.engines)
+        size = self._rows_per_task
         for rows in self.table.chunks(start, only):
             tasks = -(-len(rows) // size)
             for index in range(tasks):
-                task = rows.take(
-                    slice(index * len(rows) // tasks, (index + 1) * len(rows) // tasks)
-                )
-                if task.numbers[-1] >= start:
-                    yield task
+                low, high = index * len(rows) // tasks, (index + 1) * len(rows) // tasks
+                # Another release may have stopped in the middle of a task.
+                if (low := max(low, int(rows.numbers.searchsorted(start)))) < high:
+                    yield rows.take(slice(low, high))
 
-    def _local_workers(self) -> Executor:
-        if self.cores == 1:
-            return Executor()
-        return self._keep(Threads(self.cores) if self._all_formulas else Processes(self.cores))
+    def _local_workers(self, rows: int) -> tuple[Executor, int]:
+        """An executor, and the threads for each of its tasks. Together they fill the cores once."""
+        if not all(engine.plan.compiled for engine in self.engines):
+            return (self._keep(Processes(self.cores)) if self.cores > 1 else Executor()), 1
+        if self.cores == 1 or rows <= (self.cores - 1) * self._rows_per_task:
+            return Executor(), self.cores
+        return self._keep(Threads(self.cores)), 1
 
     def _keep(self, workers: Executor) -> Executor:
         self._cleanup.callback(workers.close)
         return workers
 
-    def _warn_if_long(self, seconds: float, rows: int) -> None:
-        if seconds > _LONG_SECONDS and any(each.choice.raw_is_exact for each in self.engines):
+    def _report_background_error(self) -> None:
+        engine, head = self.engine, self.table.head
+        if head is None or not engine.game.background.variance_factor:
+            return
+        rows = head.take(slice(_ROWS_FOR_NOTICE))
+        errors = engine.explain(rows.frames[0], rows.ids, Request()).background_errors
+        size = float(f"{self.options.z * np.median(errors.max(axis=1)):.2g}")
+        notice(
+            f"The background is {engine.background_rows:,} of {engine.background_of:,} rows. That "
+            f"adds an error of about ±{number(size)} to a row's least certain contribution, which "
+            f"this output leaves out. JSON has it, and {option('background_size', 'all')} "
+            "removes it."
+        )
+
+    def _suggest_raw(self, seconds: float, rows: int) -> None:
+        if seconds > _LONG_SECONDS and any(each.plan.raw_is_exact for each in self.engines):
             notice(
                 f"Explaining {count(rows, 'row')} on this scale will take {duration(seconds)}. "
-                "With --raw, which explains the score before the link function, the values are "
-                "exact and come far faster."
+                f"With {option('raw')}, which explains the score before the link function, the "
+                "values are exact and come far faster."
             )
 
 
-def _task(context: tuple[list[Engine], Finish], rows: Rows) -> ChunkResult:
-    engines, finish = context
-    explanations = _explain(engines, rows, None)
+def _task(context: tuple[list[Engine], Request, Finish], rows: Rows) -> ChunkResult:
+    engines, request, finish = context
+    explanations = _explain(engines, rows, request)
     next_row = int(rows.numbers[-1]) + 1
     return ChunkResult(finish(explanations), next_row, len(rows), _count_unconverged(explanations))
 
 
-def _explain(engines: list[Engine], rows: Rows, spread: Spread | None) -> list[Explanation]:
+def _explain(engines: list[Engine], rows: Rows, request: Request) -> list[Explanation]:
     """Further models explain the classes that the first one does."""
     explanations: list[Explanation] = []
     for engine, frame in zip(engines, rows.frames, strict=True):
         classes = explanations[0].class_ if explanations else None
-        explanations.append(engine.explain(frame, rows.ids, spread, classes))
+        explanations.append(engine.explain(frame, rows.ids, request, classes))
     return explanations
 
 
@@ -251,22 +347,30 @@ def _count_unconverged(explanations: list[Explanation]) -> int:
 def _report_unconverged(rows: int) -> None:
     if rows:
         notice(
-            f"For {count(rows, 'row')}, sampling reached --max-evals before --error, so the result "
-            "has not converged; the standard errors say how close it is."
+            f"For {count(rows, 'row')}, sampling reached {option('max_evals')} before "
+            f"{option('error')}, so the result has not converged; the standard errors say how "
+            "close it is."
         )
 
 
-def _check_comparable(engines: list[Engine]) -> None:
-    first, *others = engines
-    for other in others:
-        if set(first.labels) != set(other.labels):
-            one, two = ("none" if e.labels == [None] else names(e.labels) for e in (first, other))
-            raise XplainError(
-                f"The models have different classes: {one}, against {two}",
-                "compare models that were trained on the same labels",
-            )
-        if first.model.scale != other.model.scale:
-            raise XplainError(
-                f"The models' scales differ: {first.model.scale} and {other.model.scale}",
-                "leave out --raw" if first.options.raw else "try --raw",
-            )
+def _comparable(first: Engine, other: Engine) -> Engine:
+    """The second model, set to explain the first one's classes under the first one's labels."""
+    if first.model.scale != other.model.scale and len(first.labels) == len(other.labels):
+        raise XplainError(
+            f"The models' scales differ: {first.model.scale} and {other.model.scale}",
+            f"{'leave out' if first.plan.options.raw else 'try'} {option('raw')}",
+        )
+    if set(first.labels) == set(other.labels):
+        return other
+    one, two = ("none" if each.labels == [None] else names(each.labels) for each in (first, other))
+    codes = [str(code) for code in range(len(first.labels))]
+    if len(other.labels) != len(codes) or codes not in (first.labels, other.labels):
+        raise XplainError(
+            f"The models have different classes: {one}, against {two}",
+            "compare models that were trained on the same labels",
+        )
+    notice(
+        f"The classes {one} are paired with {two}, in that order. If the labels were coded in "
+        "another order, this comparison is wrong."
+    )
+    return replace(other, labels=first.labels)

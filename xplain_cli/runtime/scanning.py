@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array, scramble
+from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.explanation import plain
 from xplain_cli.feedback import notice, progress
 from xplain_cli.io.source import RawChunk
 from xplain_cli.options import Options
+from xplain_cli.runtime.drawing import Sample
 from xplain_cli.schema.reader import Converted
 from xplain_cli.schema.validation import Fault, Validator
 from xplain_cli.text import count, listing, option, quote
@@ -37,12 +38,12 @@ class Rows:
     def take(self, which: Array | slice) -> "Rows":
         return Rows([frame.iloc[which] for frame in self.frames], self.ids[which])
 
-
-def stack(parts: Sequence[Rows]) -> Rows:
-    if len(parts) == 1:
-        return parts[0]
-    frames = [pd.concat(group) for group in zip(*(part.frames for part in parts), strict=True)]
-    return Rows(frames, np.concatenate([part.ids for part in parts]))
+    def then(self, others: Sequence["Rows"]) -> "Rows":
+        if not (others := [each for each in others if len(each)]):
+            return self
+        groups = zip(self.frames, *(each.frames for each in others), strict=True)
+        ids = np.concatenate([self.ids, *(each.ids for each in others)])
+        return Rows([pd.concat(group) for group in groups], ids)
 
 
 @dataclass
@@ -53,7 +54,6 @@ class Table:
     id_position: int | None
     size: int = 0
     skipped: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    sample: Rows | None = None
     head: Rows | None = None  # the first few valid rows
     found: dict[int, Rows] = field(default_factory=dict)
     rows_with_id: list[int] = field(default_factory=list)
@@ -88,12 +88,12 @@ class Table:
     def scan(
         self,
         options: Options,
-        sample_size: float = 0,
+        sample: Sample | None = None,
         numbers: Sequence[int] = (),
         id: str | None = None,
         all_used: bool = True,
     ) -> None:
-        """Validate every row, draw `sample_size` of them, and find those with `numbers` or `id`.
+        """Validate every row, add them to the `sample`, and find those with `numbers` or `id`.
 
         An invalid row is an error only if it is asked for, or if `all_used`.
         """
@@ -115,8 +115,8 @@ class Table:
                 validator.tally(each, valid)
             if self.head is None and valid.any():
                 self.head = rows.take(np.flatnonzero(valid)[:_HEAD_ROWS])
-            if sample_size:
-                self._draw(rows if valid.all() else rows.take(valid), sample_size, options.seed)
+            if sample is not None:
+                sample.add(rows if valid.all() else rows.take(valid))
             progress(f"Checking {self.name}", self.size, None)
         progress(f"Checking {self.name}", self.size, self.size)
         self.skipped = np.concatenate(skipped)
@@ -149,16 +149,6 @@ class Table:
             for fault in validator.faults(converted) or validator.refused(converted.frame):
                 raise XplainError(fault.error(self.name).message, fault.fix)
         return self._convert(raw)[1].take(np.array([place]))
-
-    def _draw(self, rows: Rows, sample_size: float, seed: int) -> None:
-        """Keep the rows whose hashed numbers are smallest: uniform, and blind to chunking."""
-        pool = rows if self.sample is None else stack([self.sample, rows])
-        if len(pool) > sample_size:
-            size = int(sample_size)
-            salt = scramble(np.array([seed], np.uint64))
-            keys = scramble(pool.numbers.astype(np.uint64) ^ salt)
-            pool = pool.take(np.sort(np.argpartition(keys, size - 1)[:size]))
-        self.sample = pool
 
     def row(self, number: int) -> Rows:
         """A row that the scan was asked to find, or one in the first chunk."""

@@ -1,1 +1,1 @@
-"""Sampling: estimates with standard errors, for any model. docs/methods.md gives the steps."""
+"""Model-agnostic sampling of Shapley values. `sampler` is the way in."""

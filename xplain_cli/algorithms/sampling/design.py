@@ -1,28 +1,30 @@
-"""The sampled pairs, arranged for sums by point."""
+"""A paired sample, arranged for sums by background row. `estimator` defines u and the weights."""
 
 import numpy as np
 from scipy import sparse
 
 from xplain_cli.algorithms.sampling.instance import InstanceGame
-from xplain_cli.algorithms.sampling.pairs import Pairs
+from xplain_cli.algorithms.sampling.paired import PairedSample
 from xplain_cli.arrays import Array
 
 
 class Design:
-    def __init__(self, instance: InstanceGame, pairs: Pairs) -> None:
+    def __init__(self, instance: InstanceGame, pairs: PairedSample) -> None:
         self.member = pairs.member
-        starts = np.flatnonzero(np.diff(pairs.point, prepend=-1))
-        self.bounds = np.append(starts, len(pairs.point))
+        starts = np.flatnonzero(np.diff(pairs.background_row, prepend=-1))
+        self.bounds = np.append(starts, len(pairs.background_row))
         self.counts = np.diff(self.bounds)
-        self.points = pairs.point[starts]  # those that were visited
-        self.differing = single(instance.differing.take(self.points, axis=0))
-        self.complete = pairs.complete[self.points]
-        self.settled = instance.sizes < 2  # over all points: visited, or with nothing to sample
-        self.settled[self.points] = True
-        self.sizes = instance.sizes[self.points]
-        self.fraction = pairs.size / instance.sizes[pairs.point]
+        self.background_rows = pairs.background_row[starts]  # those that were visited
+        self.differing = single(instance.differing.take(self.background_rows, axis=0))
+        self.complete = pairs.complete[self.background_rows]
+        self.covered = (
+            instance.sizes < 2
+        )  # over all background rows: visited, or with nothing to sample
+        self.covered[self.background_rows] = True
+        self.sizes = instance.sizes[self.background_rows]
+        self.fraction = pairs.size / instance.sizes[pairs.background_row]
         self.chance, weight = pairs.weights()
-        self.weight = weight * instance.shares[pairs.point]
+        self.weight = weight * instance.shares[pairs.background_row]
         # u = 1_S - s/k on the players that differ: (pairs, players)
         self.u = pairs.member - self.per_pair(self.differing) * single(self.fraction)[:, None]
         self.u_squared = self.u**2
@@ -35,18 +37,18 @@ class Design:
         return np.repeat(values, self.counts, axis=0)
 
     def sum_by_point(self, weights: Array, squares: bool = False) -> Array:
-        """(visited points, players): the sum of weight times u, or times its square."""
+        """(visited background rows, players): the sum of weight times u, or times its square."""
         self._by_point.data[:] = weights
         return np.asarray(self._by_point @ (self.u_squared if squares else self.u))
 
     def odd_part(self, values: Array) -> Array:
-        """What each pair would show if its point's game were additive, with these values."""
+        """What each pair would show if the games were additive, with these values."""
         return np.asarray(
             np.einsum("np,np->n", self.u, self.per_pair(np.ascontiguousarray(values)))
         )
 
     def centred(self, values: Array) -> Array:
-        """Shift each point's values so that they sum to zero."""
+        """Shift each background row's values so that they sum to zero."""
         mean = np.einsum("vp->v", values) / single(self.sizes)
         return np.asarray(values - self.differing * mean[:, None])
 

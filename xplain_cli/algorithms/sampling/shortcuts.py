@@ -1,75 +1,96 @@
-"""Two cases in which an estimate would be noise around a value that can be had exactly."""
+"""Two cases that would be noise around a simple value: additive models, and null players.
+
+Both are found by experiment, which is no proof, so a zero that rests on one keeps a small error.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from xplain_cli.algorithms.sampling.estimate import Estimate
-from xplain_cli.algorithms.sampling.instance import InstanceGame
-from xplain_cli.algorithms.sampling.pairs import Pairs
+from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
+from xplain_cli.algorithms.sampling.paired import PairedSample
 from xplain_cli.arrays import Array
-from xplain_cli.games.encoder import rounding
+from xplain_cli.games.encoder import precision
 from xplain_cli.games.game import Game
+from xplain_cli.uncertainty import GROUPS
 
 _TRIALS = 1024
 _SUSPECT_MIXES = 8
+_FLOOR = 0.03  # of the players' mean variance
 
 
-def additive_values(instance: InstanceGame, pairs: Pairs, budget: int) -> Estimate | None:
+def without_error(values: Array) -> Estimate:
+    return Estimate(
+        values, np.zeros(values.shape), np.zeros((len(values), GROUPS, values.shape[1]))
+    )
+
+
+def doubt_zeros(instance: InstanceGame, found: Estimate, used: Array) -> Estimate:
+    """Give an error to each zero that is not proved: its player may act too rarely to be seen."""
+    floor = _FLOOR * found.variances.mean(axis=1)
+    floor = np.where(floor > 0, floor, (instance.ranges / max(instance.spent, 1)) ** 2)
+    zeros = (found.values == 0) & instance.differing.any(axis=0)
+    return found._replace(variances=np.where(zeros, floor[:, None] * used, found.variances))
+
+
+def additive_values(instance: InstanceGame, pairs: PairedSample, budget: int) -> Estimate | None:
     """If the model is a sum of one term per player, one model row per distinct value gives it."""
-    starts, slack = instance.starts[pairs.point], 100 * instance.noise
-    if (
-        not len(starts)
-        or np.abs(pairs.inside + pairs.outside - starts - instance.end).max() > slack
-    ):
+    starts, slack = instance.starts[pairs.background_row], 100 * instance.noise
+    gaps = np.abs(pairs.inside + pairs.outside - starts - instance.end)
+    if pairs.complete.all() or not len(starts) or (gaps > slack).any():
         return None
-    keys, players = instance.play.game.point_keys, instance.differing.shape[1]
+    keys, players = instance.batch.game.background.keys, instance.differing.shape[1]
     distinct = [np.unique(column, return_index=True, return_inverse=True)[1:] for column in keys.T]
-    point = np.concatenate([first for first, _ in distinct])
+    background_row = np.concatenate([first for first, _ in distinct])
     player = np.repeat(np.arange(players), [len(first) for first, _ in distinct])
-    needed = np.flatnonzero(instance.differing[point, player])
+    needed = np.flatnonzero(instance.differing[background_row, player])
     if instance.spent + len(needed) > budget:
         return None
-    gains = np.zeros((len(point), len(instance.end)))
+    gains = np.zeros((len(background_row), len(instance.end)))
     for part in np.array_split(needed, 1 + len(needed) * players // 2**24):
         all_but_one = np.arange(players) != player[part, None]
-        gains[part] = instance.end - instance.values(point[part], all_but_one)
+        gains[part] = instance.end - instance.values(background_row[part], all_but_one)
     gains[np.abs(gains) <= instance.noise] = 0
     terms = np.stack([gains[player == j][codes] for j, (_, codes) in enumerate(distinct)], axis=2)
     # Some interactions, such as a three-way XOR, pass the first test. They fail these.
-    predicted = starts + np.einsum("ncp,np->nc", terms[pairs.point], pairs.member)
+    predicted = starts + np.einsum("ncp,np->nc", terms[pairs.background_row], pairs.member)
     misses = (np.abs(predicted - pairs.inside), np.abs(terms.sum(axis=2) - instance.totals))
-    if max(miss.max() for miss in misses) > slack:
+    if any((miss > slack).any() for miss in misses):
         return None
-    values = np.einsum("b,bcp->cp", instance.shares, terms)
-    return Estimate(values, terms.var(axis=0) / len(terms) * instance.drawn)
+    return without_error(np.einsum("b,bcp->cp", instance.shares, terms))
 
 
-def never_matter(game: Game) -> Array:
-    """The players that change no score when background points swap them. A mask."""
-    rng, points = np.random.default_rng(0), game.background.points
-    player_of, players = game.players.of_column, len(game.players)
-    first, second = (np.resize(rng.permutation(points.shape[1]), _TRIALS) for _ in range(2))
-    # Under both references a column's value is an index into the pool.
-    base = points[:, first], points[:, rng.permutation(second)]
+def seemingly_null(game: Game) -> Array:
+    """The players that change no score when background rows swap them. A mask."""
+    rng, background = np.random.default_rng(0), game.background
+    first, second = (np.resize(rng.permutation(len(background)), _TRIALS) for _ in range(2))
+    own, other = background.sources[:, first], background.sources[:, rng.permutation(second)]
 
     def scores(trial: Array, swapped: Array) -> Array:
-        return game.score(np.where(swapped.T[player_of], base[1][:, trial], base[0][:, trial]))
+        sources = np.where(swapped.T, other[:, trial], own[:, trial])
+        return game.encoder.predict_mixes(background.pool, sources)
 
-    known = game.background.scores[first]
-    return _unmoved(np.ones(players, bool), scores, known, rounding(known) / 100, np.inf)
+    known = background.scores[first]
+    noise = precision(known) * game.magnitudes / 100
+    return _unmoved(np.ones(len(game.players), bool), scores, known, noise, np.inf)
 
 
-def ignored(
-    instance: InstanceGame, pairs: Pairs, suspects: Array, room: int, rng: np.random.Generator
+def null_for_row(
+    instance: InstanceGame,
+    pairs: PairedSample,
+    suspects: Array,
+    room: int,
+    rng: np.random.Generator,
 ) -> Array:
     """Those of the suspects that change no score for this row either, in at most `room` rows."""
-    chosen = rng.permutation(len(pairs.point))[: room // 3]
+    chosen = rng.permutation(len(pairs.background_row))[: room // 3]
     if not len(chosen):
         return np.zeros_like(suspects)
 
     def scores(trial: Array, swapped: Array) -> Array:
-        return instance.values(pairs.point[chosen[trial]], pairs.member[chosen[trial]] ^ swapped)
+        return instance.values(
+            pairs.background_row[chosen[trial]], pairs.member[chosen[trial]] ^ swapped
+        )
 
     return _unmoved(suspects, scores, pairs.inside[chosen], instance.noise, room)
 
@@ -78,7 +99,7 @@ def _unmoved(
     suspects: Array,
     scores: Callable[[Array, Array], Array],
     known: Array,
-    noise: float,
+    noise: Array,
     room: float,
 ) -> Array:
     """Swap all suspects at once. Where that moves a score, find which did it, and repeat."""
@@ -113,14 +134,16 @@ def _unmoved(
     return np.zeros_like(suspects)
 
 
-def room_for_ignored(spent: int, budget: int) -> int:
+def room_for_null_test(spent: int, budget: int) -> int:
     """Model rows for telling a feature that is ignored from one that matters a little."""
     return max(spent // 25, min(400, budget // 5))
 
 
-def without(found: Estimate, players: Array) -> Estimate:
+def zeroed(found: Estimate, players: Array) -> Estimate:
     """Set these players to 0. Their noise goes back to the others, so that the total holds."""
     variances = found.variances * ~players
     shares = variances / np.maximum(variances.sum(axis=1, keepdims=True), 1e-300)
     noise = (found.values * players).sum(axis=1, keepdims=True)
-    return Estimate(found.values * ~players + shares * noise, variances)
+    moved = shares[:, None] * (found.replicates * players).sum(axis=2, keepdims=True)
+    values = found.values * ~players + shares * noise
+    return Estimate(values, variances, found.replicates * ~players + moved)

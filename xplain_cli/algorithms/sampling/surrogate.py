@@ -1,11 +1,14 @@
-"""A small kernel ridge model of each point's game, whose Shapley values have a closed form.
+"""A kernel ridge model of each background row's game, with Shapley values in closed form.
 
 With z = ±1 for a player in or out, the kernel is sinh(Σ ρ_j z_j z'_j). It holds interactions of
 every odd order, and pairing has removed the even ones. ρ is large for the players that matter.
+Source for a surrogate with a sampled correction: Witter, Liu and Musco, Regression-adjusted Monte
+Carlo estimators for Shapley values and probabilistic values (2025). Batches of fits are arrays of
+(background rows, pairs, players).
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -21,18 +24,17 @@ _CELLS_PER_BATCH = 200_000
 _PLACES, _WEIGHTS = map(single, np.polynomial.legendre.leggauss(6))
 
 
-@dataclass(frozen=True)
-class Fit:
-    values: Array  # (visited points, players) the surrogates' Shapley values
+class Fit(NamedTuple):
+    values: Array  # (visited background rows, players) the surrogates' Shapley values
     residuals: Array  # (pairs,)
     unseen_residuals: Array  # (pairs,) each from a fit that left that pair out
 
 
 def fit_surrogates(design: Design, left: Array, importance: Array) -> Fit:
-    """Fit what is `left` of each pair's odd part. `importance` is (visited points, players)."""
+    """Fit what is `left` of each pair's odd part. `importance` is (visited rows, players)."""
     fit = Fit(np.zeros_like(importance), left.copy(), left.copy())
-    # The cost is cubic in the pairs fitted, so a point's later pairs only test its fit.
-    most = int(np.clip(np.cbrt(1e9 / len(design.points)), 64, _SIZES[-1]))
+    # The cost is cubic in the pairs fitted, so a background row's later pairs only test its fit.
+    most = int(np.clip(np.cbrt(1e9 / len(design.background_rows)), 64, _SIZES[-1]))
     used = np.minimum(design.counts, most) * (~design.complete & (design.counts >= _FEWEST_PAIRS))
     # Points with about as many pairs are padded to one size, and fitted together.
     sizes = np.minimum(_SIZES[np.searchsorted(_SIZES, used)], most)
@@ -40,18 +42,27 @@ def fit_surrogates(design: Design, left: Array, importance: Array) -> Fit:
         alike = np.flatnonzero((sizes == size) & (used > 0))
         step = max(1, _CELLS_PER_BATCH // (size * max(size, importance.shape[1])))
         for start in range(0, len(alike), step):
-            points = alike[start : start + step]
-            rho = importance[points] * (_REACH / importance[points].sum(axis=1, keepdims=True))
-            _fit_batch(design, left, points, used[points], size, rho, fit)
+            background_rows = alike[start : start + step]
+            rho = importance[background_rows] * (
+                _REACH / importance[background_rows].sum(axis=1, keepdims=True)
+            )
+            _fit_batch(design, left, background_rows, used[background_rows], size, rho, fit)
     return fit
 
 
 def _fit_batch(
-    design: Design, left: Array, points: Array, used: Array, size: int, rho: Array, fit: Fit
+    design: Design,
+    left: Array,
+    background_rows: Array,
+    used: Array,
+    size: int,
+    rho: Array,
+    fit: Fit,
 ) -> None:
+    """Fit these background rows, each on its first `used` pairs, and write into `fit`."""
     slots = np.arange(size + 1)
     real = slots < used[:, None]
-    pair = np.where(real, design.bounds[points, None] + slots, 0)
+    pair = np.where(real, design.bounds[background_rows, None] + slots, 0)
     # A padding slot has z = 0, and so touches nothing. The last is the full coalition, worth 0.
     z = _signs(design.member.take(pair, axis=0))
     z[~real] = 0
@@ -62,13 +73,13 @@ def _fit_batch(
     alpha, diagonal = _solve(kernel, left[pair] * real)
     fit.residuals[pair[real]] = _RIDGE * alpha[real]
     fit.unseen_residuals[pair[real]] = alpha[real] / diagonal[real]
-    for index in np.flatnonzero(design.counts[points] > used):
-        end = design.bounds[points[index] + 1]
-        for start in range(design.bounds[points[index]] + size, end, 512):
+    for index in np.flatnonzero(design.counts[background_rows] > used):
+        end = design.bounds[background_rows[index] + 1]
+        for start in range(design.bounds[background_rows[index]] + size, end, 512):
             later = slice(start, min(start + 512, end))
             fitted = _sinh(_signs(design.member[later]) @ scaled[index]) @ alpha[index]
             fit.residuals[later] = fit.unseen_residuals[later] = left[later] - fitted
-    fit.values[points] = _shapley(z, alpha * (real | (slots == size)), rho)
+    fit.values[background_rows] = _shapley(z, alpha * (real | (slots == size)), rho)
 
 
 def _signs(member: Array) -> Array:
@@ -101,7 +112,7 @@ def _shapley(z: Array, alpha: Array, rho: Array) -> Array:
     for player j is τ_j z_j Π cosh ρ ∫ Π_{l≠j} (1 + s τ_l z_l) ds, for s from -1 to 1.
     """
     tau = np.tanh(rho)
-    reach = tau[:, :, None] * _PLACES  # s τ, as (points, players, places)
+    reach = tau[:, :, None] * _PLACES  # s τ, as (background rows, players, places)
     shrink = 1 - reach**2
     scale = np.cosh(rho).prod(axis=1)[:, None] * np.sqrt(shrink.prod(axis=1)) * _WEIGHTS
     products = np.exp(z @ np.arctanh(reach)) * (alpha[:, :, None] * scale[:, None])

@@ -1,1 +1,1 @@
-"""Exact values for tree ensembles. Importing the kernels starts numba, so do it late."""
+"""Exact Shapley values of tree ensembles: TreeSHAP. `explainer` is the way in."""

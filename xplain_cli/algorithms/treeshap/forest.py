@@ -1,12 +1,12 @@
 """A `TreeEnsemble` laid out for the kernels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from xplain_cli.algorithms.treeshap import pieces
 from xplain_cli.algorithms.treeshap.nodes import NODE, add_leaves, measure
-from xplain_cli.algorithms.treeshap.tested import tested_numbers
 from xplain_cli.arrays import Array
 from xplain_cli.games.blocks import Block
 from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
@@ -14,8 +14,7 @@ from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
 _MOST_CODES = 1 << 28
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """A tree, or a piece of one."""
 
     root: int
@@ -25,8 +24,7 @@ class Part:
     splits: Array | None  # for a piece
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """The unit of work: one whole tree, or pieces that have few players between them."""
 
     parts: list[Part]
@@ -38,11 +36,11 @@ class Forest:
         trees = ensemble.trees
         sizes = np.array([len(tree.left) for tree in trees])
         self.roots = ensemble.roots
-        self.intercept = np.asarray(ensemble.intercept, float)
+        self.outputs = len(ensemble.intercept)
         self._ensemble = replace(ensemble, trees=[])  # for how it reads its input
         self.nodes = np.zeros(sizes.sum(), NODE)
         self.values = np.hstack([tree.value.T for tree in trees])  # (outputs of a tree, nodes)
-        self._link(ensemble, sizes, player_of_feature)
+        self._join(ensemble, sizes, player_of_feature)
         self.codes = self._category_table(ensemble)
         self._cuts = self._set_thresholds(ensemble)
         shapes = np.array(
@@ -53,13 +51,14 @@ class Forest:
         )
         self.deepest, self.players_on_path = shapes.max(axis=0).tolist()
         self._runs: dict[int, list[Run]] = {}
-        self._first_outputs = np.array([tree.first_output for tree in trees])
+        self.first_outputs = np.array([tree.first_output for tree in trees])
         self._parts = [
             self._cut(root, *shape)
             for root, shape in zip(self.roots.tolist(), shapes.tolist(), strict=True)
         ]
 
-    def _link(self, ensemble: TreeEnsemble, sizes: Array, player_of_feature: Array) -> None:
+    def _join(self, ensemble: TreeEnsemble, sizes: Array, player_of_feature: Array) -> None:
+        """Join the trees' nodes into one table, and keep only the features that they test."""
         joined = ensemble.joined
         left, feature, offset = joined("left"), joined("feature"), np.repeat(self.roots, sizes)
         is_split, itself = left >= 0, np.arange(len(left))
@@ -75,6 +74,7 @@ class Forest:
         self.nodes["player"] = player_of_feature[feature]
 
     def _category_table(self, ensemble: TreeEnsemble) -> Array:
+        """The codes that go left at each split on categories, in the form that `nodes` gives."""
         entries, end, starts = [np.zeros(1, np.int32)], 1, self.nodes["codes"]
         for root, tree in zip(self.roots, ensemble.trees, strict=True):
             for node, codes in tree.categories.items():
@@ -116,8 +116,8 @@ class Forest:
         ]
 
     def _trees_of(self, output: int) -> tuple[Array, Array]:
-        lane = output % len(self.values)
-        return np.flatnonzero(self._first_outputs == output - lane), self.values[lane]
+        column = output % len(self.values)
+        return np.flatnonzero(self.first_outputs == output - column), self.values[column]
 
     def roots_of(self, output: int) -> tuple[Array, Array]:
         """The trees that add to an output, and their nodes' values."""
@@ -125,6 +125,7 @@ class Forest:
         return self.roots[trees], values
 
     def runs_of(self, output: int) -> tuple[list[Run], Array]:
+        """The work for one output, and the nodes' values."""
         trees, values = self._trees_of(output)
         if output not in self._runs:
             self._runs[output] = self._gather(
@@ -133,6 +134,7 @@ class Forest:
         return self._runs[output], values
 
     def _gather(self, parts: list[Part]) -> list[Run]:
+        """Group neighbouring pieces for as long as their players fit one line of results."""
         player_of = self.nodes["player"]
         groups: list[tuple[list[Part], set[int]]] = []
         for part in parts:
@@ -148,7 +150,15 @@ class Forest:
 
     def table(self, block: Block) -> Array:
         """The columns that the trees test, as they see them: float32, (columns, rows)."""
-        numbers = tested_numbers(self._ensemble, block, self.features)
+        ensemble = self._ensemble
+        if ensemble.recode is None:
+            numbers = block.numbers(self.features)
+        else:
+            numbers = ensemble.recode(block.whole()).T[self.features]
+        if ensemble.tiny:
+            numbers = np.where(np.abs(numbers) <= ensemble.tiny, 0.0, numbers.astype(float))
+            zero_is_missing = np.isin(self.features, list(ensemble.zero_is_missing))
+            numbers[(numbers == 0) & zero_is_missing[:, None]] = np.nan
         with np.errstate(over="ignore"):
             table = np.array(numbers, np.float32, order="C")
         for column, cuts in self._cuts.items():
@@ -157,8 +167,8 @@ class Forest:
         return table
 
     def predict(self, table: Array) -> Array:
-        """(rows, outputs)."""
-        sums = np.repeat(self.intercept[:, None], table.shape[1], axis=1)
+        """(rows, outputs): the sum of the leaves reached, without the intercept."""
+        sums = np.zeros((self.outputs, table.shape[1]))
         for output, mine in enumerate(sums):
             roots, values = self.roots_of(output)
             add_leaves(self.nodes, self.codes, values, roots, table, mine)

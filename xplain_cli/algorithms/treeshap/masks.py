@@ -5,15 +5,16 @@ disjoint: they are *partners*. Then, with a = |B| and c = |X|, each player in B 
 v / (a C(a+c, a)) and each player in X loses v / (c C(a+c, a)).
 
 Each test and each sum is done once per class of equal masks. A class with no partner left is
-dropped with all of its rows, and a subtree that no class reaches is never entered.
+dropped with all of its rows, and a subtree that no class reaches is never entered. So the cost
+grows with rows plus background rows, not with their product. The formula is that of interventional
+TreeSHAP (Lundberg and others, 2020); `partition` keeps the classes.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.treeshap.classes import Side, U, descend, route, split
-from xplain_cli.algorithms.treeshap.compiling import inlined, kernel
+from xplain_cli.algorithms.compiling import inlined, kernel
 from xplain_cli.algorithms.treeshap.intrinsics import (
     LANES,
     add_lanes,
@@ -22,11 +23,12 @@ from xplain_cli.algorithms.treeshap.intrinsics import (
     no_lanes,
     store_lanes,
 )
+from xplain_cli.algorithms.treeshap.partition import Side, U, descend, route, split
 from xplain_cli.arrays import Array
 
 MAX_PLAYERS_ON_PATH = 63
 # What the walk keeps for each depth of the current path.
-_NODE, _SIDE, _LEAF, _PLAYERS, _SLOT, _ROWS, _CLASSES, _POINTS, _PARTNERS = range(9)
+_NODE, _SIDE, _LEAF, _PLAYERS, _SLOT, _ROWS, _CLASSES, _BACKGROUND_ROWS, _PARTNERS = range(9)
 _BITS_OF_BYTE = (np.arange(256)[:, None] >> np.arange(LANES) & 1).astype(float)
 
 
@@ -113,7 +115,8 @@ def _lines(
             partners = _partners(work.clashes, everyone, mask, players)
             if partners == 0:
                 continue
-            # The loss is kept in the place of one player that fails, until all partners are met.
+            # All players in the row's mask lose the same amount. It is read back from the first of
+            # them, since the background's classes come 64 at a time.
             fails, spare = U(bit_count(mask)), U(lowest_bit(mask) if mask else 0)
             is_first, x.partnered[each] = x.partnered[each] == 0, 1
             loss, found = 0.0 if is_first or not mask else lines[each, spare], 0
@@ -177,7 +180,7 @@ def against_background(
     table: Array,
     rows: Array,
     background: Array,
-    points: Array,
+    background_rows: Array,
     weights: Array,
     shares: Array,
     x: Side,
@@ -187,17 +190,21 @@ def against_background(
 ) -> None:
     """Add to `out` (rows, players) the values of one tree's leaves from first to before end.
 
-    `table` and `background` are (columns, rows), and `rows` and `points` list those that play.
-    `shares[a, c]` is 1 / (a C(a+c, a)).
+    `table` and `background` are (columns, rows), and `rows` and `background_rows` list those that
+    play. `shares[a, c]` is 1 / (a C(a+c, a)).
     """
     path = np.zeros((len(x.rows), 9), np.int64)
     on_path = np.empty(MAX_PLAYERS_ON_PATH + 1, U)
     for i in range(len(rows)):
         x.rows[0, i], x.keys[0, i] = rows[i], 0
-    for i in range(len(points)):
-        b.rows[0, i], b.keys[0, i] = points[i], 0
+    for i in range(len(background_rows)):
+        b.rows[0, i], b.keys[0, i] = background_rows[i], 0
     x.masks[0, 0] = b.masks[0, 0] = 0
-    path[0, _NODE], path[0, _ROWS], path[0, _POINTS] = root, len(rows), len(points)
+    path[0, _NODE], path[0, _ROWS], path[0, _BACKGROUND_ROWS] = (
+        root,
+        len(rows),
+        len(background_rows),
+    )
     path[0, _CLASSES] = path[0, _PARTNERS] = 1
     unweighted = weights[:0]
     depth = len(unweighted)  # With a literal 0, numba would compile each helper twice.
@@ -210,7 +217,9 @@ def against_background(
         here[_SIDE] += 1
         if not right:
             route(x, depth, here[_ROWS], here[_CLASSES], node, codes, table, unweighted)
-            route(b, depth, here[_POINTS], here[_PARTNERS], node, codes, background, weights)
+            route(
+                b, depth, here[_BACKGROUND_ROWS], here[_PARTNERS], node, codes, background, weights
+            )
             here[_SLOT] = 0
             while here[_SLOT] < here[_PLAYERS] and on_path[here[_SLOT]] != node.player:
                 here[_SLOT] += 1
@@ -232,6 +241,8 @@ def against_background(
         elif _match(x, b, depth + 1, classes, others, players, work):
             below = path[depth + 1]
             below[_ROWS], below[_CLASSES] = descend(x, depth, here[_ROWS], keys, classes)
-            below[_POINTS], below[_PARTNERS] = descend(b, depth, here[_POINTS], their_keys, others)
+            below[_BACKGROUND_ROWS], below[_PARTNERS] = descend(
+                b, depth, here[_BACKGROUND_ROWS], their_keys, others
+            )
             below[_NODE], below[_SIDE], below[_LEAF], below[_PLAYERS] = child, 0, leaf, players
             depth += 1

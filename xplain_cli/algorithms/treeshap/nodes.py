@@ -1,14 +1,10 @@
-"""The node table that the kernels share, and how a row moves through it.
-
-numba does not notice changes to this file in the cached kernels of its neighbours. After editing
-it, delete the `__pycache__` folder beside it.
-"""
+"""The node table that the kernels share, and how a row moves through it."""
 
 from typing import Any
 
 import numpy as np
 
-from xplain_cli.algorithms.treeshap.compiling import inlined, kernel
+from xplain_cli.algorithms.compiling import inlined, kernel
 from xplain_cli.arrays import Array
 
 # A leaf is its own left and right child. `codes` is where a category split's entry starts in the

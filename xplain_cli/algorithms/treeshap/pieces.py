@@ -6,7 +6,7 @@ those splits in at most a few thousand ways, so only one row of each kind needs 
 
 import numpy as np
 
-from xplain_cli.algorithms.treeshap.compiling import kernel
+from xplain_cli.algorithms.compiling import kernel
 from xplain_cli.algorithms.treeshap.intrinsics import LANES, add_lanes, no_lanes, store_lanes
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.arrays import Array

@@ -6,12 +6,13 @@ value does. With f(t) = P + t (o - P) for each player, a leaf of value v gives p
     v (o_i - P_i) ∫ Π_{j≠i} f_j(t) dt,   t from 0 to 1,
 
 which Gauss-Legendre quadrature gets exactly. The products are built on the way down, and summed
-over leaves on the way up, so each edge costs the same at any depth.
+over leaves on the way up, so each edge costs the same at any depth. The integral is Owen's
+multilinear extension (Management Science 18, 1972).
 """
 
 import numpy as np
 
-from xplain_cli.algorithms.treeshap.compiling import kernel
+from xplain_cli.algorithms.compiling import kernel
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.arrays import Array
 
@@ -25,20 +26,18 @@ def find_chances(
     roots: Array,
     deepest: int,
     pool: Array,
-    owners: Array,
     levels: Array,
     chances: Array,
 ) -> None:
     """For each node, the chance that a random row at its parent goes on to it.
 
-    The first `levels[c]` rows of `pool` (columns, rows) hold the values of input column c, and
-    `owners` gives the input column behind each of the pool's.
+    The first `levels[j]` rows of `pool` (columns, rows) hold the values of player j.
     """
     order = np.empty((len(levels), pool.shape[1]), np.int32)
     for owner in range(len(levels)):
         for level in range(pool.shape[1]):
             order[owner, level] = level
-    # A column's values that can reach the current node are order[c, low[c]:high[c]].
+    # A player's values that can reach the current node are order[j, low[j]:high[j]].
     low, high = np.zeros(len(levels), np.int64), levels.copy()
     path = np.empty((deepest + 1, 5), np.int64)
     for root in roots:
@@ -49,7 +48,7 @@ def find_chances(
             if node.left == at:
                 depth -= 1
                 continue
-            owner = owners[node.column]
+            owner = node.player
             if side == 0:
                 middle, mine = low[owner], order[owner]
                 for i in range(low[owner], high[owner]):

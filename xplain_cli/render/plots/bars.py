@@ -88,7 +88,7 @@ def waterfall(record: Explanation, options: Options, top: int, title: str = "") 
 
 
 def interaction_bars(result: Interactions, top: int) -> Panel:
-    lines = [(" × ".join(features), size) for features, size in result.largest(top)]
+    lines = [(" × ".join(features), size) for features, size, _ in result.largest(top)]
     lines.append((f"(sets of more than {result.order})", result.remainder))
 
     def draw(axes: Any) -> None:

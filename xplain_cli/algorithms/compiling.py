@@ -1,7 +1,9 @@
 """Compile kernels with numba, and keep them on disk where that is allowed."""
 
+import hashlib
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -14,8 +16,20 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _can_cache = True
 
 
+@cache
+def _source_digest() -> str:
+    """A hash of every module that kernels are made from."""
+    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    texts = (path.read_bytes() for path in paths)
+    compiled = (text for text in texts if b"algorithms.compiling" in text or b"import ir" in text)
+    return hashlib.sha256(b"".join(compiled)).hexdigest()[:12]
+
+
 def kernel(function: Function) -> Function:
     global _can_cache
+    # numba watches only a kernel's own file, and would miss a change to a helper that it inlines.
+    # The cache goes by the kernel's name, so the name carries the sources.
+    function.__qualname__ += f"_{_source_digest()}"
     try:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # No cache folder is writable.

@@ -1,4 +1,4 @@
-"""Rows kept in classes of equal masks, and the steps that take them down a tree.
+"""A partition of rows into equivalence classes of equal masks, refined on the way down a tree.
 
 A row's *mask* at a node is the set of players whose conditions on the path it fails. A bit stands
 for each player on the path.
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.treeshap.compiling import inlined
+from xplain_cli.algorithms.compiling import inlined
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.arrays import Array
 

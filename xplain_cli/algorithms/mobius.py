@@ -1,4 +1,10 @@
-"""All sets of up to so many players, numbered, and the transform from values to interactions."""
+"""The Möbius transform, from coalitions' values to interactions, on sets of up to a few players.
+
+    I(S) = Σ (−1)^(|S|−|W|) v(W), over W ⊆ S
+
+Taking differences along one player at a time gives it for all sets in one pass per player. These
+are Harsanyi's dividends, and the I(S) of Štrumbelj and Kononenko (JMLR 2010).
+"""
 
 from functools import cached_property
 from itertools import combinations
@@ -32,7 +38,7 @@ class Subsets:
         return len(self.members)
 
     def number(self, members: Array) -> Array:
-        """By the combinatorial number system."""
+        """The number of each set, by the combinatorial number system."""
         present = members >= 0
         places = self._ways[members, np.arange(1, members.shape[-1] + 1)] * present
         return np.asarray(self._firsts[present.sum(axis=-1)] + places.sum(axis=-1))
@@ -57,7 +63,7 @@ class Subsets:
         return [(holder[group], smaller[group]) for group in groups]
 
     def to_interactions(self, values: Array) -> Array:
-        """I(S) = Σ (-1)^(|S|-|W|) v(W) over W ⊆ S, in place along the first axis."""
+        """The transform, in place along the first axis."""
         for holders, smaller in self._removals:
             values[holders] -= values[smaller]
         return values

@@ -1,7 +1,10 @@
-"""A first guess at each point's Shapley values, learnt from the draws at the other points.
+"""A control variate: a guess at each background row's Shapley values, from the other rows' draws.
 
-A player's value against a point is guessed from six terms: 1, q and |q|, each alone and times D.
-Here q is how far the point's position is from the row's, and D is the row's score less the point's.
+A player's value against a background row is guessed by ridge regression on six terms: 1, q and |q|,
+each alone and times D. Here q is how far that row's position is from the explained row's (see
+`positions`), and D is the difference of their outputs. The guesses' mean over the whole background
+is known exactly, so only what they miss is left to sample. This is the regression estimator of
+survey sampling (Särndal, Swensson and Wretman, 1992). Terms are (players, 6, visited rows).
 """
 
 import numpy as np
@@ -14,32 +17,32 @@ _STEPS = 3
 _RIDGE = 3.0
 
 
-class Trend:
-    def __init__(self, instance: InstanceGame, of_points: Array, of_row: Array) -> None:
-        """The positions are (points, players) and (players,)."""
-        self._contest, self._of_points, self._of_row = instance, of_points, of_row
+class ControlVariate:
+    def __init__(self, instance: InstanceGame, of_background: Array, of_row: Array) -> None:
+        """The positions are (background rows, players) and (players,)."""
+        self._contest, self._of_background, self._of_row = instance, of_background, of_row
 
-    def _parts(self, points: Array | slice) -> tuple[Array, Array, Array]:
-        """1, q and |q| as (points, players), and 0 where a player does not differ."""
-        ones = single(self._contest.differing[points])
-        offsets = self._of_points[points] - self._of_row
+    def _parts(self, background_rows: Array | slice) -> tuple[Array, Array, Array]:
+        """1, q and |q| as (background rows, players), and 0 where a player does not differ."""
+        ones = single(self._contest.differing[background_rows])
+        offsets = self._of_background[background_rows] - self._of_row
         offsets *= ones
         return ones, offsets, np.abs(offsets)
 
     def fit(self, design: Design, output: int, odd: Array) -> tuple[Array, Array]:
-        """Returns guesses for the visited points (points, players), and the mean guess over all.
+        """Returns (visited rows, players) guesses, and the mean guess over the background.
 
-        No point's guess uses its own draws, so a poor guess adds variance and no bias.
+        No row's guess uses its own draws, so a poor guess adds variance and no bias.
         """
         totals = self._contest.totals[:, output]
         factors = np.ones((2, len(totals)), np.float32)
         factors[1] = totals / (np.sqrt(np.mean(totals**2)) or 1.0)
-        terms = np.empty((design.u.shape[1], 6, len(design.points)), np.float32)
-        for index, part in enumerate(self._parts(design.points)):
+        terms = np.empty((design.u.shape[1], 6, len(design.background_rows)), np.float32)
+        for index, part in enumerate(self._parts(design.background_rows)):
             terms[:, 2 * index] = part.T
-        np.multiply(terms[:, ::2], factors[1, design.points], out=terms[:, 1::2])
+        np.multiply(terms[:, ::2], factors[1, design.background_rows], out=terms[:, 1::2])
         # Each player's coefficients are fitted apart, and repeating the step sorts out overlaps.
-        weights = single(design.weight * (6 * len(design.points) / design.weight.sum()))
+        weights = single(design.weight * (6 * len(design.background_rows) / design.weight.sum()))
         mass = design.sum_by_point(weights, squares=True).T.copy()
         gram = (terms * mass[:, None]) @ terms.transpose(0, 2, 1)
         spread = single(np.linalg.inv(gram + _RIDGE * mass.mean() * np.eye(6))) @ terms
@@ -53,15 +56,15 @@ class Trend:
             left = left - length * effect
         own_pull = leverage * design.sum_by_point(weights * left).T / (1 - leverage * mass)
         guesses = design.centred(((coefficients[:, None] @ terms)[:, 0] - own_pull).T.copy())
-        # Trust the trend only as far as it foretells the points that it has not seen.
+        # Trust the guesses only as far as they predict the background rows left out of their fit.
         trust = min(max(_best_multiple(design.odd_part(guesses), odd, weights), 0), 1.2)
         guesses, coefficients = trust * guesses, trust * coefficients
-        unvisited = self._contest.shares * ~design.settled
+        unvisited = self._contest.shares * ~design.covered
         mean = self._mean(coefficients.reshape(-1, 3, 2), factors, unvisited)
-        return guesses, mean + self._contest.shares[design.points] @ guesses
+        return guesses, mean + self._contest.shares[design.background_rows] @ guesses
 
     def _mean(self, coefficients: Array, factors: Array, shares: Array) -> Array:
-        """The weighted sum of centred guesses, without forming one for every point."""
+        """The weighted sum of centred guesses, without forming one for every background row."""
         mean = np.zeros(len(coefficients))
         if not shares.any():
             return mean

@@ -1,30 +1,20 @@
 """Run the kernels over a list of parts, for one output and one table of rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.treeshap import masks, pairs, pieces, uniform
-from xplain_cli.algorithms.treeshap.classes import new_side
+from xplain_cli.algorithms.treeshap import masks, pairwise, pieces, uniform
 from xplain_cli.algorithms.treeshap.forest import Forest, Part, Run
-from xplain_cli.arrays import Array
+from xplain_cli.algorithms.treeshap.partition import new_side
+from xplain_cli.arrays import Array, aligned_zeros
 
 
-@dataclass(frozen=True)
-class Points:
-    """The data reference."""
-
+class WeightedRows(NamedTuple):
     table: Array
     weights: Array  # whole numbers, so that their sums do not depend on the order
-
-
-@dataclass(frozen=True)
-class Space:
-    """The uniform reference."""
-
-    chances: Array  # by node
 
 
 @cache
@@ -40,13 +30,6 @@ def _quadrature(players: int) -> tuple[Array, Array]:
     return (places + 1) / 2, weights / 2
 
 
-def _aligned(rows: int, width: int) -> Array:
-    """Floats that start on a cache line, so that a row spans no more lines than it must."""
-    spare = np.empty(rows * width + 8)
-    start = -spare.ctypes.data % 64 // 8
-    return spare[start : start + rows * width].reshape(rows, width)
-
-
 class _Grouping:
     """The kinds of rows in one table, for each piece of the run at hand."""
 
@@ -58,25 +41,28 @@ class _Grouping:
         self._seen = np.zeros(1 << pieces.MAX_SPLITS, np.uint32)
 
     def leaders(self, splits: Array, place: int) -> Array:
+        """One row for each way of taking these splits. `kinds[place]` then says whose is whose."""
         tree, kinds = (self._forest.nodes, self._forest.codes, splits), self.kinds[place]
         count = pieces.group_rows(*tree, self._table, kinds, self._leaders, self._seen)
         return self._leaders[:count]
 
 
-class Walker:
-    """Working space for one thread."""
+class Driver:
+    """Working space for one thread. The uniform reference is given as each node's chance."""
 
     def __init__(
-        self, forest: Forest, reference: Points | Space, table: Array, players: int
+        self, forest: Forest, reference: WeightedRows | Array, table: Array, players: int
     ) -> None:
         self._forest, self._reference, self._table = forest, reference, table
         size = table.shape[1]
         self._rows = _Grouping(forest, table, pieces.MAX_RUN)
         self._of_leaders = np.zeros((size, players))
-        self._lines = _aligned(pieces.MAX_RUN * min(size, 1 << pieces.MAX_SPLITS), pieces.WIDTH)
-        if isinstance(reference, Points):
+        self._lines = aligned_zeros(
+            (pieces.MAX_RUN * min(size, 1 << pieces.MAX_SPLITS), pieces.WIDTH), float
+        )
+        if isinstance(reference, WeightedRows):
             on_path = min(forest.players_on_path, masks.MAX_PLAYERS_ON_PATH)
-            self._points = _Grouping(forest, reference.table, 1)
+            self._background = _Grouping(forest, reference.table, 1)
             self._pooled = np.empty(len(reference.weights))
             x = new_side(forest.deepest, size, on_path)
             b = new_side(forest.deepest, len(reference.weights), on_path)
@@ -100,22 +86,23 @@ class Walker:
         return out
 
     def _walk(self, part: Part, values: Array, rows: Array, out: Array) -> None:
+        """Add one part's values for these rows to `out`, by the kernel that suits it."""
         forest, reference = self._forest, self._reference
         tree = (forest.nodes, forest.codes, values, part.root)
         span = (part.first_leaf, part.end_leaf, self._table, rows)
-        if isinstance(reference, Space):
+        if not isinstance(reference, WeightedRows):
             rule = _quadrature(part.players_on_path)
-            uniform.against_space(*tree, *span, forest.deepest, reference.chances, *rule, out)
+            uniform.against_space(*tree, *span, forest.deepest, reference, *rule, out)
             return
         shares, weights = _shares(forest.players_on_path), reference.weights
         if part.players_on_path > masks.MAX_PLAYERS_ON_PATH:
             both = (self._table, reference.table)
-            pairs.against_each_point(*tree, forest.deepest, *both, weights, shares, out)
+            pairwise.against_each_row(*tree, forest.deepest, *both, weights, shares, out)
             return
-        points = self._points.everyone
+        background_rows = self._background.everyone
         if part.splits is not None:
-            points = self._points.leaders(part.splits, 0)
-            pieces.pool_weights(self._points.kinds[0], points, weights, self._pooled)
+            background_rows = self._background.leaders(part.splits, 0)
+            pieces.pool_weights(self._background.kinds[0], background_rows, weights, self._pooled)
             weights = self._pooled
-        against = (reference.table, points, weights, shares)
+        against = (reference.table, background_rows, weights, shares)
         masks.against_background(*tree, *span, *against, *self._space, out)

@@ -1,0 +1,159 @@
+"""The cost model: every estimate of time and memory that the planner goes by.
+
+Times are rough seconds on one core. They come from the sizes of the model and the data, never from
+a clock, so the same input always gets the same plan. Each adapter gives its own model's size.
+"""
+
+import time
+
+import numpy as np
+
+from xplain_cli.algorithms.enumeration import evaluations
+from xplain_cli.arrays import Array
+from xplain_cli.games.blocks import Block, Frame
+from xplain_cli.games.encoder import Encoder
+from xplain_cli.games.game import Game
+from xplain_cli.models.sums import LinkedSum
+from xplain_cli.models.trees import TreeEnsemble
+
+# `auto` enumerates when a typical row takes no more model rows, and seconds, than these.
+ENUMERATED_ROWS = 2**18
+_ENUMERATED_SECONDS = 2.0
+_ENUMERATED_ROWS_WITH_LINK = 2**16  # Sampling such a model is a thousand times quicker.
+HEADROOM = 8  # for an unusual row among typical ones, and for a grid that all rows share
+LONGEST_EXACT_SECONDS = 3600
+LONGEST_INTERACTIONS_SECONDS = 600
+MOST_LEAVES_WITH_LINK = 2_000_000
+
+LARGEST_BACKGROUND, _SMALLEST_BACKGROUND = 100_000, 1000
+_BACKGROUND_CELLS = 10_000_000
+_BACKGROUND_SECONDS = 1.5
+_LARGE_TREE_NODES = 600  # TreeSHAP's time for a smaller tree hardly grows with the background.
+
+_PAIRS_COMPARED = 100_000
+_TYPICAL_EVALUATIONS = 5000
+_TYPICAL_DRAWS = 1000
+SECONDS_PER_TASK = 0.5
+_CELLS_PER_TASK = 4_000_000
+
+
+def seconds_per_evaluation(encoder: Encoder, rows: Block) -> float:
+    """For one model row, encoded as `rows` are."""
+    steps_left = not encoder.runs_every_step or isinstance(rows, Frame)
+    per_cell = 1e-7 if steps_left else 3e-9
+    return encoder.model.adapter.seconds_per_row() + per_cell * rows.cells_per_row
+
+
+def _per_evaluation(game: Game) -> float:
+    return seconds_per_evaluation(game.encoder, game.background.pool)
+
+
+def measured_seconds(game: Game) -> float:
+    """For one model row, by the clock. It serves refusals, and no result."""
+    background, size = game.background, 16
+    while True:
+        start = time.perf_counter()
+        sources = background.sources[:, np.arange(size) % len(background)]
+        game.encoder.predict_mixes(background.pool, sources)
+        elapsed = time.perf_counter() - start
+        if elapsed > 0.05 or size > 10_000:
+            return elapsed / size
+        size *= 8
+
+
+def enumeration_budget(seconds_per_row: float, has_link_sampler: bool) -> float:
+    """The most model rows that `auto` spends on a typical row, for the sake of exact values."""
+    most = _ENUMERATED_ROWS_WITH_LINK if has_link_sampler else ENUMERATED_ROWS
+    return min(most, _ENUMERATED_SECONDS / seconds_per_row)
+
+
+def typical_evaluations(keys: Array, background_keys: Array) -> float:
+    """The mean model rows to enumerate rows like those with these (rows, players) keys."""
+    most = max(4, _PAIRS_COMPARED // len(background_keys))
+    return float(evaluations(keys[:: -(-len(keys) // most)], background_keys).mean())
+
+
+def default_budget(game: Game) -> int:
+    """The most model rows that the model-agnostic sampler spends on one row."""
+    return 200_000 if _per_evaluation(game) > 1e-4 else 1_000_000
+
+
+def _per_paired_row(game: Game) -> float:
+    return _per_evaluation(game) + 1e-6 + 4e-8 * len(game.players)
+
+
+def permutation_rows_worth(game: Game, paired_rows: int) -> float:
+    """How many model rows of permutations take as long as so many of paired sampling."""
+    per_row = _per_evaluation(game) + 2e-7 + 1e-8 * len(game.players)
+    return (0.008 + paired_rows * _per_paired_row(game)) / per_row
+
+
+def of_sampling(game: Game, fixed_budget: int | None) -> tuple[float, float]:
+    """The model rows and seconds for a typical row. So are the next three."""
+    rows = fixed_budget or _TYPICAL_EVALUATIONS
+    return rows, 0.008 + rows * _per_paired_row(game) + 1e-8 * game.background.keys.size
+
+
+def of_enumeration(game: Game, rows: float) -> tuple[float, float]:
+    cells = len(game.background) * (len(game.players) if rows else 1)
+    return rows, rows * _per_evaluation(game) + 1e-7 * cells
+
+
+def of_exact_sums(game: Game, model: LinkedSum) -> tuple[float, float]:
+    seconds = 0.0 if model.terms is None else 1e-8 * model.terms.weights.size
+    if model.trees is not None:
+        nodes, large = _nodes(model.trees)
+        size = len(game.background) / _SMALLEST_BACKGROUND
+        share = model.trees.trees[0].value.shape[1] / len(model.trees.intercept)
+        seconds += share * (5e-10 * nodes + 2e-9 * large * np.sqrt(size))
+    return 0, _per_evaluation(game) + seconds
+
+
+def of_link_sampling(game: Game, model: LinkedSum) -> tuple[float, float]:
+    players, per_draw = len(game.players), 0.0
+    if model.trees is not None:
+        per_draw = 4e-11 * _nodes(model.trees)[0] * model.trees.trees[0].value.shape[1]
+    per_draw += 5e-9 * players * game.background.scores.shape[1]
+    exact_part = 8 * of_exact_sums(game, model)[1]
+    return 2 * players * _TYPICAL_DRAWS, _TYPICAL_DRAWS * per_draw + exact_part
+
+
+def _nodes(ensemble: TreeEnsemble) -> tuple[int, int]:
+    """In all the trees, and in the large ones."""
+    sizes = [len(tree.left) for tree in ensemble.trees]
+    return sum(sizes), sum(size for size in sizes if size > _LARGE_TREE_NODES)
+
+
+def rows_held(columns: int) -> int:
+    """The most background rows of a table that `auto` keeps in memory."""
+    return int(np.clip(_BACKGROUND_CELLS // columns, _SMALLEST_BACKGROUND, LARGEST_BACKGROUND))
+
+
+def background_limit(
+    encoder: Encoder, rows: Block, trees: TreeEnsemble | None, evaluations_each: float
+) -> tuple[int, str]:
+    """The most background rows that `auto` uses, and a clause that says what sets that limit.
+
+    `trees` are those that TreeSHAP will run on. `evaluations_each` are the model rows that an exact
+    method spends on each background row for one explained row, or 0.
+    """
+    seconds = seconds_per_evaluation(encoder, rows)
+    limits = {
+        "the model is slow": _BACKGROUND_SECONDS / seconds,
+        "more would take too much memory": 2 * _BACKGROUND_CELLS / rows.cells_per_row,
+    }
+    if trees is not None and (large := _nodes(trees)[1]):
+        limits["the trees are large"] = 1e9 / large
+    if evaluations_each:
+        affordable = min(HEADROOM * ENUMERATED_ROWS, _ENUMERATED_SECONDS / seconds)
+        limits["exact values cost model calls for each row"] = affordable / evaluations_each
+    reason = min(limits, key=limits.__getitem__)
+    return max(int(float(f"{limits[reason]:.1g}")), _SMALLEST_BACKGROUND), reason
+
+
+def rows_per_task(game: Game, seconds: float, outputs: int, compiled: bool) -> int:
+    """Enough to be worth sending to a worker, in bounded memory. The number of cores has no say."""
+    cells, by_time = len(game.players) * outputs, SECONDS_PER_TASK / seconds
+    if compiled:  # Much of the work on the background is done once for each task.
+        cells, by_time = max(8 * cells, game.background.pool.cells_per_row), max(5000.0, by_time)
+    return int(max(1, min(by_time, _CELLS_PER_TASK / cells)))

@@ -1,0 +1,1 @@
+"""Sampled Shapley values of a link over a sum, such as boosted probabilities. See `sampler`."""

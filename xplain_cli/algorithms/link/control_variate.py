@@ -1,0 +1,59 @@
+"""A control variate for g(f), from the exact Shapley values of f.
+
+Against one background row b, a step in g(f) is close to w(x, b) times the same step in f, where w
+is the mean slope of g between f(b) and f(x). Subtracting that from each sampled step, and adding
+back its exact mean Σ_b w(x, b) φ_f(x, b), removes most of the variance. Any w is unbiased. To make
+the exact part affordable, the background is cut into a few strata of similar f(b), which share w.
+
+Source for control variates in Shapley sampling: Goldwasser and Hooker, Stabilizing estimates of
+Shapley values with control variates (2024).
+"""
+
+import numpy as np
+
+from xplain_cli.arrays import Array
+from xplain_cli.models.links import Link
+
+_STRATA = 8
+_ROWS_CLUSTERED = 2000
+_PLACES = (np.arange(4) + 0.5) / 4  # on the line from f(b) to f(x)
+_SMOOTHING = 0.4
+
+
+def stratify(sums: Array, weights: Array) -> tuple[Array, Array]:
+    """k-means on (background rows, sums). Returns each row's stratum, and the strata's centres."""
+    step = 1 + len(sums) // _ROWS_CLUSTERED
+    some, mass = sums[::step], weights[::step]
+    centres = np.average(some, axis=0, weights=mass)[None]
+    for _ in range(_STRATA - 1):  # Starting from far-apart rows gives the tails their own strata.
+        centres = np.vstack([centres, some[_distances(some, centres).min(axis=0).argmax()]])
+    for _ in range(8):
+        centres = _centres(some, mass, _distances(some, centres).argmin(axis=0))[1]
+    return _centres(sums, weights, _distances(sums, centres).argmin(axis=0))
+
+
+def _distances(sums: Array, centres: Array) -> Array:
+    return np.array([((sums - centre) ** 2).sum(axis=1) for centre in centres])
+
+
+def _centres(sums: Array, weights: Array, nearest: Array) -> tuple[Array, Array]:
+    stratum = np.unique(nearest, return_inverse=True)[1]
+    totals = np.column_stack([np.bincount(stratum, weights * column) for column in sums.T])
+    return stratum, totals / np.bincount(stratum, weights)[:, None]
+
+
+def mean_slopes(link: Link, ends: Array, centres: Array, spread: Array) -> Array:
+    """(sums, outputs, strata, rows): w for (rows, sums) `ends`, by central differences.
+
+    The differences are wide, since a permutation strays from the line by about the sums' `spread`.
+    """
+    starts = centres.T[:, :, None]
+    moves = ends.T[:, None] - starts
+    slopes = []
+    for index, axis in enumerate(np.eye(len(starts))[:, :, None, None]):
+        width = np.maximum(np.abs(moves[index]) / (2 * len(_PLACES)), _SMOOTHING * spread[index])
+        line = (starts + place * moves for place in _PLACES)
+        with np.errstate(all="ignore"):
+            rise = sum(link(at + axis * width) - link(at - axis * width) for at in line)
+            slopes.append(rise / (2 * len(_PLACES) * width))
+    return np.asarray(np.nan_to_num(slopes, nan=0.0, posinf=0.0, neginf=0.0))

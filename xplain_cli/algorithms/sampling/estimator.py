@@ -1,0 +1,101 @@
+"""From a paired sample to Shapley values and their variances.
+
+Against a background row with k differing players and a total D, a pair with a coalition S of size s
+has u = 1_S − s/k, an odd part y = (v(S) − v(Sᶜ))/2 − (s/k − ½) D, and a weight
+a = 2k / (s (k − s) C(k, s)). Then
+
+    φ = D/k + Σ (a/π) u y
+
+is the Horvitz–Thompson estimator (JASA 47, 1952): unbiased, and with the right total. Most of y is
+first explained by `control_variate` and `surrogate`, whose Shapley values are known, so that only
+the residuals are summed in this way. Values are (outputs, players).
+"""
+
+import numpy as np
+
+from xplain_cli.algorithms.sampling.control_variate import ControlVariate
+from xplain_cli.algorithms.sampling.design import Design, single
+from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
+from xplain_cli.algorithms.sampling.paired import PairedSample
+from xplain_cli.algorithms.sampling.shortcuts import without_error
+from xplain_cli.algorithms.sampling.surrogate import fit_surrogates
+from xplain_cli.arrays import Array
+from xplain_cli.uncertainty import in_groups
+
+# Left-out residuals share most of a fit, so they are not quite independent. With this factor on
+# the standard error, the benchmark's intervals hold their share of the true values.
+_WIDENING = 1.12
+_HANDFUL = 100
+_TINY = 1e-20
+
+
+def estimate(instance: InstanceGame, pairs: PairedSample, control: ControlVariate) -> Estimate:
+    found = without_error(instance.even_split.copy())
+    if len(pairs):
+        design = Design(instance, pairs)
+        for output in range(len(found.values)):
+            odd = (pairs.inside[:, output] - pairs.outside[:, output]) / 2
+            odd -= (design.fraction - 0.5) * instance.totals[pairs.background_row, output]
+            correction = _correction(instance, design, control, output, odd)
+            for total, part in zip(found, correction, strict=False):
+                total[output] += part
+    if len(pairs) < _HANDFUL:  # So few draws may well have missed what matters.
+        unknown = (instance.shares * ~pairs.complete) @ instance.differing
+        found.variances[:] += (unknown * instance.ranges[:, None] / (2 + len(pairs))) ** 2
+    return found
+
+
+def _correction(
+    instance: InstanceGame, design: Design, control: ControlVariate, output: int, odd: Array
+) -> tuple[Array, ...]:
+    """What to add to the even split for one output and, unless exact, its errors."""
+    if design.complete.all() and design.covered.all():
+        u = design.member - design.per_pair(design.differing) * design.fraction[:, None]
+        return ((design.weight * odd) @ u,)
+    # In this unit, no output is too large or too small for float32.
+    unit = max(np.abs(odd).max(), np.abs(instance.totals[:, output]).max()) or 1.0
+    odd, shares = single(odd / unit), instance.shares[design.background_rows]
+    guesses, mean_guess = control.fit(design, output, odd)
+    left = odd - design.odd_part(guesses)
+    totals = single(instance.totals[design.background_rows, output] / design.sizes / unit)
+    expected = guesses + design.differing * totals[:, None]
+    fit = fit_surrogates(design, left, _importance(design, shares, expected, left))
+    # A drawn pair stands for itself, and for 1/π - 1 pairs that no fit has seen.
+    unseen = (1 - design.chance) * design.weight * fit.unseen_residuals
+    residuals = design.chance * design.weight * fit.residuals + unseen
+    values = mean_guess + single(shares) @ design.centred(fit.values) + single(residuals) @ design.u
+    squares = single(unseen * design.weight * fit.unseen_residuals)
+    variances = _WIDENING**2 * (squares @ design.u_squared).astype(float)
+    deviations = np.copysign(_WIDENING * np.sqrt(squares), single(unseen))[:, None] * design.u
+    # The sums are in float32, so the last digits of the total are restored.
+    playing = design.differing.any(axis=0)
+    values = values - playing * values.sum() / playing.sum()
+    return unit * values, unit**2 * variances, unit * in_groups(deviations).astype(float)
+
+
+def _importance(design: Design, shares: Array, expected: Array, left: Array) -> Array:
+    """How much each player seems to matter at each visited background row."""
+    sizes = np.abs(expected)
+    overall = np.sqrt(
+        np.einsum("vp,vp->p", sizes, sizes) / np.maximum(np.einsum("vp->p", design.differing), 1)
+    )
+    if (
+        len(shares) < 20
+    ):  # There are too few background rows for the control variate, so the draws must say.
+        rough = expected + design.sum_by_point(design.weight * left) / single(shares[:, None])
+        overall = np.sqrt((rough**2).mean(axis=0))
+    mixed = sizes * (2 * len(overall) / (np.einsum("vp->v", sizes)[:, None] + _TINY))
+    mixed += overall / (overall.mean() + _TINY) + 1e-6
+    return np.asarray(design.differing * mixed * np.sqrt(np.sqrt(mixed)))
+
+
+def average(batches: list[tuple[int, Estimate]]) -> Estimate:
+    """Of independent estimates, each given with its number of pairs."""
+    if len(batches) == 1:
+        return batches[0][1]
+    total = sum(size for size, _ in batches)
+    values, variances, replicates = (
+        np.sum([(size / total) ** power * each[field] for size, each in batches], axis=0)
+        for field, power in enumerate((1, 2, 1))
+    )
+    return Estimate(values, variances, replicates)

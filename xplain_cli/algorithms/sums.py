@@ -1,0 +1,224 @@
+"""A model's sums of trees and linear terms: their predictions, checks and exact Shapley values.
+
+Shapley values are linear in the model, so those of a sum are the trees' (see `treeshap`) plus the
+terms' (see `linear`). Nothing that an adapter read is trusted until it has matched the model's own
+predict: on the background, on masked samples and on every explained row.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from xplain_cli.algorithms.base import Algorithm, Attribution
+from xplain_cli.algorithms.linear import player_terms
+from xplain_cli.arrays import Array
+from xplain_cli.games.blocks import Block
+from xplain_cli.games.encoder import precision
+from xplain_cli.games.game import Batch, Game
+from xplain_cli.models.sums import LinkedSum
+from xplain_cli.models.trees import UnsupportedModel
+from xplain_cli.uncertainty import from_folds
+
+if TYPE_CHECKING:
+    from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
+
+_MASKED_SAMPLES_CHECKED = 256
+_BACKGROUND_ROWS_CHECKED = 4096
+
+
+class Features(NamedTuple):
+    """Rows as the sums read them. A part that the model lacks is empty."""
+
+    tested: Array  # (columns, rows) what the trees compare with their thresholds
+    terms: Array  # (players, rows, sums) each measured from the first background row's
+
+    def take(self, rows: Array) -> "Features":
+        return Features(self.tested.take(rows, axis=1), self.terms.take(rows, axis=1))
+
+
+def _owners(sources: Array | None, block: Block) -> Array:
+    return block.owners if sources is None else block.owners[sources]
+
+
+def used_players(model: LinkedSum, block: Block, players: int) -> Array:
+    """A mask of the players that some split or coefficient reads. The rest are provably null."""
+    used = np.zeros(players, bool)
+    if model.trees is not None:
+        owners = _owners(model.trees.sources, block)
+        tested = model.trees.joined("feature")[model.trees.joined("left") >= 0]
+        used[owners[tested[tested < len(owners)]]] = True
+    if model.terms is not None:
+        used[_owners(model.terms.sources, block)[model.terms.weights.any(axis=1)]] = True
+    return used
+
+
+class Sums:
+    """A `LinkedSum` prepared for one game. Any mismatch raises `UnsupportedModel`."""
+
+    def __init__(self, model: LinkedSum, game: Game) -> None:
+        self.model, self.game = model, game
+        pool, players = game.background.pool, len(game.players)
+        self.trees: TreeSHAP | None = None
+        self.intercept: Array = np.zeros(1)
+        self._precision = 1e-9
+        if model.trees is not None:
+            # Imported late, since starting numba takes half a second.
+            from xplain_cli.algorithms.treeshap import explainer
+
+            owners = _owners(model.trees.sources, pool)
+            self.trees = explainer.TreeSHAP(model.trees, owners, players, game.background)
+            self.intercept = self.intercept + model.trees.intercept
+            self._precision = model.trees.tolerance
+        self._origin = self._terms(pool.rows(np.zeros(1, np.intp)))
+        self.pool = self.features(pool)
+        # The model's rounding follows its largest partial sum, which may dwarf its scores.
+        self._rounding = self._precision * np.abs(self.intercept)
+        if model.terms is not None:
+            self.intercept = self.intercept + model.terms.intercept + self._origin.sum(axis=(0, 1))
+            types = (getattr(pool.data, "dtype", None), model.terms.weights.dtype)
+            sizes = np.abs(self.pool.terms + self._origin).sum(axis=0).max(axis=0)
+            sizes += np.abs(model.terms.intercept)
+            self._rounding = self._rounding + (2e-6 if np.float32 in types else 1e-14) * sizes
+        some = slice(None, None, 1 + len(game.background) // _BACKGROUND_ROWS_CHECKED)
+        sums = self.predict(self.features(game.background.rows(some)))
+        self._rounding = np.maximum(self._rounding, self._precision * np.abs(sums).max(axis=0))
+        self.check(sums, game.background.scores[some], "the background")
+        self.used = used_players(model, pool, players)
+
+    def _terms(self, block: Block) -> Array:
+        linear = self.model.terms
+        if linear is None:
+            return np.zeros((0, len(block), len(self.intercept)))
+        owners = _owners(linear.sources, block)
+        if len(owners) != len(linear.weights):
+            raise UnsupportedModel("its coefficients do not match its columns")
+        return player_terms(linear, block, owners, len(self.game.players))
+
+    def features(self, block: Block) -> Features:
+        tested = np.zeros((0, len(block))) if self.trees is None else self.trees.forest.table(block)
+        # Measured from one row, so that a constant column's term is exactly 0.
+        return Features(tested, self._terms(block) - self._origin)
+
+    def predict(self, rows: Features) -> Array:
+        """(rows, sums)."""
+        leaves = 0.0 if self.trees is None else self.trees.forest.predict(rows.tested)
+        return np.asarray(self.intercept + rows.terms.sum(axis=0) + leaves)
+
+    def outputs(self, sums: Array) -> Array:
+        """(rows, outputs) from (rows, sums)."""
+        link = self.model.link
+        return self.game.encoder.model.both_classes(sums if link is None else link(sums.T).T)
+
+    def rounding(self, sums: Array) -> Array:
+        """How far the model's own arithmetic may take these (rows, sums)."""
+        return np.asarray(np.maximum(self._rounding, self._precision * np.abs(sums)))
+
+    def tolerance(self, sums: Array) -> Array:
+        """(rows, outputs): how far rounding, in these sums and the link, moves the outputs."""
+        outputs, rounding = self.outputs(sums), self.rounding(sums)
+        relative = 1e-9 if self.model.link is None else precision(self.game.background.scores)
+        total = relative * np.maximum(np.abs(outputs), self.game.magnitudes)
+        for step in np.eye(sums.shape[1]):
+            moved = [self.outputs(sums + sign * step * rounding) for sign in (-1, 1)]
+            total += np.abs(np.array(moved) - outputs).max(axis=0)
+        return np.asarray(total)
+
+    def check(self, sums: Array, scores: Array, where: str) -> None:
+        """Compare with the model's own `scores` for the same rows."""
+        outputs = self.outputs(sums)
+        if outputs.shape != scores.shape:
+            raise UnsupportedModel("as read, it has other outputs than its own predict")
+        gap = np.abs(outputs - scores)
+        if not (gap <= self.tolerance(sums)).all():
+            problem = f"differs from its own predict by {gap.max():.2g} on {where}"
+            raise UnsupportedModel(f"as read, it {problem}")
+
+    def check_masked_samples(self, batch: Batch) -> None:
+        rng, background, size = (
+            np.random.default_rng(0),
+            self.game.background,
+            _MASKED_SAMPLES_CHECKED,
+        )
+        own = batch.rows.rows(rng.integers(len(batch), size=size))
+        both = own.then(background.rows(rng.integers(len(background), size=size)))
+        absent = rng.random((len(self.game.players), size)) < rng.random(size)
+        mixed = both.mix((np.arange(size) + size * absent).__getitem__, size)
+        scores = self.game.encoder.predict_mixed(mixed)
+        self.check(self.predict(self.features(mixed)), scores, "mixed rows")
+
+    def shapley(
+        self, rows: Features, index: int, weights: Array | None = None, threads: int = 1
+    ) -> Array:
+        """(rows, players) for one sum, against the background or its rows with other `weights`."""
+        values = np.zeros((rows.tested.shape[1], len(self.game.players)))
+        if self.trees is not None:
+            values = self.trees.shapley(rows.tested, index, weights, threads)
+        if self.model.terms is not None:
+            terms = self.pool.terms[:, :, index : index + 1]
+            if weights is None:
+                means = self.game.background.player_means(terms)
+            else:
+                means = weights @ terms / weights.sum()
+            values += (rows.terms[:, :, index] - means).T
+        return values
+
+
+class ExactSums(Algorithm):
+    """The `tree` and `additive` methods, for a model with no link."""
+
+    def __init__(self, model: LinkedSum, samples: Batch) -> None:
+        self.name = "additive" if model.trees is None else "tree"
+        self.game = game = samples.game
+        self.sums = sums = Sums(model, game)
+        sums.check_masked_samples(samples)
+        self._baseline = game.background.baseline
+        if not game.background.is_listed:
+            nobody = np.zeros((1, len(game.players)), bool)
+            self._baseline = self.coalition_values(samples.rows, nobody)[0]
+        # Two classes may share one sum: the first's score is then 1 or 0 less the second's.
+        self._mirrored = len(sums.intercept) < game.background.scores.shape[1]
+
+    @property
+    def baseline(self) -> Array:
+        return self._baseline
+
+    def tolerance(self, predictions: Array) -> Array:
+        rounding = self.sums.rounding(predictions[:, -len(self.sums.intercept) :])
+        return np.asarray(super().tolerance(predictions) + rounding)
+
+    def coalition_values(self, rows: Block, coalitions: Array) -> Array:
+        """(coalitions, outputs) for the first of `rows`. Trees need the uniform reference."""
+        sums, row = self.sums, self.sums.features(rows.rows(np.zeros(1, np.intp)))
+        values = np.tile(sums.intercept, (len(coalitions), 1))
+        if sums.trees is not None:
+            values += sums.trees.coalition_values(row.tested, coalitions)
+        if sums.model.terms is not None:
+            means = self.game.background.player_means(sums.pool.terms)
+            values += coalitions @ row.terms[:, 0] + ~coalitions @ means
+        return sums.outputs(values)
+
+    def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
+        # The rows themselves are checked by the engine, which adds up their values.
+        self.sums.check_masked_samples(batch)
+        rows, background = self.sums.features(batch.rows), self.game.background
+        values = self._values(rows, outputs, None, batch.threads)
+        if not background_error:
+            return Attribution(values)
+        folds = [self._values(rows, outputs, fold, batch.threads) for fold in background.folds]
+        sizes = background.folds.sum(axis=1)
+        error = from_folds(np.stack(folds, axis=2), sizes, background.variance_factor)
+        return Attribution(values, background_error=error)
+
+    def _values(self, rows: Features, outputs: Array, weights: Array | None, threads: int) -> Array:
+        values = np.empty((*outputs.shape, len(self.game.players)))
+        wanted = np.zeros_like(outputs) if self._mirrored else outputs
+        for index in np.unique(wanted).tolist():
+            some = np.flatnonzero((wanted == index).any(axis=1))
+            own = rows if len(some) == len(outputs) else rows.take(some)
+            found = self.sums.shapley(own, index, weights, threads)
+            for place in range(outputs.shape[1]):
+                hit = wanted[some, place] == index
+                values[some[hit], place] = found[hit]
+        if self._mirrored:
+            values[outputs == 0] *= -1
+        return values
