@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import LabelEncoder, StandardScaler
 
 FRAME, TARGET = numbers(20)
 MODEL = make_pipeline(StandardScaler(), Ridge()).fit(FRAME, TARGET)
@@ -82,7 +82,6 @@ def test_skops_with_untrusted_types_is_refused(load):
 
 def test_a_dict_that_holds_the_model(load):
     assert_allclose(load({"model": MODEL, "score": 0.9}).predictions, MODEL.predict(FRAME))
-    assert "'scaler'" in load({"model": MODEL[-1], "scaler": MODEL[0]}).err
     both = {"old": Ridge().fit(FRAME, -TARGET), "new": MODEL}
     assert load(both).fails("--key", "'old', 'new'")
     assert load(both, "--key", "newest").fails("'newest'", "'old', 'new'")
@@ -139,6 +138,113 @@ def test_code_from_the_training_script(fresh_xplain, tmp_path):
     )
     assert_allclose(found.predictions, list(map(float, expected)))
     assert (tmp_path / "model.pkl").stat().st_mtime_ns == saved, "it must not train again"
+
+
+SCRIPTS = {
+    "its function is imported": "from features import shift",
+    "it trains before it defines": """
+early = SVR().fit(frame, frame.x0)
+joblib.dump(early, "model.pkl")
+frame.to_csv("data.csv", index=False)
+def shift(frame):
+    return frame + 1
+""",
+    "a table is built in steps": """
+import numpy as np
+rng = np.random.default_rng(0)
+noise = rng.normal(size=3)
+SHIFTS = {"x0": rng.normal()}
+for name in ("x1", "x2"):
+    SHIFTS[name] = frame[name].mean()
+SHIFTS.update(x3=4)
+def complete(table):
+    table["x4"] = 5
+complete(SHIFTS)
+def choose():
+    global SIGN
+    SIGN = -1
+choose()
+def shift(frame):
+    return frame + SIGN * pd.Series(SHIFTS)
+""",
+    "it defines under a guard": """
+if __name__ == "__main__":
+    STEP = 2
+    def shift(frame):
+        return frame + STEP
+    joblib.dump(None, "model.pkl")
+""",
+}
+
+
+def train(folder, definitions):
+    """Runs a script that defines `shift` and saves a model, and returns its predictions."""
+    FRAME.to_csv(folder / "data.csv", index=False)
+    (folder / "code").mkdir()
+    (folder / "code/features.py").write_text("def shift(frame):\n    return frame + 1\n")
+    (folder / "code/train.py").write_text(f"""
+import joblib, pandas as pd
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import SVR
+frame = pd.read_csv("data.csv")
+{definitions}
+model = make_pipeline(FunctionTransformer(shift), SVR()).fit(frame, frame.x0 * frame.x2)
+joblib.dump(model, "model.pkl")
+print(*model.predict(frame))
+""")
+    printed = subprocess.check_output([sys.executable, "code/train.py"], cwd=folder)
+    return list(map(float, printed.split()))
+
+
+def stamps(folder):
+    return [(folder / name).stat().st_mtime_ns for name in ("model.pkl", "data.csv")]
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_import_runs_only_what_the_model_needs(fresh_xplain, tmp_path, name):
+    expected, before = train(tmp_path, SCRIPTS[name]), stamps(tmp_path)
+    found = fresh_xplain("batch", "model.pkl", "data.csv", "--import", "code/train.py", "--json")
+    assert_allclose(found.predictions, expected)
+    assert stamps(tmp_path) == before and "needs nothing" not in found.err
+
+
+def test_import_stops_before_needed_code_overwrites_a_file(fresh_xplain, tmp_path):
+    definitions = """
+def main():
+    joblib.dump(None, "model.pkl")
+    return 2
+STEP = main()
+def shift(frame):
+    return frame + STEP
+"""
+    train(tmp_path, definitions)
+    before = stamps(tmp_path)
+    found = fresh_xplain("batch", "model.pkl", "data.csv", "--import", "code/train.py")
+    assert found.fails("line 11", "overwrite model.pkl") and stamps(tmp_path) == before
+
+
+def test_an_import_that_is_not_needed_is_not_run(load, tmp_path):
+    (tmp_path / "unneeded.py").write_text("raise SystemExit")
+    found = load(MODEL, "--import", "unneeded.py")
+    assert found.status == 0 and "needs nothing from --import unneeded.py" in found.err
+
+
+def leave(frame):
+    sys.exit(0)
+
+
+def test_a_model_that_exits_is_an_error(load):
+    assert load(Formula(leave)).fails("sys.exit(0)")
+
+
+def test_a_transformer_beside_the_model_gets_a_warning(load):
+    for held in (MODEL[0], {"x0": MODEL[0]}):
+        saved = {"model": MODEL[-1], "scaler": held}
+        assert "Warning: The model file also holds 'scaler'" in load(saved, "--quiet").err
+    assert load(saved, "--strict").fails("'scaler'")
+    harmless = {"model": MODEL, "scaler": MODEL[0], "labels": LabelEncoder(), "means": FRAME.mean()}
+    assert load(harmless, "--strict").status == 0
 
 
 def test_a_cloudpickle_that_crashes_the_interpreter(fresh_xplain, save, tmp_path):

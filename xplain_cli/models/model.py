@@ -10,12 +10,14 @@ import pandas as pd
 
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, XplainError
+from xplain_cli.feedback import notice
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, Adapter
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.lineage import VECTORIZERS, Tracer, model_inputs, separable_steps
 from xplain_cli.models.model_code import model_code
 from xplain_cli.models.structure import is_a, unroll
+from xplain_cli.text import option
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Model:
             )
         adapter = adapter_for(final)
         adapter.check_usable()
+        if raw and adapter.scale(raw) != RAW:
+            notice(f"The model has no link function to undo, so {option('raw')} changes nothing.")
         names, width = model_inputs(estimator)
         tracer = Tracer(width or 0)
         tracer.finish(final, tracer.follow_all(steps, tracer.inputs))

@@ -27,5 +27,7 @@ def model_code() -> Iterator[None]:
             yield
     except (XplainError, MemoryError):
         raise
+    except SystemExit as error:
+        raise ModelError(f"The model called sys.exit({error.code!r})") from error
     except Exception as error:
         raise ModelError(f"The model raised {describe(error)}") from error

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import pandas as pd
 
 from xplain_cli.errors import XplainError, describe, require
-from xplain_cli.feedback import notice
-from xplain_cli.models.loaders.user_code import import_script
+from xplain_cli.feedback import notice, warn
+from xplain_cli.models.loaders.user_code import offering
 from xplain_cli.models.model import can_predict
+from xplain_cli.models.parts import parts
+from xplain_cli.models.structure import is_a
 from xplain_cli.text import names, option, quote
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
@@ -23,15 +26,13 @@ _LIBRARIES = {"xgboost", "lightgbm", "catboost", "cloudpickle", "dill", "pyarrow
 
 def load(path: Path, imports: Sequence[str], key: str | None) -> Any:
     _check_file(path)
-    for script in imports:
-        import_script(Path(script))
-    with warnings.catch_warnings(record=True) as caught:
+    with offering(imports, path), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             loaded = _load_skops(path) if path.suffix.lower() == ".skops" else joblib.load(path)
         except (XplainError, MemoryError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             _check_version(path, caught)
             raise _diagnose(path, error) from error
     _check_version(path, caught)
@@ -82,7 +83,7 @@ def _check_version(path: Path, caught: list[warnings.WarningMessage]) -> None:
         return
 
 
-def _diagnose(path: Path, error: Exception) -> XplainError:
+def _diagnose(path: Path, error: BaseException) -> XplainError:
     text = str(error)
     if isinstance(error, ModuleNotFoundError) and error.name:
         package = error.name.partition(".")[0]
@@ -115,7 +116,7 @@ def _diagnose(path: Path, error: Exception) -> XplainError:
     )
 
 
-def _ran_out_of_bytes(error: Exception) -> bool:
+def _ran_out_of_bytes(error: BaseException) -> bool:
     """The unpickler fails in many ways at an early end, depending on what it was reading."""
     in_unpickler = Path(traceback.extract_tb(error.__traceback__)[-1].filename).name == "pickle.py"
     short_read = in_unpickler and isinstance(error, IndexError | struct.error | UnicodeDecodeError)
@@ -147,10 +148,31 @@ def pick(loaded: Any, key: str | None) -> Any:
         raise XplainError(
             f"The model file holds {problem}", f"give {option('key')} one of {names(models)}"
         )
-    beside = [n for n, value in entries.items() if n not in models and hasattr(value, "transform")]
+    # A transformer that the model holds too is applied by it.
+    held = {id(part) for part in parts(entries[key])}
+    beside = [
+        name
+        for name, value in entries.items()
+        if name not in models
+        and any(_transforms(each) and id(each) not in held for each in _items(value))
+    ]
     if beside:
-        notice(
-            f"The model file also holds {names(beside)}, which xplain does not apply. If the model "
-            "was trained on transformed data, these results are wrong: save one Pipeline instead."
+        warn(
+            f"The model file also holds {names(beside)}, which xplain does not apply. Unless the "
+            "data is already transformed, the results are wrong: save one Pipeline instead."
         )
     return entries[key]
+
+
+def _items(value: Any) -> list[Any]:
+    """The value, or what it holds if it is a container, such as a dict of encoders by column."""
+    if isinstance(value, Mapping | list | tuple):
+        return list(value.values() if isinstance(value, Mapping) else value)
+    return [value]
+
+
+def _transforms(thing: Any) -> bool:
+    """A label encoder is for the target. Were it for a feature, its words would be refused."""
+    is_for_target = is_a(thing, "LabelEncoder", "LabelBinarizer", "MultiLabelBinarizer")
+    is_data = isinstance(thing, pd.Series | pd.DataFrame)
+    return hasattr(thing, "transform") and not is_for_target and not is_data

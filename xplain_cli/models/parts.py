@@ -1,0 +1,45 @@
+"""The objects that a model is made of, whichever library it comes from."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from xplain_cli.models.structure import is_a, library_of
+
+_ROW_BY_ROW = ("sklearn", "imblearn", "xgboost", "lightgbm", "catboost")
+
+
+def parts(estimator: Any) -> Iterator[Any]:
+    """The estimator, and the estimators and transformers that it holds, at any depth."""
+    pending, seen = [estimator], set()
+    while pending:
+        thing = pending.pop()
+        if id(thing) in seen or isinstance(thing, type):
+            continue
+        seen.add(id(thing))
+        if isinstance(thing, Mapping | list | tuple):
+            pending += list(thing.values() if isinstance(thing, Mapping) else thing)[:2000]
+        elif thing is estimator or _is_estimator(thing):
+            yield thing
+            if not is_a(thing, "BaseForest"):  # It holds many trees, and nothing else.
+                pending += getattr(thing, "__dict__", {}).values()
+
+
+def _is_estimator(thing: Any) -> bool:
+    kind = type(thing)
+    acts = any(hasattr(kind, name) for name in ("predict", "predict_proba", "transform"))
+    return acts and not kind.__module__.startswith("pandas")
+
+
+def runs_unknown_code(estimator: Any) -> bool:
+    """False if every part comes from a library that is known to score each row by itself."""
+    return not all(map(_is_row_by_row, parts(estimator)))
+
+
+def _is_row_by_row(part: Any) -> bool:
+    if is_a(part, "FunctionTransformer"):
+        # scikit-learn wraps its own helpers in one too.
+        is_own = str(getattr(part.func, "__module__", "")).startswith("sklearn.utils")
+        return part.func is None or isinstance(part.func, np.ufunc) or is_own
+    return library_of(part) in _ROW_BY_ROW
