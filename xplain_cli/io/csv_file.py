@@ -16,7 +16,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 from pandas.io.common import get_handle
@@ -25,6 +24,7 @@ from xplain_cli.errors import UsageError, XplainError, describe
 from xplain_cli.feedback import notice
 from xplain_cli.io.header import find_layout, is_empty
 from xplain_cli.io.source import RawChunk, Source
+from xplain_cli.io.stray_rows import stray_rows
 from xplain_cli.options import Options
 from xplain_cli.text import count, option, quote
 
@@ -56,7 +56,7 @@ class CsvSource(Source):
         self.sep, header_line, header, self._widths = layout
         self._lines_above = start + header_line
         self._told_of_empty_rows = False
-        super().__init__(name, header, path)
+        super().__init__(name, header, path, options.missing)
         by_length = _CHARACTERS_PER_CHUNK * len(head) // sum(map(len, head))
         self.rows_per_chunk = min(self.rows_per_chunk, by_length)
 
@@ -88,19 +88,18 @@ class CsvSource(Source):
             head = file.read(_HEAD_BYTES)
         while len(head) > _HEAD_BYTES - 4096 and head[-1] > 127:  # not inside a character
             head = head[:-2]
-        matches = charset_normalizer.from_bytes(
-            head,
-            cp_isolation=["utf_8", "utf_16", "cp1252"],
-            threshold=10,
-            preemptive_behaviour=False,
-        )
-        best = matches.best()
-        if best is None or "\0" in str(best):
+        encoding, text = "utf-8", head.decode("ascii", "ignore")
+        if not head.isascii():  # ASCII has nothing to decode, and the import takes 0.1 s.
+            from bs4 import UnicodeDammit
+
+            decoded = UnicodeDammit(head, user_encodings=["utf-8", "cp1252"])
+            encoding, text = decoded.original_encoding or "", decoded.unicode_markup or ""
+        if not encoding.startswith(("utf-8", "utf-16", "cp1252")) or "\0" in text:
             raise XplainError(
                 f"{self.name} is not text in UTF-8, UTF-16 or Windows-1252",
                 f"give a CSV or Parquet file, or name its encoding with {option('encoding')}",
             )
-        return str(best.encoding)
+        return encoding
 
     def _lines(self) -> Iterator[str]:
         with self._bytes() as file:
@@ -147,7 +146,10 @@ class CsvSource(Source):
             return None
         table = np.fromiter(cells, object, len(cells)).reshape(rows, width)
         index = range(start, start + rows)
-        return RawChunk(pd.DataFrame(table, index=index, dtype=object, copy=False), broken)
+        frame = self._blanked(pd.DataFrame(table, index=index, dtype=object, copy=False))
+        for place, problem in stray_rows(frame.to_numpy(), is_start=not start):
+            broken[start + place] = problem
+        return RawChunk(frame, dict(sorted(broken.items())))
 
     def _even_out(
         self, records: list[list[str]], start: int, broken: dict[int, str]

@@ -10,6 +10,7 @@ from xplain_cli.text import name_key
 
 # A comma comes last: it also turns up in decimals and titles, so it loses ties.
 _SEPARATORS = "\t;|,"
+HEADER_LINES = 60  # how far down the header may be
 _Record = tuple[int, list[str]]  # the number of its first line, and its fields
 
 
@@ -32,7 +33,7 @@ def find_layout(
             continue
         matched = [
             len(keys.intersection(map(name_key, fields))) if keys else 0
-            for _, fields in records[: 1 if header_first else 60]
+            for _, fields in records[: 1 if header_first else HEADER_LINES]
         ]
         start = matched.index(max(matched))
         if not max(matched) and not header_first:

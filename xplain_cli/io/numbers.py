@@ -12,6 +12,12 @@ MISSING = frozenset(
     | {"#N/A", "#N/A N/A", "#NA", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
 )
 _WORDS = {"true": 1.0, "false": 0.0} | {word.lower(): float("nan") for word in MISSING}
+_SIGN = r"(?:[A-Z]{1,2})?\$|[€£¥₹₩₽₺₪₫₴₦฿]|\b(?:USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|kr|zł|Kč)\b"
+_CURRENCY = re.compile(_SIGN)
+_AMOUNT = re.compile(
+    rf"(?P<open>\()?(?P<sign>[+\-−]?)(?:{_SIGN})?\s*(?P<digits>[+\-−]?[\d.,'’\s]*\d)\s*(?:{_SIGN})?"
+    r"(?(open)\))"
+)
 _SPACES = " '’\u00a0\u202f\u2009"
 
 
@@ -55,6 +61,21 @@ def parse_number(text: str, decimal: str | None) -> float | None:
         return None if "_" in text else float(text)
     except ValueError:
         return None
+
+
+def currency_of(texts: Iterable[str]) -> str | None:
+    """The one currency sign that every text with a digit carries, if there is one."""
+    amounts = (text for text in texts if any(map(str.isdigit, text)))
+    found = _CURRENCY.search(next(amounts, ""))
+    return found[0] if found and all(_CURRENCY.findall(t) == [found[0]] for t in amounts) else None
+
+
+def without_currency(text: str) -> str:
+    """'-$5', '$-5', '-5 €' and an accountant's '($5)' all become '-5'."""
+    found = _AMOUNT.fullmatch(text.strip())
+    if found is None or not _CURRENCY.search(text):
+        return text
+    return ("-" if found["open"] else found["sign"]) + found["digits"]
 
 
 def is_number(text: str) -> bool:

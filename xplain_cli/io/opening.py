@@ -1,10 +1,12 @@
 """Turn a path, standard input or a DataFrame into a `Source`."""
 
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,12 @@ import pandas as pd
 
 from xplain_cli.errors import XplainError
 from xplain_cli.io.csv_file import CsvSource
-from xplain_cli.io.source import FrameSource, ParquetSource, Source
+from xplain_cli.io.excel import ExcelSource
+from xplain_cli.io.parquet import ParquetSource
+from xplain_cli.io.source import FrameSource, Source
 from xplain_cli.options import Options
 
-_OTHER_FORMATS = {".xlsx", ".xlsm", ".xls", ".ods", ".feather", ".npy", ".npz", ".json", ".jsonl"}
+_OTHER_FORMATS = {".xlsb", ".xls", ".ods", ".feather", ".npy", ".npz", ".json", ".jsonl"}
 _MODEL_SUFFIXES = {".pkl", ".pickle", ".joblib", ".skops"}
 
 
@@ -27,7 +31,7 @@ def open_source(
     if isinstance(table, Source):
         return table
     if not isinstance(table, str | Path):
-        return FrameSource(f"the {role}", _as_frame(table, role, expected))
+        return FrameSource(f"the {role}", _as_frame(table, role, expected), options.missing)
     name, path = str(table), Path(table)
     if name == "-":
         if sys.stdin is None or sys.stdin.isatty():
@@ -35,23 +39,42 @@ def open_source(
                 "Nothing is piped to standard input", "pipe a table in, or name a file"
             )
         name, path = "standard input", _spool(sys.stdin.buffer, cleanup)
-    elif not path.exists() or path.is_dir():
-        problem = f"{path} is a folder" if path.exists() else f"There is no file {path}"
-        raise XplainError(problem, f"give the path of a CSV or Parquet file as the {role}")
+    elif not path.exists():
+        raise XplainError(f"There is no file {path}", f"give the path of a table as the {role}")
+    elif path.is_dir():
+        if not any(map(_is_parquet, islice(path.rglob("[!._]*"), 200))):
+            raise XplainError(
+                f"{path} is a folder with no Parquet files", f"give a file as the {role}"
+            )
+        return ParquetSource(name, path, expected, options)
     elif not path.is_file():  # a pipe can be read only once
         with path.open("rb") as stream:
             path = _spool(stream, cleanup)
     with path.open("rb") as file:
-        head = file.read(32)
+        head = file.read(4096)
     if head.startswith(b"PAR1"):
-        return ParquetSource(name, path)
+        return ParquetSource(name, path, expected, options)
     if head.startswith(b"version https://git-lfs"):
         raise XplainError(f"{name} is a Git LFS pointer, not the table", "run: git lfs pull")
+    is_workbook = head.startswith(b"PK") and re.search(rb"\[Content_Types]|docProps/|xl/work", head)
+    if path.suffix.lower() in (".xlsx", ".xlsm") or (
+        is_workbook and path.suffix.lower() != ".xlsb"
+    ):
+        return ExcelSource(name, path, expected, options)
     if path.suffix.lower() in _MODEL_SUFFIXES:
         raise XplainError(f"{name} is a model file, not a table", "give a CSV or Parquet file")
     if path.suffix.lower() in _OTHER_FORMATS:
-        raise XplainError(f"xplain does not read {path.suffix} files", "save it as CSV or Parquet")
+        raise XplainError(
+            f"xplain does not read {path.suffix} files", "save it as CSV, .xlsx or Parquet"
+        )
     return CsvSource(name, path, expected, options)
+
+
+def _is_parquet(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
 
 
 def _spool(stream: Any, cleanup: ExitStack) -> Path:

@@ -1,14 +1,15 @@
 """A table that can be read more than once, a chunk at a time."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from xplain_cli.errors import XplainError, describe, require
+from xplain_cli.errors import XplainError
+from xplain_cli.io.numbers import parse_number
 
 MAX_COLUMNS = 20_000
 CELLS_PER_CHUNK = 600_000
@@ -24,7 +25,10 @@ class Source:
     typed = True  # cells have types of their own, and are not just text
     sep = ","
 
-    def __init__(self, name: str, header: list[str], path: Path | None = None) -> None:
+    def __init__(
+        self, name: str, header: list[str], path: Path | None, missing: Sequence[str]
+    ) -> None:
+        """`missing` holds further texts to read as blanks."""
         if len(header) > MAX_COLUMNS:
             raise XplainError(
                 f"{name} has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}",
@@ -33,6 +37,7 @@ class Source:
         self.name = name
         self.header = header
         self.path, self._stamp = path, _stamp(path)
+        self.missing = dict.fromkeys(missing, False)  # whether each has been met
         self.rows_per_chunk = CELLS_PER_CHUNK // max(len(header), 6)
 
     def chunks(self) -> Iterator[RawChunk]:
@@ -63,19 +68,46 @@ class Source:
     def _read(self) -> Iterator[RawChunk]:
         raise NotImplementedError
 
+    def _numbered(self, frame: pd.DataFrame, start: int) -> RawChunk:
+        frame = frame.set_axis(range(frame.shape[1]), axis=1)
+        return RawChunk(self._blanked(frame.set_axis(range(start, start + len(frame)), axis=0)))
 
-def _stamp(path: Path | None) -> tuple[int, int] | None:
-    return None if path is None else (path.stat().st_size, path.stat().st_mtime_ns)
+    def _blanked(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """Make blanks of the `missing` texts. A number matches however many zeros end it."""
+        if not self.missing:
+            return cells
+        wanted = {self._without_zeros(text): text for text in self.missing}
+        numbers = {n: text for text in self.missing if (n := parse_number(text, ".")) is not None}
+        cells = cells.copy()
+        for position, column in list(cells.items()):
+            found: dict[object, str]
+            if column.dtype.kind in "fiu":
+                found = {n: text for n, text in numbers.items() if (column == n).any()}
+            else:
+                texts = {cell for cell in column.tolist() if isinstance(cell, str)}
+                keys = {cell: self._without_zeros(cell) for cell in texts}
+                found = {cell: wanted[key] for cell, key in keys.items() if key in wanted}
+            if found:
+                mask = pd.concat([column == cell for cell in found], axis=1).any(axis=1)
+                cells[position] = column.mask(mask) if self.typed else column.mask(mask, "")
+                self.missing.update(dict.fromkeys(found.values(), True))
+        return cells
+
+    def _without_zeros(self, text: str) -> str:
+        text = text.strip()
+        if not text.endswith("0") or text.endswith(".000" if self.sep == ";" else ",000"):
+            return text
+        return re.sub(r"(?<=\d)[.,]0+$", "", text)
 
 
-def _numbered(frame: pd.DataFrame, start: int) -> RawChunk:
-    frame = frame.set_axis(range(frame.shape[1]), axis=1)
-    return RawChunk(frame.set_axis(range(start, start + len(frame)), axis=0))
+def _stamp(path: Path | None) -> list[tuple[int, int]]:
+    files = [] if path is None else sorted(path.rglob("*.parquet")) if path.is_dir() else [path]
+    return [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
 class FrameSource(Source):
-    def __init__(self, name: str, frame: pd.DataFrame) -> None:
-        super().__init__(name, [str(label) for label in frame.columns])
+    def __init__(self, name: str, frame: pd.DataFrame, missing: Sequence[str] = ()) -> None:
+        super().__init__(name, [str(label) for label in frame.columns], None, missing)
         self._frame = frame
 
     def details(self) -> dict[str, object]:
@@ -83,39 +115,4 @@ class FrameSource(Source):
 
     def _read(self) -> Iterator[RawChunk]:
         for start in range(0, len(self._frame), self.rows_per_chunk):
-            yield _numbered(self._frame.iloc[start : start + self.rows_per_chunk], start)
-
-
-class ParquetSource(Source):
-    def __init__(self, name: str, path: Path) -> None:
-        self._parquet = require("pyarrow.parquet", "Reading Parquet")
-        try:
-            schema = self._parquet.read_schema(path)
-        except (OSError, ValueError) as error:
-            raise _damaged(name, error) from error
-        # A named index is often the id, so it counts as a column.
-        empty = schema.empty_table().to_pandas()
-        stored = [level for level in empty.index.names if level in schema.names]
-        self._index_columns = [level for level in stored if level not in empty.columns]
-        super().__init__(name, list(map(str, self._frame(schema.empty_table()).columns)), path)
-
-    def details(self) -> dict[str, object]:
-        return {"format": "Parquet"}
-
-    def _frame(self, batch: Any) -> pd.DataFrame:
-        frame = batch.to_pandas()
-        return frame.reset_index(self._index_columns) if self._index_columns else frame
-
-    def _read(self) -> Iterator[RawChunk]:
-        start = 0
-        try:
-            with self._parquet.ParquetFile(self.path, pre_buffer=False) as file:
-                for batch in file.iter_batches(self.rows_per_chunk, use_threads=False):
-                    yield _numbered(self._frame(batch), start)
-                    start += len(batch)
-        except (OSError, ValueError) as error:
-            raise _damaged(self.name, error) from error
-
-
-def _damaged(name: str, error: Exception) -> XplainError:
-    return XplainError(f"{name} is not a whole Parquet file ({describe(error)})", "save it again")
+            yield self._numbered(self._frame.iloc[start : start + self.rows_per_chunk], start)

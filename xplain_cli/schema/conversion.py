@@ -10,7 +10,7 @@ import pandas as pd
 
 from xplain_cli.arrays import Array
 from xplain_cli.explanation import plain
-from xplain_cli.io.numbers import MISSING, parse_number
+from xplain_cli.io.numbers import MISSING, currency_of, parse_number, without_currency
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.schema.dates import ISO, parse_dates
 from xplain_cli.text import loose
@@ -28,6 +28,8 @@ def convert(
     `typed` cells come from a DataFrame or Parquet, where a text such as 'NA' is not a blank.
     """
     kind, all_ok = column.kind, np.zeros(len(cells), np.int8)
+    if typed and cells.dtype == object and pd.api.types.infer_dtype(cells).startswith("mixed"):
+        cells = pd.Series(_objects([_hashable(cell) for cell in cells]), dtype=object)
     if kind == Kind.AS_GIVEN or (kind == Kind.DATE and cells.dtype.kind == "M"):
         return cells.array, all_ok
     if kind == Kind.NUMBER and (numbers := _plain_numbers(cells, decimal, typed)) is not None:
@@ -42,6 +44,8 @@ def convert(
     elif kind in (Kind.LEVELS, Kind.CATEGORY, Kind.LABEL):
         values, status = _levels(distinct, column, decimal, typed)
     else:
+        if currency_of(cell for cell in distinct if isinstance(cell, str)):
+            distinct = [without_currency(c) if isinstance(c, str) else c for c in distinct]
         numbers = _objects([_number(cell, kind, decimal) for cell in distinct])
         status = np.array([UNREADABLE if number is None else OK for number in numbers])
         return _with_dtype(np.where(status, np.nan, numbers), codes, column), status[codes]
@@ -50,6 +54,23 @@ def convert(
 
 def _objects(values: Any) -> Array:
     return np.fromiter(values, object, len(values))
+
+
+class _List(list[Any]):
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(repr(self))
+
+
+class _Dict(dict[Any, Any]):
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(repr(self))
+
+
+def _hashable(cell: Any) -> Any:
+    """A list or a dict that can be hashed, as it must be for equal cells to be found."""
+    if isinstance(cell, list | np.ndarray):
+        return _List(cell.tolist() if isinstance(cell, np.ndarray) else cell)
+    return _Dict(cell) if isinstance(cell, dict) else cell
 
 
 def _with_dtype(values: Array, codes: Array, column: Column) -> Any:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from xplain_cli.errors import ModelError, XplainError
-from xplain_cli.io.numbers import find_decimal, is_number
+from xplain_cli.io.numbers import currency_of, find_decimal, is_number, without_currency
 from xplain_cli.io.source import Source
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.lineage import complete_columns
@@ -84,13 +84,18 @@ def _number_cells(columns: Columns, source: Source, found: list[int | None]) -> 
 
     def holds_numbers(column: Column, position: int | None) -> bool:
         if column.kind == Kind.UNKNOWN:
-            return all(is_number(str(cell)) for cell in distinct_cells(source.first, position)[:50])
+            cells = map(str, distinct_cells(source.first, position)[:50])
+            return all(is_number(without_currency(cell)) for cell in cells)
         floats = any(isinstance(level, float) for level in column.levels[:1])
         return floats or column.kind in (Kind.NUMBER, Kind.INTEGER)
 
     wanted = [at for column, at in zip(columns, found, strict=True) if holds_numbers(column, at)]
     for raw in source.chunks():
-        yield "\n".join("\n".join(raw.cells[position].to_numpy()) for position in wanted)
+        texts = [raw.cells[position].to_numpy() for position in wanted]
+        amounts = [
+            map(without_currency, each) if currency_of(each[:50]) else each for each in texts
+        ]
+        yield "\n".join(map("\n".join, amounts))
 
 
 def _final(reader: Reader, columns: Columns, profiles: dict[int, Profile]) -> Reader:
@@ -120,6 +125,9 @@ def _first_accepted(
     trials = [(Probe(model), _changed(columns, change)) for change in ({}, *changes)]
     if not model.named and not model.takes_array:
         trials.insert(1, (Probe(model, as_array=True), columns))
+    stripped = tuple(replace(column, name=column.name.strip()) for column in columns)
+    if not model.named and stripped != columns:  # a space after each separator
+        trials.insert(1, (Probe(model), stripped))
     failures = []
     for probe, trial in trials:
         if not isinstance(outcome := probe.good_row(trial, readers), ModelError):

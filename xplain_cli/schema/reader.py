@@ -40,9 +40,15 @@ class Reader:
         return Converted(raw, as_frame(values, names, raw.cells.index), status)
 
     def label(self, index: int) -> str:
-        """The table's own name for one of the model's columns."""
+        """The table's own name for one of the model's columns, less any space around it."""
         position = self.positions[index]
-        return self.columns[index].name if position is None else self.source.header[position]
+        name = self.columns[index].name if position is None else self.source.header[position]
+        if (
+            name == name.strip()
+            or [each.strip() for each in self.source.header].count(name.strip()) > 1
+        ):
+            return name
+        return name.strip()
 
     def distinct(self, index: int) -> Iterator[list[object]]:
         """The distinct cells of one column, chunk by chunk."""

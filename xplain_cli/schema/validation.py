@@ -1,5 +1,6 @@
 """Find the rows that the model cannot take, and name the cell at fault."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,9 +48,10 @@ class Validator:
     def faults(self, chunk: Converted) -> list[Fault]:
         """Faults that show in the cells. The model is asked once about each kind of odd value."""
         found = []
-        if broken := chunk.raw.broken:
-            fix = "check its separators and quotation marks"
-            found.append(Fault(np.array(list(broken)), next(iter(broken.values())), fix))
+        for problem in dict.fromkeys(chunk.raw.broken.values()):
+            rows = [row for row, its in chunk.raw.broken.items() if its == problem]
+            fix = "check its separators and quotation marks" if "field" in problem else "remove it"
+            found.append(Fault(np.array(rows), problem, fix))
         for index, column in enumerate(self.reader.columns):
             if column.kind != Kind.UNUSED:
                 found += self._column_faults(chunk, index)
@@ -80,8 +82,11 @@ class Validator:
         cell = plain(chunk.raw.cells[self.reader.positions[index]].iloc[mask.argmax()])
         shown = "a blank" if cell is None or not str(cell).strip() else quote(cell)
         problem = f"has {shown} in column {quote(self.reader.label(index))}, which {verdict}"
-        if "number" in verdict and any(mark in str(cell) for mark in ",."):
+        if "number" in verdict and re.search(r"\d[.,]|[.,]\d", str(cell)):
             return Fault(rows, problem, f"correct it, set {option('decimal')}")
+        if verdict.startswith("is not") and not re.match(r"\W?\d", str(cell)):
+            as_blank = option("missing", quote(cell))
+            return Fault(rows, problem, f"correct it, read it as a blank with {as_blank}")
         return Fault(rows, problem, "fill it in" if shown == "a blank" else "correct it")
 
     def refused(self, frame: pd.DataFrame) -> Iterator[Fault]:
@@ -128,7 +133,11 @@ class Validator:
 
     def notices(self) -> list[str]:
         where = self.reader.source.name
-        texts = []
+        texts = [
+            f"No cell of {where} holds {quote(text)}, which {option('missing')} names."
+            for text, met in self.reader.source.missing.items()
+            if not met
+        ]
         for index, changes in self._respelled.items():
             pairs = [f"{quote(cell)} as {quote(level)}" for cell, level in changes.items()]
             column = quote(self.reader.label(index))

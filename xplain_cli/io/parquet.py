@@ -1,0 +1,112 @@
+"""A Parquet file, or a folder of them that may be partitioned by columns."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.errors import XplainError, describe, require
+from xplain_cli.io.source import RawChunk, Source
+from xplain_cli.options import Options
+from xplain_cli.text import name_key
+
+
+class ParquetSource(Source):
+    def __init__(self, name: str, path: Path, expected: Sequence[str], options: Options) -> None:
+        self.name, self.path = name, path
+        self._arrow = require("pyarrow", "Reading Parquet")
+        self._parquet = require("pyarrow.parquet", "Reading Parquet")
+        with self._reading():
+            self._dataset = self._open_folder(path) if path.is_dir() else None
+            schema = self._dataset.schema if self._dataset else self._parquet.read_schema(path)
+        # A named index is often the id, so it counts as a column.
+        empty = schema.empty_table().to_pandas()
+        stored = [level for level in empty.index.names if level in schema.names]
+        self._index_columns = [level for level in stored if level not in empty.columns]
+        # pandas stores an index of consecutive numbers as a start and a step.
+        wanted = {name_key(name) for name in (*expected, options.id_column or "")}
+        self._ranges = [
+            index
+            for index in (schema.pandas_metadata or {}).get("index_columns", [])
+            if isinstance(index, dict) and index["name"] not in (None, *schema.names)
+            if name_key(str(index["name"])) in wanted and self._dataset is None
+        ]
+        header = list(map(str, self._frame(schema.empty_table(), 0).columns))
+        super().__init__(name, header, path, options.missing)
+
+    def details(self) -> dict[str, object]:
+        return {"format": "Parquet"}
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, self._arrow.ArrowException) as error:
+            whole = "a folder of whole Parquet files" if self._is_folder else "a whole Parquet file"
+            problem = f"{self.name} is not {whole} ({describe(error)})"
+            raise XplainError(problem, "save it again") from error
+
+    @property
+    def _is_folder(self) -> bool:
+        return self.path is not None and self.path.is_dir()
+
+    def _open_folder(self, path: Path) -> Any:
+        datasets, arrow = require("pyarrow.dataset", "Reading Parquet"), self._arrow
+        found = datasets.dataset(path, format="parquet", partitioning="hive")
+        schemas = [part.physical_schema for part in found.get_fragments()]
+        if len({frozenset(schema.names) for schema in schemas}) != 1:
+            raise XplainError(
+                f"The folder {self.name} holds no Parquet files, or ones with different columns",
+                "give a folder that holds one table",
+            )
+        # Folder names have no types. Left to Arrow, the code 01 would become the number 1.
+        keys = [name for name in found.schema.names if name not in schemas[0].names]
+        saved = (schemas[0].pandas_metadata or {}).get("columns", [])
+        saved_types = {column["name"]: column["pandas_type"] for column in saved}
+        types = {"unicode": "string", "object": "string", "bool": "bool", "float64": "double"}
+        fields = []
+        for key in keys:
+            padded = any(f"/{key}=0{digit}" in file for file in found.files for digit in range(10))
+            alias = "string" if padded else types.get(saved_types.get(key, ""))
+            fields.append((key, alias or found.schema.field(key).type))
+        partitioning = datasets.partitioning(arrow.schema(fields), flavor="hive") if keys else None
+        return datasets.dataset(path, format="parquet", partitioning=partitioning)
+
+    def _frame(self, table: Any, start: int) -> pd.DataFrame:
+        frame = table.to_pandas()
+        if self._index_columns:
+            frame = frame.reset_index(self._index_columns)
+        for field, cells in zip(table.schema, table.columns, strict=True):
+            # With a null, integers become floats, which cannot hold long ids.
+            lossy = cells.null_count and self._arrow.types.is_integer(field.type)
+            if lossy and field.name in frame and (frame[field.name].abs() >= 2**53).any():
+                frame[field.name] = pd.array(cells.to_pylist())
+        for index in self._ranges:
+            steps = np.arange(start, start + len(frame))
+            frame[index["name"]] = index["start"] + index["step"] * steps
+        return frame
+
+    def _batches(self) -> Iterator[Any]:
+        if self._dataset is not None:
+            yield from self._dataset.to_batches(batch_size=self.rows_per_chunk, use_threads=False)
+            return
+        with self._parquet.ParquetFile(self.path, pre_buffer=False) as file:
+            yield from file.iter_batches(self.rows_per_chunk, use_threads=False)
+
+    def _read(self) -> Iterator[RawChunk]:
+        start, batches = 0, self._batches()
+        with self._reading():
+            while True:
+                # A folder's files may be tiny, and inference needs a full first chunk.
+                parts, rows = [], 0
+                while rows < self.rows_per_chunk and (batch := next(batches, None)) is not None:
+                    parts.append(batch)
+                    rows += len(batch)
+                if not rows:
+                    return
+                table = self._arrow.Table.from_batches(parts)
+                yield self._numbered(self._frame(table, start), start)
+                start += rows

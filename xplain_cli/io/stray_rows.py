@@ -1,0 +1,87 @@
+"""Recognise the rows of a spreadsheet that are not data: units under the header, and totals."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from xplain_cli.arrays import Array
+from xplain_cli.io.numbers import MISSING, is_number, parse_number, without_currency
+from xplain_cli.text import quote
+
+_TOTAL = re.compile(
+    r"\s*((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|average|mean)\b.{0,20}", re.I
+)
+_LAST_ROWS = 4
+_ROWS_COMPARED = 50
+
+
+def stray_rows(table: Array, is_start: bool) -> Iterator[tuple[int, str]]:
+    """The place and the problem of each such row, in a (rows, columns) array of texts."""
+    if is_start and len(table) > 2 and _is_units(table[0], table[1 : 1 + _ROWS_COMPARED]):
+        shown = next(cell for cell in table[0] if not _is_blank(cell))
+        yield 0, f"is a row of units or descriptions, such as {quote(shown)}, and not data"
+    labelled = [
+        label for label in set(table[:, 0]) if label[:1] in "TtGgSsAaMm" and _TOTAL.fullmatch(label)
+    ]
+    places = set(range(max(0, len(table) - _LAST_ROWS), len(table)))
+    places.update(np.flatnonzero(np.isin(table[:, 0], labelled))[:200].tolist() if labelled else ())
+    for place in sorted(places):
+        if place >= 2 and _is_total(table[place], table[:place]):
+            yield place, "is a row of totals, and not data"
+
+
+def _is_blank(cell: str) -> bool:
+    return cell.strip() in MISSING
+
+
+def _value(cell: str) -> float | None:
+    cell = without_currency(cell)
+    number = parse_number(cell, ".")
+    return parse_number(cell, ",") if number is None else number
+
+
+def _is_units(row: Array, below: Array) -> bool:
+    """Words above every column of numbers, and no cell that its column holds again."""
+    filled = [index for index, cell in enumerate(row) if not _is_blank(cell)]
+    if any(_value(row[index]) is not None or row[index] in below[:, index] for index in filled):
+        return False
+    above_numbers = [
+        index
+        for index in filled
+        if all(is_number(without_currency(cell)) for cell in below[:, index])
+        and not all(map(_is_blank, below[:, index]))
+    ]
+    # One word above one column of numbers is more likely a bad cell, unless it stands alone.
+    enough = len(above_numbers) > 1 or len(above_numbers) == len(filled) == 1 < len(row)
+    return enough and all(re.search(r"[^\W\d]|[%$€£°]", row[index]) for index in above_numbers)
+
+
+def _is_total(row: Array, above: Array) -> bool:
+    """Numbers beside a label such as 'Total', or unlabelled numbers that are the columns' sums."""
+    filled = [index for index, cell in enumerate(row) if not _is_blank(cell)]
+    words = [index for index in filled if _value(row[index]) is None]
+    numbers = [index for index in filled if index not in words]
+    if not numbers or len(words) > 1 or not all(_TOTAL.fullmatch(row[index]) for index in words):
+        return False
+    recent = above[-_ROWS_COMPARED:]
+    # A total leaves empty a column that the data fill, or puts its label among numbers or ids.
+    has_gap = any(
+        not cell.strip() and not any(map(_is_blank, recent[:, index]))
+        for index, cell in enumerate(row)
+    )
+    among_digits = any(all(re.search(r"\d", cell) for cell in recent[:, i]) for i in words)
+    if words and (has_gap or among_digits):
+        return True
+    if not words and not has_gap:
+        return False
+    sums = [_is_sum(row[index], above[:, index]) for index in numbers[:3]]
+    return any(sums) if words else all(sums) and len(above) > 3
+
+
+def _is_sum(cell: str, above: Array) -> bool:
+    total = _value(cell) or 0.0
+    if any((_value(each) or 0) > abs(total) for each in above[-_ROWS_COMPARED:]):
+        return False
+    terms = [value for value in map(_value, above) if value and value == value]
+    return len(terms) > 1 and abs(sum(terms) - total) <= 1e-4 * abs(total)
