@@ -1,6 +1,7 @@
 """A batch that is slow enough to interrupt, in processes of its own."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -8,7 +9,7 @@ import time
 import psutil
 from samples import numbers
 
-# It waits while a file exists, so that a test can hold a run at any point, at any machine speed.
+# With SLOW set it waits while a file exists, so that a test can hold a run at any point.
 SCRIPT = """
 import os, time
 import numpy as np
@@ -17,7 +18,7 @@ class Slow:
     def __init__(self, folder):
         self.folder = folder
     def predict(self, frame):
-        if len(frame) > 1000:
+        if len(frame) > 1000 and os.environ.get("SLOW"):
             open(os.path.join(self.folder, f"busy-{os.getpid()}"), "w").close()
             time.sleep(0.02)
             while os.path.exists(os.path.join(self.folder, "hold")):
@@ -73,6 +74,7 @@ class Running:
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            env=os.environ | {"SLOW": "1"},
             **settings,
         )
         self._children = []

@@ -17,16 +17,13 @@ import pytest
 from long_runs import BATCH, ROWS, Running, prepare, wait_for
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+@pytest.fixture
+def unbroken(folder, xplain):
     """The output of a run on one core that nothing disturbed, by file name."""
-    folder = tmp_path_factory.mktemp("unbroken")
-    prepare(folder)
 
     def output(name):
-        if not (folder / name).exists():
-            assert Running(folder, "--jobs", 1, output=name).end()[0] == 0
-        return folder / name
+        assert xplain(*BATCH, "--jobs", 1, "-o", f"unbroken-{name}").status == 0
+        return folder / f"unbroken-{name}"
 
     return output
 
@@ -41,13 +38,26 @@ def folder(tmp_path):
                 child.kill()
 
 
-def resumes_to_the_same_bytes(folder, unbroken, name="out.csv"):
-    status, err = Running(folder, "--resume", "--jobs", 2, output=name).end()
-    assert status == 0 and "Resuming after" in err, err
-    assert not list(folder.glob("*.partial"))
-    if name.endswith(".parquet"):
-        return pd.read_parquet(folder / name).equals(pd.read_parquet(unbroken(name)))
-    return (folder / name).read_bytes() == unbroken(name).read_bytes()
+@pytest.fixture
+def resumes_to_the_same_bytes(folder, unbroken, xplain):
+    """The resumed run cuts its chunks elsewhere than the stopped one did."""
+
+    def check(name="out.csv"):
+        found = xplain(*BATCH, "-o", name, "--resume", "--jobs", 2)
+        assert found.status == 0 and "Resuming after" in found.err, found.err
+        assert not list(folder.glob("*.partial"))
+        if name.endswith(".parquet"):
+            return pd.read_parquet(folder / name).equals(pd.read_parquet(unbroken(name)))
+        return (folder / name).read_bytes() == unbroken(name).read_bytes()
+
+    return check
+
+
+def kill_after(folder, rows):
+    run = Running(folder)
+    run.hold_after(rows)
+    run.process.kill()
+    run.end()
 
 
 def with_workers_busy(folder):
@@ -66,7 +76,7 @@ def with_workers_busy(folder):
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
-def test_killed_at_several_points_and_resumed(folder, unbroken, name):
+def test_killed_at_several_points_and_resumed(folder, resumes_to_the_same_bytes, name):
     (folder / name).write_text("older")
     for rows in (1, ROWS // 3, 2 * ROWS // 3) if name == "out.csv" else (ROWS // 2,):
         run = Running(folder, "--resume", output=name)
@@ -76,7 +86,7 @@ def test_killed_at_several_points_and_resumed(folder, unbroken, name):
         assert (folder / name).read_text() == "older"
         with (folder / f"{name}.partial/rows").open("ab") as file:
             file.write(b"half a line, as if killed while wri")
-    assert resumes_to_the_same_bytes(folder, unbroken, name)
+    assert resumes_to_the_same_bytes(name)
 
 
 @pytest.mark.parametrize(
@@ -91,66 +101,76 @@ def test_killed_at_several_points_and_resumed(folder, unbroken, name):
     ids=["Ctrl-C", "SIGTERM", "worker killed", "worker crashed", "SIGKILL"],
 )
 def test_each_way_of_stopping_leaves_no_process_and_loses_no_work(
-    folder, unbroken, stop, status, words
+    folder, resumes_to_the_same_bytes, stop, status, words
 ):
     run = with_workers_busy(folder)
     stop(run)
     found, err = run.end()
     assert found == status and words in err and ("--resume" in err or not words), err
     assert not (folder / "out.csv").exists()
-    assert resumes_to_the_same_bytes(folder, unbroken)
+    assert resumes_to_the_same_bytes()
 
 
-def test_a_full_disk(folder, unbroken):
+def test_a_full_disk(folder, resumes_to_the_same_bytes):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (15_000, 15_000))
 
     status, err = Running(folder, preexec_fn=small_disk).end()
     assert status == 1 and "no room" in err and "--resume" in err, err
-    assert resumes_to_the_same_bytes(folder, unbroken)
+    assert resumes_to_the_same_bytes()
 
 
-def test_two_runs_aimed_at_one_output(folder, unbroken, fresh_xplain):
+def test_two_runs_aimed_at_one_output(folder, unbroken, xplain):
     run = with_workers_busy(folder)
     family = [psutil.Process(run.process.pid), *psutil.Process(run.process.pid).children(True)]
     assert not [each for process in family for each in process.net_connections("inet")]
-    assert fresh_xplain(*BATCH, "-o", "out.csv").fails("Another run")
+    assert xplain(*BATCH, "-o", "out.csv").fails("Another run")
     run.release()
     assert run.end()[0] == 0
     assert (folder / "out.csv").read_bytes() == unbroken("out.csv").read_bytes()
 
 
-def test_resume_is_refused_if_anything_changed(folder, unbroken, fresh_xplain):
-    run = Running(folder)
-    run.hold_after(5)
-    run.process.kill()
-    run.end()
+def test_resume_is_refused_if_anything_but_a_version_changed(
+    folder, resumes_to_the_same_bytes, xplain
+):
+    kill_after(folder, 5)
     resume = (*BATCH, "-o", "out.csv", "--resume")
-    assert fresh_xplain(*resume, "--seed", 1).fails("--seed changed")
+    assert xplain(*resume, "--seed", 1).fails("--seed changed")
     state = "out.csv.partial/state.json"
     assert json.loads((folder / state).read_text())["format"] == 1
     for name, old, new, words in (
         ("data.csv", b"0.1", b"0.2", "data file changed"),
         ("model.pkl", b"Slow", b"Slow", None),
         ("slow.py", b"/ 3", b"/ 4", "import 1 file changed"),
-        (state, b'"xplain":"', b'"xplain":"0.', "xplain version changed"),
+        (state, b'"seed":', b'"later":1,"seed":', "later version"),
         (state, b'"format":1', b'"format":2', "format 2"),
     ):
         before = (folder / name).read_bytes()
         (folder / name).write_bytes(before.replace(old, new) if words else before + b" ")
-        assert fresh_xplain(*resume).fails(words or "model file changed")
+        assert xplain(*resume).fails(words or "model file changed")
         (folder / name).write_bytes(before)
-    assert resumes_to_the_same_bytes(folder, unbroken)
+    older = (folder / state).read_text().replace('"xplain":"', '"xplain":"0.')
+    (folder / state).write_text(older.replace('"numpy":"', '"numpy":"0.'))
+    assert resumes_to_the_same_bytes()
 
 
-def test_damaged_work_is_redone_and_not_trusted(folder, unbroken):
-    run = Running(folder)
-    run.hold_after(5)
-    run.process.kill()
-    run.end()
+def test_resume_is_refused_if_a_module_that_the_model_imports_was_edited(folder, fresh_xplain):
+    module = folder / "shape.py"
+    module.write_text("def squash(x): return x / (1 + abs(x))")
+    script = (folder / "slow.py").read_text().replace("np.tanh", "__import__('shape').squash")
+    (folder / "slow.py").write_text(script)
+    kill_after(folder, 5)
+    saved = (folder / "out.csv.partial/state.json").read_bytes()
+    module.write_text("def squash(x): return x / (1.01 + abs(x))")
+    assert fresh_xplain(*BATCH, "-o", "out.csv", "--resume").fails("model's code")
+    assert (folder / "out.csv.partial/state.json").read_bytes() == saved
+
+
+def test_damaged_work_is_redone_and_not_trusted(folder, unbroken, xplain):
+    kill_after(folder, 5)
     rows = folder / "out.csv.partial/rows"
     rows.write_bytes(rows.read_bytes().replace(b"0.1", b"0.2"))
-    assert "damaged" in Running(folder, "--resume").end()[1]
+    assert "damaged" in xplain(*BATCH, "-o", "out.csv", "--resume").err
     assert (folder / "out.csv").read_bytes() == unbroken("out.csv").read_bytes()
 
 
@@ -180,9 +200,9 @@ def start_cluster(place, workers, **environment):
 
 
 def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(
-    folder, unbroken, tmp_path_factory
+    folder, unbroken, resumes_to_the_same_bytes, tmp_path_factory
 ):
-    address, scheduler, workers = start_cluster(tmp_path_factory.mktemp("cluster"), 2)
+    address, scheduler, workers = start_cluster(tmp_path_factory.mktemp("cluster"), 2, SLOW="1")
     run = Running(folder, "--scheduler", address)
     wait_for(lambda: len(run.busy_workers()) == 2 or run.process.poll() is not None)
     run.hold_after(1)
@@ -196,7 +216,7 @@ def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(
     scheduler.kill()
     status, err = run.end()
     assert status == 1 and "scheduler" in err, err
-    assert resumes_to_the_same_bytes(folder, unbroken)
+    assert resumes_to_the_same_bytes()
 
 
 def test_a_dask_worker_with_another_library_version(folder, fresh_xplain, tmp_path_factory):
@@ -206,8 +226,7 @@ def test_a_dask_worker_with_another_library_version(folder, fresh_xplain, tmp_pa
     assert fresh_xplain(*BATCH, "--scheduler", address).fails("scipy 1.11.99")
 
 
-def test_a_scheduler_that_is_not_there(folder, fresh_xplain):
-    assert fresh_xplain(*BATCH, "--scheduler", f"tcp://127.0.0.1:{free_port()}").fails(
-        "dask scheduler"
-    )
-    assert fresh_xplain(*BATCH, "--scheduler", "nonsense://").fails("tcp://HOST:PORT", status=2)
+def test_a_scheduler_that_is_not_there(folder, xplain, monkeypatch):
+    monkeypatch.setattr("xplain_cli.runtime.cluster._CONNECT_SECONDS", 0.5)
+    assert xplain(*BATCH, "--scheduler", f"tcp://127.0.0.1:{free_port()}").fails("dask scheduler")
+    assert xplain(*BATCH, "--scheduler", "nonsense://").fails("tcp://HOST:PORT", status=2)

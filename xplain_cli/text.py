@@ -2,8 +2,9 @@
 
 import difflib
 import re
+import shlex
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 # Control characters, line separators and the marks that reorder text.
@@ -95,6 +96,23 @@ def option(name: str, value: object = "") -> str:
 
 def flag_of(keyword: str) -> str:
     return "--import" if keyword == "imports" else f"--{keyword.rstrip('_').replace('_', '-')}"
+
+
+def as_arguments(keywords: Mapping[str, Any]) -> str:
+    """Options as a shell would take them again. Those that are None or False are left out."""
+    words = []
+    for name, value in keywords.items():
+        if isinstance(value, Mapping):
+            value = [f"{group}={','.join(map(_as_field, value[group]))}" for group in value]
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if each is not None and each is not False:
+                words += [flag_of(name)] if each is True else [flag_of(name), str(each)]
+    return shlex.join("tab" if word == "\t" else word for word in words)
+
+
+def _as_field(text: str) -> str:
+    """As CSV writes it."""
+    return '"{}"'.format(text.replace('"', '""')) if re.search('[",]', text) else text
 
 
 def as_flags(message: str) -> str:

@@ -11,7 +11,7 @@ import click
 from xplain_cli.cli.flags import DATA, ID, MODEL, PLOT, ROW, ROWS, TOP, command, flag
 from xplain_cli.errors import UsageError, require
 from xplain_cli.feedback import warn
-from xplain_cli.options import check_whole
+from xplain_cli.options import Options, check_whole
 
 if TYPE_CHECKING:
     from xplain_cli.analysis.summary import Summary
@@ -49,7 +49,7 @@ def explain(run: Run) -> None:
 def batch(
     run: Run,
     output: Path | None = None,
-    layout: str = "wide",
+    layout: str | None = None,
     resume: bool = False,
     scheduler: str | None = None,
 ) -> None:
@@ -60,24 +60,29 @@ def batch(
     from xplain_cli.runtime.checkpoint import Checkpoint
     from xplain_cli.runtime.cluster import Cluster
     from xplain_cli.runtime.provenance import provenance
+    from xplain_cli.runtime.resuming import with_saved_options
 
-    output, layout = None if output == Path("-") else output, layout.lower()
+    output, checkpoint = None if output == Path("-") else output, None
     if output is not None:
         check_destination(output, "-o", SUFFIXES, run.inputs)
+        checkpoint = run.cleanup.enter_context(Checkpoint(output))
+    if checkpoint and resume:
+        given = run.keywords | {"layout": layout, "top": run.top}
+        keywords = with_saved_options(given, checkpoint.saved_options())
+        layout, run.top = keywords.pop("layout"), keywords.pop("top")
+        run.options = Options.from_keywords(**keywords)
+    layout = (layout or "wide").lower()
     check_layout(layout)
     encode = Format(_suffix(output, run.json, layout, resume), layout, run.top)
-    checkpoint = None if output is None else run.cleanup.enter_context(Checkpoint(output))
     cluster = None if scheduler is None else run.cleanup.enter_context(closing(Cluster(scheduler)))
     job = run.open()
-    if checkpoint is None:
-        for index, chunk in enumerate(job.prepare().run(encode, workers=cluster)):
-            header, body = chunk.result
-            run.write_data(body if index else header + body)
+    if checkpoint:
+        origin = provenance(job, run.models[0], layout=layout, top=run.top)
+        checkpoint.write(job, encode, origin, resume, cluster)
         return
-    after = checkpoint.begin(provenance(job, run.models[0], layout=layout, top=run.top), resume)
-    for chunk in job.prepare().run(encode, after=after, workers=cluster):
-        checkpoint.append(chunk)
-    checkpoint.finish()
+    for index, chunk in enumerate(job.prepare().run(encode, workers=cluster)):
+        header, body = chunk.result
+        run.write_data(body if index else header + body)
 
 
 def _suffix(output: Path | None, json: bool, layout: str, resume: bool) -> str:

@@ -31,8 +31,8 @@ class Run:
         check_whole("top", self.top, 1)
         check_whole("rows", self.rows, 1, ["all"])
         self.shown = self.top or DEFAULT_TOP
-        keywords = {each.name: given.pop(each.name, None) for each in fields(Options)}
-        self.options = Options.from_keywords(**keywords)
+        self.keywords = {each.name: given.pop(each.name, None) for each in fields(Options)}
+        self.options = Options.from_keywords(**self.keywords)
 
     @property
     def inputs(self) -> list[str]:

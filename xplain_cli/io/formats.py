@@ -1,11 +1,14 @@
 """A chunk of explanations as bytes: CSV, JSON Lines, or Arrow on its way to Parquet."""
 
+import csv
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import orjson
@@ -19,6 +22,7 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 # Also the separators of other locales, at which a spreadsheet there would start a new cell.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+_REST = re.compile(r"\(([\d,]+ )?other features?\)")
 _ROW_GROUP_BYTES = 32 << 20
 
 
@@ -26,9 +30,19 @@ _ROW_GROUP_BYTES = 32 << 20
 Piece = tuple[bytes, bytes]
 
 
+@dataclass
+class Record:
+    """The figures of one row and class, as read back from a file."""
+
+    prediction: float
+    baseline: float
+    std_error: float  # the largest
+    contributions: dict[str, float]  # without the line that sums the features past --top
+
+
 @dataclass(frozen=True)
 class Format:
-    """Called in the workers, so that writing keeps pace with any number of them."""
+    """Encodes a chunk. It is called in the workers, so that writing keeps pace with them."""
 
     suffix: str
     layout: str
@@ -42,6 +56,36 @@ class Format:
         if self.suffix == ".csv":
             return b",".join(map(_csv_cell, frame.columns)) + b"\n", _csv_lines(frame)
         return _arrow_piece(frame)
+
+    def read(self, file: BinaryIO, rows: int) -> dict[tuple[int, str], Record]:
+        """The records of the first `rows` rows that were written to `file`, by row and class."""
+        found: dict[tuple[int, str], Record] = {}
+        for row, lines in islice(groupby(self._lines(file), itemgetter("row")), rows):
+            for line in lines:
+                empty = Record(float(line["prediction"]), float(line["baseline"]), 0.0, {})
+                record = found.setdefault((int(row), line["class"]), empty)
+                for feature, size, error in _contributions(line):
+                    record.std_error = max(record.std_error, float(error))
+                    if size not in ("", None) and not _REST.fullmatch(feature):
+                        record.contributions[feature] = float(size)
+        return found
+
+    def _lines(self, file: BinaryIO) -> Iterator[dict[str, Any]]:
+        if self.suffix == ".jsonl":
+            return map(orjson.loads, file)
+        if self.suffix == ".csv":
+            return csv.DictReader(line.decode() for line in file)
+        batches = require("pyarrow", "Writing Parquet").ipc.open_stream(file)
+        return (batch.slice(i, 1).to_pylist()[0] for batch in batches for i in range(len(batch)))
+
+
+def _contributions(line: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    """Each feature, contribution and standard error on a line of any layout."""
+    if "max_std_error" in line:
+        names = [name for name in line if name.startswith("phi_")]
+        return [(name[4:], line[name], line["max_std_error"]) for name in names]
+    entries = line.get("contributions", [line])
+    return [(each["feature"], each["contribution"], each["std_error"]) for each in entries]
 
 
 def json_line(value: Any) -> bytes:

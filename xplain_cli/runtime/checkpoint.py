@@ -15,15 +15,20 @@ import orjson
 from xplain_cli.errors import XplainError
 from xplain_cli.feedback import notice
 from xplain_cli.io.destination import put_in_place, writing
-from xplain_cli.io.formats import arrow_to_parquet
-from xplain_cli.runtime.job import ChunkResult
-from xplain_cli.text import count
+from xplain_cli.io.formats import Format, arrow_to_parquet
+from xplain_cli.runtime.executors import Executor
+from xplain_cli.runtime.job import ChunkResult, Job
+from xplain_cli.runtime.resuming import START_AGAIN, check_same_inputs, check_same_results
+from xplain_cli.text import count, option
 
 FORMAT = 1
-_START_AGAIN = "leave out --resume to start again"
+_KEYS = {"made", "next_row", "rows", "unconverged", "bytes", "crc32"}  # "made" is the provenance
+_RESUME = option("resume")
 
 
 class Checkpoint:
+    """While entered, it holds the lock on an output file."""
+
     def __init__(self, output: Path) -> None:
         self._output = output
         target = output.resolve()
@@ -32,7 +37,7 @@ class Checkpoint:
             self._folder / name for name in ("rows", "state.json", "state.new", "parquet", "lock")
         )
         self._lock = filelock.FileLock(lock, timeout=0)
-        self._made: dict[str, Any] = {}
+        self._provenance: dict[str, Any] = {}
         self._size = self._checksum = 0
 
     def __enter__(self) -> Self:
@@ -49,7 +54,7 @@ class Checkpoint:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         saved = self._state.exists()
         if saved and error is not None and self._size:
-            error.add_note("The finished rows are saved: run again with --resume to carry on.")
+            error.add_note(f"The finished rows are saved: run again with {_RESUME} to carry on.")
         # Only xplain's own files go, and the lock last, so that a second run cannot slip in.
         for path in (self._draft, self._parquet, *(() if saved else (self._rows,))):
             path.unlink(missing_ok=True)
@@ -60,41 +65,60 @@ class Checkpoint:
         with suppress(OSError):
             self._folder.rmdir()
 
-    def begin(self, made: dict[str, Any], resume: bool) -> ChunkResult | None:
-        """Returns the last chunk that an earlier run finished, if this one is to carry on."""
-        self._made = orjson.loads(orjson.dumps(made))
-        if not self._state.exists():
-            return None
-        if not resume:
-            notice(f"Starting {self._output} again. With --resume, an unfinished run carries on.")
-            return None
+    def saved_options(self) -> dict[str, Any]:
+        """Those of the unfinished run, if there is one."""
+        state = self._read_state()
+        return dict(state["made"]["options"]) if state else {}
+
+    def write(
+        self,
+        job: Job,
+        encode: Format,
+        provenance: dict[str, Any],
+        resume: bool,
+        workers: Executor | None,
+    ) -> None:
+        """Explain the rows that are left, saving each chunk, and put the output in place."""
+        self._provenance = orjson.loads(orjson.dumps(provenance))
+        state = self._state_to_resume() if resume else None
+        if not resume and self._state.exists():
+            notice(f"Starting {self._output} again. With {_RESUME}, an unfinished run carries on.")
+        job.prepare()
+        after = None
+        if state is not None:
+            with self._rows.open("rb+") as saved:
+                saved.truncate(state["bytes"])
+                check_same_results(job, encode, saved)
+            self._size, self._checksum = state["bytes"], state["crc32"]
+            after = ChunkResult(None, state["next_row"], state["rows"], state["unconverged"])
+            notice(f"Resuming after {count(after.rows, 'finished row')}.")
+        for chunk in job.run(encode, after=after, workers=workers):
+            self._append(chunk)
+        self._finish()
+
+    def _read_state(self) -> dict[str, Any] | None:
+        """None if there is none, or it is damaged."""
         try:
             state = orjson.loads(self._state.read_bytes())
-            self._check_same_run(state)
-            whole = self._holds(state["bytes"], state["crc32"])
-            done = ChunkResult(None, state["next_row"], state["rows"], state["unconverged"])
-        except (orjson.JSONDecodeError, KeyError, TypeError):
-            whole = False
-        if not whole:
-            notice("The saved work is damaged, so this run starts from the first row.")
+            if state["format"] != FORMAT:
+                problem = f"The saved work has format {state['format']}, from another version"
+                raise XplainError(problem, f"finish it with that xplain, or {START_AGAIN}")
+            is_whole = state.keys() >= _KEYS and state["made"].keys() >= {"files", "options"}
+        except (FileNotFoundError, orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
             return None
-        self._size, self._checksum = state["bytes"], state["crc32"]
-        notice(f"Resuming after {count(done.rows, 'finished row')}.")
-        return done
+        return dict(state) if is_whole else None
 
-    def _check_same_run(self, state: dict[str, Any]) -> None:
-        if state["format"] != FORMAT:
-            problem = f"The saved work has format {state['format']}, from another xplain version"
-            raise XplainError(problem, f"finish it with that version, or {_START_AGAIN}")
-        then, now = _facts(state["made"]), _facts(self._made)
-        if changed := [fact for fact in then | now if then.get(fact) != now.get(fact)]:
-            raise XplainError(
-                f"The run cannot be resumed, because {' and '.join(changed)} changed",
-                f"put that back, or {_START_AGAIN}",
-            )
+    def _state_to_resume(self) -> dict[str, Any] | None:
+        if state := self._read_state():
+            check_same_inputs(state["made"], self._provenance)
+            if self._holds(state["bytes"], state["crc32"]):
+                return state
+        if self._state.exists():
+            notice("The saved work is damaged, so this run starts from the first row.")
+        return None
 
     def _holds(self, size: int, checksum: int) -> bool:
-        """After a power cut the state may be ahead of the rows."""
+        """Whether `rows` starts with these bytes. After a power cut, it may lag the state."""
         if not self._rows.exists() or self._rows.stat().st_size < size:
             return False
         found = 0
@@ -103,13 +127,13 @@ class Checkpoint:
                 found = zlib.crc32(file.read(min(1 << 24, size - start)), found)
         return found == checksum
 
-    def append(self, chunk: ChunkResult) -> None:
+    def _append(self, chunk: ChunkResult) -> None:
         header, body = chunk.result
         content = body if self._size else header + body
         size, checksum = self._size + len(content), zlib.crc32(content, self._checksum)
         state = {
             "format": FORMAT,
-            "made": self._made,
+            "made": self._provenance,
             "next_row": chunk.next_row,
             "rows": chunk.rows,
             "unconverged": chunk.unconverged,
@@ -126,19 +150,11 @@ class Checkpoint:
             self._draft.replace(self._state)
         self._size, self._checksum = size, checksum
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         with writing(self._output):
             finished = self._rows
             if self._output.suffix.lower() == ".parquet":
                 finished = self._parquet
-                arrow_to_parquet(self._rows, finished, self._made)
+                arrow_to_parquet(self._rows, finished, self._provenance)
             put_in_place(finished, self._output)
             self._state.unlink()
-
-
-def _facts(made: dict[str, Any]) -> dict[str, Any]:
-    return {
-        **{f"the {role} file": file["sha256"] for role, file in made["files"].items()},
-        **{f"the {name} version": version for name, version in made["versions"].items()},
-        **{f"--{name.replace('_', '-')}": value for name, value in made["options"].items()},
-    }

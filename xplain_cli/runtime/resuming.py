@@ -1,0 +1,94 @@
+"""Whether a stopped batch may carry on, so that one file never mixes two models.
+
+The files and options must be the same. Versions may differ. Neither says anything of a module that
+the model imports, so the first finished rows are explained again and compared.
+"""
+
+import io
+import math
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+import orjson
+
+from xplain_cli import feedback
+from xplain_cli.errors import XplainError
+from xplain_cli.io.formats import Format, Record
+from xplain_cli.options import Options
+from xplain_cli.runtime.executors import Executor
+from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.provenance import stored_options
+from xplain_cli.text import as_arguments, option
+
+START_AGAIN = f"leave out {option('resume')} to start again"
+_ROWS_COMPARED = 3
+_ROUNDING = 1e-5  # of a record's size, which allows for models that compute in float32
+_STANDARD_ERRORS = 6  # so that chance does not refuse a sound run
+
+
+def _defaults() -> dict[str, Any]:
+    defaults = stored_options(Options()) | {"layout": "wide", "top": None}
+    return dict(orjson.loads(orjson.dumps(defaults)))
+
+
+def with_saved_options(given: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords given, and the `saved` options for the rest, since defaults may have changed."""
+    defaults = _defaults()
+    if saved.keys() - defaults.keys():
+        problem = "The saved work has options from a later version of xplain"
+        raise XplainError(problem, f"finish it with that version, or {START_AGAIN}")
+    changed = {name: value for name, value in saved.items() if value != defaults[name]}
+    if "class" in changed:
+        changed["class_"] = changed.pop("class")
+    taken = {name: value for name, value in changed.items() if given.get(name) is None}
+    if taken:
+        feedback.notice(f"Keeping the saved run's options: {as_arguments(taken)}.")
+    return {**given, **taken}
+
+
+def check_same_inputs(then: dict[str, Any], now: dict[str, Any]) -> None:
+    """Compare two provenances. An option that is newer than one of them counts as its default."""
+    before, after = (
+        {f"the {role} file": file["sha256"] for role, file in each["files"].items()}
+        | {option(name): value for name, value in (_defaults() | each["options"]).items()}
+        for each in (then, now)
+    )
+    if changed := [fact for fact in before | after if before.get(fact) != after.get(fact)]:
+        raise XplainError(
+            f"The run cannot be resumed, because {' and '.join(changed)} changed",
+            f"put that back, or {START_AGAIN}",
+        )
+
+
+def check_same_results(job: Job, encode: Format, saved: BinaryIO) -> None:
+    """Explain the first rows of the `saved` output again, and compare."""
+    before = encode.read(saved, _ROWS_COMPARED)
+    rows = np.unique([row for row, _ in before])
+    with feedback.collecting():  # The run proper says what there is to say.
+        pieces = [chunk.result for chunk in job.run(encode, only=rows, workers=Executor())]
+    header = pieces[0][0] if pieces else b""
+    after = encode.read(io.BytesIO(header + b"".join(body for _, body in pieces)), _ROWS_COMPARED)
+    for key, record in before.items():
+        if key not in after or not _agree(record, after[key], encode, job.options):
+            raise XplainError(
+                f"The run cannot be resumed, because row {key[0]} now gets another result than "
+                "the saved one: the model's code, a library or the way the file is read changed",
+                f"put that back, or {START_AGAIN}",
+            )
+
+
+def _agree(old: Record, new: Record, encode: Format, options: Options) -> bool:
+    size = abs(old.prediction) + abs(old.baseline) + sum(map(abs, old.contributions.values()))
+    rounding = _ROUNDING * size
+    sampling = rounding + _STANDARD_ERRORS * math.hypot(old.std_error, new.std_error)
+    # A baseline over the background's rows is a plain mean. A uniform one may be sampled.
+    baseline = sampling if options.reference == "uniform" else rounding
+    # With --top, a near tie may put another feature among those shown.
+    shared = old.contributions.keys() & new.contributions.keys()
+    return (
+        abs(old.prediction - new.prediction) <= rounding
+        and abs(old.baseline - new.baseline) <= baseline
+        and (encode.top is not None or old.contributions.keys() == new.contributions.keys())
+        and all(abs(old.contributions[n] - new.contributions[n]) <= sampling for n in shared)
+    )
