@@ -21,3 +21,8 @@ set_up() {
         touch "$stamp"
     fi
 }
+
+# The tests run side by side, so each gets one thread.
+run_tests() {
+    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python -m pytest --numprocesses auto --dist worksteal "$@"
+}
