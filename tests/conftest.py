@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -53,6 +54,20 @@ def xplain(capfd, tmp_path, monkeypatch):
     def call(*arguments):
         capfd.readouterr()
         return Outcome(run([str(argument) for argument in arguments]), *capfd.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def in_a_terminal(xplain, monkeypatch):
+    """What a terminal with no colour is sent."""
+
+    def call(*arguments, columns="80"):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "isatty", lambda descriptor: descriptor == 1)
+            patch.setenv("COLUMNS", columns)
+            patch.setenv("NO_COLOR", "1")
+            return xplain(*arguments).out
 
     return call
 

@@ -1,6 +1,7 @@
 """The contract of `explain`, `batch` and `inspect`, and of the Python API."""
 
 import csv
+import errno
 import hashlib
 import io
 import json
@@ -22,6 +23,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVR
 
 import xplain_cli
+from xplain_cli.options import Options
 
 FEATURES = ["pclass", "sex", "age", "sibsp", "parch", "fare", "embarked"]
 LEADING = ["row", "id", "class", "scale", "prediction", "baseline"]
@@ -61,11 +63,11 @@ def test_the_json_record(xplain, titanic):
         "method": "tree",
         "converged": True,
         "evaluations": 0,
-        "background": {"reference": "data", "rows": 1000},
+        "background": {"reference": "data", "rows": 1309, "of": 1309},
         "seed": 0,
     }
     assert lines == sorted(lines, key=lambda line: -abs(line["contribution"]))
-    assert list(lines[0]) == ["feature", "value", "contribution", "std_error"]
+    assert list(lines[0]) == ["feature", "value", "contribution", "std_error", "background_error"]
     values = {line["feature"]: line["value"] for line in lines}
     assert (values["sex"], values["age"], values["fare"]) == ("male", None, 25.925)
 
@@ -82,7 +84,7 @@ def test_the_table(xplain, titanic):
         "Prediction",
     ]
     assert "█│" in lines[4] and "│█" in lines[5] and "±" in lines[4]
-    assert lines[-1] == "class 1 · probability · sampled, ± at 95% · background 1,000 rows"
+    assert lines[-1] == "class 1 · probability · sampled, ± at 95% · background 1,309 rows"
 
 
 def test_top_keeps_the_total_in_every_format(xplain, titanic):
@@ -197,21 +199,23 @@ def test_an_input_is_never_overwritten_and_a_failure_keeps_the_older_output(xpla
     assert (tmp_path / "out.csv").read_text() == "older" and not list(tmp_path.glob("*.partial"))
 
 
-@pytest.fixture
-def at_80_columns(xplain, monkeypatch):
-    """What a terminal with no colour is sent."""
+def test_no_output_harms_an_input_folder_a_read_only_file_or_a_redirected_input(xplain, save):
+    frame, target = numbers(20)
+    model, data = save(Ridge().fit(frame, target), frame)
+    Path("parts").mkdir()
+    frame.to_parquet("parts/0.parquet")
+    assert xplain("batch", model, "parts", "-o", "parts/out.parquet").fails("input folder")
+    Path("kept.csv").write_text("kept")
+    Path("kept.csv").chmod(0o444)
+    assert xplain("batch", model, data, "-o", "kept.csv").fails("read-only")
+    before = data.read_bytes()
+    with data.open("ab") as appended:
+        command = [sys.executable, "-m", "xplain_cli", "batch", model, data]
+        done = subprocess.run(command, stdout=appended, stderr=subprocess.PIPE)
+    assert done.returncode == 1 and b"input files" in done.stderr and data.read_bytes() == before
 
-    def call(*arguments):
-        with monkeypatch.context() as patch:
-            patch.setattr(os, "isatty", lambda descriptor: descriptor == 1)
-            patch.setenv("COLUMNS", "80")
-            patch.setenv("NO_COLOR", "1")
-            return xplain(*arguments).out
 
-    return call
-
-
-def test_users_text_stays_text_in_tables(xplain, at_80_columns, hostile):
+def test_users_text_stays_text_in_tables(xplain, in_a_terminal, hostile):
     commands = (
         "explain --row 1",
         "explain --row 0 --method sample",
@@ -223,7 +227,7 @@ def test_users_text_stays_text_in_tables(xplain, at_80_columns, hostile):
         out = xplain(command, *hostile, *flags).out
         assert "[bold]" in out and "\x1b" not in out and "\x9b" not in out
         assert "長い名前" * 20 in out, "a pipe gets whole names"
-        out = at_80_columns(command, *hostile, *flags)
+        out = in_a_terminal(command, *hostile, *flags)
         assert "[bold]" in out and "\x1b" not in out and "\x9b" not in out
         assert max(map(cell_len, out.splitlines())) <= 80
     assert "\x1b" not in xplain("explain", *hostile, "--row", 0, "--id-column", "nope").err
@@ -239,12 +243,10 @@ def test_formulas_get_an_apostrophe_in_csv_only(xplain, hostile):
     assert FORMULA in set(pd.read_parquet("out.parquet").value)
 
 
-def on_a_terminal(*arguments, **environment):
+def through_a_pty(*arguments):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "xplain_cli", *map(str, arguments)]
-    with subprocess.Popen(
-        command, stdout=theirs, env={**os.environ, "NO_COLOR": "", **environment}
-    ):
+    with subprocess.Popen(command, stdout=theirs, env={**os.environ, "NO_COLOR": ""}):
         os.close(theirs)
         content = b""
         try:
@@ -255,10 +257,10 @@ def on_a_terminal(*arguments, **environment):
     return content.decode()
 
 
-def test_a_terminal_gets_colour_but_no_escapes_from_the_data(hostile):
-    assert "\x1b[38;5;208m" in on_a_terminal("explain", *hostile, "--row", 2)
-    assert "\x1b" not in on_a_terminal("explain", *hostile, "--row", 2, NO_COLOR="1")
-    assert "\\u001b[31mred\\u009b" in on_a_terminal("batch", *hostile)
+def test_a_terminal_gets_colour_but_no_escapes_from_the_data(hostile, in_a_terminal):
+    assert "\x1b[38;5;208m" in through_a_pty("explain", *hostile, "--row", 2)
+    assert "\x1b" not in in_a_terminal("explain", *hostile, "--row", 2)
+    assert "\\u001b[31mred\\u009b" in in_a_terminal("batch", *hostile)
 
 
 def test_a_closed_pipe_is_no_error(titanic):
@@ -267,6 +269,27 @@ def test_a_closed_pipe_is_no_error(titanic):
         assert json.loads(process.stdout.readline())["row"] == 0
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_a_pipe_closed_as_windows_reports_it_is_no_error(xplain, titanic, monkeypatch):
+    class Closed(io.FileIO):
+        def write(self, content):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "fdopen", lambda descriptor, *_, **__: Closed(descriptor, "wb"))
+    found = xplain("inspect", titanic[0])
+    assert (found.status, found.err) == (0, "")
+
+
+def test_the_terminal_is_measured_as_windows_allows(in_a_terminal, titanic, monkeypatch):
+    def size(descriptor):
+        if descriptor > 2:
+            raise ValueError("bad file descriptor")
+        return os.terminal_size((60, 20))
+
+    monkeypatch.setattr(os, "get_terminal_size", size)
+    out = in_a_terminal("summary", *titanic, "--rows", 50, columns="")
+    assert 50 < max(map(cell_len, out.splitlines())) <= 60
 
 
 def test_help_imports_nothing_heavy():
@@ -331,7 +354,13 @@ def test_inspect_names_the_method_that_runs(xplain, save, width, method):
 
 
 def test_the_python_api():
-    assert sorted(xplain_cli.__all__) == ["Explanation", "XplainError", "XplainWarning", "explain"]
+    assert sorted(xplain_cli.__all__) == [
+        "Explainer",
+        "Explanation",
+        "XplainError",
+        "XplainWarning",
+        "explain",
+    ]
     frame, target = numbers(20)
     frame.index = list("abcdefghijklmnopqrst")
     model, before = Ridge().fit(frame, target), frame.copy()
@@ -344,6 +373,23 @@ def test_the_python_api():
     pd.testing.assert_frame_equal(frame, before)
     with pytest.raises(xplain_cli.XplainError, match="'x4'"):
         xplain_cli.explain(model, frame.iloc[:, :4])
+
+
+def test_keywords_are_taken_as_python_callers_write_them():
+    frame, target = numbers(20)
+    model = LogisticRegression().fit(frame, target > 0)
+    keywords = {"id_column": "key", "id": 107, "class_": False, "group": {"g": "x1"}, "raw": True}
+    found = xplain_cli.explain(model, frame.assign(key=range(100, 120)), seed=None, **keywords)
+    assert (found.row[0], found.class_[0], found.features[1]) == (7, "False", "g")
+    assert Options.from_keywords(missing=-200, imports=Path("a.py"), ignore="id") == Options(
+        missing=("-200",), imports=("a.py",), ignore=("id",)
+    )
+    with pytest.raises(TypeError, match="'max_eval'; did you mean 'max_evals'"):
+        xplain_cli.explain(model, frame, max_eval=5)
+    for wrong in ({"error": "small"}, {"background_size": 0.5}, {"group": ["x0"]}, {"error": 0}):
+        with pytest.raises(xplain_cli.XplainError, match=next(iter(wrong))) as caught:
+            xplain_cli.explain(model, frame, **wrong)
+        assert "--" not in str(caught.value)
 
 
 def test_shaps_own_plots_draw_our_results(titanic):

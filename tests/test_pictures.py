@@ -6,6 +6,7 @@ import html
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -14,9 +15,13 @@ import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
-from samples import TITANIC, ZOO, encoded, numbers
+from matplotlib.figure import Figure
+from samples import TITANIC, ZOO, encoded, mixed, numbers
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from xplain_cli.render.plots.canvas import label
+from xplain_cli.text import shorten
 
 ATTACK = "<img src=x onerror=document.title='owned'>"
 NAMES = ["$\\frac$ & $x$", "年齢", ATTACK, "a very long name " * 9, "\x1b[0m"]
@@ -76,6 +81,8 @@ def in_chromium(page, tmp_path):
     # The page's policy forbids scripts, so a copy without it is probed. Escaping alone must hold.
     probe = """<script>onload = () => document.body.textContent = JSON.stringify({
         title: document.title, text: document.body.innerText, scripts: document.scripts.length,
+        nameHeights: [...document.querySelectorAll("td:first-child bdi")]
+            .filter(name => name.textContent.includes("_")).map(name => name.offsetHeight),
         widths: [...document.images].map(image => image.naturalWidth),
         overflows: document.documentElement.scrollWidth > innerWidth})</script>"""
     copy = tmp_path / "probed.html"
@@ -100,6 +107,15 @@ def test_the_report_in_a_browser(xplain, awkward, tmp_path):
     assert not re.search(r"""(src|href)=["'](?!data:)""", page.read_text("utf-8"))
 
 
+def test_the_report_breaks_no_name(xplain, save, tmp_path):
+    levels = ["a level with a long description " * 2, "another one that is no shorter " * 2]
+    frame = pd.DataFrame({"credit_history_status": levels * 5, "x_0": range(10)})
+    files = save(encoded(Ridge(), frame).fit(frame, [0, 9] * 5), frame)
+    assert xplain("report", *files, "-o", "r.html", "--row", 0).status == 0
+    long, short = in_chromium(tmp_path / "r.html", tmp_path)["nameHeights"]
+    assert long == short
+
+
 def test_notable_rows_and_several_classes(xplain, models, tmp_path):
     assert (
         xplain(
@@ -109,8 +125,59 @@ def test_notable_rows_and_several_classes(xplain, models, tmp_path):
     )
     page = (tmp_path / "r.html").read_text("utf-8")
     assert page.count("What matters most for class") == 7
+    assert len(re.findall(r"<h3>A .*Row \d+: [a-z]+ · class [a-z]+</h3>", page)) == 3
     last = re.findall('base64,([^"]+)"', page)[-1]
-    assert re.search(r"Row \d+: [a-z]+", words_in(base64.b64decode(last)))
+    assert "Row" not in words_in(base64.b64decode(last)), "the title is not there twice"
+
+
+def test_the_report_names_no_folder_and_its_command_makes_it_again(xplain, save, tmp_path):
+    frame, target = mixed(40)
+    frame = frame.rename(columns={"x1": "x, 1"})
+    data, model = (
+        tmp_path / "data.csv",
+        save(encoded(LogisticRegression(), frame).fit(frame, target > 0)),
+    )
+    frame.replace("red", "pink").rename(columns={"x0": "X0"}).to_csv(data, sep="\t", index=False)
+    flags = ("--raw", "--row", 3, "--row", 4, "--group", 'my g=x2,"x, 1"', "--sep", "tab")
+    found = xplain("report", model, data, "-o", "first.html", "--top", 1, *flags)
+    page = (tmp_path / "first.html").read_text("utf-8")
+    assert str(data) in found.err and "pink" in page and str(tmp_path) not in page
+    command = html.unescape(re.search("<code>xplain (.*)</code>", page)[1])
+    assert xplain(*shlex.split(command)).status == 0
+    assert (tmp_path / "report.html").read_text("utf-8") == page
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_plot_shows_the_error_of_a_cut_background(xplain, awkward, tmp_path, command):
+    def plot(*flags):
+        arguments = [awkward[0] if word == "M" else word for word in command.split()]
+        assert xplain(*arguments, awkward[1], "--plot", "p.svg", *flags).status == 0
+        return (tmp_path / "p.svg").read_text("utf-8")
+
+    whole, cut = plot(), plot("--background-size", 20)
+    assert "exact" in whole and "±" not in whole
+    assert "exact" not in cut and "± at 95% · background 20 of 40 rows" in cut
+    bars = cut.count('id="LineCollection') - whole.count('id="LineCollection')
+    assert bars > 0 or len(re.findall(r"±\d", cut)) == 6
+
+
+def test_labels_break_between_words_and_never_inside_a_number():
+    assert label("days_since_the_last_missed_payment", 26) == "days_since_the_last_\nmissed_payment"
+    assert label("-0.11153 to -0.021912", 14) == "-0.11153 to\n-0.021912"
+    assert shorten("0.1115 to 0.2191", 14) == "0.1115 to…"
+
+
+def test_no_label_of_the_beeswarm_lies_over_a_dot(xplain, save, monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    frame, target = mixed(400)
+    files = save(encoded(Ridge(), frame).fit(frame, target), frame)
+    assert xplain("summary", *files, "--plot", "p.png").status == 0
+    figures[0].draw_without_rendering()
+    axes = figures[0].axes[0]
+    dots = axes.transData.transform(np.vstack([each.get_offsets() for each in axes.collections]))
+    assert len(axes.texts) >= 2
+    assert not any(text.get_window_extent().padded(1).count_contains(dots) for text in axes.texts)
 
 
 def test_a_wide_report_of_many_classes_stays_under_2_mb(xplain, save, tmp_path):

@@ -10,6 +10,7 @@ from xplain_cli.errors import UsageError
 from xplain_cli.explanation import Explanation, join, without_replicates
 from xplain_cli.options import Options
 from xplain_cli.runtime.job import Job, open_model
+from xplain_cli.runtime.unused import notice_unused
 from xplain_cli.text import option
 
 
@@ -38,6 +39,7 @@ class Explainer:
             self._job = Job(
                 [open_model(model, options)], None, background, options, cleanup
             ).prepare()
+            notice_unused(self._job)
 
     def explain(self, rows: Any, *, row: int | None = None, id: Any = None) -> Explanation:
         """Explain every row of a DataFrame, an array or a file, or only one `row` or `id`."""
@@ -55,7 +57,8 @@ def explain(model: Any, frame: Any, background: Any = None, **keywords: Any) -> 
     options = Options.from_keywords(**keywords)
     with _call(options) as cleanup:
         job = Job([open_model(model, options)], frame, background, options, cleanup)
-        return _explain(job.prepare(one_row=options.row is not None or options.id is not None))
+        notice_unused(job.prepare(one_row=options.row is not None or options.id is not None))
+        return _explain(job)
 
 
 @contextmanager

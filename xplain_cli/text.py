@@ -11,6 +11,7 @@ from typing import Any
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_NUMBER_WORD = re.compile(r"(?<![^ =])[+-]?\d[\d.e+-]{0,14}(?![^ ,])")
 # Unicode's noncharacters are reserved for a program's own use, so no user's text holds them.
 _OPTION_START, _OPTION_END = "\ufdd0", "\ufdd1"
 _OPTION = re.compile(f"{_OPTION_START}(\\w+) (.*?){_OPTION_END}", re.DOTALL)
@@ -22,11 +23,15 @@ def printable(text: str) -> str:
 
 
 def shorten(text: str, width: int) -> str:
-    """Cut the middle out, since long names often differ only at one end."""
+    """Cut the middle out, since long names often differ only at one end. No number is split."""
     if len(text) <= width:
         return text
     tail = (width - 1) // 3
-    return f"{text[: width - 1 - tail]}…{text[len(text) - tail :]}"
+    start, end = width - 1 - tail, len(text) - tail
+    for found in _NUMBER_WORD.finditer(text):
+        start = found.start() if found.start() < start < found.end() else start
+        end = found.end() if found.start() < end < found.end() else end
+    return f"{text[:start]}…{text[end:]}"
 
 
 def quote(value: Any) -> str:

@@ -15,6 +15,7 @@ from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.model import Model
 from xplain_cli.options import Options
 from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.unused import notice_unused
 from xplain_cli.schema.matching import match
 from xplain_cli.text import as_flags
 
@@ -82,7 +83,7 @@ def _describe_job(report: dict[str, Any], job: Job) -> None:
     report["columns"] = [_column(column) for column in reader.columns]
     _describe_file(report, reader.source, [column.name for column in reader.columns])
     report["data"]["decimal"] = None if reader.source.typed else reader.decimal or "."
-    job.prepare()
+    notice_unused(job.prepare())
     engine, seconds = job.engine, job.engine.seconds_per_row
     report["data"]["rows"] = job.table.size
     report["method"] = engine.plan.method

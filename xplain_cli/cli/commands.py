@@ -10,7 +10,7 @@ import click
 
 from xplain_cli.cli.flags import DATA, ID, MODEL, PLOT, ROW, ROWS, TOP, command, flag
 from xplain_cli.errors import UsageError, require
-from xplain_cli.feedback import warn
+from xplain_cli.feedback import notice, warn
 from xplain_cli.options import Options, check_whole
 
 if TYPE_CHECKING:
@@ -23,9 +23,10 @@ def explain(run: Run) -> None:
     """Why this prediction?"""
     from xplain_cli.explanation import records, split
     from xplain_cli.render.tables import explanation_table
+    from xplain_cli.runtime.unused import notice_unused
 
-    (explanation,) = run.open().prepare(one_row=True).explain_row()
-    results = split(explanation)
+    notice_unused(job := run.open().prepare(one_row=True))
+    results = split(job.explain_row()[0])
     if run.plot:
         from xplain_cli.render.plots.bars import waterfall
 
@@ -61,6 +62,7 @@ def batch(
     from xplain_cli.runtime.cluster import Cluster
     from xplain_cli.runtime.provenance import provenance
     from xplain_cli.runtime.resuming import with_saved_options
+    from xplain_cli.runtime.unused import changed, no_effect, notice_unused
 
     output, checkpoint = None if output == Path("-") else output, None
     if output is not None:
@@ -71,16 +73,24 @@ def batch(
         keywords = with_saved_options(given, checkpoint.saved_options())
         layout, run.top = keywords.pop("layout"), keywords.pop("top")
         run.options = Options.from_keywords(**keywords)
-    layout = (layout or "wide").lower()
+    has_layout, layout = layout is not None, "wide" if layout is None else layout.lower()
     check_layout(layout)
     encode = Format(_suffix(output, run.json, layout, resume), layout, run.top)
-    cluster = None if scheduler is None else run.cleanup.enter_context(closing(Cluster(scheduler)))
+    if has_layout and encode.suffix == ".jsonl":
+        no_effect(["layout"], "JSON Lines have only one layout")
+    cluster = None
+    if scheduler is not None:
+        no_effect(changed(run.options, "jobs"), "the cluster's workers do the work")
+        cluster = run.cleanup.enter_context(closing(Cluster(scheduler)))
     job = run.open()
     if checkpoint:
-        origin = provenance(job, run.models[0], layout=layout, top=run.top)
-        checkpoint.write(job, encode, origin, resume, cluster)
+        checkpoint.begin(provenance(job, run.models[0], layout=layout, top=run.top), resume)
+    notice_unused(job.prepare())
+    if checkpoint:
+        checkpoint.write(job, encode, cluster)
         return
-    for index, chunk in enumerate(job.prepare().run(encode, workers=cluster)):
+    chunks = job.run(encode, workers=cluster, background_error=encode.holds_background_error)
+    for index, chunk in enumerate(chunks):
         header, body = chunk.result
         run.write_data(body if index else header + body)
 
@@ -105,7 +115,14 @@ def inspect(run: Run) -> None:
     from xplain_cli.analysis.inspection import inspect
     from xplain_cli.render.inspection import inspection_table
     from xplain_cli.runtime.job import open_model
+    from xplain_cli.runtime.unused import changed, no_effect
 
+    if run.data is None:
+        given = changed(run.options) + ["background"] * bool(run.background)
+        about_model = ("raw", "imports", "key", "strict")
+        no_effect([name for name in given if name not in about_model], "no DATA is given")
+    else:
+        no_effect(changed(run.options, "jobs"), "no row is explained")
     model = open_model(run.models[0], run.options)
     found = inspect(model, run.data, run.background, run.options, run.cleanup)
     for text in found["warnings"]:
@@ -123,17 +140,20 @@ def interactions(run: Run, order: int = 2) -> None:
     """Which features matter only together?"""
     from xplain_cli.analysis.interactions import interactions
     from xplain_cli.render.tables import interactions_table
+    from xplain_cli.runtime.unused import notice_unused
 
     check_whole("order", order, 1)
-    results = interactions(run.open().prepare(one_row=True), order)
+    job = run.open().prepare(one_row=True, order=order)
+    results = interactions(job, order)
+    notice_unused(job, always_exact=True)
     if run.plot:
         from xplain_cli.render.plots.bars import interaction_bars
 
-        run.draw([interaction_bars(each, run.shown) for each in results])
+        run.draw([interaction_bars(each, run.options, run.shown) for each in results])
     run.answer(
         results,
         lambda each: each.to_json(run.top),
-        lambda each: interactions_table(each, run.shown),
+        lambda each: interactions_table(each, run.options, run.shown),
     )
 
 
@@ -144,13 +164,15 @@ def compare(run: Run) -> None:
     """Do two models agree for the same reasons? Differences are B - A."""
     from xplain_cli.analysis.compare import compare_file, compare_row
     from xplain_cli.render.tables import comparison_table
+    from xplain_cli.runtime.unused import notice_unused
 
     if run.options.row is None and run.options.id is None:
-        results = compare_file(run.open().prepare(), run.rows)
+        results = compare_file(job := run.open().prepare(), run.rows)
     elif run.rows is None:
-        results = compare_row(run.open().prepare(one_row=True))
+        results = compare_row(job := run.open().prepare(one_row=True))
     else:
         raise UsageError("--rows is for a whole file, and --row for one row", "give only one")
+    notice_unused(job, draws_rows=results[0].rows < results[0].rows_in_file)
     names = [Path(model).name for model in run.models]
     names = names if names[0] != names[1] else list(run.models)
     if run.plot:
@@ -160,7 +182,7 @@ def compare(run: Run) -> None:
     run.answer(
         results,
         lambda each: each.to_json(run.top),
-        lambda each: comparison_table(each, names, run.shown),
+        lambda each: comparison_table(each, names, run.options, run.shown),
     )
 
 
@@ -168,8 +190,13 @@ def compare(run: Run) -> None:
 def summary(run: Run) -> None:
     """What drives the model over the whole file?"""
     from xplain_cli.analysis.summary import summarise
+    from xplain_cli.runtime.unused import changed, no_effect, notice_unused
 
-    _show_summary(run, summarise(run.open().prepare(), run.rows))
+    result = summarise(job := run.open().prepare(), run.rows)
+    notice_unused(job, draws_rows=result.rows < result.rows_in_file)
+    if job.engine.model.named:  # Otherwise it keeps the column from the model.
+        no_effect(changed(run.options, "id_column"), "a summary shows no single row")
+    _show_summary(run, result)
 
 
 def _show_summary(run: Run, result: Summary) -> None:
@@ -178,9 +205,11 @@ def _show_summary(run: Run, result: Summary) -> None:
     if run.plot:
         from xplain_cli.render.plots.points import beeswarm
 
-        run.draw([beeswarm(result, each, run.shown) for each in result.classes])
+        run.draw([beeswarm(result, each, run.options, run.shown) for each in result.classes])
     run.answer(
-        [result], lambda each: each.to_json(run.top), lambda each: summary_table(each, run.shown)
+        [result],
+        lambda each: each.to_json(run.top),
+        lambda each: summary_table(each, run.options, run.shown),
     )
 
 
@@ -195,19 +224,23 @@ def report(run: Run, output: Path, chosen: tuple[int, ...] = ()) -> None:
     """All of it, in one HTML file to send to someone."""
     from xplain_cli.analysis.summary import summarise
     from xplain_cli.io.destination import check_destination, write_whole
-    from xplain_cli.render.report import MOST_CHOSEN_ROWS, report_page
+    from xplain_cli.render.report import MOST_CHOSEN_ROWS, MOST_FEATURES, report_page
     from xplain_cli.runtime.provenance import provenance
+    from xplain_cli.runtime.unused import notice_unused
 
     check_destination(output, "-o", (".html", ".htm"), run.inputs)
     numbers = list(dict.fromkeys(chosen))
     if len(numbers) > MOST_CHOSEN_ROWS:
         raise UsageError(f"A report shows at most {MOST_CHOSEN_ROWS} rows", "give fewer --row")
     job = run.open().prepare(also_find=numbers)
+    if min(run.shown, len(job.engine.game.players)) > MOST_FEATURES:
+        notice(f"The page shows at most {MOST_FEATURES} features, whatever --top is.")
     numbers += job.table.rows_with_id
     singles = [job.explain_row(job.table.row(number))[0] for number in numbers]
     result = summarise(job, run.rows)
-    origin = provenance(job, run.models[0], row=numbers, rows=run.rows, top=run.top)
-    model, said = job.engine.model.description, run.messages.said
+    notice_unused(job, draws_rows=result.rows < result.rows_in_file)
+    origin = provenance(job, run.models[0], row=numbers, id=None, rows=run.rows, top=run.top)
+    model, said = job.engine.model.description, run.messages_without_folders()
     write_whole(output, report_page(result, singles, model, origin, said, run.options, run.shown))
     _show_summary(run, result)
 

@@ -1,5 +1,6 @@
 """What a command is handed: the shared flags, checked, and the ways to give an answer."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
@@ -8,7 +9,8 @@ from typing import Any
 
 from xplain_cli.analysis.common import RowCount
 from xplain_cli.cli.streams import Answers, Messages
-from xplain_cli.io.destination import check_destination, write_whole
+from xplain_cli.feedback import Collected
+from xplain_cli.io.destination import check_destination, check_standard_output, write_whole
 from xplain_cli.io.formats import json_line
 from xplain_cli.options import Options, check_whole, number_or_word
 from xplain_cli.render.layout import Block, as_page
@@ -20,7 +22,6 @@ class Run:
     def __init__(self, given: dict[str, Any], messages: Messages, cleanup: ExitStack) -> None:
         """Takes the shared flags out of `given`, which leaves the command's own."""
         self.messages, self.cleanup = messages, cleanup
-        self._answers = cleanup.enter_context(Answers())
         self.models: Sequence[str] = given.pop("models")
         self.data: str | None = given.pop("data", None)
         self.background: str | None = given.pop("background", None)
@@ -33,6 +34,8 @@ class Run:
         self.shown = self.top or DEFAULT_TOP
         self.keywords = {each.name: given.pop(each.name, None) for each in fields(Options)}
         self.options = Options.from_keywords(**self.keywords)
+        check_standard_output(self.inputs)
+        self._answers = cleanup.enter_context(Answers())
 
     @property
     def inputs(self) -> list[str]:
@@ -45,6 +48,19 @@ class Run:
             check_destination(self.plot, "--plot", (".png", ".svg"), self.inputs)
         models = [open_model(model, self.options) for model in self.models]
         return Job(models, self.data, self.background, self.options, self.cleanup)
+
+    def messages_without_folders(self) -> Collected:
+        """The warnings and notices so far, for a page that is sent to others."""
+        paths = [Path(each) for each in self.inputs]
+        names = {each: Path(each).name for each in self.inputs}
+        names |= {str(form): path.name for path in paths for form in (path, path.resolve())}
+        longest_first = sorted(filter(names.get, names), key=len, reverse=True)
+        pattern = re.compile("|".join(map(re.escape, longest_first)))
+
+        def without(texts: list[str]) -> list[str]:
+            return [pattern.sub(lambda found: names[found[0]], text) for text in texts]
+
+        return Collected(without(self.messages.said.warnings), without(self.messages.said.notices))
 
     def write_data(self, content: bytes) -> None:
         """CSV or JSON, to standard output."""

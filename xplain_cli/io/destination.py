@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,16 +15,17 @@ from xplain_cli.errors import UsageError, XplainError
 def check_destination(
     path: Path, flag: str, suffixes: Sequence[str], inputs: Iterable[str]
 ) -> None:
+    """Refuse a path that cannot be written, or whose writing would harm one of the `inputs`."""
+    inputs = list(inputs)
     if path.exists():
-        for each in inputs:
-            if (
-                os.path.samestat(path.stat(), os.fstat(0))
-                if each == "-"
-                else _same(path, Path(each))
-            ):
-                raise XplainError(f"{flag} names {path}, which is an input", "choose another name")
+        if _is_among(path.stat(), inputs):
+            raise XplainError(f"{flag} names {path}, which is an input", "choose another name")
         if not path.is_file():
             raise XplainError(f"{path} is not a file", f"give {flag} a file name")
+        if not path.stat().st_mode & stat.S_IWUSR:  # Renaming over it would succeed.
+            raise XplainError(f"{path} is read-only", "choose another name, or make it writable")
+    if any(_is_among(each.stat(), inputs) for each in path.resolve().parents if each.exists()):
+        raise XplainError(f"{path} would become part of an input folder", "choose another folder")
     if path.suffix.lower() not in suffixes:
         raise UsageError(
             f"{flag} cannot write {path.name}", f"end the name in {' or '.join(suffixes)}"
@@ -35,12 +37,21 @@ def check_destination(
         raise XplainError(f"The folder {path.parent} is not writable", f"change {flag}")
 
 
-def _same(first: Path, second: Path) -> bool:
-    return second.exists() and first.samefile(second)
+def check_standard_output(inputs: Iterable[str]) -> None:
+    """Refuse to write onto an input, as `>> data.csv` would."""
+    output = os.fstat(1)
+    if stat.S_ISREG(output.st_mode) and _is_among(output, inputs):
+        raise XplainError("Standard output goes to one of the input files", "send it elsewhere")
+
+
+def _is_among(file: os.stat_result, inputs: Iterable[str]) -> bool:
+    paths = [each for each in inputs if each == "-" or Path(each).exists()]
+    return any(os.path.samestat(file, os.fstat(0) if p == "-" else Path(p).stat()) for p in paths)
 
 
 @contextmanager
 def writing(name: object) -> Iterator[None]:
+    """Turn a failure to write into an error that names the file."""
     try:
         yield
     except BrokenPipeError:
@@ -63,6 +74,7 @@ def put_in_place(finished: Path, path: Path) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """An older file at `path` stays until the new one is complete."""
     with (
         writing(path),
         tempfile.TemporaryDirectory(".partial", ".", path.resolve().parent) as folder,

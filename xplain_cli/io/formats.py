@@ -48,6 +48,10 @@ class Format:
     layout: str
     top: int | None
 
+    @property
+    def holds_background_error(self) -> bool:
+        return self.suffix == ".jsonl"
+
     def __call__(self, explanations: list[Explanation]) -> Piece:
         (explanation,) = explanations
         if self.suffix == ".jsonl":

@@ -5,7 +5,11 @@ from typing import Any
 from rich.text import Text
 
 from xplain_cli.render.layout import Block, Cell, table, text, words
-from xplain_cli.render.wording import cell, method_words
+from xplain_cli.render.wording import (
+    background_words,
+    cell,
+    method_words,
+)
 from xplain_cli.text import amount, count, duration, listing, names, quote
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs"}
@@ -21,9 +25,16 @@ def inspection_table(report: dict[str, Any]) -> list[Block]:
         if data["extra_columns"]:
             facts.append(("Not used", names(data["extra_columns"])))
     if cost := report["cost"]:
-        facts += [("Method", method_words(report["method"])), ("Cost", _cost(cost))]
+        background = report["background"]
+        size = background_words(background["rows"], background["of"])
+        uniform = "uniform from " * (background["reference"] == "uniform")
+        facts += [
+            ("Background", f"{uniform}{size}, because {background['reason']}"),
+            ("Method", method_words([report["method"]], background["rows"] == background["of"])),
+            ("Cost", _cost(cost)),
+        ]
     lines: list[Block] = [
-        Text.assemble((f"{name:10}", "bold"), text(value)) for name, value in facts
+        Text.assemble((f"{name:12}", "bold"), text(value)) for name, value in facts
     ]
     lines += [Text(), _columns(report)]
     for title, key in (("Notice", "notices"), ("Problem", "problems")):
@@ -38,6 +49,8 @@ def _reading(data: dict[str, Any]) -> str:
         parts += [data["encoding"], _SEPARATORS.get(data["sep"], quote(data["sep"]))]
         parts += ["decimal commas"] * (data["decimal"] == ",")
         parts.append(f"header on line {data['skip_rows'] + 1}")
+    if "sheet" in data:
+        parts.append(f"sheet {quote(data['sheet'])}")
     return ", ".join(parts)
 
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from rich.cells import cell_len
 from rich.console import Console, detect_legacy_windows
+from rich.measure import measure_renderables
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -44,10 +44,6 @@ def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> Table:
     cells = [[text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     by_column = zip(columns, zip_longest(*cells, fillvalue=Text()), strict=False)
     kept = [(column, content) for column, content in by_column if any(content)]
-    for column, content in kept:
-        # Wrap between words, so that no number or ordinary name is broken.
-        lengths = [cell_len(word) for cell in content for word in cell.plain.split()]
-        column.min_width = min(max(lengths, default=0), 16)
     result = Table(*(column for column, _ in kept), box=None, pad_edge=False, header_style="bold")
     for row in zip(*(content for _, content in kept), strict=True):
         result.add_row(*row)
@@ -71,11 +67,26 @@ def bars(sizes: Sequence[float], width: int) -> list[Text]:
     return list(map(bar, sizes))
 
 
+def _wrap_between_words(block: Table, console: Console) -> None:
+    """Narrow the columns that have spaces first. rich would break the widest, which holds names."""
+    wide = console.options.update_width(_NO_LIMIT)
+    columns = [column for column in block.columns if not column.no_wrap]
+    sizes = [measure_renderables(console, wide, [c.header, *c.cells]) for c in columns]
+    slack = [size.maximum - size.minimum for size in sizes]
+    excess = console.measure(block, options=wide).maximum - console.width
+    for _ in range(min(excess, sum(slack))):
+        slack[slack.index(max(slack))] -= 1
+    for column, size, left in zip(columns, sizes, slack, strict=True):
+        column.max_width = size.minimum + left
+
+
 def as_page(blocks: Sequence[Block], width: int | None) -> str:
     """For a terminal of this width. With None, for a pipe: no colour, and no line is wrapped."""
     colour = width is not None and not os.environ.get("NO_COLOR") and not detect_legacy_windows()
     page = io.StringIO()
     console = Console(file=page, width=width or _NO_LIMIT, color_system="256" if colour else None)
     for block in blocks:
-        console.print(block, crop=False)
+        if isinstance(block, Table):
+            _wrap_between_words(block, console)
+        console.print(block)
     return "".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines())

@@ -1,5 +1,7 @@
 """Each command's answer for the terminal."""
 
+from collections.abc import Iterable
+
 from rich.text import Text
 
 from xplain_cli.analysis.compare import Comparison
@@ -10,13 +12,22 @@ from xplain_cli.options import Options
 from xplain_cli.render.layout import Block, Cell, bars, figures, table, text, toned, words
 from xplain_cli.render.wording import (
     Digits,
+    Line,
     caption,
     cell,
+    file_caption,
+    interaction_lines,
+    interactions_caption,
+    is_whole,
+    margins,
     method_words,
+    record_caption,
+    record_title,
     row_title,
     rows_title,
-    setting_of,
+    size_lines,
     strongest,
+    titled,
 )
 from xplain_cli.text import count, shorten
 
@@ -33,71 +44,79 @@ def _signed(digits: Digits, size: float) -> Text:
     return toned(digits.signed(size), size)
 
 
+def _margins(digits: Digits, sizes: Iterable[float]) -> list[Text]:
+    return [text(each, "dim") for each in digits.margins(sizes)]
+
+
 def explanation_table(record: Explanation, options: Options, top: int) -> list[Block]:
     ranking = rank(record, top)
-    sizes, errors = ranking.contribution[0], options.z * ranking.std_error[0]
+    sizes = ranking.contribution[0]
     digits = Digits.fitting(sizes)
-    sampled = record.method[0] == "sample"
+    errors = _margins(digits, margins(ranking, options))
     rows = [_bold("Baseline", "", digits.plain(record.baseline[0]))]
     for index, bar in enumerate(bars(sizes, 21)):
-        value = cell(ranking.value[0, index]) if index < top else ""
-        error = text(f"±{digits.plain(errors[index])}" * sampled, "dim")
-        rows.append([ranking.feature[0, index], value, _signed(digits, sizes[index]), error, bar])
+        name, value = ranking.feature[0, index], cell(ranking.value[0, index]) * (index < top)
+        rows.append([name, value, _signed(digits, sizes[index]), errors[index], bar])
     rows.append(_bold("Prediction", "", digits.plain(record.prediction[0])))
     columns = [words("Feature"), words("Value"), *map(figures, ("Contribution", "Error", ""))]
-    footers = [caption(setting_of(record), method_words(record.method[0], options.confidence))]
+    footers = [record_caption(record, options)]
     if not record.converged[0]:
         footers.append("Sampling stopped at --max-evals, short of --error.")
-    return _framed(row_title(record.row[0], record.id[0]), [table(columns, rows)], *footers)
+    return _framed(record_title(record), [table(columns, rows)], *footers)
 
 
-def interactions_table(result: Interactions, top: int) -> list[Block]:
-    lines = [(" × ".join(features), size) for features, size, _ in result.largest(top)]
-    lines.append((f"(remainder: sets of more than {result.order})", result.remainder))
-    sizes = [size for _, size in lines]
+def interactions_table(result: Interactions, options: Options, top: int) -> list[Block]:
+    names, sizes, errors = zip(*interaction_lines(result, options, top), strict=True)
     digits = Digits.fitting(sizes)
-    rows = [_bold("Baseline", digits.plain(result.baseline))]
-    for (name, size), bar in zip(lines, bars(sizes, 21), strict=True):
-        rows.append([name, _signed(digits, size), bar])
-    rows.append(_bold("Prediction", digits.plain(result.prediction)))
+    signed = [_signed(digits, size) for size in sizes]
+    rows = [
+        _bold("Baseline", digits.plain(result.baseline)),
+        *zip(names, signed, _margins(digits, errors), bars(sizes, 21), strict=True),
+        _bold("Prediction", digits.plain(result.prediction)),
+    ]
     return _framed(
-        row_title(result.row, result.id),
-        [table([words("Features"), figures("Interaction"), figures()], rows)],
+        row_title(result.row, result.id, result.setting.class_),
+        [table([words("Features"), *map(figures, ("Interaction", "Error", ""))], rows)],
         "One feature: its effect alone. Several: what they add by acting together.",
-        caption(result.setting, "exact"),
+        interactions_caption(result, options),
     )
 
 
-def comparison_table(result: Comparison, models: list[str], top: int) -> list[Block]:
+def comparison_table(
+    result: Comparison, models: list[str], options: Options, top: int
+) -> list[Block]:
     lines = result.largest(top)
     digits = Digits.fitting(size for line in lines for size in (line.a, line.b, line.difference))
+    errors = [_margins(digits, (options.z * n.errors[side] for n in lines)) for side in range(3)]
+    has_errors = any(any(line.errors) for line in lines)
     rows: list[list[Cell]] = []
-    for index, bar in enumerate(bars([line.difference for line in lines], 15)):
+    for index, bar in enumerate(bars([n.difference for n in lines], 7 if has_errors else 15)):
         line = lines[index]
-        value = cell(line.value) if result.pair and index < top else ""
-        sizes = (line.a, line.b, line.difference)
-        shown = [_signed(digits, size) if result.pair else digits.plain(size) for size in sizes]
-        rows.append([line.feature, value, *shown, "~" * line.within_error, bar])
-    titles = [name if result.pair else f"Mean |{name}|" for name in ("A", "B", "B − A")]
+        rows.append([line.feature, cell(line.value) if result.pair and index < top else ""])
+        for size, error in zip((line.a, line.b, line.difference), errors, strict=True):
+            rows[-1] += [_signed(digits, size) if result.pair else digits.plain(size), error[index]]
+        rows[-1] += ["~" * line.within_error, bar]
+    names = [name if result.pair else f"|{name}|" for name in ("A", "B", "B − A")]
+    titles = [title for name in names for title in (name, "")]
     columns = [words("Feature"), words("Value"), *map(figures, (*titles, "", ""))]
     legend = [f"{side}: {name}" for side, name in zip("AB", models, strict=True)]
-    notes = ["~ marks a difference within sampling error."] * any(n.within_error for n in lines)
+    notes = ["~ marks a difference within its error."] * any(n.within_error for n in lines)
     if result.pair is None:
-        title = f"Contributions over {rows_title(result.rows, result.rows_in_file)}"
+        title = f"Mean absolute contributions over {rows_title(result.rows, result.rows_in_file)}"
         body = [table(columns, rows), Text(), *_most_different(result, digits)]
-        return _framed(title, body, *notes, *legend, caption(result.setting))
+        footer = file_caption(result, options, has_errors)
+        return _framed(titled(title, result.setting.class_), body, *notes, *legend, footer)
     first, second = result.pair
 
     def total(name: str, a: float, b: float) -> list[Cell]:
-        return _bold(name, "", digits.plain(a), digits.plain(b), digits.signed(b - a))
+        return _bold(name, "", digits.plain(a), "", digits.plain(b), "", digits.signed(b - a))
 
     rows.insert(0, total("Baseline", first.baseline[0], second.baseline[0]))
     rows.append(total("Prediction", first.prediction[0], second.prediction[0]))
-    legend = [
-        f"{name} · {method_words(e.method[0])}" for name, e in zip(legend, result.pair, strict=True)
-    ]
-    title = row_title(first.row[0], first.id[0])
-    return _framed(title, [table(columns, rows)], *notes, *legend, caption(result.setting))
+    for side, each in enumerate(result.pair):
+        legend[side] += f" · {method_words(list(each.method), is_whole(result.setting))}"
+    footer = caption(result.setting, "", options.confidence if has_errors else None)
+    return _framed(record_title(first), [table(columns, rows)], *notes, *legend, footer)
 
 
 def _most_different(result: Comparison, digits: Digits) -> list[Block]:
@@ -121,30 +140,31 @@ def _most_different(result: Comparison, digits: Digits) -> list[Block]:
     return [text(f"{agree} Their reasons differ most on:", "bold"), Text(), table(columns, rows)]
 
 
-def summary_table(summary: Summary, top: int) -> list[Block]:
+def summary_table(summary: Summary, options: Options, top: int) -> list[Block]:
     body: list[Block] = []
+    has_errors = False
     for each in summary.classes:
         if len(summary.classes) > 1:
             body += [Text()] * bool(body) + [text(f"Class {shorten(str(each.class_), 60)}", "bold")]
-        body.append(_class_table(summary, each, top))
+        lines = size_lines(summary, each, options, top)
+        has_errors |= any(error for *_, error in lines)
+        body.append(_class_table(each, lines, top))
+    title = f"What drives the model over {rows_title(summary.rows, summary.rows_in_file)}"
     return _framed(
-        f"What drives the model over {rows_title(summary.rows, summary.rows_in_file)}",
+        titled(title, summary.setting.class_),
         body,
         "Size: mean absolute contribution. Up, down: the values that push furthest.",
-        caption(summary.setting, ", ".join(map(method_words, summary.methods))),
+        file_caption(summary, options, has_errors),
     )
 
 
-def _class_table(summary: Summary, each: ClassSummary, top: int) -> Block:
-    digits, shown, rest = Digits.fitting(each.importance), each.ranked[:top], each.ranked[top:]
-    names = [summary.features[index] for index in shown] + [f"({len(rest):,} more)"] * bool(rest)
-    sizes = [*each.importance[shown], *[each.importance[rest].sum()] * bool(rest)]
-    rows: list[list[Cell]] = [
-        [name, digits.plain(size), bar]
-        for name, size, bar in zip(names, sizes, bars(sizes, 7), strict=True)
-    ]
-    for row, index in zip(rows, shown, strict=False):
+def _class_table(each: ClassSummary, lines: list[Line], top: int) -> Block:
+    digits = Digits.fitting(each.importance)
+    names, sizes, errors = zip(*lines, strict=True)
+    cells = (names, map(digits.plain, sizes), _margins(digits, errors), bars(sizes, 7))
+    rows = [list(row) for row in zip(*cells, strict=True)]
+    for row, index in zip(rows, each.ranked[:top], strict=False):
         for effect in strongest(each.effects[index]):
             row += [effect.value, _signed(digits, effect.mean_contribution)] if effect else ["", ""]
-    columns = [words("Feature"), figures("Size"), figures()]
+    columns = [words("Feature"), *map(figures, ("Size", "Error", ""))]
     return table([*columns, words("Up"), figures(), words("Down"), figures()], rows)

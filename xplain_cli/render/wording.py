@@ -1,16 +1,24 @@
 """Numbers and captions, written the same way in tables, plots and the report."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from xplain_cli.analysis.common import Setting
-from xplain_cli.analysis.summary import Effect
-from xplain_cli.explanation import Explanation, as_text
+from xplain_cli.analysis.compare import Comparison
+from xplain_cli.analysis.interactions import Interactions
+from xplain_cli.analysis.summary import ClassSummary, Effect, Summary
+from xplain_cli.arrays import Array
+from xplain_cli.explanation import Explanation, Ranking, as_text
+from xplain_cli.options import Options
 from xplain_cli.text import count, number, shorten
 
 DEFAULT_TOP = 15
+
+Line = tuple[str, float, float]  # a name, a size and its ±
 
 
 @dataclass(frozen=True)
@@ -32,18 +40,32 @@ class Digits:
     def signed(self, value: float) -> str:
         return format(value, f"+{self.spec}") if value else "0"
 
+    def margins(self, sizes: Iterable[float]) -> list[str]:
+        """A column of ±, which is empty where there is no error at all."""
+        sizes = list(sizes)
+        return [f"±{self.plain(size)}" if any(sizes) else "" for size in sizes]
+
 
 def cell(value: Any) -> str:
     """A plain value, for people."""
     if value is None:
         return "(blank)"
     if isinstance(value, dict):
-        return ", ".join(map(cell, value.values()))
+        return ", ".join(f"{name}={cell(each)}" for name, each in value.items())
     return number(value) if isinstance(value, float) else str(as_text(value))
 
 
-def row_title(row: int, id: str | None) -> str:
-    return f"Row {row}" if id is None else f"Row {row}: {shorten(id, 60)}"
+def titled(title: str, class_: str | None) -> str:
+    """A heading names the class, since the other class would have every sign reversed."""
+    return title if class_ is None else f"{title} · class {shorten(class_, 30)}"
+
+
+def row_title(row: int, id: str | None, class_: str | None) -> str:
+    return titled(f"Row {row}" if id is None else f"Row {row}: {shorten(id, 60)}", class_)
+
+
+def record_title(record: Explanation) -> str:
+    return row_title(record.row[0], record.id[0], record.class_[0])
 
 
 def rows_title(rows: int, rows_in_file: int) -> str:
@@ -60,19 +82,73 @@ def setting_of(explanation: Explanation) -> Setting:
     )
 
 
-def method_words(method: str, confidence: float | None = None) -> str:
-    if method != "sample":
-        return f"exact ({method})"
-    return "sampled" if confidence is None else f"sampled, ± at {100 * confidence:g}%"
+def margins(ranking: Ranking, options: Options) -> Array:
+    """The ± of the first record's lines, from sampling and from the background together."""
+    return np.asarray(options.z * np.hypot(ranking.std_error[0], ranking.background_error[0]))
 
 
-def caption(setting: Setting, method: str = "") -> str:
-    """One line for the class, scale, method and background."""
+def size_lines(summary: Summary, each: ClassSummary, options: Options, top: int) -> list[Line]:
+    """The largest features with their mean absolute contributions, and then the rest as one."""
+    named = [(summary.features[index], [index]) for index in each.ranked[:top]]
+    if rest := each.ranked[top:]:
+        named.append((f"({len(rest):,} more)", rest))
+    totals = [(name, *each.sizes.total(features)) for name, features in named]
+    return [(name, size, options.z * math.hypot(*errors)) for name, size, *errors in totals]
+
+
+def interaction_lines(result: Interactions, options: Options, top: int) -> list[Line]:
+    lines = [(" × ".join(features), size, error) for features, size, error in result.largest(top)]
+    name = f"(remainder: sets of more than {result.order})"
+    lines.append((name, result.remainder, result.remainder_error))
+    return [(name, size, options.z * error) for name, size, error in lines]
+
+
+def is_whole(setting: Setting) -> bool:
+    """Whether the background is its whole table."""
+    return setting.background_rows == setting.background_of
+
+
+def method_words(methods: Sequence[str], nothing_left_out: bool) -> str:
+    """A method is called exact only if no row was left out, of the background or of a mean."""
+    exact = [method for method in methods if method != "sample"]
+    words = [f"exact ({name})" if nothing_left_out else f"{name} method" for name in exact]
+    return ", ".join(words + ["sampled"] * ("sample" in methods))
+
+
+def background_words(rows: int, of: int) -> str:
+    return count(rows, "row") if rows == of else f"{rows:,} of {count(of, 'row')}"
+
+
+def caption(setting: Setting, method: str = "", confidence: float | None = None) -> str:
+    """One line for the class, scale, method and background. `confidence` is for any ± shown."""
     class_ = "" if setting.class_ is None else f"class {shorten(setting.class_, 30)}"
-    rows = count(setting.background_rows, "row")
+    rows = background_words(setting.background_rows, setting.background_of)
     background = f"uniform from {rows}" if setting.reference == "uniform" else f"background {rows}"
     scale = "raw score" if setting.scale == "raw" else setting.scale
+    interval = "" if confidence is None else f"± at {100 * confidence:g}%"
+    method = ", ".join(filter(None, (method, interval)))
     return " · ".join(filter(None, (class_, scale, method, background)))
+
+
+def record_caption(record: Explanation, options: Options) -> str:
+    setting = setting_of(record)
+    has_errors = record.method[0] == "sample" or record.background_errors.any()
+    method = method_words(list(record.method), is_whole(setting))
+    return caption(setting, method, options.confidence if has_errors else None)
+
+
+def interactions_caption(result: Interactions, options: Options) -> str:
+    has_errors = any(error for *_, error in interaction_lines(result, options, 1))
+    method = "exact" if is_whole(result.setting) else ""
+    return caption(result.setting, method, options.confidence if has_errors else None)
+
+
+def file_caption(result: Summary | Comparison, options: Options, has_errors: bool) -> str:
+    """For a result that may rest on a sample of the file's rows."""
+    complete = is_whole(result.setting) and result.rows == result.rows_in_file
+    exact = complete and "sample" not in result.methods
+    confidence = options.confidence if has_errors else None
+    return caption(result.setting, method_words(result.methods, exact), confidence)
 
 
 def axis_label(setting: Setting) -> str:

@@ -38,6 +38,7 @@ class Checkpoint:
         )
         self._lock = filelock.FileLock(lock, timeout=0)
         self._provenance: dict[str, Any] = {}
+        self._resumed: dict[str, Any] | None = None
         self._size = self._checksum = 0
 
     def __enter__(self) -> Self:
@@ -70,29 +71,25 @@ class Checkpoint:
         state = self._read_state()
         return dict(state["made"]["options"]) if state else {}
 
-    def write(
-        self,
-        job: Job,
-        encode: Format,
-        provenance: dict[str, Any],
-        resume: bool,
-        workers: Executor | None,
-    ) -> None:
-        """Explain the rows that are left, saving each chunk, and put the output in place."""
+    def begin(self, provenance: dict[str, Any], resume: bool) -> None:
+        """Refuse at once to resume a run that had other files or options."""
         self._provenance = orjson.loads(orjson.dumps(provenance))
-        state = self._state_to_resume() if resume else None
-        if not resume and self._state.exists():
+        if resume:
+            self._resumed = self._state_to_resume()
+        elif self._state.exists():
             notice(f"Starting {self._output} again. With {_RESUME}, an unfinished run carries on.")
-        job.prepare()
+
+    def write(self, job: Job, encode: Format, workers: Executor | None) -> None:
+        """Explain the rows that are left, saving each chunk, and put the output in place."""
         after = None
-        if state is not None:
+        if state := self._resumed:
             with self._rows.open("rb+") as saved:
                 saved.truncate(state["bytes"])
                 check_same_results(job, encode, saved)
             self._size, self._checksum = state["bytes"], state["crc32"]
             after = ChunkResult(None, state["next_row"], state["rows"], state["unconverged"])
             notice(f"Resuming after {count(after.rows, 'finished row')}.")
-        for chunk in job.run(encode, after=after, workers=workers):
+        for chunk in job.run(encode, None, after, workers, encode.holds_background_error):
             self._append(chunk)
         self._finish()
 

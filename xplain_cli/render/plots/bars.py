@@ -23,12 +23,17 @@ from xplain_cli.render.plots.canvas import (
 from xplain_cli.render.wording import (
     Digits,
     axis_label,
-    caption,
     cell,
-    method_words,
+    file_caption,
+    interaction_lines,
+    interactions_caption,
+    margins,
+    record_caption,
+    record_title,
     row_title,
     rows_title,
     setting_of,
+    titled,
 )
 from xplain_cli.text import shorten
 
@@ -36,7 +41,7 @@ _ERROR_BARS = {"ecolor": "black", "elinewidth": 1, "capsize": 2}
 
 
 def _named(feature: str, value: Any) -> str:
-    return f"{shorten(feature, 44)} = {shorten(cell(value), 26)}"
+    return f"{shorten(feature, 44)} = {shorten(cell(value), 60 if isinstance(value, dict) else 26)}"
 
 
 def _write_at(axes: Any, words: str, x: float, y: float, **style: Any) -> None:
@@ -63,12 +68,11 @@ def _signed_bars(axes: Any, places: Array, sizes: Array, starts: Array, errors: 
     axes.set_xlim(low, high + 0.14 * (high - low))
 
 
-def waterfall(record: Explanation, options: Options, top: int, title: str = "") -> Panel:
+def waterfall(record: Explanation, options: Options, top: int, with_title: bool = True) -> Panel:
     ranking = rank(record, top)
     sizes, baseline, prediction = ranking.contribution[0], record.baseline[0], record.prediction[0]
     pairs = enumerate(zip(ranking.feature[0], ranking.value[0], strict=True))
     names = [_named(*pair) if index < top else pair[0] for index, pair in pairs]
-    setting = setting_of(record)
 
     def draw(axes: Any) -> None:
         levels = baseline + np.append(0, np.cumsum(sizes))
@@ -79,26 +83,25 @@ def waterfall(record: Explanation, options: Options, top: int, title: str = "") 
         for level, place in ((baseline, 0), (prediction, len(levels))):
             axes.plot(level, place, "D", color="black", markersize=5)
             _write_at(axes, digits.plain(level), level, place, weight="bold")
-        _signed_bars(axes, places, sizes, levels[:-1], options.z * ranking.std_error[0])
-        how = caption(setting, method_words(record.method[0], options.confidence))
-        heading = title or row_title(record.row[0], record.id[0])
-        by_rows(axes, ["Baseline", *names, "Prediction"], heading, f"{axis_label(setting)}\n{how}")
+        _signed_bars(axes, places, sizes, levels[:-1], margins(ranking, options))
+        below = f"{axis_label(setting_of(record))}\n{record_caption(record, options)}"
+        by_rows(axes, ["Baseline", *names, "Prediction"], record_title(record) * with_title, below)
 
     return rows_height(len(names) + 2), draw
 
 
-def interaction_bars(result: Interactions, top: int) -> Panel:
-    lines = [(" × ".join(features), size) for features, size, _ in result.largest(top)]
-    lines.append((f"(sets of more than {result.order})", result.remainder))
+def interaction_bars(result: Interactions, options: Options, top: int) -> Panel:
+    names, sizes, errors = zip(*interaction_lines(result, options, top), strict=True)
 
     def draw(axes: Any) -> None:
-        sizes, zeros = np.array([size for _, size in lines]), np.zeros(len(lines))
         axes.axvline(0, color=GREY, lw=0.8)
-        _signed_bars(axes, np.arange(len(lines)), sizes, zeros, zeros)
-        below = f"interaction, in {axis_label(result.setting)}\n{caption(result.setting, 'exact')}"
-        by_rows(axes, [name for name, _ in lines], row_title(result.row, result.id), below)
+        places = np.arange(len(names))
+        _signed_bars(axes, places, np.array(sizes), np.zeros(len(names)), np.array(errors))
+        what = f"interaction, in {axis_label(result.setting)}"
+        title = row_title(result.row, result.id, result.setting.class_)
+        by_rows(axes, list(names), title, f"{what}\n{interactions_caption(result, options)}")
 
-    return rows_height(len(lines)), draw
+    return rows_height(len(names)), draw
 
 
 def paired_bars(result: Comparison, models: list[str], options: Options, top: int) -> Panel:
@@ -119,21 +122,19 @@ def paired_bars(result: Comparison, models: list[str], options: Options, top: in
                 hatch=hatch,
                 edgecolor="white",
                 linewidth=0,
-                xerr=errors if result.pair and errors.any() else None,
+                xerr=errors if errors.any() else None,
                 error_kw=_ERROR_BARS,
                 label=label(f"{'AB'[side]}: {models[side]}"),
             )
         axes.axvline(0, color=GREY, lw=0.8)
         axes.use_sticky_edges = False
-        title, what = (
-            f"Over {rows_title(result.rows, result.rows_in_file)}",
-            "mean absolute contribution",
-        )
         if result.pair:
-            title, what = row_title(result.pair[0].row[0], result.pair[0].id[0]), "contribution"
-        by_rows(
-            axes, names, title, f"{what} to {axis_label(result.setting)}\n{caption(result.setting)}"
-        )
+            title, what = record_title(result.pair[0]), "contribution"
+        else:
+            over = f"Over {rows_title(result.rows, result.rows_in_file)}"
+            title, what = titled(over, result.setting.class_), "mean absolute contribution"
+        how = file_caption(result, options, any(any(line.errors) for line in lines))
+        by_rows(axes, names, title, f"{what} to {axis_label(result.setting)}\n{how}")
         if not axes.figure.legends:
             axes.figure.legend(loc="outside upper right", ncols=2, frameon=False)
 

@@ -2,7 +2,7 @@
 
 import io
 import logging
-import textwrap
+import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,17 +48,19 @@ def label(text: str, width: int = 34) -> str:
     text = printable(text)
     if sum(ord(character) > 0x2E80 for character in text) > len(text) / 3:
         width = width * 3 // 5  # East Asian characters are wider.
-    lines = textwrap.wrap(text, width) or [""]
-    return "\n".join(lines if len(lines) <= 2 else [lines[0], shorten(" ".join(lines[1:]), width)])
+    # A line ends after a space or an underscore, and inside a word only if that fills it.
+    pieces = re.findall(f".{{1,{width}}}(?:$|(?<=[ _])| )|.{{{width}}}", text)
+    lines = pieces if len(pieces) <= 2 else [pieces[0], shorten("".join(pieces[1:]), width)]
+    return "\n".join(line.strip() for line in lines)
 
 
 def rows_height(rows: int) -> float:
     return 1.5 + 0.36 * rows
 
 
-def by_rows(axes: Any, labels: list[str], title: str, x_label: str) -> None:
+def by_rows(axes: Any, labels: list[str], title: str, x_label: str, width: int = 34) -> None:
     """One labelled row per feature, the first at the top."""
-    axes.set_yticks(range(len(labels)), [label(each) for each in labels], linespacing=1.0)
+    axes.set_yticks(range(len(labels)), [label(each, width) for each in labels], linespacing=1.0)
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)

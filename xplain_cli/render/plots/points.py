@@ -9,9 +9,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap
 
 from xplain_cli.analysis.buckets import as_numbers, bucket
-from xplain_cli.analysis.summary import ClassSummary, Summary
+from xplain_cli.analysis.summary import ClassSummary, Effect, Summary
 from xplain_cli.arrays import Array
 from xplain_cli.explanation import Explanation, select
+from xplain_cli.options import Options
 from xplain_cli.render.plots.canvas import (
     DOWN,
     GREY,
@@ -22,7 +23,14 @@ from xplain_cli.render.plots.canvas import (
     plain_ticks,
     rows_height,
 )
-from xplain_cli.render.wording import axis_label, caption, rows_title, strongest
+from xplain_cli.render.wording import (
+    Digits,
+    axis_label,
+    file_caption,
+    rows_title,
+    strongest,
+    titled,
+)
 from xplain_cli.text import printable, shorten
 
 _MOST_DOTS = 1500
@@ -38,8 +46,8 @@ def _some_rows(sample: Explanation) -> Explanation:
     return select(sample, np.random.default_rng(0).permutation(len(sample))[:_MOST_DOTS])
 
 
-def _spread(sizes: Array, span: float) -> Array:
-    """Offsets that fan out the dots of near-equal size."""
+def _fan_out(sizes: Array, span: float) -> Array:
+    """Offsets that part the dots of near-equal size."""
     bins = pd.Series(np.round(sizes / (span or 1.0) * 90))
     turn = bins.groupby(bins).cumcount().to_numpy()
     offsets = (turn + 1) // 2 * np.where(turn % 2, 1, -1)
@@ -56,39 +64,50 @@ def _shades(cells: pd.Series) -> Array | None:
     return np.asarray((ranks - np.nanmin(ranks)) / (np.nanmax(ranks) - np.nanmin(ranks) or 1.0))
 
 
-def beeswarm(summary: Summary, each: ClassSummary, top: int) -> Panel:
+def _typical_margins(sample: Explanation, options: Options) -> list[str]:
+    """For each feature, the root mean square of its dots' ±. Empty where no dot has an error."""
+    variances = sample.std_errors**2 + sample.background_errors**2
+    digits = Digits.fitting(np.abs(sample.contributions).mean(axis=0))
+    return digits.margins(options.z * np.sqrt(variances.mean(axis=0)))
+
+
+def _name_levels(axes: Any, effects: list[Effect], y: float, span: float) -> None:
+    """Colour cannot say which level is where, so words above the dots do."""
+    for effect in filter(None, strongest(effects)):
+        x = effect.mean_contribution
+        if abs(x) > 0.01 * span:
+            # Away from 0, where the two labels would meet, unless that would leave the plot.
+            side = "left" if (x > 0) == (abs(x) < 0.25 * span) else "right"
+            words = printable(shorten(effect.value, 20))
+            axes.text(x, y, words, size=7.5, ha=side, va="center")
+
+
+def beeswarm(summary: Summary, each: ClassSummary, options: Options, top: int) -> Panel:
     shown, sample = each.ranked[:top], _some_rows(each.sample)
     setting = replace(summary.setting, class_=each.class_)
 
     def draw(axes: Any) -> None:
         span = np.ptp(sample.contributions[:, shown])
         for place, feature in enumerate(shown):
-            sizes, shades = (
-                sample.contributions[:, feature],
-                _shades(sample.values.iloc[:, feature]),
-            )
+            sizes = sample.contributions[:, feature]
+            shades, offsets = _shades(sample.values.iloc[:, feature]), _fan_out(sizes, span)
+            if shades is None:
+                _name_levels(axes, each.effects[feature], place - 0.36, span)
+                offsets = 0.1 + 0.6 * offsets  # clear of the words
             colours = GREY if shades is None else _LOW_TO_HIGH(shades)
-            axes.scatter(sizes, place + _spread(sizes, span), color=colours, alpha=0.8, **_DOTS)
-            if shades is None:  # Colour cannot say which level is where, so words do.
-                for effect, side in zip(
-                    strongest(each.effects[feature]), ("left", "right"), strict=True
-                ):
-                    if effect and abs(effect.mean_contribution) > 0.01 * span:
-                        words = printable(shorten(effect.value, 20))
-                        box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.6}
-                        axes.text(
-                            effect.mean_contribution,
-                            place - 0.3,
-                            words,
-                            size=7.5,
-                            ha=side,
-                            va="center",
-                            bbox=box,
-                        )
+            axes.scatter(sizes, place + offsets, color=colours, alpha=0.8, **_DOTS)
         axes.axvline(0, color=GREY, lw=0.8, zorder=0.9)
+        errors = _typical_margins(sample, options)
+        what = f"contribution to {axis_label(setting)}" + " (± is a typical dot's)" * any(errors)
+        how = file_caption(replace(summary, setting=setting), options, any(errors))
         title = f"Contributions over {rows_title(summary.rows, summary.rows_in_file)}"
-        below = f"contribution to {axis_label(setting)}\n{caption(setting)}"
-        by_rows(axes, [summary.features[feature] for feature in shown], title, below)
+        names = [summary.features[feature] for feature in shown]
+        by_rows(axes, names, titled(title, each.class_), f"{what}\n{how}")
+        if any(errors):
+            margin = axes.secondary_yaxis("right")
+            margin.set_yticks(range(len(shown)), [errors[n] for n in shown], size=8, color=GREY)
+            margin.tick_params(length=0)
+            margin.spines["right"].set_visible(False)
         scale = axes.figure.colorbar(
             ScalarMappable(cmap=_LOW_TO_HIGH), ax=axes, aspect=40, pad=0.02
         )
@@ -99,10 +118,11 @@ def beeswarm(summary: Summary, each: ClassSummary, top: int) -> Panel:
     return max(2.8, rows_height(len(shown)) + 0.06 * len(shown)), draw
 
 
-def against_value(each: ClassSummary, feature: int) -> Panel:
+def against_value(each: ClassSummary, feature: int, options: Options) -> Panel:
     sample = _some_rows(each.sample)
     cells, sizes = sample.values.iloc[:, feature], sample.contributions[:, feature]
     colours = np.where(sizes > 0, UP, DOWN)
+    what = f"contribution {_typical_margins(sample, options)[feature]}".strip()
 
     def draw(axes: Any) -> None:
         numbers = as_numbers(cells)
@@ -110,7 +130,7 @@ def against_value(each: ClassSummary, feature: int) -> Panel:
         if numbers is not None and cells.nunique() > _MOST_LEVELS:
             axes.scatter(numbers, sizes, color=colours, alpha=0.5, **_DOTS)
             axes.axhline(0, color=GREY, lw=0.8)
-            axes.set_ylabel("contribution")
+            axes.set_ylabel(what)
             blanks = np.isnan(numbers)
             note = f" (blanks, not drawn: mean {sizes[blanks].mean():+.2g})" if blanks.any() else ""
             axes.set_xlabel(f"value{note}", size=9)
@@ -125,7 +145,7 @@ def against_value(each: ClassSummary, feature: int) -> Panel:
             axes.scatter(sizes[kept], places + jitter, color=colours[kept], alpha=0.5, **_DOTS)
             axes.axvline(0, color=GREY, lw=0.8)
             note = f" ({len(common)} commonest values)" * (len(common) < len(names))
-            by_rows(axes, [shorten(names[code], 18) for code in common], "", f"contribution{note}")
+            by_rows(axes, [names[code] for code in common], "", f"{what}{note}", 22)
             axes.xaxis.label.set_size(9)
             axes.locator_params(axis="x", nbins=4)
         axes.tick_params(labelsize=8)
