@@ -14,20 +14,20 @@ import numpy as np
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import Adapter, stored_names
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
-from xplain_cli.models.structure import is_a, library_of, members, pipeline_steps, unroll
+from xplain_cli.models.named_steps import named_outputs
+from xplain_cli.models.structure import (
+    ONE_TO_ONE,
+    VECTORIZERS,
+    is_a,
+    library_of,
+    members,
+    pipeline_steps,
+    takes_text,
+    unroll,
+)
 from xplain_cli.models.table_view import TableView
 
 MIXED = -1
-_ONE_TO_ONE = (
-    "StandardScaler",
-    "MinMaxScaler",
-    "MaxAbsScaler",
-    "RobustScaler",
-    "PowerTransformer",
-    "QuantileTransformer",
-    "Binarizer",
-)
-VECTORIZERS = ("CountVectorizer", "HashingVectorizer")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Flow:
     source: int  # the input column that it depends on, or MIXED
     intact: bool = False  # it still holds the input's own values
     filled: bool = False  # an imputer has filled its blanks
+    name: str = ""  # where it is known
 
 
 # A single Flow stands for any number of columns like it.
@@ -44,10 +45,10 @@ Flows = list[Flow] | Flow
 
 
 class Tracer:
-    def __init__(self, width: int) -> None:
-        self.inputs = [Flow(index, intact=True) for index in range(width)]
-        # Each predicting estimator, and the input that reaches each of its columns unchanged.
-        self.predictors: list[tuple[Adapter, list[int | None]]] = []
+    def __init__(self, width: int, names: Sequence[str] = ()) -> None:
+        self.inputs = [Flow(i, True, name=names[i] if names else "") for i in range(width)]
+        # Each step of a fixed width and each predictor's adapter, with the columns that reach it.
+        self.readers: list[tuple[Any, list[Flow]]] = []
         # The levels that encoders know, by column name, even behind steps that hide the lineage.
         self.levels_by_name: dict[str, tuple[Any, ...]] = {}
         self.first_to_mix: Any = None  # the first step with an output that has several inputs
@@ -73,7 +74,7 @@ class Tracer:
         if isinstance(step, str):
             return flows if step == "passthrough" else []
         if library_of(step) not in ("sklearn", "imblearn"):
-            return self._blend(flows, UNKNOWN)
+            return self._other_library(step, flows)
         if is_a(step, "Pipeline"):
             return self.follow_all(pipeline_steps(step), flows)
         if is_a(step, "FrozenEstimator"):
@@ -121,7 +122,7 @@ class Tracer:
                 self._use([flow], column)
             for name, column in zip(adapter.names() or (), columns, strict=False):
                 self.levels_by_name.setdefault(name, column.levels)
-            self.predictors.append((adapter, [f.source if f.intact else None for f in flows]))
+            self.readers.append((adapter, flows))
 
     def _use(self, flows: Flows, column: Column) -> None:
         for flow in _listed(flows):
@@ -133,6 +134,15 @@ class Tracer:
         self._use(flows, column)
         return _common(_listed(flows))
 
+    def _other_library(self, step: Any, flows: Flows) -> Flows:
+        blended = self._blend(flows, UNKNOWN)
+        names = stored_names(step) or [flow.name for flow in _listed(flows)]
+        outputs = named_outputs(step, names) if all(names) else None
+        if outputs is None:
+            return blended
+        sources = {n: f.source for n, f in zip(names, _widen(flows, len(names)), strict=True)}
+        return [Flow(sources.get(each or "", MIXED), name=name) for name, each in outputs.items()]
+
     def _function(self, step: Any, flows: Flows) -> Flows:
         if step.func is None:
             return flows
@@ -142,6 +152,7 @@ class Tracer:
         return self._blend(flows, UNKNOWN)
 
     def _fixed_width(self, step: Any, flows: list[Flow]) -> Flows:
+        self.readers.append((step, flows))
         if is_a(step, "ColumnTransformer"):
             return self._column_transformer(step, flows)
         if is_a(step, "SimpleImputer"):
@@ -156,7 +167,7 @@ class Tracer:
             self._use([flow for flow, keep in zip(flows, kept, strict=True) if not keep], UNKNOWN)
             return [flow for flow, keep in zip(flows, kept, strict=True) if keep]
         blended = self._blend(flows, NUMBER)
-        if is_a(step, *_ONE_TO_ONE):
+        if is_a(step, *ONE_TO_ONE):
             return _spread(flows, 1)
         if is_a(step, "KBinsDiscretizer"):
             return _spread(flows, 1 if step.encode == "ordinal" else step.n_bins_)
@@ -176,7 +187,8 @@ class Tracer:
         if step.strategy in ("mean", "median"):
             self._use(flows, NUMBER)
         marker = step.missing_values
-        if isinstance(marker, str):  # a word such as '?' stands for a blank: a known value too
+        # A word such as '?', or None, stands for a blank. That makes it a known value too.
+        if marker is None or isinstance(marker, str):
             self._use(flows, Column(Kind.UNKNOWN, (marker,)))
         leaving = []
         for flow, fill in zip(flows, step.statistics_, strict=True):
@@ -199,14 +211,23 @@ class Tracer:
         return _spread(flows, len(step.classes_) if multiclass else 1)
 
 
-def separable_steps(steps: Sequence[Any], width: int) -> tuple[int, list[int] | int]:
+def trace(estimator: Any, width: int) -> Tracer:
+    """Follow `width` input columns through the whole model."""
+    steps, final = unroll(estimator)
+    tracer = Tracer(width)
+    tracer.finish(final, tracer.follow_all(steps, tracer.inputs))
+    return tracer
+
+
+def separable_steps(steps: Sequence[Any], names: Sequence[str]) -> tuple[int, list[int] | int]:
     """How many leading steps keep columns apart, and the input behind each column they give.
 
-    A single number in place of the list is the input behind all of them.
+    `names` has a name for each input, or "". A single number in place of the list is the
+    input behind all of them.
     """
-    tracer = Tracer(width)
+    tracer = Tracer(len(names), names)
     flows: Flows = tracer.inputs
-    best: tuple[int, list[int] | int] = (0, list(range(width)))
+    best: tuple[int, list[int] | int] = (0, list(range(len(names))))
     for done, step in enumerate(steps, start=1):
         flows = tracer.follow(step, flows)
         sources = [flow.source for flow in flows] if isinstance(flows, list) else flows.source
@@ -231,13 +252,13 @@ def mixing_step(step: Any) -> str:
 
 def model_inputs(estimator: Any) -> tuple[list[str] | None, int | None]:
     """The names and the number of the columns that the model was fitted on, where stored."""
+    if takes_text(estimator):
+        return None, 1
     steps, final = unroll(estimator)
     if steps:
         first = steps[0]
         while is_a(first, "Pipeline"):
             first = first.steps[0][1]
-        if is_a(first, *VECTORIZERS):
-            return None, 1
         names, width = stored_names(first), getattr(first, "n_features_in_", None)
         # A custom step that counts its columns but keeps no names may still want a frame.
         return names, len(names) if names else width if library_of(first) == "sklearn" else None
@@ -257,11 +278,11 @@ def complete_columns(
     estimator: Any, columns: Sequence[Column], table: TableView
 ) -> tuple[Column, ...]:
     """Let each estimator in the model find from the table what its library did not store."""
-    steps, final = unroll(estimator)
-    tracer, found = Tracer(len(columns)), list(columns)
-    tracer.finish(final, tracer.follow_all(steps, tracer.inputs))
-    for adapter, sources in tracer.predictors:
-        found = adapter.complete_columns(found, sources, table)
+    found = list(columns)
+    for part, flows in trace(estimator, len(columns)).readers:
+        if isinstance(part, Adapter):
+            sources = [flow.source if flow.intact else None for flow in flows]
+            found = part.complete_columns(found, sources, table)
     return tuple(found)
 
 

@@ -14,9 +14,9 @@ from xplain_cli.feedback import notice
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, Adapter
 from xplain_cli.models.column import Column, Kind
-from xplain_cli.models.lineage import VECTORIZERS, Tracer, model_inputs, separable_steps
+from xplain_cli.models.lineage import model_inputs, separable_steps, trace
 from xplain_cli.models.model_code import model_code
-from xplain_cli.models.structure import is_a, unroll
+from xplain_cli.models.structure import takes_text, unroll
 from xplain_cli.text import option
 
 
@@ -36,6 +36,7 @@ class Model:
     named: bool  # it stored its columns' names
     takes_array: bool
     levels_by_name: dict[str, tuple[Any, ...]]
+    none_for_blank: tuple[int, ...]  # columns whose imputer or encoder knows None, and not NaN
 
     @classmethod
     def wrap(cls, estimator: Any, raw: bool) -> "Model":
@@ -47,11 +48,12 @@ class Model:
             )
         adapter = adapter_for(final)
         adapter.check_usable()
+        for text in adapter.notices():
+            notice(text)
         if raw and adapter.scale(raw) != RAW:
             notice(f"The model has no link function to undo, so {option('raw')} changes nothing.")
         names, width = model_inputs(estimator)
-        tracer = Tracer(width or 0)
-        tracer.finish(final, tracer.follow_all(steps, tracer.inputs))
+        tracer = trace(estimator, width or 0)
         columns = tracer.columns()
         if names:
             columns = [replace(c, name=name) for c, name in zip(columns, names, strict=True)]
@@ -64,6 +66,9 @@ class Model:
             named=bool(names),
             takes_array=not names and width is not None,
             levels_by_name=tracer.levels_by_name,
+            none_for_blank=tuple(
+                index for index, c in enumerate(columns) if any(v is None for v in c.levels)
+            ),
         )
 
     def with_columns(self, columns: tuple[Column, ...], as_array: bool) -> "Model":
@@ -129,6 +134,8 @@ class Model:
 
     @cached_property
     def two_classes(self) -> bool:
+        if self.adapter.multilabel:
+            return False
         classes = self.adapter.classes
         return self.scale == PROBABILITY if classes is None else len(classes) == 2
 
@@ -137,17 +144,24 @@ class Model:
 
         A single number in place of the list is the input behind all of them.
         """
-        return separable_steps(self.steps, len(self.columns))
+        return separable_steps(self.steps, [column.name for column in self.columns])
+
+    @cached_property
+    def _takes_text(self) -> bool:
+        return takes_text(self.estimator)
 
     def _as_trained(self, frame: pd.DataFrame, columns: Sequence[Column], as_array: bool) -> Any:
         """The frame as the model was fitted on it: a frame, an array, or one column of text."""
-        if self.steps and is_a(self.steps[0], *VECTORIZERS):
+        if self._takes_text:
             return frame.iloc[:, 0]
         # A copy, because a user's step may write to its input.
         frame = frame.copy().reset_index(drop=True)
         for column in columns:
             if column.kind == Kind.CATEGORY:
                 frame[column.name] = _as_category(frame[column.name], column.levels)
+        for index in self.none_for_blank:
+            cells = frame.iloc[:, index].astype(object)
+            frame.isetitem(index, cells.where(cells.notna(), None))
         if as_array and not any(column.kind == Kind.CATEGORY for column in columns):
             return frame.to_numpy(copy=True)
         return frame

@@ -28,13 +28,13 @@ _AFFINE = (
 _WIDEST = 3000  # An affine step is read from the image of a square matrix this wide.
 
 
-def decompose_member(member: Any, scale: str, width: int) -> Decomposition | None:
-    """A wrapper's member, with any steps of its own, as a function of `width` columns."""
+def decompose_member(member: Any, scale: str, names: Sequence[str]) -> Decomposition | None:
+    """A wrapper's member, with any steps of its own, as a function of the named columns."""
     steps, final = unroll(member)
     parts = adapter_for(final).decompose(scale)
     if parts is None or not steps:
         return parts
-    done, sources = separable_steps(steps, width)
+    done, sources = separable_steps(steps, names)
     parts = behind_mixing_steps(parts, steps[done:])
     known = sources if isinstance(sources, int) else np.array(sources)
     return parts.behind([step.transform for step in steps[:done]], known) if done else parts

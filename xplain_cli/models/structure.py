@@ -23,6 +23,17 @@ _WRAPPERS = {
     "BaseWeightBoosting": "estimators_",
     "BaseBagging": "estimators_",
 }
+# Transformers that give one column for each that they take, computed from it alone.
+ONE_TO_ONE = (
+    "StandardScaler",
+    "MinMaxScaler",
+    "MaxAbsScaler",
+    "RobustScaler",
+    "PowerTransformer",
+    "QuantileTransformer",
+    "Binarizer",
+)
+VECTORIZERS = ("CountVectorizer", "HashingVectorizer")
 
 
 def is_a(thing: Any, *class_names: str) -> bool:
@@ -64,6 +75,15 @@ def pipeline_steps(pipeline: Any) -> list[Any]:
         for _, step in pipeline.steps
         if not (step is None or isinstance(step, str) or hasattr(step, "fit_resample"))
     ]
+
+
+def takes_text(estimator: Any) -> bool:
+    """Whether it is given a sequence of documents, and not a table."""
+    if is_a(estimator, "Pipeline"):
+        return any(map(takes_text, pipeline_steps(estimator)[:1]))
+    if is_a(estimator, "FeatureUnion"):
+        return any(takes_text(part) for _, part in estimator.transformer_list)
+    return is_a(estimator, *VECTORIZERS) or any(map(takes_text, members(estimator)))
 
 
 def unroll(estimator: Any) -> tuple[list[Any], Any]:

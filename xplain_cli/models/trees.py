@@ -50,6 +50,7 @@ class TreeEnsemble:
     zero_is_missing: frozenset[int] = frozenset()
     tiny: float = 0.0  # values no larger than this act as zero
     sources: Array | None = None  # the input column behind each feature; None: the same column
+    saw_blanks: frozenset[int] = frozenset()  # features that show signs of blanks in training
 
     @property
     def roots(self) -> Array:

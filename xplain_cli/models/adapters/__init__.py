@@ -1,4 +1,4 @@
-"""One `Predictor` per model library. To support another, add a module and a line below."""
+"""One `Adapter` for each model library. To support another, add a module and a line below."""
 
 from importlib import import_module
 from typing import Any
@@ -16,6 +16,8 @@ _MODULES = {
 
 def adapter_for(estimator: Any) -> Adapter:
     module = _MODULES.get(library_of(estimator) or "")
+    if type(estimator).__module__.startswith("statsmodels."):  # Its results forward `predict`.
+        module = "statsmodels"
     if module is None:
         return Adapter(estimator)
     adapter: Adapter = import_module(f"{__name__}.{module}").ADAPTER(estimator)

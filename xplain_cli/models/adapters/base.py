@@ -31,6 +31,10 @@ class Adapter:
     def check_usable(self) -> None:
         """Refuse a model that is unfitted, or of a kind that has no score to explain."""
 
+    def notices(self) -> list[str]:
+        """What a user should know of how this model predicts."""
+        return []
+
     def unfitted(self) -> XplainError:
         return XplainError(
             f"This {type(self.estimator).__name__} has not been fitted",
@@ -48,6 +52,15 @@ class Adapter:
                 "save and explain one classifier per target",
             )
         return list(np.asarray(classes).tolist())
+
+    @property
+    def multilabel(self) -> bool:
+        """Whether each of `classes` is a yes-or-no question of its own."""
+        return False
+
+    def decision_threshold(self) -> float | None:
+        """The score above which it predicts the positive class, if that was chosen or tuned."""
+        return None
 
     def scale(self, raw: bool) -> str:
         has_probability = hasattr(self.estimator, "predict_proba")

@@ -35,12 +35,23 @@ class CatBoost(Adapter):
 
     @cached_property
     def _loss(self) -> str:
+        if "params" not in self.estimator.get_metadata():  # as after `sum_models`
+            return ""
         return str(self.estimator.get_all_params().get("loss_function", "")).partition(":")[0]
 
     @cached_property
     def classes(self) -> list[Any] | None:
-        classes = np.asarray(self.estimator.classes_).tolist()
+        # Without a loss it has no link, and its own predict gives the raw score.
+        classes = np.asarray(self.estimator.classes_).tolist() if self._loss else []
         return classes or ([0, 1] if self._loss == "CrossEntropy" else None)
+
+    @property
+    def multilabel(self) -> bool:
+        return self._loss in ("MultiLogloss", "MultiCrossEntropy")
+
+    def decision_threshold(self) -> float | None:
+        threshold = self.estimator.get_metadata().get("binclass_probability_threshold")
+        return None if threshold is None else float(threshold)
 
     def has_link(self) -> bool:
         # The bare class predicts the raw score, whatever the loss.
@@ -119,7 +130,10 @@ class CatBoost(Adapter):
         trees += [_nested(tree, test, weight) for tree in dump.get("trees", [])]
         start = np.zeros(trees[0].value.shape[1]) + (bias or 0.0)
         sources = recode.sources if recode else None
-        sums = Decomposition.of(TreeEnsemble(trees, start, True, recode=recode, sources=sources))
+        blanks = frozenset(e["flat_feature_index"] for e in floats.values() if e["has_nans"])
+        sums = Decomposition.of(
+            TreeEnsemble(trees, start, True, recode=recode, sources=sources, saw_blanks=blanks)
+        )
         if scale == PROBABILITY:
             exclusive = len(start) > 1 and self._loss not in _SIGMOID_EACH
             return sums.then(links.softmax if exclusive else links.sigmoid)

@@ -38,7 +38,7 @@ _LINKS: dict[str, links.Link] = {
 }
 # The bits of a node's `decision_type`.
 _CATEGORY, _DEFAULT_LEFT, _MISSING_TYPE = 1, 2, 12
-_NOTHING_MISSING, _ZERO_MISSING = 0, 4
+_NOTHING_MISSING, _ZERO_MISSING, _NAN_MISSING = 0, 4, 8
 
 
 class LightGBM(Boosted):
@@ -188,17 +188,20 @@ class LightGBM(Boosted):
     def _trees(self) -> TreeEnsemble:
         text = self._booster.model_to_string().partition("\nend of trees")[0]
         outputs, weight = int(self._header["num_tree_per_iteration"]), 1 / self._averaged_rounds
-        zero_is_missing: set[int] = set()
-        trees = [
-            _tree(_fields(block), weight, index % outputs, zero_is_missing)
-            for index, block in enumerate(text.split("\nTree=")[1:])
-        ]
+        blocks = list(map(_fields, text.split("\nTree=")[1:]))
+        trees = [_tree(block, weight, index % outputs) for index, block in enumerate(blocks)]
+        kinds, features = (
+            np.array(" ".join(block.get(key, "") for block in blocks).split(), int)
+            for key in ("decision_type", "split_feature")
+        )
+        kinds &= _MISSING_TYPE | _CATEGORY
         return TreeEnsemble(
             trees,
             np.zeros(outputs),
             single_precision=False,
             recode=self._numbers if self._numbers.levels else None,
-            zero_is_missing=frozenset(zero_is_missing),
+            zero_is_missing=frozenset(features[kinds == _ZERO_MISSING].tolist()),
+            saw_blanks=frozenset(features[kinds == _NAN_MISSING].tolist()),
             tiny=float(np.float32(1e-35)),
         )
 
@@ -224,7 +227,7 @@ def _fields(block: str) -> dict[str, str]:
     return {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
 
 
-def _tree(fields: dict[str, str], weight: float, output: int, zero_is_missing: set[int]) -> Tree:
+def _tree(fields: dict[str, str], weight: float, output: int) -> Tree:
     if fields.get("is_linear") == "1":
         raise UnsupportedModel("its leaves are linear models")
 
@@ -236,7 +239,6 @@ def _tree(fields: dict[str, str], weight: float, output: int, zero_is_missing: s
     by_category, missing = kind & _CATEGORY > 0, kind & _MISSING_TYPE
     # Where training saw nothing missing, NaN is compared as a zero.
     missing_left = np.where(missing == _NOTHING_MISSING, threshold >= 0, kind & _DEFAULT_LEFT > 0)
-    zero_is_missing.update(feature[(missing == _ZERO_MISSING) & ~by_category].tolist())
     bounds, words = numbers("cat_boundaries"), numbers("cat_threshold").astype("<u4")
     categories: dict[int, Sequence[int]] = {}
     for node in np.flatnonzero(by_category).tolist():

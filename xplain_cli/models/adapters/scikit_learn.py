@@ -44,6 +44,21 @@ class ScikitLearn(Adapter):
             raise self.unfitted() from None
         self.classes  # noqa: B018 - raises for several targets
 
+    @property
+    def multilabel(self) -> bool:
+        model = self.estimator
+        if is_a(model, "MLPClassifier"):
+            return bool(model.out_activation_ == "logistic" and model.n_outputs_ > 1)
+        if is_a(model, "_RidgeClassifierMixin"):
+            return len(self.classes or ()) == 2 == np.size(model.intercept_)
+        return is_a(model, "OneVsRestClassifier") and model.multilabel_
+
+    def decision_threshold(self) -> float | None:
+        model = self.estimator
+        threshold = getattr(model, "best_threshold_", getattr(model, "threshold", "auto"))
+        chosen = is_a(model, "BaseThresholdClassifier") and threshold != "auto"
+        return float(threshold) if chosen else None
+
     def _has_log_link(self) -> bool:
         model = self.estimator
         if is_a(model, "TweedieRegressor"):

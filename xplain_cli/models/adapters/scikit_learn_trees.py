@@ -12,6 +12,7 @@ from xplain_cli.models.structure import is_a
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
 
 BOOSTED = ("BaseGradientBoosting", "BaseHistGradientBoosting")
+_TREES_FOR_BLANKS = 20
 _BITSET, _HASHED = 1, 2  # values of `tree_.split_kind`
 
 
@@ -98,7 +99,22 @@ def _forest(model: Any, estimators: list[Any]) -> TreeEnsemble:
     levels = category_levels(model)
     trees = [_tree(estimator, 1 / len(estimators), levels) for estimator in estimators]
     recode = partial(_recode, levels) if levels else None
-    return TreeEnsemble(trees, np.zeros(trees[0].value.shape[1]), True, recode=recode)
+    blanks = _saw_blanks(trees, [estimator.tree_.n_node_samples for estimator in estimators])
+    start = np.zeros(trees[0].value.shape[1])
+    return TreeEnsemble(trees, start, True, recode=recode, saw_blanks=blanks)
+
+
+def _saw_blanks(trees: list[Tree], counts: list[Array]) -> frozenset[int]:
+    """Where training saw no blanks, they follow the larger share of the rows."""
+    found: set[int] = set()
+    for tree, count in zip(trees[:_TREES_FOR_BLANKS], counts, strict=False):
+        learned = np.where(
+            tree.missing_left,
+            count[tree.left] < count[tree.right],
+            count[tree.left] > count[tree.right],
+        )
+        found.update(tree.feature[learned & (tree.left >= 0)].tolist())
+    return frozenset(found)
 
 
 def _gradient_boosting(model: Any) -> TreeEnsemble:
@@ -145,4 +161,8 @@ def _histogram_boosting(model: Any) -> TreeEnsemble:
                 )
             )
     recode = partial(_recode, levels) if levels else None
-    return TreeEnsemble(trees, np.ravel(model._baseline_prediction), False, recode=recode)
+    blanks = _saw_blanks(
+        trees, [each.nodes["count"] for stage in model._predictors for each in stage]
+    )
+    start = np.ravel(model._baseline_prediction)
+    return TreeEnsemble(trees, start, False, recode=recode, saw_blanks=blanks)

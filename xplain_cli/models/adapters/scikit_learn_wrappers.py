@@ -94,7 +94,8 @@ def _members(model: Any, scales: Sequence[str]) -> list[Decomposition]:
     parts, others = [], []
     for member, scale in zip(members(model), scales, strict=True):
         width = model_inputs(member)[1] or model_inputs(model)[1] or 0
-        if (part := decompose_member(member, scale, width)) is None:
+        names = model_inputs(member)[0] or [""] * width
+        if (part := decompose_member(member, scale, names)) is None:
             others.append(type(unroll(member)[1]).__name__)
         elif scale == PROBABILITY and part.outputs == 2 == len(member.classes_):
             parts.append(part.affine([[0], [1]]))

@@ -1,5 +1,6 @@
 """XGBoost, as a scikit-learn wrapper or a bare Booster."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,8 +13,8 @@ import xgboost
 from scipy import sparse
 
 from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError, XplainError
-from xplain_cli.feedback import notice
+from xplain_cli.errors import ModelError
+from xplain_cli.feedback import notice, warn
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
@@ -23,13 +24,19 @@ from xplain_cli.models.adapters.base import (
     Boosted,
     category_codes,
 )
-from xplain_cli.models.adapters.xgboost_categories import Labels, read_labels, restore_labels
+from xplain_cli.models.adapters.xgboost_categories import (
+    Labels,
+    are_codes,
+    check_assumed,
+    read_labels,
+    restore_labels,
+)
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble
-from xplain_cli.text import names, option, quote
+from xplain_cli.text import names, option
 
 _LOGIT = ("binary:logistic", "reg:logistic")
 _LOG = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
@@ -61,8 +68,23 @@ class XGBoost(Boosted):
         if hasattr(self.estimator, "classes_"):
             return list(self.estimator.classes_.tolist())
         if self._bare and self._objective.startswith(("binary:", "multi:")):
-            return list(range(max(2, int(self._config["learner_model_param"]["num_class"]))))
+            sizes = self._config["learner_model_param"]
+            return list(range(max(2, int(sizes["num_class"]), int(sizes.get("num_target", 1)))))
         return None
+
+    @property
+    def multilabel(self) -> bool:
+        targets = int(self._config["learner_model_param"].get("num_target", 1))
+        return targets > 1 and self.classes is not None
+
+    def notices(self) -> list[str]:
+        best, rounds = self._booster.attr("best_iteration"), self._booster.num_boosted_rounds()
+        if not self._bare or best is None or int(best) + 1 == rounds:
+            return []
+        return [
+            f"This Booster stopped early with best_iteration {best}, but its predict uses all "
+            f"{rounds} rounds, as xplain does. For the best, save booster[:{int(best) + 1}]."
+        ]
 
     def has_link(self) -> bool:
         return self.classes is not None or self._objective in _LOGIT + _LOG
@@ -105,36 +127,43 @@ class XGBoost(Boosted):
         stored = _tree_model(self._dump()).get("cats", {}).get("enc") or [{}] * len(kinds)
         return {i: read_labels(stored[i]) for i, kind in enumerate(kinds) if kind == "c"}
 
+    @property
+    def _declared_types(self) -> bool:
+        """Whether `feature_types` was given by hand, which is how columns of codes are marked."""
+        kinds = set(self._booster.feature_types or ())
+        return "q" in kinds or (
+            kinds == {"c"} and not self._bare and bool(self.estimator.feature_types)
+        )
+
     def columns(self) -> list[Column]:
         columns = [NUMBER] * self.width()
-        if self.names() is not None:  # An array holds codes.
-            for index, labels in self._labels.items():
+        for index, labels in self._labels.items():
+            if labels.levels or not (self.names() is None or self._declared_types):
                 columns[index] = Column(Kind.CATEGORY, labels.levels, filled=True)
         return columns
 
     def complete_columns(
         self, columns: list[Column], sources: list[int | None], table: TableView
     ) -> list[Column]:
+        if self.names() is None and not self._labels and None not in sources:
+            self._warn_if_sparse(table.rows(columns).iloc[:, sources], table)
         found, assumed = list(columns), []
         for index, labels in self._labels.items():
-            source = sources[index]
-            if source is None or columns[source].kind != Kind.CATEGORY:
+            if (source := sources[index]) is None or self.names() is None:
                 continue
-            levels, name = columns[source].levels, table.label(source)
-            if labels.remains and set(labels.levels) <= set(levels):
+            column, name = columns[source], table.label(source)
+            if labels.remains and set(labels.levels) <= set(column.levels):
                 levels = restore_labels(labels, table.levels(source), name)
-            elif not levels:
-                levels = table.levels(source)
+                found[source] = replace(column, levels=levels)
+            elif not column.levels:
+                levels, tested = table.levels(source), self._codes_tested.get(index, Counter())
+                text = any(isinstance(level, str) for level in levels)
+                if not text and (self._declared_types or are_codes(levels, tested)):
+                    found[source] = replace(NUMBER, name=column.name)
+                    continue
+                check_assumed(levels, tested, name)
+                found[source] = replace(column, kind=Kind.CATEGORY, levels=levels, filled=True)
                 assumed.append(name)
-                if len(levels) < (needed := max(self._codes_tested.get(index, [-1])) + 1):
-                    raise XplainError(
-                        f"This XGBoost model stored no category labels, and column {quote(name)} "
-                        f"holds only {len(levels)} of the {needed} or more levels that it was "
-                        "trained on",
-                        f"give the training data as {option('background')}, or train with "
-                        "XGBoost 3.1 or later",
-                    )
-            found[source] = replace(columns[source], levels=levels)
         if assumed:
             notice(
                 f"This XGBoost model stored no category labels for {names(assumed, 5)}. Their "
@@ -143,15 +172,44 @@ class XGBoost(Boosted):
             )
         return found
 
+    def _all_trees(self) -> list[Tree]:
+        return [_tree(dump, 1.0, 0) for dump in _tree_model(self._dump()).get("trees", [])]
+
     @cached_property
-    def _codes_tested(self) -> dict[int, set[int]]:
-        """By input, the category codes that some split names."""
-        tested: dict[int, set[int]] = {}
-        for dump in _tree_model(self._dump()).get("trees", []):
-            tree = _tree(dump, 1.0, 0)
+    def _codes_tested(self) -> dict[int, Counter[int]]:
+        """By input, how many splits name each category code."""
+        tested: dict[int, Counter[int]] = {}
+        for tree in self._all_trees():
             for node, codes in tree.categories.items():
-                tested.setdefault(int(tree.feature[node]), set()).update(codes)
+                tested.setdefault(int(tree.feature[node]), Counter()).update(codes)
         return tested
+
+    def _warn_if_sparse(self, rows: pd.DataFrame, table: TableView) -> None:
+        """In a sparse matrix zeros are missing, and the model does not store that it had one.
+
+        The sign is splits that part blanks from all of a column's values, in a table that has zeros
+        and no blanks.
+        """
+        numbers = rows.select_dtypes("number").to_numpy(float)
+        with_zeros = (numbers == 0).any(axis=0) & (numbers != 0).any(axis=0)
+        if numbers.shape != rows.shape or np.isnan(numbers).any() or not with_zeros.any():
+            return
+        low, high = numbers.min(axis=0), numbers.max(axis=0)
+        nearest = np.where(numbers > 0, numbers, np.inf).min(axis=0)
+        tested, part_blanks, part_zeros = np.zeros((3, rows.shape[1]), bool)
+        for tree in self._all_trees():
+            splits = tree.left >= 0
+            feature, cut = tree.feature[splits], tree.threshold[splits]
+            tested[feature] = True
+            alone = np.where(tree.missing_left[splits], cut < low[feature], cut >= high[feature])
+            part_blanks[feature[alone]] = True
+            part_zeros[feature[(cut >= 0) & (cut < nearest[feature])]] = True
+        if 2 * (with_zeros & part_blanks & ~part_zeros).sum() > (with_zeros & tested).sum():
+            warn(
+                "This XGBoost model seems to have been trained on a sparse matrix, where zeros "
+                f"count as missing, but {table.name} gives them as numbers. If so, add "
+                f"{option('missing', 0)}."
+            )
 
     @cached_property
     def _numbers(self) -> "_Numbers":
@@ -205,7 +263,13 @@ class XGBoost(Boosted):
         ]
         recode = self._numbers if self._labels or self._numbers.missing is not None else None
         # It adds its leaves in float32.
-        return TreeEnsemble(trees, start, True, 2e-7 * (4 + np.sqrt(used)), recode)
+        ensemble = TreeEnsemble(trees, start, True, 2e-7 * (4 + np.sqrt(used)), recode)
+        # Where training saw no blanks, they go the same way at every split.
+        splits = ensemble.joined("left") >= 0
+        feature, left = ensemble.joined("feature")[splits], ensemble.joined("missing_left")[splits]
+        return replace(
+            ensemble, saw_blanks=frozenset(np.intersect1d(feature[left], feature[~left]).tolist())
+        )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ of the string a byte. What the model lacks is taken from the table.
 """
 
 import codecs
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,10 +16,12 @@ import numpy as np
 import xgboost
 
 from xplain_cli.errors import XplainError
-from xplain_cli.feedback import notice
+from xplain_cli.feedback import notice, warn
 from xplain_cli.text import names, option, quote
 
 _COUNTS_CHARACTERS = tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4)
+_TYPES = dict(enumerate(("f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=7))
+_OFTEN = 5
 _PRIVATE_USE = 0xE000  # characters that no real label holds
 
 
@@ -34,7 +37,8 @@ class Labels:
 def read_labels(entry: dict[str, Any]) -> Labels:
     """From one column's entry in the model's JSON."""
     if "offsets" not in entry:
-        return Labels(tuple(entry.get("values", ())))
+        # It refuses a column whose categories have another type than in training.
+        return Labels(tuple(np.array(entry.get("values", ()), _TYPES.get(entry.get("type", 0)))))
     data, spans = np.array(entry["values"], np.int8).tobytes(), list(pairwise(entry["offsets"]))
     if not _COUNTS_CHARACTERS:
         try:
@@ -89,3 +93,27 @@ def restore_labels(labels: Labels, seen: Sequence[Any], column: str) -> tuple[An
             f"They are taken to be {names(guessed, 5)}."
         )
     return tuple(levels)
+
+
+def are_codes(seen: Sequence[Any], tested: Counter[int]) -> bool:
+    """Whether the splits name the table's own values, which could not be places among them."""
+    last = max(tested, default=-1)
+    return len(seen) <= last == max(seen, default=0) and set(tested) <= {0, *seen}
+
+
+def check_assumed(levels: Sequence[Any], tested: Counter[int], column: str) -> None:
+    """Compare the table's levels with how often the splits name each code."""
+    needed = max(tested, default=-1) + 1
+    if len(levels) < needed:
+        raise XplainError(
+            f"This XGBoost model stored no category labels, and column {quote(column)} holds only "
+            f"{len(levels)} of the {needed} or more levels that it was trained on",
+            f"give the training data as {option('background')}, or train with XGBoost 3.1 or later",
+        )
+    # If every other code is named many times, one that is never named did not exist.
+    if len(levels) > needed > 1 and all(tested[code] >= _OFTEN for code in range(needed)):
+        warn(
+            f"Column {quote(column)} has {len(levels)} levels, but this XGBoost model's trees know "
+            f"only {needed}. It stored no labels, so a new level shifts the codes of those after "
+            "it. Leave out the rows with new levels, or train with XGBoost 3.1 or later."
+        )

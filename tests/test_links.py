@@ -1,0 +1,57 @@
+"""Each kind of link over sums, against brute force on the model's own predict."""
+
+import numpy as np
+import oracle
+import pytest
+from numpy.testing import assert_allclose
+from sum_models import LINKED, PLAIN, fitted
+
+from xplain_cli import explain
+
+# A model that fails its check falls back to a general method, which would pass too.
+pytestmark = pytest.mark.filterwarnings("error:.*(as read|general method)")
+
+
+def last_output(model, raw=False):
+    def log_odds(frame):
+        shares = model.predict_proba(frame).astype(float)
+        return np.log(shares[:, 1] / shares[:, 0])
+
+    if raw and hasattr(model, "transformer_"):
+        score = model.regressor_.predict
+    elif raw and hasattr(model, "decision_function"):
+        score = model.decision_function
+    elif raw and hasattr(model, "booster_"):
+        return lambda frame: model.predict(frame, raw_score=True)
+    elif raw and hasattr(model, "multilabel_"):
+        return last_output(model.estimators_[-1], raw)
+    else:
+        score = log_odds if raw else getattr(model, "predict_proba", model.predict)
+    return lambda frame: np.reshape(score(frame), (len(frame), -1))[:, -1]
+
+
+def rows_and_background(frame):
+    """Both hold blanks if the table does, and the background holds every level."""
+    return frame.sort_values("x3").iloc[[100, -1]], frame[:24]
+
+
+@pytest.mark.parametrize("name", LINKED)
+def test_sampling_through_the_link_is_within_its_error(name):
+    model, frame = fitted(name)
+    rows, background = rows_and_background(frame)
+    class_ = model.classes_[-1] if hasattr(model, "predict_proba") else None
+    found = explain(model, rows, background, method="sample", class_=class_)
+    assert set(found.method) == {"sample"} and not (found.evaluations % 64).any()
+    gap = found.contributions - oracle.shapley(last_output(model), rows, background)
+    assert (np.abs(gap) <= 4 * found.std_errors + 1e-5).all()
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_a_plain_sum_gets_exact_values(name):
+    model, frame = fitted(name)
+    rows, background = rows_and_background(frame)
+    found = explain(model, rows, background, raw=True, all_classes=True)
+    assert set(found.method) == {PLAIN[name][-1]}
+    each = len(found) // len(rows)
+    expected = oracle.shapley(last_output(model, found.scale == "raw"), rows, background)
+    assert_allclose(found.contributions[each - 1 :: each], expected, atol=1e-5)
