@@ -37,7 +37,7 @@ def at_thresholds(model, frame, blanks):
     """Rows whose values lie on a threshold, or next to it in float32 or float64."""
     rng, rows = np.random.default_rng(0), frame[:14].copy()
     adapter = adapter_for(model)
-    trees = adapter.trees(adapter.scale(True)).trees
+    trees = adapter.decompose(adapter.scale(True)).components[0].body.trees
     for index, name in enumerate(frame):
         cuts = np.concatenate([t.threshold[(t.feature == index) & (t.left >= 0)] for t in trees])
         cuts = np.append(cuts[np.abs(cuts) < 1e30], 0.0).astype(float)

@@ -12,10 +12,6 @@ class UnsupportedModel(Exception):
     """The model is not a plain sum of trees or terms. The message says why."""
 
 
-class NeedsRaw(UnsupportedModel):
-    """The model is such a sum, but only before its link function."""
-
-
 @dataclass(frozen=True)
 class Tree:
     """Arrays by node, the root first. A leaf has `left` < 0.

@@ -12,7 +12,6 @@ from xplain_cli.errors import XplainError
 from xplain_cli.models.column import Column
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.table_view import TableView
-from xplain_cli.models.trees import NeedsRaw, TreeEnsemble
 
 PROBABILITY, VALUE, RAW = "probability", "value", "raw"
 
@@ -22,8 +21,6 @@ SECONDS_PER_NODE = 3e-9
 
 class Adapter:
     """The last stage of a model: it turns prepared rows into scores."""
-
-    uses_bits = False  # True where its own predict is quicker than its trees as bitsets would be.
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -114,29 +111,6 @@ class Adapter:
 
         Raises `UnsupportedModel` if a model of such a kind cannot be read so.
         """
-        return None
-
-    def _only_body(self, scale: str) -> Any:
-        parts = self.decompose(scale)
-        if parts is None or len(parts.components) > 1:
-            return None
-        if parts.link is not None:
-            if self.has_link():
-                raise NeedsRaw
-            return None
-        (part,) = parts.components
-        simple = np.array_equal(part.mix, np.eye(len(part.mix))) and part.sources is None
-        return part.body if simple and len(part.steps) == bool(part.body.recode) else None
-
-    def trees(self, scale: str) -> TreeEnsemble | None:
-        return body if isinstance(body := self._only_body(scale), TreeEnsemble) else None
-
-    def coefficients(self, scale: str) -> Array | None:
-        body = self._only_body(scale)
-        return None if body is None or body.recode else getattr(body, "weights", None)
-
-    def quicker(self) -> "Adapter | None":
-        """Another way to the same scores, which must be checked before it is trusted."""
         return None
 
     def has_link(self) -> bool:

@@ -27,8 +27,6 @@ _Test = Callable[[dict[str, Any]], tuple[int, float, bool]]
 
 
 class CatBoost(Adapter):
-    uses_bits = True
-
     def check_usable(self) -> None:
         if not self.estimator.is_fitted():
             raise self.unfitted()

@@ -14,7 +14,6 @@ from xplain_cli.errors import XplainError
 from xplain_cli.models import links
 from xplain_cli.models.adapters import adapter_for, scikit_learn_trees, scikit_learn_wrappers
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
-from xplain_cli.models.adapters.scikit_learn_svm import QuickMachines, has_machines
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.structure import is_a, members
@@ -140,9 +139,6 @@ class ScikitLearn(Adapter):
             return LinearTerms(weights, np.ravel(model.predict(origin)))
         return LinearTerms(weights, np.zeros(weights.shape[1]) + np.ravel(model.intercept_))
 
-    def quicker(self) -> Adapter | None:
-        return QuickMachines(self) if has_machines(self.estimator) else None
-
     def seconds_per_row(self) -> float:
         model, width = self.estimator, self.width() or 1
         if inner := members(model):
@@ -153,8 +149,6 @@ class ScikitLearn(Adapter):
             return nodes * SECONDS_PER_NODE
         if is_a(model, "BaseMultilayerPerceptron"):
             return float(2e-7 + 1e-10 * sum(layer.size for layer in model.coefs_))
-        if is_a(model, "BaseLibSVM") and callable(model.kernel):
-            return float(8e-7 + len(model.support_) * (1e-8 + 5e-11 * width))
         # Kernel methods and neighbours compare each row with the rows that they keep.
         for name in ("support_vectors_", "_fit_X", "X_fit_", "X_train_", "X_"):
             if hasattr(getattr(model, name, None), "shape"):
