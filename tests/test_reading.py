@@ -428,7 +428,7 @@ def test_compressed_files_parquet_and_standard_input(xplain, fresh_xplain, save,
 
 def test_the_background_is_a_uniform_sample_whatever_the_chunks(xplain, save, monkeypatch):
     frame = pd.DataFrame({"n": np.arange(20_000.0)})
-    files = save(Ridge(alpha=0).fit(frame, frame.n), frame)
+    files = (*save(Ridge(alpha=0).fit(frame, frame.n), frame), "--background-size", 1000)
     whole = xplain("explain", *files, "--row", 19_999, "--json").json
     monkeypatch.setattr(source, "CELLS_PER_CHUNK", 2000)
     assert xplain("explain", *files, "--row", 19_999, "--json").json == whole

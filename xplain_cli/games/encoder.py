@@ -87,15 +87,12 @@ def choose_encoder(model: Model, players: Players, samples: pd.DataFrame) -> Enc
     plain = Encoder(model, None, players.of_column)
     shortcut = Encoder(model, steps, players.of_column[columns])
     sources = np.random.default_rng(0).integers(len(samples), size=(len(players), _TRIAL_ROWS))
-    # The shortcut gets the mixes in another order, and fewer, so agreement also shows that the
-    # model is repeatable and takes each row by itself.
     some = np.arange(_TRIAL_ROWS - 1, _TRIAL_ROWS // 8, -1)
     with suppress(ModelError):
         expected = plain.predict_mixes(plain.encode(samples), sources)
         found = shortcut.predict_mixes(shortcut.encode(samples), sources[:, some])
         if (np.abs(found - expected[some]) <= _CLOSE * magnitudes(model, expected)).all():
             return shortcut
-    _check_repeatable(model, samples)
     return plain
 
 
@@ -109,20 +106,3 @@ def precision(scores: Array) -> float:
     """The relative gap between two honest computations, going by whether these are float32s."""
     with np.errstate(over="ignore"):
         return 1e-5 if np.mean(scores == scores.astype(np.float32)) >= 0.5 else 1e-9
-
-
-def _check_repeatable(model: Model, samples: pd.DataFrame) -> None:
-    first = model.predict(samples)
-    if np.abs(model.predict(samples) - first).max() > precision(first) * np.abs(first).max():
-        raise ModelError(
-            "The model gives a different answer each time for the same rows",
-            "switch off its randomness, such as dropout, and save it again",
-        )
-    # Near ties can flip with a row's place in a block, so a stray difference is let pass.
-    some = np.arange(len(samples))[::-2]
-    moved = np.abs(model.predict(samples.iloc[some]) - first[some]).max(axis=1)
-    if np.mean(moved > 1e-4 * np.abs(first).max()) > 0.1:
-        raise ModelError(
-            "The model's answer for a row depends on which other rows it is given",
-            "make its steps learn from the data in fit, not in transform or predict",
-        )

@@ -1,5 +1,6 @@
 """What a model expects in one input column."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -29,7 +30,8 @@ class Column:
     filled: bool = False  # blanks are expected: they are imputed, or routed by the trees
     blank: str | None = None  # the label that stood for a blank in training
     name: str = ""
-    date_format: str | None = None  # how the table being read writes this column's dates
+    dtype: Any = None  # a pandas dtype to give the values, such as pandas 3's `str`
+    respell: Callable[[str], str] | None = None  # turns a cell into the text that the model knows
 
 
 NUMBER = Column(Kind.NUMBER)

@@ -1,17 +1,34 @@
-"""Candidate types for a column on which the model is silent, judged by the column's cells."""
+"""Candidate readings of a column on which the model is silent, judged by the column's cells."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import methodcaller
 from typing import Any
 
-from xplain_cli.io.numbers import MISSING, parse_number
+import numpy as np
+import pandas as pd
+
+from xplain_cli.explanation import plain
+from xplain_cli.io.numbers import MISSING, currency_of, parse_number
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.schema.dates import FORMATS, formats_of
 from xplain_cli.schema.reader import Reader, distinct_cells
 
+# Readings by name, the likeliest first. Those of one name can be tried on many columns at once.
+Candidates = dict[str, Column]
+
+LEADING_ZERO = re.compile(r"\s*0\d+\s*")
 _INTEGER = re.compile(r"\s*[+-]?\d{1,18}\s*")
 _EXAMPLES = 500
+_STRINGS = pd.Series(["a"]).dtype  # object before pandas 3
+_CASES: dict[str, Callable[[str], str]] = {
+    "stripped": str.strip,
+    "lower case": str.lower,
+    "upper case": str.upper,
+    "title case": str.title,
+}
+_PADDED = {f"{width} digits": methodcaller("zfill", width) for width in (2, 3, 4, 5)}
 
 
 @dataclass
@@ -20,32 +37,33 @@ class Profile:
 
     numbers: int = 0
     words: int = 0
-    blanks: bool = False
     integers: bool = True
     booleans: bool = True
-    examples: list[str] = field(default_factory=list)
+    blanks: set[str] = field(default_factory=set)  # such as '' and 'NA'
+    examples: dict[str, float | None] = field(default_factory=dict)  # cells, and their numbers
     date_formats: dict[str, list[str]] = field(default_factory=dict)  # that fit, by table
 
     def add(self, table: str, cells: Sequence[Any], decimal: str | None) -> None:
         texts = [cell for cell in cells if cell.strip() not in MISSING]
-        self.blanks |= len(texts) < len(cells)
-        self.examples += texts[: _EXAMPLES - len(self.examples)]
-        numbers = sum(parse_number(text, decimal) is not None for text in texts)
-        self.numbers += numbers
-        self.words += len(texts) - numbers
+        self.blanks |= set(cells).difference(texts)
+        values = [parse_number(text, decimal) for text in texts]
+        room = _EXAMPLES - len(self.examples)
+        self.examples.update(zip(texts[:room], values, strict=False))
+        self.words += values.count(None)
+        self.numbers += len(texts) - values.count(None)
         self.integers &= all(map(_INTEGER.fullmatch, texts))
         self.booleans &= all(text.strip().lower() in ("true", "false") for text in texts)
-        formats = self.date_formats.get(table, FORMATS) if not self.numbers else ()
-        self.date_formats[table] = formats_of(texts, formats)
+        self.date_formats[table] = formats_of(texts, self.date_formats.get(table, FORMATS))
 
     @property
     def dates(self) -> bool:
-        return self.words > 0 and all(self.date_formats.values())
+        return bool(self.examples) and all(self.date_formats.values())
 
 
-def profile_columns(readers: Sequence[Reader], kind: Kind) -> dict[int, Profile]:
-    """Profile the columns of one kind in full, since a word or a blank may come late."""
-    wanted = [index for index, column in enumerate(readers[0].columns) if column.kind == kind]
+def profile_columns(readers: Sequence[Reader]) -> dict[int, Profile]:
+    """Profile in full the columns of dates or of unknown kind, since a word may come late."""
+    columns = enumerate(readers[0].columns)
+    wanted = [i for i, c in columns if c.kind in (Kind.UNKNOWN, Kind.DATE) or _has_date_levels(c)]
     profiles: dict[int, Profile] = {}
     for reader in readers:
         for raw in reader.source.chunks() if wanted and not reader.source.typed else ():
@@ -55,44 +73,91 @@ def profile_columns(readers: Sequence[Reader], kind: Kind) -> dict[int, Profile]
     return profiles
 
 
-def candidates(column: Column, profile: Profile | None, known: Sequence[Any]) -> list[Column]:
-    """Ways to read the column, the likeliest first.
+def _has_date_levels(column: Column) -> bool:
+    first = column.levels[0] if column.levels and column.kind == Kind.LEVELS else None
+    return isinstance(first, np.datetime64 | pd.Timestamp)
+
+
+def typed_like(column: Column, dtype: Any) -> Column:
+    """How to read a column of text so that it gets the `dtype` of a typed table."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return replace(
+            column, kind=Kind.LEVELS, levels=tuple(dtype.categories), filled=True, dtype=dtype
+        )
+    kinds = {"f": Kind.NUMBER, "i": Kind.INTEGER, "u": Kind.INTEGER, "b": Kind.BOOLEAN}
+    kind = (kinds | {"M": Kind.DATE}).get(dtype.kind, Kind.TEXT)
+    keep = isinstance(dtype, pd.StringDtype) or dtype == np.float32
+    nullable = kind == Kind.INTEGER and not isinstance(dtype, np.dtype)
+    return replace(column, kind=kind, filled=nullable, dtype=dtype if keep else None)
+
+
+def candidates(column: Column, profile: Profile | None, known: Sequence[Any]) -> Candidates:
+    """The ways to read a column. The likeliest is what pandas would have read for training.
 
     `known` holds the levels that an encoder deeper in the model has under this column's name.
     """
     if column.kind == Kind.TEXT:  # A vectorizer takes no blanks, and 'NA' is a word to it.
-        return [column if column.filled else replace(column, blank="")]
+        return {"stored": column if column.filled else replace(column, blank="")}
+    if _has_date_levels(column):
+        return {"stored": replace(column, kind=Kind.DATE)}
     if column.kind != Kind.UNKNOWN:
-        return [column]
+        return {"stored": column}
     if profile is None:
-        return [replace(column, kind=Kind.AS_GIVEN)]
+        return {"stored": replace(column, kind=Kind.AS_GIVEN)}
     words = tuple(level for level in (*column.levels, *known) if isinstance(level, str))
-    text = Column(Kind.TEXT, words, name=column.name)
-    number = replace(text, kind=Kind.NUMBER)
-    if profile.words:
-        # Most values reach the encoder as they are, so the rest can be matched to its levels.
-        if 2 * len(set(known).intersection(profile.examples)) > len(set(profile.examples)):
-            return [replace(text, kind=Kind.LEVELS, filled=True), text]
-        formats = next(iter(profile.date_formats.values()))
-        others = [replace(text, kind=Kind.DATE, date_format=formats[0])] if profile.dates else []
-        return [text, *others, *([number] if profile.numbers > profile.words else [])]
-    typed = number
-    if profile.numbers and profile.booleans:
-        typed = replace(text, kind=Kind.BOOLEAN, filled=profile.blanks)
-    elif profile.numbers and profile.integers and not profile.blanks:
-        typed = replace(text, kind=Kind.INTEGER)
+    bare = Column(Kind.TEXT, words, name=column.name)
+    found = _of_words(bare, profile) if profile.words else _of_numbers(bare, profile)
+    if profile.dates:
+        found["date" if profile.words else "serial date"] = replace(bare, kind=Kind.DATE, levels=())
+    if len(profile.examples) < _EXAMPLES and (profile.words or profile.integers):
+        values = profile.examples if profile.words else map(plain, profile.examples.values())
+        dtype = pd.CategoricalDtype(sorted(set(values)))
+        found["category" if profile.words else "coded category"] = typed_like(bare, dtype)
+    return found
 
-    def recognised(spell: Any) -> int:
-        return len(set(words).intersection(spell(cell) for cell in profile.examples))
 
-    # A step such as `astype(str)` shows through in how the encoder spells its levels.
-    by_text = recognised(str)
-    if profile.numbers and profile.integers:
-        by_integer = recognised(lambda cell: str(int(cell)))
-        if by_text > by_integer:
-            return [text, typed]
-        if profile.blanks and by_integer > recognised(lambda cell: str(float(cell))):
-            return [replace(text, kind=Kind.INTEGER, filled=True), typed]
-    elif profile.booleans and by_text > recognised(lambda cell: cell.strip().title()):
-        return [text, typed]
-    return [typed, text]
+def _of_words(bare: Column, profile: Profile) -> Candidates:
+    text, examples = replace(bare, dtype=_STRINGS), list(profile.examples)
+    # Most values reach the encoder as they are, so the rest can be matched to its levels.
+    if 2 * len(set(bare.levels).intersection(examples)) > len(examples):
+        return {
+            "levels": replace(text, kind=Kind.LEVELS, filled=True),
+            "text": text,
+            "object": bare,
+        }
+    found = {"text": text}
+    if profile.numbers > profile.words or currency_of(examples):
+        found["number"] = replace(bare, kind=Kind.NUMBER)
+    for name, respell in _CASES.items():
+        if any(respell(cell) != cell for cell in examples):
+            found[name] = replace(text, respell=respell)
+    return found | ({} if text == bare else {"object": bare})
+
+
+def _of_numbers(bare: Column, profile: Profile) -> Candidates:
+    text, number = replace(bare, dtype=_STRINGS), replace(bare, kind=Kind.NUMBER)
+    has_blanks = bool(profile.blanks)
+    integer = replace(bare, kind=Kind.INTEGER, filled=has_blanks)
+
+    def recognised(spell: Callable[[str], object]) -> int:
+        """A step such as `astype(str)` shows through in how the encoder spells its levels."""
+        return len(set(bare.levels).intersection(map(str, map(spell, profile.examples))))
+
+    if not profile.numbers:
+        return {"number": number, "text": text}
+    if profile.booleans:
+        found = {"boolean": replace(integer, kind=Kind.BOOLEAN), "text": text}
+        is_text = recognised(str) > recognised(lambda cell: cell.strip().title())
+        return {"text": text} | found if is_text else found
+    if not profile.integers:
+        whole = all(value is not None and value.is_integer() for value in profile.examples.values())
+        return {"number": number, "text": text} | ({"integer": integer} if whole else {})
+    found = {"number": number} if has_blanks else {}
+    if recognised(str) > recognised(int):
+        found = {"text": text}
+    elif recognised(int) > recognised(float):
+        found = {}
+    found |= {"integer": integer, "number": number, "text": text}
+    shortest = min(map(len, profile.examples))
+    padded = [name for name, pad in _PADDED.items() if len(pad("")) > shortest]
+    return found | {name: replace(text, respell=_PADDED[name]) for name in padded}

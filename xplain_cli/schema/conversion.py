@@ -21,12 +21,27 @@ _EXACT = 2**53  # floats hold every whole number below this
 
 
 def convert(
-    cells: pd.Series, column: Column, decimal: str | None, typed: bool
+    cells: pd.Series, column: Column, decimal: str | None, typed: bool, date_format: str = ISO
 ) -> tuple[Any, Array]:
     """The values, as an array or a pandas array, and the status of each.
 
     `typed` cells come from a DataFrame or Parquet, where a text such as 'NA' is not a blank.
     """
+    values, status = _convert(cells, column, decimal, typed, date_format)
+    if column.kind == Kind.DATE and column.levels:
+        unseen = ~pd.Series(values).isin(column.levels).to_numpy() & (status == OK)
+        status = np.where(unseen, UNSEEN, status)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes = column.dtype.categories.astype(object).get_indexer(pd.Index(values, object))
+        return pd.Categorical.from_codes(codes, dtype=column.dtype), status
+    if column.dtype is None or column.dtype == values.dtype:
+        return values, status
+    return pd.Series(values, dtype=values.dtype).astype(column.dtype).array, status
+
+
+def _convert(
+    cells: pd.Series, column: Column, decimal: str | None, typed: bool, date_format: str
+) -> tuple[Any, Array]:
     kind, all_ok = column.kind, np.zeros(len(cells), np.int8)
     if typed and cells.dtype == object and pd.api.types.infer_dtype(cells).startswith("mixed"):
         cells = pd.Series(_objects([_hashable(cell) for cell in cells]), dtype=object)
@@ -38,9 +53,9 @@ def convert(
     codes, distinct = pd.factorize(cells if cells.dtype != object else cells.to_numpy())
     distinct = [*distinct.astype(object), None]
     if kind in (Kind.TEXT, Kind.UNUSED):
-        return _objects([_text(cell, column, typed) for cell in distinct])[codes], all_ok
-    if kind == Kind.DATE:
-        values, status = _dates(distinct, column.date_format or ISO)
+        values, status = _texts(distinct, column, typed)
+    elif kind == Kind.DATE:
+        values, status = _dates(distinct, date_format)
     elif kind in (Kind.LEVELS, Kind.CATEGORY, Kind.LABEL):
         values, status = _levels(distinct, column, decimal, typed)
     else:
@@ -117,6 +132,16 @@ def _number(cell: Any, kind: Kind, decimal: str | None) -> Any:
     if not number.is_integer() or abs(number) >= 2**63:
         return number
     return int(cell) if str(cell).strip().lstrip("+-").isdecimal() else int(number)
+
+
+def _texts(distinct: list[Any], column: Column, typed: bool) -> tuple[Array, Array]:
+    texts = [_text(cell, column, typed) for cell in distinct]
+    status = np.zeros(len(texts), np.int8)
+    for place, text in enumerate(texts if column.respell else ()):
+        if column.respell and isinstance(text, str) and text not in column.levels:
+            texts[place] = column.respell(text)
+            status[place] = RESPELLED if texts[place] != text else OK
+    return _objects(texts), status
 
 
 def _text(cell: Any, column: Column, typed: bool) -> Any:

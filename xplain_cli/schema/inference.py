@@ -10,19 +10,31 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from xplain_cli.errors import ModelError, XplainError
+from xplain_cli.feedback import collecting, notice
 from xplain_cli.io.numbers import currency_of, find_decimal, is_number, without_currency
 from xplain_cli.io.source import Source
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.lineage import complete_columns
 from xplain_cli.models.model import Model
 from xplain_cli.options import Options
-from xplain_cli.schema.candidates import Profile, candidates, profile_columns
-from xplain_cli.schema.categories import Tables
-from xplain_cli.schema.dates import check_unambiguous
+from xplain_cli.schema.candidates import (
+    Candidates,
+    Profile,
+    candidates,
+    profile_columns,
+    typed_like,
+)
+from xplain_cli.schema.consistency import check_output_varies, check_row_independence, refused_alone
+from xplain_cli.schema.dates import SERIALS, check_unambiguous
+from xplain_cli.schema.experiments import check_category_codes, choose_readings
 from xplain_cli.schema.matching import name_columns, positions
-from xplain_cli.schema.probing import Columns, Probe
+from xplain_cli.schema.probing import Columns, Probe, changed
 from xplain_cli.schema.reader import Reader, distinct_cells
-from xplain_cli.text import option
+from xplain_cli.schema.table_view import Tables
+from xplain_cli.text import option, quote
+
+_SAMPLE_ROWS = 100
+_SINGLE_TRIALS = 100
 
 
 @dataclass(frozen=True)
@@ -34,36 +46,65 @@ class Schema:
     def reader_for(self, source: Source, options: Options) -> Reader:
         """Read another table as these columns, with its own layout, decimal mark and dates."""
         columns = self.model.columns
-        # A text file has no types to give, so it gets those of the typed table.
-        wanted = [] if source.typed else [Kind.AS_GIVEN]
-        columns = tuple(
-            replace(column, kind=_kind_of(dtype)) if column.kind in wanted else column
-            for column, dtype in zip(columns, self.good_row.dtypes, strict=True)
-        )
+        if not source.typed:  # It has no types to give, so it gets those of the typed table.
+            columns = tuple(
+                typed_like(column, dtype) if column.kind == Kind.AS_GIVEN else column
+                for column, dtype in zip(columns, self.good_row.dtypes, strict=True)
+            )
         reader = _reader(columns, source, options, is_data=True)
-        return _final(reader, columns, profile_columns([reader], Kind.DATE))
-
-
-def _kind_of(dtype: object) -> Kind:
-    kinds = {"f": Kind.NUMBER, "i": Kind.INTEGER, "u": Kind.INTEGER, "b": Kind.BOOLEAN}
-    return (kinds | {"M": Kind.DATE}).get(getattr(dtype, "kind", ""), Kind.TEXT)
+        profiles = profile_columns([reader])
+        return _final(_with_date_formats(reader, profiles), columns, profiles)
 
 
 def infer_schema(model: Model, sources: Sequence[Source], options: Options) -> Schema:
     """`sources` is the data, and then the background if that is another table."""
     columns = name_columns(model, sources[0], options)
     readers = [_reader(columns, source, options, source is sources[0]) for source in sources]
-    profiles = profile_columns(readers, Kind.UNKNOWN)
+    profiles = profile_columns(readers)
+    readers = [_with_date_formats(reader, profiles) for reader in readers]
     choices = [
-        candidates(column, profiles.get(index), model.levels_by_name.get(column.name, ()))
-        for index, column in enumerate(columns)
+        _choices(model, readers, index, profiles.get(index)) for index in range(len(columns))
     ]
-    likeliest = [each[0] for each in choices]
+    likeliest = [next(iter(each.values())) for each in choices]
     columns = complete_columns(model.estimator, likeliest, Tables(model, readers))
     probe, columns, good_row = _first_accepted(model, columns, choices, readers)
-    columns, good_row = _prefer_dates(probe, columns, good_row, choices, readers)
+    # The data may be a single row, which shows little.
+    by_size = sorted(readers, key=lambda reader: -len(reader.source.first.cells))
+    samples = (probe.sample(replace(reader, columns=columns), _SAMPLE_ROWS) for reader in by_size)
+    if sample := next(filter(None, samples), None):
+        # Experiments need a model that scores each row by itself. But it may do so only once
+        # its dates are parsed for it, so the check comes after them.
+        with collecting() as doubts:
+            chosen = choose_readings(probe, sample, choices, profiles)
+            if chosen != columns and isinstance(
+                row := probe.good_row(chosen, readers), pd.DataFrame
+            ):
+                columns, good_row = chosen, row
+                sample = (
+                    probe.sample(replace(sample.reader, columns=columns), _SAMPLE_ROWS) or sample
+                )
+        check_row_independence(probe, sample)
+        doubts.replay()
+        if not any(reader.source.typed for reader in readers):
+            check_category_codes(probe, sample)
+        check_output_varies(probe, sample, readers)
     final = tuple(_final(reader, columns, profiles) for reader in readers)
     return Schema(model.with_columns(columns, probe.as_array), final, good_row)
+
+
+def _choices(
+    model: Model, readers: Sequence[Reader], index: int, profile: Profile | None
+) -> Candidates:
+    column = readers[0].columns[index]
+    found = candidates(column, profile, model.levels_by_name.get(column.name, ()))
+    typed = next((reader for reader in readers if reader.source.typed), None)
+    if typed is None or profile is None or column.kind != Kind.UNKNOWN:
+        return found
+    # Beside a text file, a typed table shows what the column is meant to hold.
+    like = typed_like(column, typed.source.first.cells[typed.positions[index]].dtype)
+    if like.kind in (Kind.DATE, Kind.LEVELS) or (like.kind == Kind.TEXT and not profile.words):
+        return {"typed": like} | found
+    return found
 
 
 def _reader(columns: Columns, source: Source, options: Options, is_data: bool) -> Reader:
@@ -98,41 +139,39 @@ def _number_cells(columns: Columns, source: Source, found: list[int | None]) -> 
         yield "\n".join(map("\n".join, amounts))
 
 
+def _with_date_formats(reader: Reader, profiles: dict[int, Profile]) -> Reader:
+    fitting = {index: each.date_formats.get(reader.source.name) for index, each in profiles.items()}
+    return replace(
+        reader, date_formats={i: formats[0] for i, formats in fitting.items() if formats}
+    )
+
+
 def _final(reader: Reader, columns: Columns, profiles: dict[int, Profile]) -> Reader:
-    """The reader with the inferred columns, and with its own table's date formats."""
-    dated = {}
-    for index, profile in profiles.items():
-        formats = profile.date_formats.get(reader.source.name)
-        if columns[index].kind == Kind.DATE and formats:
-            check_unambiguous(reader.label(index), profile.examples, formats)
-            dated[index] = replace(columns[index], date_format=formats[0])
-    return replace(reader, columns=_changed(columns, dated))
-
-
-def _changed(columns: Columns, changes: dict[int, Column]) -> Columns:
-    return tuple(changes.get(index, column) for index, column in enumerate(columns))
+    """The reader with the inferred columns, unless its dates can be read in two ways."""
+    for index, date_format in reader.date_formats.items():
+        if columns[index].kind == Kind.DATE:
+            label, profile = reader.label(index), profiles[index]
+            check_unambiguous(
+                label, list(profile.examples), profile.date_formats[reader.source.name]
+            )
+            if date_format in SERIALS:
+                where = f"Column {quote(label)} of {reader.source.name}"
+                notice(f"{where} is read as dates, from {date_format}.")
+    return replace(reader, columns=columns)
 
 
 def _first_accepted(
-    model: Model, columns: Columns, choices: list[list[Column]], readers: Sequence[Reader]
+    model: Model, columns: Columns, choices: list[Candidates], readers: Sequence[Reader]
 ) -> tuple[Probe, Columns, pd.DataFrame]:
     """The likeliest columns for which the model takes a row, and that row."""
-    seconds = {index: each[1] for index, each in enumerate(choices) if len(each) > 1}
-    dates = {index: column for index, column in seconds.items() if column.kind == Kind.DATE}
-    changes = [dates] if dates else []
-    changes += [dates | {index: column} for index, column in seconds.items()][:100]
-    changes += [seconds] if len(seconds) > 1 else []
-    trials = [(Probe(model), _changed(columns, change)) for change in ({}, *changes)]
-    if not model.named and not model.takes_array:
-        trials.insert(1, (Probe(model, as_array=True), columns))
-    stripped = tuple(replace(column, name=column.name.strip()) for column in columns)
-    if not model.named and stripped != columns:  # a space after each separator
-        trials.insert(1, (Probe(model), stripped))
     failures = []
-    for probe, trial in trials:
+    for probe, trial in _trials(model, columns, choices):
         if not isinstance(outcome := probe.good_row(trial, readers), ModelError):
             return probe, trial, outcome
         failures.append(outcome)
+    batch = Probe(model).sample(replace(readers[-1], columns=columns), _SAMPLE_ROWS)
+    if batch and len(batch.frame) > 1:
+        raise refused_alone(failures[0]) from failures[0]
     hint = failures[0].hint or (
         "check that the columns hold what it was trained on, with: xplain inspect MODEL"
         if model.named
@@ -142,20 +181,30 @@ def _first_accepted(
     raise ModelError(message, hint) from failures[0]
 
 
-def _prefer_dates(
-    probe: Probe,
-    columns: Columns,
-    good_row: pd.DataFrame,
-    choices: list[list[Column]],
-    readers: Sequence[Reader],
-) -> tuple[Columns, pd.DataFrame]:
-    """A model that parses dates itself gets them parsed, so that it cannot swap day and month."""
-    for index, each in enumerate(choices):
-        column = columns[index]
-        if column.kind != Kind.TEXT or len(each) < 2 or each[1].kind != Kind.DATE:
-            continue
-        if probe.scores(good_row.assign(**{column.name: "no date"}), columns) is None:
-            trial = _changed(columns, {index: each[1]})
-            if not isinstance(row := probe.good_row(trial, readers), ModelError):
-                columns, good_row = trial, row
-    return columns, good_row
+def _trials(
+    model: Model, columns: Columns, choices: list[Candidates]
+) -> Iterator[tuple[Probe, Columns]]:
+    """The ways to call the model, the likeliest first."""
+    probe = Probe(model)
+    yield probe, columns
+    stripped = tuple(replace(column, name=column.name.strip()) for column in columns)
+    if not model.named and stripped != columns:  # a space after each separator
+        yield probe, stripped
+    if not model.named and not model.takes_array:
+        yield Probe(model, as_array=True), columns
+
+    def every(name: str) -> dict[int, Column]:
+        return {index: each[name] for index, each in enumerate(choices) if name in each}
+
+    dates = every("date")
+    amounts = {i: column for i, column in every("number").items() if columns[i].kind == Kind.TEXT}
+    changes = [dates, amounts, dates | amounts, every("object") | dates]
+    changes += [every("category") | dates, every("category") | every("coded category") | dates]
+    for name in ("serial date", "text", "number", "integer", "coded category"):
+        changes += [dates | {index: column} for index, column in every(name).items()]
+    changes = [*changes[:_SINGLE_TRIALS], dates | every("serial date"), every("text") | dates]
+    tried = [columns]
+    for change in changes:
+        if (trial := changed(columns, change)) not in tried:
+            tried.append(trial)
+            yield probe, trial

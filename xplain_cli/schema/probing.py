@@ -9,6 +9,7 @@ import pandas as pd
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError
 from xplain_cli.io.source import RawChunk
+from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.model import Model
 from xplain_cli.schema.conversion import UNREADABLE, UNSEEN
@@ -16,6 +17,40 @@ from xplain_cli.schema.reader import Converted, Reader
 
 _TRIAL_ROWS = 2000
 Columns = tuple[Column, ...]
+
+
+def changed(columns: Columns, changes: dict[int, Column]) -> Columns:
+    return tuple(changes.get(index, column) for index, column in enumerate(columns))
+
+
+def tolerance(scores: Array) -> Array:
+    """(outputs,) how far apart two honest computations of these scores may be."""
+    with np.errstate(over="ignore"):
+        is_single = np.mean(scores == scores.astype(np.float32)) >= 0.5
+    return np.asarray(
+        (1e-6 if is_single else 1e-9) * np.abs(scores).max(axis=0) + 1e-6 * np.ptp(scores, axis=0)
+    )
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of a table that the model takes, and its (rows, outputs) scores for them."""
+
+    reader: Reader
+    raw: RawChunk
+    frame: pd.DataFrame
+    scores: Array
+
+    @property
+    def columns(self) -> Columns:
+        return self.reader.columns
+
+    def read_as(self, probe: "Probe", changes: dict[int, Column]) -> "Sample | None":
+        """The same rows with some columns read another way, or None if the model refuses that."""
+        reader = replace(self.reader, columns=changed(self.columns, changes))
+        frame = reader.convert(self.raw).frame
+        scores = probe.scores(frame, reader.columns)
+        return None if scores is None else Sample(reader, self.raw, frame, scores)
 
 
 @dataclass(frozen=True)
@@ -36,6 +71,26 @@ class Probe:
         answer = self.answer(frame, columns)
         return None if isinstance(answer, ModelError) else answer
 
+    def magnitudes(self, scores: Array) -> Array:
+        """(outputs,) the largest scores. Classes share a scale, and targets do not."""
+        largest = np.abs(scores).max(axis=0)
+        return np.asarray(largest if self.model.scale == VALUE else largest.max())
+
+    def sample(self, reader: Reader, size: int) -> Sample | None:
+        """Up to `size` rows from across the table's first chunk, less those that are refused."""
+        first = reader.source.first
+        cells = first.cells.drop(list(first.broken)) if first.broken else first.cells
+        if len(cells) > size:
+            cells = cells.iloc[np.sort(np.random.default_rng(0).choice(len(cells), size, False))]
+        converted = reader.convert(RawChunk(cells))
+        frame, status = converted.frame, np.array(converted.status)
+        readable = np.flatnonzero(~(status == UNREADABLE).any(axis=0))
+        for places in _fewer_and_fewer(frame, readable, (status == UNSEEN).any(axis=0)):
+            rows = frame if len(places) == len(frame) else frame.iloc[places]
+            if len(places) and (scores := self.scores(rows, reader.columns)) is not None:
+                return Sample(reader, RawChunk(cells.iloc[places]), rows, scores)
+        return None
+
     def good_row(self, columns: Columns, readers: Sequence[Reader]) -> pd.DataFrame | ModelError:
         """A row that the model takes when the tables are read as `columns`, or its last error."""
         for row in _likely_rows(columns, readers):
@@ -43,6 +98,22 @@ class Probe:
                 return row
         assert isinstance(answer, ModelError)
         return answer
+
+
+def _fewer_and_fewer(frame: pd.DataFrame, places: Array, unseen: Array) -> Iterator[Array]:
+    """Sets of rows to try: all, then those with no odd value, then smaller parts of those."""
+    yield places
+    used = frame.loc[:, frame.notna().any()]
+    odd = (
+        unseen
+        | used.isna().any(axis=1).to_numpy()
+        | used.isin([np.inf, -np.inf]).any(axis=1).to_numpy()
+    )
+    ordinary = places[~odd[places]]
+    if 0 < len(ordinary) < len(places):
+        yield (places := ordinary)
+    for pieces in (2, 4, 16):
+        yield from np.array_split(places, pieces)[:4]
 
 
 def _likely_rows(columns: Columns, readers: Sequence[Reader]) -> Iterator[pd.DataFrame]:

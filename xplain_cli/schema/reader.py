@@ -1,7 +1,7 @@
 """Read a table's chunks as a model's columns."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from xplain_cli.arrays import Array
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.models.column import Column
 from xplain_cli.schema.conversion import convert
+from xplain_cli.schema.dates import ISO
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,29 @@ class Reader:
     columns: tuple[Column, ...]
     positions: list[int | None]  # in the table; None for an absent column that is never used
     decimal: str | None
+    date_formats: Mapping[int, str] = field(default_factory=dict)  # by column; ISO if absent
 
     def convert(self, raw: RawChunk) -> Converted:
         size = len(raw.cells)
         converted = [
             (np.full(size, np.nan, object), np.zeros(size, np.int8))
             if position is None
-            else convert(raw.cells[position], column, self.decimal, self.source.typed)
-            for column, position in zip(self.columns, self.positions, strict=True)
+            else self._convert(index, self.columns[index], raw.cells[position], self.source.typed)
+            for index, position in enumerate(self.positions)
         ]
         values, status = zip(*converted, strict=True)
         names = [column.name for column in self.columns]
         return Converted(raw, as_frame(values, names, raw.cells.index), status)
+
+    def convert_texts(self, index: int, column: Column, texts: Sequence[str]) -> pd.Series:
+        """Read texts as if they were cells of one column, and it were `column`."""
+        values, _ = self._convert(index, column, pd.Series(texts, dtype=object), typed=False)
+        return as_frame([values], [column.name], pd.RangeIndex(len(texts))).iloc[:, 0]
+
+    def _convert(
+        self, index: int, column: Column, cells: pd.Series, typed: bool
+    ) -> tuple[Any, Array]:
+        return convert(cells, column, self.decimal, typed, self.date_formats.get(index, ISO))
 
     def label(self, index: int) -> str:
         """The table's own name for one of the model's columns, less any space around it."""

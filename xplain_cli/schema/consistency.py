@@ -1,0 +1,114 @@
+"""Check that a model is a function of one row, and that its output varies.
+
+Shapley values score mixes of rows, in batches of any size. They mean nothing if a row's score
+depends on chance or on its neighbours, as it does after `astype("category").cat.codes`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.arrays import Array
+from xplain_cli.errors import ModelError
+from xplain_cli.feedback import warn
+from xplain_cli.models.parts import parts, runs_unknown_code
+from xplain_cli.models.structure import is_a
+from xplain_cli.schema.probing import Probe, Sample, tolerance
+from xplain_cli.schema.reader import Reader
+from xplain_cli.text import quote
+
+LEARN_IN_FIT = "make its steps learn from the data in fit, not in transform or predict"
+_ROWS_ALONE = 5  # of each sort: with blanks, and from across the scores
+_ROWS_FOR_CONSTANT = 20_000
+
+
+def check_row_independence(probe: Probe, sample: Sample) -> None:
+    """Score the sample's rows again in other company, and refuse a model whose answers move."""
+    frame, scores, estimator = sample.frame, sample.scores, probe.model.estimator
+    limit = 10 * tolerance(scores) + 1e-5 * np.ptp(scores, axis=0)
+    # Rounding breaks a tie between neighbours differently from one batch to the next.
+    strays = len(frame) // 5 * any(is_a(part, "NeighborsBase") for part in parts(estimator))
+    moved: dict[int, Array] = {}
+    for batch in _batches(sample, thorough=runs_unknown_code(estimator)):
+        again = probe.answer(frame.iloc[batch], sample.columns)
+        if isinstance(again, ModelError):
+            raise refused_alone(again)
+        far = (np.abs(again - scores[batch]) > limit).any(axis=1)
+        moved.update(zip(batch[far].tolist(), again[far], strict=True))
+        if len(moved) > strays:
+            break
+    else:
+        return
+    repeats = (probe.scores(frame, sample.columns) for _ in range(3))
+    if any(each is None or (np.abs(each - scores) > limit).any() for each in repeats):
+        raise ModelError(
+            "The model gives a different answer each time for the same rows",
+            "switch off its randomness, such as dropout, and save it again",
+        )
+    place = max(moved, key=lambda place: np.abs(moved[place] - scores[place]).max())
+    output = len(limit) - 1 - int(np.abs(moved[place] - scores[place])[::-1].round(9).argmax())
+    cause = _column_at_fault(probe, sample, place, limit)
+    raise ModelError(
+        "The model's answer for a row depends on which other rows it is given"
+        + (f", through column {quote(cause)}" if cause else "")
+        + f": row {frame.index[place]} of {sample.reader.source.name} scores "
+        f"{scores[place, output]:.4g} in one batch and {moved[place][output]:.4g} in another",
+        LEARN_IN_FIT,
+    )
+
+
+def refused_alone(error: ModelError) -> ModelError:
+    return ModelError(
+        "The model's answer for a row depends on which other rows it is given: it takes a batch, "
+        f"but for a part of it {error.message[0].lower()}{error.message[1:]}",
+        LEARN_IN_FIT,
+    )
+
+
+def _batches(sample: Sample, thorough: bool) -> list[Array]:
+    """Places in the sample. Sorting by score makes batches that are unlike the whole."""
+    order = np.argsort(sample.scores[:, -1], kind="stable")
+    low, high = order[: len(order) // 2], order[len(order) // 2 :][::-1]
+    if not thorough:
+        return [high]
+    # One row for each pattern of blanks, which a step may fill from the batch.
+    blanks = sample.frame.isna().reset_index(drop=True)
+    with_blanks = blanks[blanks.any(axis=1)].drop_duplicates().index[:_ROWS_ALONE]
+    spread = order[np.linspace(0, len(order) - 1, _ROWS_ALONE).astype(int)]
+    alone = [np.array([place]) for place in dict.fromkeys([*spread, *with_blanks])]
+    return [batch for batch in (high, low, *alone) if len(batch)]
+
+
+def _column_at_fault(probe: Probe, sample: Sample, place: int, limit: Array) -> str | None:
+    """A column whose values in the other rows are enough to move this row's score."""
+    frame = sample.frame.reset_index(drop=True)
+    copies = frame.iloc[[place] * len(frame)].reset_index(drop=True)
+    among_copies = probe.scores(copies, sample.columns)
+    for index in range(frame.shape[1])[:200]:
+        trial: pd.DataFrame = copies.copy()
+        trial.isetitem(index, frame.iloc[:, index])
+        scores = probe.scores(trial, sample.columns)
+        if scores is None:
+            continue
+        if among_copies is None or (np.abs(scores - among_copies)[place] > limit).any():
+            return sample.reader.label(index)
+    return None
+
+
+def check_output_varies(probe: Probe, sample: Sample, readers: Sequence[Reader]) -> None:
+    """A rare event may not show in the sample, so many more rows are tried before a warning."""
+
+    def is_constant(scores: Array) -> bool:
+        return bool((np.ptp(scores, axis=0) <= 1e-9 * probe.magnitudes(scores)).all())
+
+    if not is_constant(sample.scores):
+        return
+    larger = [probe.sample(replace(r, columns=sample.columns), _ROWS_FOR_CONSTANT) for r in readers]
+    scores = np.vstack([each.scores for each in larger if each] or [sample.scores])
+    if len(scores) > 1 and is_constant(scores):
+        warn(
+            f"The model gives the same output, {scores[0, -1]:.4g}, for all {len(scores):,} rows "
+            "that were tried. Check that the columns are scaled and coded as for training."
+        )

@@ -1,0 +1,301 @@
+"""Choose among a column's candidate readings by how the model responds to them.
+
+An encoder gives every value that it does not know the same treatment. So some cells of the column
+are each put into the same sample of rows, and so are two made-up values. If the model answers the
+made-up values alike, it knows just the cells that it answers otherwise. A rival reading wins if
+the model knows more cells under it, and answers no known cell differently. Nothing here depends
+on the encoder's library.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.arrays import Array
+from xplain_cli.explanation import plain
+from xplain_cli.feedback import notice, warn
+from xplain_cli.models.column import Column, Kind
+from xplain_cli.schema.candidates import LEADING_ZERO, Candidates, Profile
+from xplain_cli.schema.probing import Columns, Probe, Sample, changed, tolerance
+from xplain_cli.text import loose, names, quote
+
+SETTLE_IT = "To settle it, give the data as Parquet or a DataFrame, typed as it was for training."
+_CELLS = 12  # of each sort: doubtful and ordinary
+_FEW_LEVELS = 30
+_NUMBERS = (Kind.NUMBER, Kind.INTEGER, Kind.BOOLEAN)
+# Both numbers are small as nanoseconds, so a model that takes them for dates answers them alike.
+_MADE_UP = {
+    Kind.DATE: ["1973-02-07", "2061-11-25"],
+    Kind.BOOLEAN: [],
+    **dict.fromkeys((Kind.NUMBER, Kind.INTEGER), ("987653", "9876541")),
+}
+_MADE_UP_WORDS = ["qzxj", "Zvwkyy 7 jxqh"]
+
+
+@dataclass(frozen=True)
+class _Response:
+    scores: Array  # (cells, sample rows × outputs); NaN for a cell that the model refuses
+    unknown: Array | None  # the scores for both made-up values, if they are the same
+    open_ended: bool  # the made-up values differ, so any value at all has an effect
+    tolerance: Array
+
+    @property
+    def accepted(self) -> Array:
+        return np.asarray(~np.isnan(self.scores[:, 0]))
+
+    @property
+    def known(self) -> Array:
+        return self.accepted & (True if self.unknown is None else self.differs(self.unknown))
+
+    @property
+    def varies(self) -> bool:
+        return bool(self.differs(self.scores[0]).any())
+
+    def differs(self, scores: Array) -> Array:
+        """(cells,)."""
+        return np.asarray(~(np.abs(self.scores - scores) <= self.tolerance).all(axis=1))
+
+
+def choose_readings(
+    probe: Probe, sample: Sample, choices: Sequence[Candidates], profiles: dict[int, Profile]
+) -> Columns:
+    """The sample's columns, with each doubtful one read as the model knows it best."""
+    before = sample.columns
+    undecided = [i for i in profiles if len(choices[i]) > 1 and before[i].kind != Kind.LEVELS]
+    odd = {index: _odd_cells(before[index], profiles[index]) for index in undecided}
+    ignored = _ignored(probe, sample, undecided)
+    # Codes as a category can pass for a response: a booster would read them as other numbers.
+    kinds = [
+        name for name in {n: 0 for i in undecided for n in choices[i]} if name != "coded category"
+    ]
+    rivals: dict[int, list[Column]] = {index: [] for index in undecided}
+    for name in kinds:
+        readings = {
+            i: choices[i][name] for i in undecided if choices[i].get(name, before[i]) != before[i]
+        }
+        # An experiment takes several calls, so the ignored columns are first tried as a group.
+        group = {i: column for i, column in readings.items() if i in ignored and not odd[i]}
+        for index in (*filter(odd.get, readings), *_with_effect(probe, sample, group)):
+            rivals[index].append(readings[index])
+    for index in undecided:
+        column, profile = before[index], profiles[index]
+        if rivals[index]:
+            column = _best(probe, sample, index, rivals[index], odd[index], profile)
+        if "text" in choices[index]:
+            column = _keep_words(probe, sample, index, column, choices[index]["text"], profile)
+        if column != before[index]:
+            sample = sample.read_as(probe, {index: column}) or sample
+    unread = [
+        sample.reader.label(index)
+        for index in ignored
+        if sample.columns[index] == before[index] and before[index].kind == Kind.TEXT
+        if sample.frame.iloc[:, index].nunique() > 1 and not before[index].levels
+    ]
+    if unread and probe.model.named:
+        notice(
+            f"The model did not respond to {names(unread, 5)} in a sample of rows. If it should, "
+            "check that the values are spelled as they were for training."
+        )
+    return sample.columns
+
+
+def _odd_cells(column: Column, profile: Profile) -> list[str]:
+    """Cells that the model could have known in another form than this reading gives them."""
+    cells = profile.examples
+    if column.kind == Kind.TEXT:
+        spellings = Counter(map(loose, cells))
+        odd = [c for c in cells if profile.dates or c != c.strip() or spellings[loose(c)] > 1]
+    elif column.kind == Kind.NUMBER and len(cells) <= _FEW_LEVELS and not profile.integers:
+        odd = [cell for cell, number in cells.items() if str(number) != cell]
+    else:
+        odd = list(filter(LEADING_ZERO.fullmatch, cells))
+    return odd[:_CELLS]
+
+
+def _common_cells(sample: Sample, index: int, profile: Profile) -> list[str]:
+    cells = sample.raw.cells[sample.reader.positions[index]].dropna().tolist()
+    counts = Counter(str(plain(cell)) for cell in cells).most_common()
+    return [cell for cell, _ in counts if cell not in profile.blanks][:_CELLS]
+
+
+def _ignored(probe: Probe, sample: Sample, indexes: list[int]) -> list[int]:
+    """The columns whose values can be shuffled among the rows to no effect."""
+    if not indexes:
+        return []
+    frame, rng, parts = sample.frame, np.random.default_rng(0), []
+    for index in indexes:
+        # Blanks stay where they are: a model may know them, and no value.
+        cells, order = frame.iloc[:, index], np.arange(len(frame))
+        filled = np.flatnonzero(cells.notna())
+        order[filled] = rng.permutation(filled)
+        parts.append(order)
+    trial = frame.iloc[np.tile(np.arange(len(frame)), len(indexes))].reset_index(drop=True)
+    for place, (index, order) in enumerate(zip(indexes, parts, strict=True)):
+        rows = np.tile(np.arange(len(frame)), (len(indexes), 1))
+        rows[place] = order
+        trial.isetitem(index, frame.iloc[rows.ravel(), index].reset_index(drop=True))
+    if (scores := probe.scores(trial, sample.columns)) is None:
+        return []  # It refuses some mixes of values, so it reads them.
+    moved = np.abs(scores.reshape(len(indexes), *sample.scores.shape) - sample.scores)
+    responds = (moved > tolerance(sample.scores)).any(axis=(1, 2))
+    return [index for index, each in zip(indexes, responds, strict=True) if not each]
+
+
+def _with_effect(probe: Probe, sample: Sample, readings: dict[int, Column]) -> Iterator[int]:
+    """The columns whose new reading changes the sample's scores, found by bisection."""
+    if not readings:
+        return
+    other = sample.read_as(probe, readings)
+    if other and (np.abs(other.scores - sample.scores) <= tolerance(sample.scores)).all():
+        return
+    if len(readings) == 1:
+        yield from readings if other else ()
+        return
+    items = list(readings.items())
+    for half in (items[: len(items) // 2], items[len(items) // 2 :]):
+        yield from _with_effect(probe, sample, dict(half))
+
+
+def _best(
+    probe: Probe, sample: Sample, index: int, rivals: list[Column], odd: list[str], profile: Profile
+) -> Column:
+    """The sample's reading of a column, or the last of the `rivals` that improves on it."""
+    column, cells = sample.columns[index], _common_cells(sample, index, profile)
+    if not (profile.dates and profile.words):  # Another table may write its dates another way.
+        cells = list(dict.fromkeys(odd + cells))
+    if not cells:
+        return column
+    ours, doubt = _respond(probe, sample, index, column, cells), None
+    for rival in rivals:
+        theirs = _respond(probe, sample, index, rival, cells, like=ours)
+        if _wins(column, ours, rival, theirs):
+            column, ours, doubt = rival, theirs, None
+        elif column.kind in _NUMBERS and rival.kind == Kind.TEXT and not rival.respell:
+            disputed = compress(cells, ours.known & theirs.known & ours.differs(theirs.scores))
+            doubt = next(filter(LEADING_ZERO.fullmatch, disputed), None)
+    if doubt:
+        warn(
+            f"The model takes {quote(doubt)} in column {quote(sample.reader.label(index))} both as "
+            "text and as a number, and answers differently. It is read as a number, as pandas "
+            f"reads it. {SETTLE_IT}"
+        )
+    return column
+
+
+def _keep_words(
+    probe: Probe, sample: Sample, index: int, column: Column, text: Column, profile: Profile
+) -> Column:
+    """Read as text the cells, such as 'None', that look like blanks but that the model knows."""
+    words = sorted(profile.blanks.difference(column.levels))
+    if column.kind == Kind.TEXT:
+        text, others = column, []
+    elif (
+        column.kind in _NUMBERS
+        and any(map(str.strip, words))
+        and len(profile.examples) <= _FEW_LEVELS
+    ):
+        others = _common_cells(sample, index, profile)
+    else:
+        return column
+    if not words:
+        return column
+    ours = _respond(probe, sample, index, column, words + others)
+    theirs = _respond(
+        probe, sample, index, replace(text, levels=tuple(words)), words + others, ours
+    )
+    differs = ours.differs(theirs.scores)
+    if differs[len(words) :].any():
+        return column
+    # Unless the model shows how it treats unknown values, taking an empty cell proves nothing.
+    telling = [bool(word.strip()) or theirs.unknown is not None for word in words + others]
+    known = list(compress(words, theirs.known & differs & (telling | ~ours.accepted)))
+    if known and (not theirs.open_ended or not ours.accepted[0]):
+        return replace(text, levels=(*text.levels, *known))
+    if known:
+        notice(
+            f"In column {quote(sample.reader.label(index))}, {names(known)} could be a word or a "
+            f"blank to this model. It is read as a blank, as pandas reads it. {SETTLE_IT}"
+        )
+    return column
+
+
+def _wins(column: Column, ours: _Response, rival: Column, theirs: _Response) -> bool:
+    """Whether the `rival` reading is better than `column`."""
+    differs = ours.differs(theirs.scores)
+    if (differs & ours.known & ~theirs.known).any():
+        return False
+    if column.kind == Kind.TEXT and rival.kind == Kind.DATE:
+        # A model that parses dates itself may swap day and month, or go by a batch's first row.
+        loses_detail = ours.varies and not theirs.varies
+        return bool(theirs.known.any() and not ours.open_ended and not loses_detail)
+    gains = differs & theirs.known & ~ours.known
+    if column.kind in _NUMBERS and rival.kind == Kind.TEXT and theirs.unknown is None:
+        gains &= ~ours.accepted  # Arithmetic on text can give a number too: '7' * 2 is '77'.
+    return bool(gains.any() and not (differs & ours.known).any())
+
+
+def _respond(
+    probe: Probe,
+    sample: Sample,
+    index: int,
+    column: Column,
+    cells: list[str],
+    like: _Response | None = None,
+) -> _Response:
+    """Put each cell, read as `column`, into every row of the sample.
+
+    A rival of the response `like` is dropped at once if it is refused for cells that were taken.
+    """
+    columns, size = changed(sample.columns, {index: column}), len(sample.frame)
+    made_up = list(_MADE_UP.get(column.kind, _MADE_UP_WORDS))
+    values = pd.concat(
+        [
+            sample.reader.convert_texts(index, column, cells),
+            replace(sample.reader, date_formats={}).convert_texts(index, column, made_up),
+        ][: 1 + bool(made_up)],
+        ignore_index=True,
+    )
+    scores = np.full((len(values), sample.scores.size), np.nan)
+
+    def ask(places: Array) -> bool:
+        trial = sample.frame.iloc[np.tile(np.arange(size), len(places))].reset_index(drop=True)
+        trial.isetitem(index, values.iloc[places.repeat(size)].reset_index(drop=True))
+        if (found := probe.scores(trial, columns)) is not None:
+            scores[places] = found.reshape(len(places), -1)
+        return found is not None
+
+    def bisect(places: Array) -> None:
+        if not ask(places) and len(places) > 1:
+            for half in np.array_split(places, 2):
+                bisect(half)
+
+    places = np.arange(len(cells))
+    if not ask(np.arange(len(values))):
+        taken = places[:0] if like is None else places[like.accepted]
+        if not len(taken) or ask(taken):
+            rest = np.setdiff1d(places, taken)
+            if len(rest):
+                bisect(rest)
+    limit = np.tile(tolerance(sample.scores), size)
+    # No truth value can be made up, but to treat both alike is to know neither.
+    first, last = scores[len(cells) :] if made_up else scores[[0, -1]]
+    gap = np.abs(first - last)
+    unknown = first if (gap <= limit).all() else None
+    return _Response(scores[: len(cells)], unknown, bool((gap > limit).any()), limit)
+
+
+def check_category_codes(probe: Probe, sample: Sample) -> None:
+    """Warn if the model reads the codes of a category whose levels were taken from the table."""
+    for index, column in enumerate(sample.columns):
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            shifted = pd.CategoricalDtype(np.roll(np.array(column.levels, object), 1).tolist())
+            if list(_with_effect(probe, sample, {index: replace(column, dtype=shifted)})):
+                warn(
+                    f"The model reads the category codes of {quote(sample.reader.label(index))}, "
+                    "and stored no levels. The sorted values are taken as the levels, which is "
+                    f"right only if training had just those, in that order. {SETTLE_IT}"
+                )
