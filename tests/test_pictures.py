@@ -142,7 +142,7 @@ def test_the_report_names_no_folder_and_its_command_makes_it_again(xplain, save,
     found = xplain("report", model, data, "-o", "first.html", "--top", 1, *flags)
     page = (tmp_path / "first.html").read_text("utf-8")
     assert str(data) in found.err and "pink" in page and str(tmp_path) not in page
-    command = html.unescape(re.search("<code>xplain (.*)</code>", page)[1])
+    command = html.unescape(re.sub("<.*?>", "", re.search("xplain</bdi>(.*)</code>", page)[1]))
     assert xplain(*shlex.split(command)).status == 0
     assert (tmp_path / "report.html").read_text("utf-8") == page
 

@@ -85,7 +85,7 @@ def test_a_narrow_terminal_splits_no_number_and_loses_no_name(xplain, in_a_termi
 
 def test_a_groups_values_are_labelled_in_the_order_given(run):
     row = pd.read_csv("data.csv").iloc[1]
-    assert f"x3={row.x3:g}, x0={row.x0:g}" in run("explain A D --row 1 --group g=x3,x0").out
+    assert f"x3: {row.x3:g}, x0: {row.x0:g}" in run("explain A D --row 1 --group g=x3,x0").out
 
 
 @pytest.mark.parametrize(

@@ -33,10 +33,8 @@ def inspection_table(report: dict[str, Any]) -> list[Block]:
             ("Method", method_words([report["method"]], background["rows"] == background["of"])),
             ("Cost", _cost(cost)),
         ]
-    lines: list[Block] = [
-        Text.assemble((f"{name:12}", "bold"), text(value)) for name, value in facts
-    ]
-    lines += [Text(), _columns(report)]
+    rows: list[list[Cell]] = [[text(name, "bold"), value] for name, value in facts]
+    lines: list[Block] = [table([words(""), words("")], rows), Text(), _columns(report)]
     for title, key in (("Notice", "notices"), ("Problem", "problems")):
         for each in report[key]:
             lines += [Text(), Text.assemble((f"{title}: ", "bold"), text(each))]

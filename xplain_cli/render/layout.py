@@ -4,20 +4,25 @@ import io
 import os
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import Literal
 
+from rich.cells import cell_len
 from rich.console import Console, detect_legacy_windows
-from rich.measure import measure_renderables
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from xplain_cli.text import printable
 
 # Orange and blue stay apart under the common kinds of colour blindness.
 UP, DOWN = "color(208)", "color(33)"
+_GAP = 2
 _NO_LIMIT = 100_000
 
 Cell = str | Text
-Block = Text | Table
+Column = tuple[str, str]  # a title, and a kind: words, figures or bars
+Columns = list[tuple[str, list[Text]]]  # each one's kind, and its cells from the title down
+Block = Text | Columns
+BARS: Column = ("", "bars")
 
 
 def text(words: str, style: str = "") -> Text:
@@ -31,23 +36,19 @@ def toned(words: str, size: float) -> Text:
 
 def words(title: str) -> Column:
     """A column that wraps where the terminal is too narrow."""
-    return Column(title, overflow="fold")
+    return title, "words"
 
 
 def figures(title: str = "") -> Column:
     """A column that is aligned right and keeps its width."""
-    return Column(title, justify="right", no_wrap=True)
+    return title, "figures"
 
 
-def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> Table:
+def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> Columns:
     """A row may stop short. Columns that are empty in every row are left out."""
     cells = [[text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     by_column = zip(columns, zip_longest(*cells, fillvalue=Text()), strict=False)
-    kept = [(column, content) for column, content in by_column if any(content)]
-    result = Table(*(column for column, _ in kept), box=None, pad_edge=False, header_style="bold")
-    for row in zip(*(content for _, content in kept), strict=True):
-        result.add_row(*row)
-    return result
+    return [(kind, [Text(title), *cells]) for (title, kind), cells in by_column if any(cells)]
 
 
 def bars(sizes: Sequence[float], width: int) -> list[Text]:
@@ -61,23 +62,38 @@ def bars(sizes: Sequence[float], width: int) -> list[Text]:
         whole, half = divmod(min(round(2 * abs(size) / unit), 2 * (left if size < 0 else right)), 2)
         down = "▐" * half + "█" * whole if size < 0 else ""
         up = "█" * whole + "▌" * half if size > 0 else ""
-        parts = (down.rjust(left), DOWN), ("│", "dim"), (up.ljust(right), UP)
-        return Text.assemble(*parts, justify="left")
+        return Text.assemble((down.rjust(left), DOWN), ("│", "dim"), (up, UP))
 
     return list(map(bar, sizes))
 
 
-def _wrap_between_words(block: Table, console: Console) -> None:
-    """Narrow the columns that have spaces first. rich would break the widest, which holds names."""
-    wide = console.options.update_width(_NO_LIMIT)
-    columns = [column for column in block.columns if not column.no_wrap]
-    sizes = [measure_renderables(console, wide, [c.header, *c.cells]) for c in columns]
-    slack = [size.maximum - size.minimum for size in sizes]
-    excess = console.measure(block, options=wide).maximum - console.width
+def _fitted(columns: Columns, width: int) -> Table:
+    """To fit, wrap between words, and then leave out the bars. Only then does rich break words."""
+    widest = [max(cell.cell_len for cell in cells) for _, cells in columns]
+    slack = [
+        most - max(cell_len(word) for cell in cells for word in cell.plain.split(" "))
+        if kind == "words"
+        else 0
+        for most, (kind, cells) in zip(widest, columns, strict=True)
+    ]
+    excess = sum(widest) + _GAP * (len(columns) - 1) - width
+    if excess > sum(slack) and any(kind == "bars" for kind, _ in columns):
+        return _fitted([each for each in columns if each[0] != "bars"], width)
     for _ in range(min(excess, sum(slack))):
-        slack[slack.index(max(slack))] -= 1
-    for column, size, left in zip(columns, sizes, slack, strict=True):
-        column.max_width = size.minimum + left
+        # The first column, which names the line, gives way last.
+        index = slack.index(max(slack[1:]), 1) if any(slack[1:]) else 0
+        slack[index] -= 1
+        widest[index] -= 1
+    result = Table(box=None, pad_edge=False, header_style="bold")
+    result.show_header = any(cells[0] for _, cells in columns)
+    for (kind, cells), most in zip(columns, widest, strict=True):
+        justify: Literal["left", "right"] = "right" if kind == "figures" else "left"
+        result.add_column(
+            cells[0], justify=justify, no_wrap=kind != "words", overflow="fold", max_width=most
+        )
+    for row in zip(*(cells[1:] for _, cells in columns), strict=True):
+        result.add_row(*row)
+    return result
 
 
 def as_page(blocks: Sequence[Block], width: int | None) -> str:
@@ -86,7 +102,5 @@ def as_page(blocks: Sequence[Block], width: int | None) -> str:
     page = io.StringIO()
     console = Console(file=page, width=width or _NO_LIMIT, color_system="256" if colour else None)
     for block in blocks:
-        if isinstance(block, Table):
-            _wrap_between_words(block, console)
-        console.print(block)
+        console.print(block if isinstance(block, Text) else _fitted(block, console.width))
     return "".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines())

@@ -9,7 +9,7 @@ from xplain_cli.analysis.interactions import Interactions
 from xplain_cli.analysis.summary import ClassSummary, Summary
 from xplain_cli.explanation import Explanation, rank
 from xplain_cli.options import Options
-from xplain_cli.render.layout import Block, Cell, bars, figures, table, text, toned, words
+from xplain_cli.render.layout import BARS, Block, Cell, bars, figures, table, text, toned, words
 from xplain_cli.render.wording import (
     Digits,
     Line,
@@ -58,7 +58,7 @@ def explanation_table(record: Explanation, options: Options, top: int) -> list[B
         name, value = ranking.feature[0, index], cell(ranking.value[0, index]) * (index < top)
         rows.append([name, value, _signed(digits, sizes[index]), errors[index], bar])
     rows.append(_bold("Prediction", "", digits.plain(record.prediction[0])))
-    columns = [words("Feature"), words("Value"), *map(figures, ("Contribution", "Error", ""))]
+    columns = [words("Feature"), words("Value"), figures("Contribution"), figures("Error"), BARS]
     footers = [record_caption(record, options)]
     if not record.converged[0]:
         footers.append("Sampling stopped at --max-evals, short of --error.")
@@ -76,7 +76,7 @@ def interactions_table(result: Interactions, options: Options, top: int) -> list
     ]
     return _framed(
         row_title(result.row, result.id, result.setting.class_),
-        [table([words("Features"), *map(figures, ("Interaction", "Error", ""))], rows)],
+        [table([words("Features"), figures("Interaction"), figures("Error"), BARS], rows)],
         "One feature: its effect alone. Several: what they add by acting together.",
         interactions_caption(result, options),
     )
@@ -98,7 +98,7 @@ def comparison_table(
         rows[-1] += ["~" * line.within_error, bar]
     names = [name if result.pair else f"|{name}|" for name in ("A", "B", "B − A")]
     titles = [title for name in names for title in (name, "")]
-    columns = [words("Feature"), words("Value"), *map(figures, (*titles, "", ""))]
+    columns = [words("Feature"), words("Value"), *map(figures, titles), figures(), BARS]
     legend = [f"{side}: {name}" for side, name in zip("AB", models, strict=True)]
     notes = ["~ marks a difference within its error."] * any(n.within_error for n in lines)
     if result.pair is None:
@@ -166,5 +166,5 @@ def _class_table(each: ClassSummary, lines: list[Line], top: int) -> Block:
     for row, index in zip(rows, each.ranked[:top], strict=False):
         for effect in strongest(each.effects[index]):
             row += [effect.value, _signed(digits, effect.mean_contribution)] if effect else ["", ""]
-    columns = [words("Feature"), *map(figures, ("Size", "Error", ""))]
+    columns = [words("Feature"), figures("Size"), figures("Error"), BARS]
     return table([*columns, words("Up"), figures(), words("Down"), figures()], rows)

@@ -51,7 +51,7 @@ def cell(value: Any) -> str:
     if value is None:
         return "(blank)"
     if isinstance(value, dict):
-        return ", ".join(f"{name}={cell(each)}" for name, each in value.items())
+        return ", ".join(f"{name}: {cell(each)}" for name, each in value.items())
     return number(value) if isinstance(value, float) else str(as_text(value))
 
 

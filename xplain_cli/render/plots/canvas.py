@@ -66,7 +66,7 @@ def by_rows(axes: Any, labels: list[str], title: str, x_label: str, width: int =
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
     axes.set_title(label(title, 56))
-    axes.set_xlabel("\n".join(map(printable, x_label.split("\n"))))
+    axes.set_xlabel("\n".join(map(printable, x_label.split("\n"))), size=9, wrap=True)
     plain_ticks(axes.xaxis)
 
 

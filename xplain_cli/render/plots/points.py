@@ -98,7 +98,9 @@ def beeswarm(summary: Summary, each: ClassSummary, options: Options, top: int) -
             axes.scatter(sizes, place + offsets, color=colours, alpha=0.8, **_DOTS)
         axes.axvline(0, color=GREY, lw=0.8, zorder=0.9)
         errors = _typical_margins(sample, options)
-        what = f"contribution to {axis_label(setting)}" + " (± is a typical dot's)" * any(errors)
+        what = f"contribution to {axis_label(setting)}" + " (±: a dot's typical error)" * any(
+            errors
+        )
         how = file_caption(replace(summary, setting=setting), options, any(errors))
         title = f"Contributions over {rows_title(summary.rows, summary.rows_in_file)}"
         names = [summary.features[feature] for feature in shown]
@@ -146,7 +148,6 @@ def against_value(each: ClassSummary, feature: int, options: Options) -> Panel:
             axes.axvline(0, color=GREY, lw=0.8)
             note = f" ({len(common)} commonest values)" * (len(common) < len(names))
             by_rows(axes, [names[code] for code in common], "", f"{what}{note}", 22)
-            axes.xaxis.label.set_size(9)
             axes.locator_params(axis="x", nbins=4)
         axes.tick_params(labelsize=8)
         axes.set_title(label(name, 26), size=10)
