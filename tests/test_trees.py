@@ -217,7 +217,7 @@ def test_a_link_function_gives_the_predictions_units_unless_raw(model):
     [
         (lightgbm.LGBMRegressor(linear_tree=True, **LGB), "leaves are linear"),
         (GradientBoostingRegressor(init=Ridge(), n_estimators=5), "another model"),
-        (make_pipeline(PCA(), DecisionTreeRegressor()), "mix columns"),
+        (make_pipeline(PCA(), DecisionTreeRegressor()), "PCA step mixes columns"),
     ],
 )
 def test_what_cannot_be_read_goes_to_a_general_method_with_the_reason(model, reason):

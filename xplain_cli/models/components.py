@@ -83,6 +83,14 @@ class Decomposition:
         return replace(self, components=tuple(map(moved, self.components)))
 
 
+def summed_weights(components: Sequence[Component]) -> Array:
+    """(features, sums), for linear components that read the same features."""
+    weights = [
+        each.body.weights @ each.mix for each in components if isinstance(each.body, LinearTerms)
+    ]
+    return np.asarray(np.sum(weights, axis=0))
+
+
 def side_by_side(parts: Sequence[Decomposition]) -> Decomposition:
     """The outputs of all the parts, one part after another."""
     sizes = [len(part.intercept) for part in parts]

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from xplain_cli.arrays import Array
 from xplain_cli.errors import describe
-from xplain_cli.models.components import Component, Decomposition, Step
+from xplain_cli.models.components import Component, Decomposition, Step, summed_weights
 from xplain_cli.models.model import Model
 from xplain_cli.models.model_code import model_code
 from xplain_cli.models.pipelines import behind_mixing_steps
@@ -73,13 +73,10 @@ def _sources(group: Sequence[Component], features: Array) -> Array:
 
 def _terms(components: Sequence[Component], intercept: Array) -> LinearTerms:
     groups = _grouped(components, lambda each: each.steps)
-    bodies: list[list[Any]] = [[each.body for each in group] for group in groups]
-    weights = [
-        sum(body.weights @ each.mix for body, each in zip(own, group, strict=True))
-        for own, group in zip(bodies, groups, strict=True)
-    ]
+    weights = [summed_weights(group) for group in groups]
     # The type tells the algorithms how finely the model itself rounds.
-    single = any(body.weights.dtype == np.float32 for own in bodies for body in own)
+    bodies: list[Any] = [each.body for each in components]
+    single = any(body.weights.dtype == np.float32 for body in bodies)
     joined = np.vstack(weights).astype(np.float32 if single else float)
     if len(groups) == 1 and not groups[0][0].steps:
         return LinearTerms(joined, intercept)
@@ -138,7 +135,8 @@ def _trees(components: Sequence[Component], intercept: Array, absent: float) -> 
     first = _TreeInput.of(components[0])
     if len(groups) == 1 and not first.steps and first.absent_is_missing == np.isnan(absent):
         trees = _mixed_trees([(each, None) for each in components])
-        return replace(bodies[0], trees=trees, intercept=intercept, tolerance=tolerance)
+        shared: TreeEnsemble = bodies[0]
+        return replace(shared, trees=trees, intercept=intercept, tolerance=tolerance)
     inputs, sources, renumbered, start = [], [], [], 0
     for group in groups:
         features = np.unique(np.concatenate([each.features for each in group]))

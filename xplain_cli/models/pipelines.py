@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.models.adapters import adapter_for
-from xplain_cli.models.components import Decomposition
+from xplain_cli.models.components import Decomposition, summed_weights
 from xplain_cli.models.lineage import mixing_step, separable_steps
 from xplain_cli.models.structure import is_a, library_of, pipeline_steps, unroll
 from xplain_cli.models.sums import LinearTerms
@@ -58,16 +58,14 @@ def behind_mixing_steps(parts: Decomposition, steps: Sequence[Any]) -> Decomposi
     for step in steps:
         if not (linear and is_affine(step) and getattr(step, "n_features_in_", np.inf) <= _WIDEST):
             raise UnsupportedModel(mixing_step(steps[0]) + _unless_affine(steps, step, linear))
-    bodies: list[Any] = [each.body for each in parts.components]
-    pairs = zip(bodies, parts.components, strict=True)
-    weights, intercept = sum(body.weights @ each.mix for body, each in pairs), parts.intercept
+    weights, intercept = summed_weights(parts.components), parts.intercept
     for step in reversed(steps):
         basis: Any = np.eye(step.n_features_in_ + 1, step.n_features_in_, -1)
         if hasattr(step, "feature_names_in_"):
             basis = pd.DataFrame(basis, columns=step.feature_names_in_)
         images = np.asarray(step.transform(basis), float)
         weights, intercept = (images[1:] - images[0]) @ weights, intercept + images[0] @ weights
-    folded = Decomposition.of(LinearTerms(np.asarray(weights), intercept))
+    folded = Decomposition.of(LinearTerms(weights, intercept))
     return replace(folded, link=parts.link, outputs=parts.outputs)
 
 

@@ -44,7 +44,7 @@ class CategoryFeatures:
         # Splits are numbered through the float borders, the one-hot values and then the counters.
         first = sum(len(entry.get("borders") or ()) for entry in info.get("float_features", ()))
         self.tests: dict[int, tuple[int, float, bool]] = {}  # by that number
-        stumps = []
+        stumps: list[dict[str, Any]] = []
         for feature, (_, splits) in enumerate(groups, width):
             for passed, split in enumerate(splits):
                 split["split_index"] = first + len(stumps)
@@ -53,7 +53,9 @@ class CategoryFeatures:
         self._starts = np.cumsum([0] + [len(splits) for _, splits in groups])[:-1]
         self._stumps = catboost.CatBoost()
         if stumps:
-            kept = {key: dump[key] for key in ("features_info", "ctr_data") if key in dump}
+            kept: dict[str, Any] = {
+                key: dump[key] for key in ("features_info", "ctr_data") if key in dump
+            }
             kept |= {"model_info": {}, "oblivious_trees": stumps, "scale_and_bias": [1, [0]]}
             scratch.write_bytes(orjson.dumps(kept))
             self._stumps.load_model(str(scratch), format="json")

@@ -16,7 +16,7 @@ from xplain_cli.models.adapters import adapter_for, scikit_learn_trees, scikit_l
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
-from xplain_cli.models.structure import is_a, members
+from xplain_cli.models.structure import is_a, members, unroll
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import UnsupportedModel
 
@@ -102,7 +102,7 @@ class ScikitLearn(Adapter):
         return columns
 
     def absent_value(self) -> float | None:
-        inner = [adapter_for(member).absent_value() for member in members(self.estimator)]
+        inner = [adapter_for(unroll(each)[1]).absent_value() for each in members(self.estimator)]
         return 0.0 if all(value == 0 for value in inner) else None
 
     def _is_linear(self) -> bool:
