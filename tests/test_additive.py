@@ -1,12 +1,21 @@
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from samples import encoded, mixed, numbers, thirds
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures, SplineTransformer, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    PolynomialFeatures,
+    SplineTransformer,
+    StandardScaler,
+)
 from sklearn.svm import SVR, LinearSVC
 
 from xplain_cli import explain
@@ -41,6 +50,28 @@ def test_the_closed_form_equals_brute_force(estimator, target, threshold, refere
     assert_allclose(
         found.contributions, oracle.shapley(lambda f: last(score(f)), ROWS, background), atol=1e-9
     )
+
+
+@pytest.mark.parametrize(
+    "selection",
+    ["x0", ["x1", "x0"], slice("x0", "x1"), slice(1, 3), [-4, 0], np.arange(6) == 1, []],
+)
+@pytest.mark.parametrize(
+    "settings", [{"drop": "first"}, {"max_categories": 3, "drop": "if_binary"}]
+)
+def test_every_way_to_select_and_encode_columns_keeps_the_closed_form(selection, settings):
+    steps = make_column_transformer(
+        (
+            FunctionTransformer(pd.DataFrame) if isinstance(selection, str) else StandardScaler(),
+            selection,
+        ),
+        (OneHotEncoder(**settings), make_column_selector(dtype_exclude="number")),
+        remainder=SimpleImputer(),
+    )
+    model = make_pipeline(steps, Ridge()).fit(FRAME, TARGET)
+    found = explain(model, ROWS, BACKGROUND)
+    assert set(found.method) == {"additive"}
+    assert_allclose(found.contributions, oracle.shapley(model.predict, ROWS, BACKGROUND), atol=1e-9)
 
 
 def test_it_is_exact_only_before_the_link_function():

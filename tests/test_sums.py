@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sum_models import LINKED, PLAIN, fitted
 
-from xplain_cli.games.encoder import choose_encoder
+from xplain_cli.games.encoder import Encoder
 from xplain_cli.models import links
 from xplain_cli.models.decomposition import decompose
 from xplain_cli.models.model import Model
@@ -69,7 +69,8 @@ def test_the_sums_and_link_give_the_models_own_scores(name):
         for c in model.columns
     ]
     model = replace(model, columns=tuple(columns))
-    encoder = choose_encoder(model, frame)
+    steps, owners = model.separable_steps()
+    encoder = Encoder(model, steps, np.array(owners))
     form = pickle.loads(cloudpickle.dumps(decompose(model, encoder.steps)))
     assert (form.link is None) == (name in PLAIN)
     block, link = encoder.encode(rows), form.link or np.asarray

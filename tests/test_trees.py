@@ -243,6 +243,17 @@ def test_misread_trees_are_caught(monkeypatch, fault):
         check(model, rows, FRAME[100:104], method="enumerate")
 
 
+def test_a_release_that_moves_private_attributes_gets_a_general_method():
+    class Moved:
+        def __init__(self, predictor):
+            self.predict = predictor.predict
+
+    model = HistGradientBoostingRegressor(max_iter=8).fit(FRAME, TARGET)
+    model._predictors = [list(map(Moved, stage)) for stage in model._predictors]
+    with pytest.warns(UserWarning, match="stores it in an unknown way"):
+        check(model, FRAME[:3], FRAME[8:20], model.predict, "enumerate")
+
+
 def test_large_values_take_the_models_own_branch():
     frame = FRAME.assign(x0=1.7e9 + FRAME.x0 * 300)
     for model in (

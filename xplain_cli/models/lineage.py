@@ -1,4 +1,4 @@
-"""Follow each input column through a model's steps.
+"""Column lineage: trace each input column through a model's steps.
 
 One walk answers two questions: what must a column hold, and which input does each transformed
 column depend on? Only steps known to keep columns apart count as doing so. Trying a step on a few
@@ -10,13 +10,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import Adapter, stored_names
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
 from xplain_cli.models.named_steps import named_outputs
 from xplain_cli.models.structure import (
+    ENCODERS,
     ONE_TO_ONE,
+    STACKING,
     VECTORIZERS,
     is_a,
     library_of,
@@ -31,24 +34,26 @@ MIXED = -1
 
 
 @dataclass(frozen=True)
-class Flow:
-    """One column on its way through the model."""
+class Lineage:
+    """Where one column of a step's input or output came from."""
 
     source: int  # the input column that it depends on, or MIXED
-    intact: bool = False  # it still holds the input's own values
+    unchanged: bool = False  # it still holds the input's own values
     filled: bool = False  # an imputer has filled its blanks
     name: str = ""  # where it is known
 
 
-# A single Flow stands for any number of columns like it.
-Flows = list[Flow] | Flow
+# Where their number is not known, one lineage stands for all the columns.
+Lineages = list[Lineage] | Lineage
 
 
-class Tracer:
+class LineageTracer:
+    """Walks a model, and notes each use of an input column that is still unchanged."""
+
     def __init__(self, width: int, names: Sequence[str] = ()) -> None:
-        self.inputs = [Flow(i, True, name=names[i] if names else "") for i in range(width)]
+        self.inputs = [Lineage(i, True, name=names[i] if names else "") for i in range(width)]
         # Each step of a fixed width and each predictor's adapter, with the columns that reach it.
-        self.readers: list[tuple[Any, list[Flow]]] = []
+        self.readers: list[tuple[Any, list[Lineage]]] = []
         # The levels that encoders know, by column name, even behind steps that hide the lineage.
         self.levels_by_name: dict[str, tuple[Any, ...]] = {}
         self.first_to_mix: Any = None  # the first step with an output that has several inputs
@@ -58,164 +63,177 @@ class Tracer:
         """What each input must hold, given every use met so far."""
         return [_merge(uses) for uses in self._uses]
 
-    def follow_all(self, steps: Iterable[Any], flows: Flows) -> Flows:
+    def through_all(self, steps: Iterable[Any], lineages: Lineages) -> Lineages:
         for step in steps:
-            flows = self.follow(step, flows)
-        return flows
+            lineages = self.through(step, lineages)
+        return lineages
 
-    def follow(self, step: Any, flows: Flows) -> Flows:
+    def through(self, step: Any, lineages: Lineages) -> Lineages:
         """The columns that leave a transforming step."""
-        leaving = self._leaving(step, flows)
-        if self.first_to_mix is None and any(flow.source == MIXED for flow in _listed(leaving)):
+        leaving = self._leaving(step, lineages)
+        if self.first_to_mix is None and any(
+            lineage.source == MIXED for lineage in _listed(leaving)
+        ):
             self.first_to_mix = step
         return leaving
 
-    def _leaving(self, step: Any, flows: Flows) -> Flows:
+    def _leaving(self, step: Any, lineages: Lineages) -> Lineages:
         if isinstance(step, str):
-            return flows if step == "passthrough" else []
+            return lineages if step == "passthrough" else []
         if library_of(step) not in ("sklearn", "imblearn"):
-            return self._other_library(step, flows)
+            return self._other_library(step, lineages)
         if is_a(step, "Pipeline"):
-            return self.follow_all(pipeline_steps(step), flows)
+            return self.through_all(pipeline_steps(step), lineages)
         if is_a(step, "FrozenEstimator"):
-            return self.follow(step.estimator, flows)
+            return self.through(step.estimator, lineages)
         if is_a(step, "FunctionTransformer"):
-            return self._function(step, flows)
+            return self._function(step, lineages)
         if is_a(step, *VECTORIZERS):
-            return self._blend(flows, Column(Kind.TEXT))
+            return self._all_to_all(lineages, Column(Kind.TEXT))
         if is_a(step, "FeatureUnion"):
-            return _concatenate([self.follow(part, flows) for _, part in step.transformer_list])
+            return _concatenate([self.through(part, lineages) for _, part in step.transformer_list])
         if not hasattr(step, "n_features_in_"):
-            return self._blend(flows, UNKNOWN)
-        return self._fixed_width(step, _widen(flows, step.n_features_in_))
+            return self._all_to_all(lineages, UNKNOWN)
+        return self._fixed_width(step, _per_column(lineages, step.n_features_in_))
 
-    def finish(self, estimator: Any, flows: Flows) -> None:
+    def into_estimator(self, estimator: Any, lineages: Lineages) -> None:
         """Note what the predicting estimator expects of the columns that reach it."""
         if is_a(estimator, "Pipeline"):
             *steps, last = pipeline_steps(estimator)
-            self.finish(last, self.follow_all(steps, flows))
+            self.into_estimator(last, self.through_all(steps, lineages))
         elif is_a(estimator, "RFE"):
-            self.finish(estimator.estimator_, self.follow(estimator, flows))
+            self.into_estimator(estimator.estimator_, self.through(estimator, lineages))
         elif is_a(estimator, "BaseBagging"):
-            flows = _widen(flows, estimator.n_features_in_)
-            self._use(flows, UNKNOWN)
-            for member, kept in zip(
-                members(estimator), estimator.estimators_features_, strict=True
-            ):
-                self.finish(member, [flows[index] for index in kept])
+            lineages = _per_column(lineages, estimator.n_features_in_)
+            self._use(lineages, UNKNOWN)
+            subsets = estimator.estimators_features_
+            for member, kept in zip(members(estimator), subsets, strict=True):
+                self.into_estimator(member, [lineages[index] for index in kept])
         elif inner := members(estimator):
             for member in inner:
-                self.finish(member, flows)
-            if is_a(estimator, "_BaseStacking") and estimator.passthrough:
+                self.into_estimator(member, lineages)
+            if is_a(estimator, *STACKING) and estimator.passthrough:
                 # The final estimator gets the members' scores, and then the columns themselves.
                 width = model_inputs(estimator.final_estimator_)[1]
-                if width is None or not isinstance(flows, list):
-                    self._use(flows, UNKNOWN)
+                if width is None or not isinstance(lineages, list):
+                    self._use(lineages, UNKNOWN)
                 else:
-                    scores = [Flow(MIXED)] * (width - len(flows))
-                    self.finish(estimator.final_estimator_, scores + flows)
+                    scores = [Lineage(MIXED)] * (width - len(lineages))
+                    self.into_estimator(estimator.final_estimator_, scores + lineages)
         elif (columns := (adapter := adapter_for(estimator)).columns()) is None:
-            self._blend(flows, UNKNOWN)
+            self._all_to_all(lineages, UNKNOWN)
         else:
-            flows = _widen(flows, len(columns))
-            for flow, column in zip(flows, columns, strict=True):
-                self._use([flow], column)
+            lineages = _per_column(lineages, len(columns))
+            for lineage, column in zip(lineages, columns, strict=True):
+                self._use([lineage], column)
             for name, column in zip(adapter.names() or (), columns, strict=False):
                 self.levels_by_name.setdefault(name, column.levels)
-            self.readers.append((adapter, flows))
+            self.readers.append((adapter, lineages))
 
-    def _use(self, flows: Flows, column: Column) -> None:
-        for flow in _listed(flows):
-            if flow.intact:
-                self._uses[flow.source].append(replace(column, filled=column.filled or flow.filled))
+    def _use(self, lineages: Lineages, column: Column) -> None:
+        """Note that these columns must be as `column` describes."""
+        for lineage in _listed(lineages):
+            if lineage.unchanged:
+                self._uses[lineage.source].append(
+                    replace(column, filled=column.filled or lineage.filled)
+                )
 
-    def _blend(self, flows: Flows, column: Column) -> Flow:
+    def _all_to_all(self, lineages: Lineages, column: Column) -> Lineage:
         """A step in which every output may depend on every input."""
-        self._use(flows, column)
-        return _common(_listed(flows))
+        self._use(lineages, column)
+        return _common(_listed(lineages))
 
-    def _other_library(self, step: Any, flows: Flows) -> Flows:
-        blended = self._blend(flows, UNKNOWN)
-        names = stored_names(step) or [flow.name for flow in _listed(flows)]
+    def _other_library(self, step: Any, lineages: Lineages) -> Lineages:
+        blended = self._all_to_all(lineages, UNKNOWN)
+        names = stored_names(step) or [lineage.name for lineage in _listed(lineages)]
         outputs = named_outputs(step, names) if all(names) else None
         if outputs is None:
             return blended
-        sources = {n: f.source for n, f in zip(names, _widen(flows, len(names)), strict=True)}
-        return [Flow(sources.get(each or "", MIXED), name=name) for name, each in outputs.items()]
+        sources = {
+            n: f.source for n, f in zip(names, _per_column(lineages, len(names)), strict=True)
+        }
+        return [
+            Lineage(sources.get(each or "", MIXED), name=name) for name, each in outputs.items()
+        ]
 
-    def _function(self, step: Any, flows: Flows) -> Flows:
+    def _function(self, step: Any, lineages: Lineages) -> Lineages:
         if step.func is None:
-            return flows
-        if isinstance(step.func, np.ufunc) and isinstance(flows, list):
-            self._use(flows, NUMBER)
-            return _spread(flows, 1)
-        return self._blend(flows, UNKNOWN)
+            return lineages
+        if isinstance(step.func, np.ufunc) and isinstance(lineages, list):
+            self._use(lineages, NUMBER)
+            return _one_to_many(lineages, 1)
+        return self._all_to_all(lineages, UNKNOWN)
 
-    def _fixed_width(self, step: Any, flows: list[Flow]) -> Flows:
-        self.readers.append((step, flows))
+    def _fixed_width(self, step: Any, lineages: list[Lineage]) -> Lineages:
+        self.readers.append((step, lineages))
         if is_a(step, "ColumnTransformer"):
-            return self._column_transformer(step, flows)
+            return self._column_transformer(step, lineages)
         if is_a(step, "SimpleImputer"):
-            return self._imputer(step, flows)
-        if is_a(step, "_BaseEncoder"):
-            return self._encoder(step, flows)
+            return self._imputer(step, lineages)
+        if is_a(step, *ENCODERS):
+            return self._encoder(step, lineages)
         if is_a(step, "MissingIndicator"):
-            self._use(flows, UNKNOWN)
-            return [Flow(flows[index].source) for index in step.features_]
+            self._use(lineages, UNKNOWN)
+            return [Lineage(lineages[index].source) for index in step.features_]
         if is_a(step, "SelectorMixin"):
             kept = step.get_support()
-            self._use([flow for flow, keep in zip(flows, kept, strict=True) if not keep], UNKNOWN)
-            return [flow for flow, keep in zip(flows, kept, strict=True) if keep]
-        blended = self._blend(flows, NUMBER)
+            self._use(
+                [lineage for lineage, keep in zip(lineages, kept, strict=True) if not keep], UNKNOWN
+            )
+            return [lineage for lineage, keep in zip(lineages, kept, strict=True) if keep]
+        blended = self._all_to_all(lineages, NUMBER)
         if is_a(step, *ONE_TO_ONE):
-            return _spread(flows, 1)
+            return _one_to_many(lineages, 1)
         if is_a(step, "KBinsDiscretizer"):
-            return _spread(flows, 1 if step.encode == "ordinal" else step.n_bins_)
+            return _one_to_many(lineages, 1 if step.encode == "ordinal" else step.n_bins_)
         if is_a(step, "SplineTransformer"):
-            return _spread(flows, step.n_features_out_ // len(flows))
+            return _one_to_many(lineages, step.n_features_out_ // len(lineages))
         return blended
 
-    def _column_transformer(self, step: Any, flows: list[Flow]) -> list[Flow]:
-        leaving: list[Flow] = []
-        for name, part, _ in step.transformers_:
-            if entering := [flows[index] for index in step._transformer_to_input_indices[name]]:
+    def _column_transformer(self, step: Any, lineages: list[Lineage]) -> list[Lineage]:
+        leaving: list[Lineage] = []
+        unused = list(range(len(lineages)))
+        for name, part, selection in step.transformers_:
+            places = unused if name == "remainder" else _selected(step, selection)
+            unused = sorted(set(unused).difference(places))
+            if entering := [lineages[index] for index in places]:
                 span = step.output_indices_[name]
-                leaving += _widen(self.follow(part, entering), span.stop - span.start)
+                leaving += _per_column(self.through(part, entering), span.stop - span.start)
         return leaving
 
-    def _imputer(self, step: Any, flows: list[Flow]) -> list[Flow]:
+    def _imputer(self, step: Any, lineages: list[Lineage]) -> list[Lineage]:
         if step.strategy in ("mean", "median"):
-            self._use(flows, NUMBER)
+            self._use(lineages, NUMBER)
         marker = step.missing_values
         # A word such as '?', or None, stands for a blank. That makes it a known value too.
         if marker is None or isinstance(marker, str):
-            self._use(flows, Column(Kind.UNKNOWN, (marker,)))
+            self._use(lineages, Column(Kind.UNKNOWN, (marker,)))
         leaving = []
-        for flow, fill in zip(flows, step.statistics_, strict=True):
+        for lineage, fill in zip(lineages, step.statistics_, strict=True):
             if fill == fill or step.keep_empty_features:
-                leaving.append(replace(flow, filled=True))
+                leaving.append(replace(lineage, filled=True))
             else:  # It was blank throughout training, and is dropped.
-                self._use([flow], UNKNOWN)
+                self._use([lineage], UNKNOWN)
         flagged = step.indicator_.features_ if step.add_indicator else []
-        return leaving + [Flow(flows[index].source) for index in flagged]
+        return leaving + [Lineage(lineages[index].source) for index in flagged]
 
-    def _encoder(self, step: Any, flows: list[Flow]) -> list[Flow]:
-        for flow, levels in zip(flows, step.categories_, strict=True):
+    def _encoder(self, step: Any, lineages: list[Lineage]) -> list[Lineage]:
+        for lineage, levels in zip(lineages, step.categories_, strict=True):
             known = tuple(levels.astype(object) if levels.dtype.kind != "M" else levels)
-            self._use([flow], Column(Kind.LEVELS, known, numeric=levels.dtype.kind in "fiu"))
+            self._use([lineage], Column(Kind.LEVELS, known, numeric=levels.dtype.kind in "fiu"))
         for name, levels in zip(stored_names(step) or (), step.categories_, strict=False):
             self.levels_by_name[name] = tuple(levels.tolist())
         if is_a(step, "OneHotEncoder"):
-            return _spread(flows, step._n_features_outs)
+            return _one_to_many(lineages, _dummy_counts(step))
         multiclass = getattr(step, "target_type_", None) == "multiclass"
-        return _spread(flows, len(step.classes_) if multiclass else 1)
+        return _one_to_many(lineages, len(step.classes_) if multiclass else 1)
 
 
-def trace(estimator: Any, width: int) -> Tracer:
+def trace(estimator: Any, width: int) -> LineageTracer:
     """Follow `width` input columns through the whole model."""
     steps, final = unroll(estimator)
-    tracer = Tracer(width)
-    tracer.finish(final, tracer.follow_all(steps, tracer.inputs))
+    tracer = LineageTracer(width)
+    tracer.into_estimator(final, tracer.through_all(steps, tracer.inputs))
     return tracer
 
 
@@ -225,12 +243,16 @@ def separable_steps(steps: Sequence[Any], names: Sequence[str]) -> tuple[int, li
     `names` has a name for each input, or "". A single number in place of the list is the
     input behind all of them.
     """
-    tracer = Tracer(len(names), names)
-    flows: Flows = tracer.inputs
+    tracer = LineageTracer(len(names), names)
+    lineages: Lineages = tracer.inputs
     best: tuple[int, list[int] | int] = (0, list(range(len(names))))
     for done, step in enumerate(steps, start=1):
-        flows = tracer.follow(step, flows)
-        sources = [flow.source for flow in flows] if isinstance(flows, list) else flows.source
+        lineages = tracer.through(step, lineages)
+        sources = (
+            [lineage.source for lineage in lineages]
+            if isinstance(lineages, list)
+            else lineages.source
+        )
         if MIXED in np.atleast_1d(sources):
             break
         best = (done, sources)
@@ -239,8 +261,8 @@ def separable_steps(steps: Sequence[Any], names: Sequence[str]) -> tuple[int, li
 
 def mixing_step(step: Any) -> str:
     """Why this step counts as mixing columns, as a clause that names the part at fault."""
-    tracer = Tracer(getattr(step, "n_features_in_", 2))
-    tracer.follow(step, tracer.inputs)
+    tracer = LineageTracer(getattr(step, "n_features_in_", 2))
+    tracer.through(step, tracer.inputs)
     part = step if tracer.first_to_mix is None else tracer.first_to_mix
     name = type(part).__name__
     if is_a(part, "FunctionTransformer"):
@@ -279,35 +301,58 @@ def complete_columns(
 ) -> tuple[Column, ...]:
     """Let each estimator in the model find from the table what its library did not store."""
     found = list(columns)
-    for part, flows in trace(estimator, len(columns)).readers:
+    for part, lineages in trace(estimator, len(columns)).readers:
         if isinstance(part, Adapter):
-            sources = [flow.source if flow.intact else None for flow in flows]
+            sources = [lineage.source if lineage.unchanged else None for lineage in lineages]
             found = part.complete_columns(found, sources, table)
     return tuple(found)
 
 
-def _listed(flows: Flows) -> list[Flow]:
-    return flows if isinstance(flows, list) else [flows]
+def _selected(step: Any, selection: Any) -> list[int]:
+    """The places of the columns that a `ColumnTransformer` gives one of its parts."""
+    places = pd.Series(range(step.n_features_in_), getattr(step, "feature_names_in_", None))
+    keys = [selection.start, selection.stop] if isinstance(selection, slice) else selection
+    by_name = any(isinstance(key, str) for key in np.ravel(np.array(keys, object)))
+    if not isinstance(selection, slice):
+        selection = np.ravel(selection).tolist()
+    return list((places.loc if by_name else places.iloc)[selection])
 
 
-def _common(flows: Sequence[Flow]) -> Flow:
-    sources = {flow.source for flow in flows}
-    return Flow(sources.pop() if len(sources) == 1 else MIXED)
+def _dummy_counts(encoder: Any) -> list[int]:
+    """How many columns a `OneHotEncoder` makes of each. Rare levels share one."""
+    nothing = [None] * len(encoder.categories_)
+    rare = getattr(encoder, "infrequent_categories_", nothing)
+    dropped = nothing if encoder.drop_idx_ is None else encoder.drop_idx_
+    return [
+        len(levels) - (0 if few is None else len(few) - 1) - (drop is not None)
+        for levels, few, drop in zip(encoder.categories_, rare, dropped, strict=True)
+    ]
 
 
-def _widen(flows: Flows, width: int) -> list[Flow]:
-    if isinstance(flows, list) and len(flows) == width:
-        return flows
-    return [_common(_listed(flows))] * width
+def _listed(lineages: Lineages) -> list[Lineage]:
+    return lineages if isinstance(lineages, list) else [lineages]
 
 
-def _spread(flows: list[Flow], widths: Any) -> list[Flow]:
+def _common(lineages: Sequence[Lineage]) -> Lineage:
+    """The lineage of a column computed from all of these."""
+    sources = {lineage.source for lineage in lineages}
+    return Lineage(sources.pop() if len(sources) == 1 else MIXED)
+
+
+def _per_column(lineages: Lineages, width: int) -> list[Lineage]:
+    """One lineage for each of `width` columns: the common one, unless each has its own."""
+    if isinstance(lineages, list) and len(lineages) == width:
+        return lineages
+    return [_common(_listed(lineages))] * width
+
+
+def _one_to_many(lineages: list[Lineage], widths: Any) -> list[Lineage]:
     """Each column becomes `widths` new ones."""
-    return [Flow(source) for source in np.repeat([f.source for f in flows], widths).tolist()]
+    return [Lineage(source) for source in np.repeat([f.source for f in lineages], widths).tolist()]
 
 
-def _concatenate(parts: list[Flows]) -> Flows:
-    flat = [flow for part in parts for flow in _listed(part)]
+def _concatenate(parts: list[Lineages]) -> Lineages:
+    flat = [lineage for part in parts for lineage in _listed(part)]
     return flat if all(isinstance(part, list) for part in parts) else _common(flat)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from xplain_cli.models.structure import ONE_TO_ONE, is_a, library_of
+from xplain_cli.models.structure import ENCODERS, ONE_TO_ONE, is_a, library_of
 
 _FEATURE_ENGINE_PACKAGES = (
     "discretisation",
@@ -49,7 +49,7 @@ def named_outputs(step: Any, inputs: Sequence[str]) -> dict[str, str | None] | N
 
 def _wraps_by_column(step: Any) -> bool:
     inner = getattr(step, "transformer_", None)
-    by_column = is_a(inner, *ONE_TO_ONE, "SimpleImputer", "_BaseEncoder", "SelectorMixin")
+    by_column = is_a(inner, *ONE_TO_ONE, "SimpleImputer", *ENCODERS, "SelectorMixin")
     return by_column and library_of(inner) == "sklearn"
 
 

@@ -15,7 +15,8 @@ from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import UnsupportedModel
 
 _AFFINE = (
-    "_BasePCA",
+    "PCA",
+    "IncrementalPCA",
     "TruncatedSVD",
     "FastICA",
     "FactorAnalysis",

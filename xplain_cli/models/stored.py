@@ -30,10 +30,10 @@ def stored_ranges(estimator: Any, width: int) -> dict[int, StoredRange]:
     """By input column, for those that reach a scaler or some trees unchanged."""
     ranges: dict[int, StoredRange] = {}
     for part, columns in trace(estimator, width).readers:
-        if not any(column.intact for column in columns):
+        if not any(column.unchanged for column in columns):
             continue
         for index, found in _tree_ranges(part) if isinstance(part, Adapter) else _step_ranges(part):
-            if columns[index].intact:
+            if columns[index].unchanged:
                 known = ranges.get(columns[index].source, found)
                 ranges[columns[index].source] = replace(
                     known,

@@ -5,6 +5,9 @@ from typing import Any
 from xplain_cli.errors import XplainError
 
 _ANSWERING = ("predict", "predict_proba", "decision_function", "transform", "_iter")
+ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
+VOTING = ("VotingClassifier", "VotingRegressor")
+STACKING = ("StackingClassifier", "StackingRegressor")
 # Wrappers that pass on their input, or some of its columns, and where they keep the fitted parts.
 _WRAPPERS = {
     "BaseSearchCV": "best_estimator_",
@@ -14,12 +17,12 @@ _WRAPPERS = {
     "SelfTrainingClassifier": "estimator_",
     "RANSACRegressor": "estimator_",
     "RFE": "estimator_",
-    "_BaseVoting": "estimators_",
-    "_BaseStacking": "estimators_",
+    **dict.fromkeys((*VOTING, *STACKING), "estimators_"),
     "OneVsRestClassifier": "estimators_",
     "OneVsOneClassifier": "estimators_",
     "OutputCodeClassifier": "estimators_",
-    "_MultiOutputEstimator": "estimators_",
+    "MultiOutputRegressor": "estimators_",
+    "MultiOutputClassifier": "estimators_",
     "BaseWeightBoosting": "estimators_",
     "BaseBagging": "estimators_",
 }

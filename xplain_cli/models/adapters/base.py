@@ -20,7 +20,7 @@ SECONDS_PER_NODE = 3e-9
 
 
 class Adapter:
-    """The last stage of a model: it turns prepared rows into scores."""
+    """The estimator at the end of a model. An adapter only reads it, and never changes."""
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -60,6 +60,7 @@ class Adapter:
         return None
 
     def scale(self, raw: bool) -> str:
+        """The scale to explain on. Asking for `raw` gives RAW only if there is a link to undo."""
         has_probability = hasattr(self.estimator, "predict_proba")
         if hasattr(self.estimator, "decision_function") and (raw or not has_probability):
             return RAW
@@ -79,9 +80,11 @@ class Adapter:
         return np.where(votes.any(axis=1, keepdims=True), votes, np.nan)
 
     def names(self) -> list[str] | None:
+        """The names of its inputs, if it stored them."""
         return stored_names(self.estimator)
 
     def width(self) -> int | None:
+        """The number of its inputs, if it stored that."""
         width = getattr(self.estimator, "n_features_in_", None)
         return int(width) if width else None
 

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.arrays import Array
-from xplain_cli.errors import XplainError
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
@@ -21,12 +20,11 @@ from xplain_cli.models.adapters.base import (
     Boosted,
     category_codes,
 )
-from xplain_cli.models.adapters.lightgbm_categories import best_places, gain
+from xplain_cli.models.adapters.lightgbm_categories import place_levels
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
-from xplain_cli.text import names
 
 # By a word in the objective. "binary" and "multiclassova" also have a slope, called sigmoid.
 _LINKS: dict[str, links.Link] = {
@@ -127,23 +125,8 @@ class LightGBM(Boosted):
         lists = self._booster.pandas_categorical
         if not lists:
             return columns
-        cells = [None if source is None else table.cells(source) for source in sources]
-        gains = np.array([[self._gain(each, *pair) for pair in enumerate(cells)] for each in lists])
-        places, flipped = best_places(gains), best_places(gains[::-1, ::-1])
-        last = [len(sources) - 1 - place for place in reversed(flipped or [])]
-        for number, levels in enumerate(lists):
-            if places is None:
-                in_doubt = number == np.isfinite(gains).any(axis=1).argmin()
-            else:  # Where the levels are their own codes, either column will do.
-                tied = sources[places[number]] != sources[last[number]]
-                in_doubt = tied and levels != list(range(len(levels)))
-            if in_doubt:
-                raise XplainError(
-                    f"LightGBM did not store which column has the levels {names(levels, 6)}, "
-                    f"and {table.name} does not settle it",
-                    "train with unordered categories, or with their codes as numbers",
-                )
-        found, placed = list(columns), dict(zip(places or [], lists, strict=True))
+        placed = place_levels(lists, sources, self._declared_categories, self._ranges, table)
+        found = list(columns)
         for index, (source, usual) in enumerate(zip(sources, self.columns(), strict=True)):
             if source is None or tuple(placed.get(index, ())) == usual.levels:
                 continue
@@ -151,18 +134,6 @@ class LightGBM(Boosted):
             column = Column(Kind.CATEGORY, known, filled=True) if index in placed else NUMBER
             found[source] = replace(column, name=columns[source].name)
         return found
-
-    def _gain(self, levels: list[Any], index: int, cells: dict[str, float | None] | None) -> float:
-        """The evidence that an input has these levels. `cells` is None if a step computes it."""
-        low, high = self._ranges[index]
-        if low < -1 or high >= len(levels):  # It was trained on other numbers than their codes.
-            return -np.inf
-        if index in self._declared_categories:
-            return 0.01 + (gain(levels, cells, low, high) if cells else 0)
-        if not cells:
-            return -0.01
-        fits = gain(levels, cells, np.nan, np.nan) > 0.5
-        return gain(levels, cells, low, high) if fits else -np.inf
 
     @cached_property
     def _numbers(self) -> "_Numbers":

@@ -11,10 +11,57 @@ from typing import Any
 import numpy as np
 
 from xplain_cli.arrays import Array
-from xplain_cli.text import loose
+from xplain_cli.errors import XplainError
+from xplain_cli.models.table_view import TableView
+from xplain_cli.text import loose, names
+
+_Cells = dict[str, float | None]
+_TIE_BREAK = 0.01  # in favour of declared columns
 
 
-def gain(levels: Sequence[Any], cells: dict[str, float | None], low: float, high: float) -> float:
+def place_levels(
+    lists: Sequence[list[Any]],
+    sources: Sequence[int | None],
+    declared: Sequence[int],
+    ranges: Sequence[tuple[float, float]],
+    table: TableView,
+) -> dict[int, list[Any]]:
+    """The levels of each input of category type. `ranges` holds the inputs' numbers in training."""
+    gains = np.empty((len(lists), len(sources)))
+    for index, source in enumerate(sources):
+        cells = {} if source is None else table.cells(source)
+        gains[:, index] = [_gain(each, cells, index in declared, *ranges[index]) for each in lists]
+    first, flipped = _best_places(gains), _best_places(gains[::-1, ::-1])
+    if first is None or flipped is None:
+        raise _in_doubt(lists[int(np.isfinite(gains).any(axis=1).argmin())], table)
+    for levels, place, from_end in zip(lists, first, reversed(flipped), strict=True):
+        # In a tie, either column will do if the levels are their own codes.
+        if sources[place] != sources[-1 - from_end] and levels != list(range(len(levels))):
+            raise _in_doubt(levels, table)
+    return dict(zip(first, lists, strict=True))
+
+
+def _in_doubt(levels: Sequence[Any], table: TableView) -> XplainError:
+    return XplainError(
+        f"LightGBM did not store which column has the levels {names(levels, 6)}, "
+        f"and {table.name} does not settle it",
+        "train with unordered categories, or with their codes as numbers",
+    )
+
+
+def _gain(levels: list[Any], cells: _Cells, declared: bool, low: float, high: float) -> float:
+    """The evidence that an input has these levels. It has no `cells` if a step computes it."""
+    if low < -1 or high >= len(levels):  # It was trained on other numbers than their codes.
+        return -np.inf
+    if declared:
+        return _TIE_BREAK + _better_fit(levels, cells, low, high)
+    if not cells:
+        return -_TIE_BREAK
+    mostly_levels = _better_fit(levels, cells, np.nan, np.nan) > 0.5
+    return _better_fit(levels, cells, low, high) if mostly_levels else -np.inf
+
+
+def _better_fit(levels: Sequence[Any], cells: _Cells, low: float, high: float) -> float:
     """How much better cells fit as these levels than as numbers from `low` to `high`: -1 to 1."""
     known = {loose(str(level)) for level in levels}
     numbers = {float(level) for level in levels if isinstance(level, int | float)}
@@ -26,7 +73,7 @@ def gain(levels: Sequence[Any], cells: dict[str, float | None], low: float, high
     return float(np.mean(gains or [0]))
 
 
-def best_places(gains: Array) -> list[int] | None:
+def _best_places(gains: Array) -> list[int] | None:
     """For (lists, columns) gains, the rising columns with the best total: the first if tied."""
     totals = np.array(gains, float)
     for later in range(len(totals) - 1, 0, -1):

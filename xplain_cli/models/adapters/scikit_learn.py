@@ -24,8 +24,12 @@ _LINEAR = (
     "LinearModel",
     "LinearClassifierMixin",
     "BaseSGDRegressor",
-    "_GeneralizedLinearRegressor",
-    "_PLS",
+    "PoissonRegressor",
+    "GammaRegressor",
+    "TweedieRegressor",
+    "PLSRegression",
+    "PLSCanonical",
+    "CCA",
 )
 
 
@@ -48,7 +52,7 @@ class ScikitLearn(Adapter):
         model = self.estimator
         if is_a(model, "MLPClassifier"):
             return bool(model.out_activation_ == "logistic" and model.n_outputs_ > 1)
-        if is_a(model, "_RidgeClassifierMixin"):
+        if is_a(model, "RidgeClassifier", "RidgeClassifierCV"):
             return len(self.classes or ()) == 2 == np.size(model.intercept_)
         return is_a(model, "OneVsRestClassifier") and model.multilabel_
 
@@ -96,7 +100,11 @@ class ScikitLearn(Adapter):
         if width is None or is_a(self.estimator, "DummyClassifier", "DummyRegressor"):
             return None
         columns = [NUMBER] * width
-        for index, levels in scikit_learn_trees.category_levels(self.estimator).items():
+        try:
+            categories = scikit_learn_trees.category_levels(self.estimator)
+        except AttributeError:  # Their levels are then inferred from the table.
+            return None
+        for index, levels in categories.items():
             numeric = levels.dtype.kind in "fiu"
             columns[index] = Column(Kind.LEVELS, tuple(levels.tolist()), numeric, filled=True)
         return columns
@@ -134,7 +142,9 @@ class ScikitLearn(Adapter):
         model = self.estimator
         dense = model.coef_.toarray() if hasattr(model.coef_, "toarray") else model.coef_
         weights = np.atleast_2d(np.asarray(dense)).T
-        if is_a(model, "_PLS"):  # Its `intercept_` is for centred rows.
+        if is_a(
+            model, "PLSRegression", "PLSCanonical", "CCA"
+        ):  # Its `intercept_` is for centred rows.
             origin = pd.DataFrame(np.zeros((1, len(weights))), columns=self.names())
             return LinearTerms(weights, np.ravel(model.predict(origin)))
         return LinearTerms(weights, np.zeros(weights.shape[1]) + np.ravel(model.intercept_))
@@ -149,8 +159,10 @@ class ScikitLearn(Adapter):
             return nodes * SECONDS_PER_NODE
         if is_a(model, "BaseMultilayerPerceptron"):
             return float(2e-7 + 1e-10 * sum(layer.size for layer in model.coefs_))
-        # Kernel methods and neighbours compare each row with the rows that they keep.
-        for name in ("support_vectors_", "_fit_X", "X_fit_", "X_train_", "X_"):
+        if is_a(model, "KNeighborsMixin", "RadiusNeighborsMixin"):
+            return float(model.n_samples_fit_ * (3e-9 + 1e-10 * width))
+        # Kernel methods compare each row with the rows that they keep.
+        for name in ("support_vectors_", "X_fit_", "X_train_", "X_"):
             if hasattr(getattr(model, name, None), "shape"):
                 each = 1e-8 + 5e-10 * width if name == "support_vectors_" else 3e-9 + 1e-10 * width
                 return float(getattr(model, name).shape[0] * each)

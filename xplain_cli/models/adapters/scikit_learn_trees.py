@@ -1,4 +1,9 @@
-"""Read scikit-learn's trees, forests and gradient boosting."""
+"""Read scikit-learn's trees, forests and gradient boosting.
+
+This is the only module that reads scikit-learn's private attributes: histogram boosting's trees,
+and native categories. If a release moves them, `read` raises AttributeError, and the model is
+explained through its own predict.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,12 +16,12 @@ from xplain_cli.arrays import Array
 from xplain_cli.models.structure import is_a
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
 
-BOOSTED = ("BaseGradientBoosting", "BaseHistGradientBoosting")
 _TREES_FOR_BLANKS = 20
 _BITSET, _HASHED = 1, 2  # values of `tree_.split_kind`
 
 
 def read(model: Any) -> TreeEnsemble | None:
+    """The trees that sum to the decision function or prediction, if the model has any."""
     if is_a(model, "BaseDecisionTree"):
         return _forest(model, [model])
     if is_a(model, "ForestClassifier", "ForestRegressor"):
@@ -31,7 +36,8 @@ def read(model: Any) -> TreeEnsemble | None:
 def nodes_passed(model: Any) -> float:
     """About how many nodes one prediction visits: 0 for a model without trees."""
     if is_a(model, "BaseHistGradientBoosting"):
-        sizes = [len(tree.nodes) for trees in model._predictors for tree in trees]
+        trees = model.n_iter_ * model.n_trees_per_iteration_
+        sizes = [2 * (model.max_leaf_nodes or 31)] * trees
     elif is_a(model, "BaseForest", "BaseGradientBoosting", "IsolationForest"):
         sizes = [tree.tree_.node_count for tree in np.ravel(np.array(model.estimators_, object))]
     else:
@@ -41,14 +47,15 @@ def nodes_passed(model: Any) -> float:
 
 def category_levels(model: Any) -> dict[int, Array]:
     """The levels of each column that the model itself treats as a category."""
-    flags, encoders = getattr(model, "is_categorical_", None), getattr(model, "_preprocessor", None)
-    if flags is None or encoders is None:
+    flags = getattr(model, "is_categorical_", None)
+    if flags is None or not flags.any():
         return {}
-    levels = encoders.transformers_[0][1].categories_
+    levels = model._preprocessor.transformers_[0][1].categories_
     return dict(zip(np.flatnonzero(flags).tolist(), levels, strict=True))
 
 
 def _recode(levels: dict[int, Array], rows: Any) -> Array:
+    """The rows as numbers, with codes for the columns in `levels`."""
     frame = pd.DataFrame(rows)
     numbers = np.empty(frame.shape, order="F")
     for index, (_, cells) in enumerate(frame.items()):

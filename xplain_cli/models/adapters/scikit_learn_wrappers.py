@@ -18,7 +18,7 @@ from xplain_cli.models.components import Component, Decomposition, mean, side_by
 from xplain_cli.models.lineage import model_inputs
 from xplain_cli.models.model_code import model_code
 from xplain_cli.models.pipelines import decompose_member, is_affine
-from xplain_cli.models.structure import is_a, members, unroll
+from xplain_cli.models.structure import STACKING, VOTING, is_a, members, unroll
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import UnsupportedModel
 
@@ -57,12 +57,12 @@ def decompose(model: Any, scale: str) -> Decomposition | None:
     if is_a(model, "TransformedTargetRegressor"):
         parts = _members(model, [VALUE])
         return None if not parts else parts[0] if scale == RAW else _inverted(parts[0], model)
-    if is_a(model, "_BaseStacking"):
+    if is_a(model, *STACKING):
         return _stacked(model, scale)
     votes = scale == PROBABILITY and not all(hasattr(m, "predict_proba") for m in members(model))
     if votes or getattr(model, "voting", "soft") != "soft":
         return None
-    if not is_a(model, *_DELEGATING, *_ONE_PER_OUTPUT, "_BaseVoting", "BaseBagging"):
+    if not is_a(model, *_DELEGATING, *_ONE_PER_OUTPUT, *VOTING, "BaseBagging"):
         return None
     if not (parts := _members(model, [scale] * len(members(model)))):
         return None

@@ -1,0 +1,102 @@
+"""Read the trees in XGBoost's JSON form, and what they show of the training data."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import orjson
+
+from xplain_cli.arrays import Array
+from xplain_cli.models.trees import Tree, TreeEnsemble
+
+
+def dump(booster: Any) -> Any:
+    """The "learner" part of a Booster's JSON."""
+    # The text form spells an infinite threshold in a way that JSON does not allow.
+    text = bytes(booster.save_raw("json")).replace(b"Infinity", b"1e300")
+    return orjson.loads(text.replace(b"NaN", b"null"))["learner"]
+
+
+def read_trees(learner: Any, rounds: int | None = None) -> list[Tree]:
+    """Those of the first `rounds` rounds, or of all. A linear booster has none."""
+    model = tree_model(learner)
+    trees = model.get("trees", [])[: model["iteration_indptr"][rounds] if rounds else None]
+    weights = model.get("weight_drop") or learner["gradient_booster"].get("weight_drop")
+    return [
+        _tree(tree, weights[index] if weights else 1.0, model["tree_info"][index])
+        for index, tree in enumerate(trees)
+    ]
+
+
+def ensemble_of(trees: list[Tree], intercept: Array) -> TreeEnsemble:
+    tolerance = 2e-7 * (4 + np.sqrt(len(trees)))  # It adds its leaves in float32.
+    ensemble = TreeEnsemble(trees, intercept, True, tolerance)
+    # Where training saw no blanks, they go the same way at every split.
+    splits = ensemble.joined("left") >= 0
+    feature, left = ensemble.joined("feature")[splits], ensemble.joined("missing_left")[splits]
+    both_ways = np.intersect1d(feature[left], feature[~left])
+    return replace(ensemble, saw_blanks=frozenset(both_ways.tolist()))
+
+
+def codes_tested(trees: list[Tree]) -> dict[int, Counter[int]]:
+    """By feature, how many splits name each category code."""
+    tested: dict[int, Counter[int]] = defaultdict(Counter)
+    for tree in trees:
+        for node, codes in tree.categories.items():
+            tested[int(tree.feature[node])].update(codes)
+    return tested
+
+
+def seems_sparse(booster: Any, numbers: Array) -> bool:
+    """Whether it was trained on a sparse matrix, where zeros are missing. It does not store that.
+
+    The sign is splits that part blanks from all of a column's values, where the table's `numbers`
+    have zeros and no blanks.
+    """
+    with_zeros = (numbers == 0).any(axis=0) & (numbers != 0).any(axis=0)
+    if np.isnan(numbers).any() or not with_zeros.any():
+        return False
+    low, high = numbers.min(axis=0), numbers.max(axis=0)
+    nearest = np.where(numbers > 0, numbers, np.inf).min(axis=0)
+    tested, part_blanks, part_zeros = np.zeros((3, numbers.shape[1]), bool)
+    for tree in read_trees(dump(booster)):
+        splits = tree.left >= 0
+        feature, cut = tree.feature[splits], tree.threshold[splits]
+        tested[feature] = True
+        alone = np.where(tree.missing_left[splits], cut < low[feature], cut >= high[feature])
+        part_blanks[feature[alone]] = True
+        part_zeros[feature[(cut >= 0) & (cut < nearest[feature])]] = True
+    return bool(2 * (with_zeros & part_blanks & ~part_zeros).sum() > (with_zeros & tested).sum())
+
+
+def tree_model(learner: Any) -> Any:
+    booster = learner["gradient_booster"]
+    return booster.get("gbtree", booster)["model"]
+
+
+def _tree(tree: dict[str, Any], weight: float, output: int) -> Tree:
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    with np.errstate(over="ignore"):
+        conditions = np.array(tree["split_conditions"], float).astype(np.float32)
+    size = int(tree["tree_param"]["size_leaf_vector"])
+    if size <= 1:
+        value = conditions[:, None]
+    elif "leaf_weights" in tree:
+        value = np.array(tree["leaf_weights"], np.float32).reshape(-1, size)[right * (left < 0)]
+    else:
+        value = np.array(tree["base_weights"], np.float32).reshape(-1, size)
+    missing_left = np.array(tree["default_left"], bool)
+    categories: dict[int, Sequence[int]] = {}
+    spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
+    for node, (start, length) in zip(tree["categories_nodes"], spans, strict=True):
+        if left[node] >= 0:  # The listed codes go right, so the two sides swap.
+            categories[node] = tree["categories"][start : start + length]
+            left[node], right[node] = right[node], left[node]
+            missing_left[node] = not missing_left[node]
+    # Its test is x < t, which in float32 is x <= the number before t.
+    threshold = np.nextafter(conditions, np.float32(-np.inf))
+    value = np.where(left[:, None] < 0, value.astype(float) * weight, 0.0)
+    feature = np.array(tree["split_indices"])
+    return Tree(left, right, feature, threshold, missing_left, value, output, categories)
