@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+import traceback
+import warnings
 from dataclasses import dataclass
 
 import cloudpickle
@@ -14,6 +16,31 @@ from xplain_cli.cli.main import run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_deprecations(monkeypatch):
+    """Fails a test if a library gives notice of a change while xplain's code is calling it.
+
+    This goes by the stack, since a warning often names a line in the library itself. It fails after
+    the test, since an exception in mid-run could be taken for the model's and lead to a fallback.
+    """
+    found, show = set(), warnings.showwarning
+
+    def check(message, category, *place):
+        if issubclass(category, DeprecationWarning | FutureWarning):
+            for frame, line in traceback.walk_stack(sys._getframe()):
+                module = frame.f_globals.get("__name__", "")
+                if module.startswith("importlib"):  # what a library does on import is not ours
+                    break
+                if module.startswith("xplain_cli"):
+                    found.add(f"{module}:{line}: {category.__name__}: {message}")
+                    break
+        show(message, category, *place)
+
+    monkeypatch.setattr(warnings, "showwarning", check)
+    yield
+    assert not found, "\n".join(sorted(found))
 
 
 @dataclass

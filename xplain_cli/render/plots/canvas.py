@@ -80,7 +80,7 @@ def render(panels: list[Panel], kind: str, columns: int = 1) -> bytes:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     heights = [height for height, _ in panels[::columns]]
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+        warnings.simplefilter("ignore", UserWarning)  # `_find_fonts` reports missing glyphs
         figure = Figure((WIDTH, sum(heights)), layout="constrained")
         places = figure.add_gridspec(len(heights), columns, height_ratios=heights)
         for index, (_, draw) in enumerate(panels):
