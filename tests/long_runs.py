@@ -23,7 +23,8 @@ class Slow:
             time.sleep(0.02)
             while os.path.exists(os.path.join(self.folder, "hold")):
                 time.sleep(0.01)
-        return np.tanh(frame.x0 * frame.x1 * frame.x2 + frame.sum(axis=1) / 3)
+        x = frame.to_numpy().T  # Python's sum rounds alike for any number of rows.
+        return np.tanh(x[0] * x[1] * x[2] + sum(x) / 3)
 
 if __name__ == "__main__":
     import pickle

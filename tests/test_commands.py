@@ -4,12 +4,14 @@ import csv
 import errno
 import hashlib
 import io
+import itertools
 import json
 import os
 import pty
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -23,6 +25,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVR
 
 import xplain_cli
+from xplain_cli.cli import streams
 from xplain_cli.options import Options
 
 FEATURES = ["pclass", "sex", "age", "sibsp", "parch", "fare", "embarked"]
@@ -261,6 +264,23 @@ def test_a_terminal_gets_colour_but_no_escapes_from_the_data(hostile, in_a_termi
     assert "\x1b[38;5;208m" in through_a_pty("explain", *hostile, "--row", 2)
     assert "\x1b" not in in_a_terminal("explain", *hostile, "--row", 2)
     assert "\\u001b[31mred\\u009b" in in_a_terminal("batch", *hostile)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_is_a_bar_on_a_terminal_and_a_rare_line_in_a_log(monkeypatch, is_terminal):
+    screen, clock = io.StringIO(), itertools.count()
+    screen.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(streams, "time", SimpleNamespace(monotonic=clock.__next__))
+    messages = streams.Messages(quiet=False)
+    for done in range(9):
+        messages.progress("Reading [b]", done, 10)
+    messages.notice("Done.")
+    shown = screen.getvalue()
+    assert "Reading [b]: 3 of 10 (30%), about 7 seconds left" in shown
+    assert ("8 of 10" in shown, "━" in shown, "\x1b" in shown) == (is_terminal,) * 3
+    assert shown.endswith("\x1b[2KNotice: Done.\n" if is_terminal else "left\nNotice: Done.\n")
 
 
 def test_a_closed_pipe_is_no_error(titanic):

@@ -1,5 +1,6 @@
 """Threads and worker processes."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -108,6 +109,16 @@ def test_a_pipeline_that_needs_pandas_output_works_in_threads():
         trees = GradientBoostingRegressor(n_estimators=5)
         model = make_pipeline(SimpleImputer(), by_name, trees).fit(frame, target)
         assert_array_equal(explain(model, frame, jobs=2).prediction, model.predict(frame))
+
+
+def test_a_module_edited_before_the_workers_start_is_refused(eager_workers, tmp_path, monkeypatch):
+    module = tmp_path / "edited_meanwhile.py"
+    module.write_text("def score(frame): return frame.prod(axis=1)")
+    monkeypatch.syspath_prepend(tmp_path)
+    model = Formula(importlib.import_module(module.stem).score)
+    module.write_text("def score(frame): return 1.01 * frame.prod(axis=1)")
+    with pytest.raises(XplainError, match="other predictions in a worker"):
+        explain(model, numbers(40, 14)[0], row=0, method="enumerate", jobs=2)
 
 
 def test_a_worker_that_dies_while_sending_its_result(eager_workers):

@@ -10,11 +10,12 @@ import sys
 import time
 from contextlib import suppress
 
+import cloudpickle
 import distributed
 import pandas as pd
 import psutil
 import pytest
-from long_runs import BATCH, ROWS, Running, prepare, wait_for
+from long_runs import BATCH, ROWS, SCRIPT, Running, prepare, wait_for
 
 
 @pytest.fixture
@@ -109,6 +110,19 @@ def test_each_way_of_stopping_leaves_no_process_and_loses_no_work(
     assert found == status and words in err and ("--resume" in err or not words), err
     assert not (folder / "out.csv").exists()
     assert resumes_to_the_same_bytes()
+
+
+def test_ctrl_c_reaches_a_model_that_runs_in_a_child_process(folder):
+    """A cloudpickle does. Only the parent is signalled here, and it may not pass SIGINT on."""
+    code = {"__name__": "slow"}
+    exec(SCRIPT, code)
+    (folder / "model.pkl").write_bytes(cloudpickle.dumps(code["Slow"](str(folder))))
+    run = Running(folder, "--jobs", 1)
+    run.hold_after(1)
+    assert run.busy_workers()
+    run.process.send_signal(signal.SIGINT)
+    status, err = run.end()
+    assert status == 130 and "--resume" in err, err
 
 
 def test_a_full_disk(folder, resumes_to_the_same_bytes):

@@ -147,6 +147,18 @@ def test_the_report_names_no_folder_and_its_command_makes_it_again(xplain, save,
     assert (tmp_path / "report.html").read_text("utf-8") == page
 
 
+def test_a_warning_is_never_hidden_comes_first_and_stops_a_strict_run(xplain, save, tmp_path):
+    frame, target = numbers(30)
+    files = save(Ridge().fit(frame, 0 * target), frame)
+    assert xplain("report", *files, "-o", "r.html", "--strict").fails("--strict")
+    assert not (tmp_path / "r.html").exists()
+    for command in (["batch"], ["inspect"], ["explain", "--row", 0]):
+        assert xplain(*command, *files, "--strict").fails("--strict")
+    assert xplain("report", *files, "-o", "r.html", "--quiet").err.startswith("Warning: ")
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert page.index("Warning:") < page.index("<h2>")
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_plot_shows_the_error_of_a_cut_background(xplain, awkward, tmp_path, command):
     def plot(*flags):

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from samples import numbers
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import FixedThresholdClassifier
 
 import xplain_cli
 
@@ -71,6 +72,15 @@ def test_inspect_gives_the_background_with_its_reason(run):
     assert re.search("Background +80 rows, because it is the whole", run("inspect A D").out)
     cut = run("inspect A D --background-size 30").out
     assert "30 of 80 rows, because that size was asked for" in cut and "exact" not in cut
+
+
+def test_inspect_gives_a_tuned_threshold(xplain, save):
+    frame, target = numbers(40)
+    model = save(
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.3).fit(frame, target > 0)
+    )
+    assert xplain("inspect", model, "--json").json["threshold"] == 0.3
+    assert re.search(r"Threshold +0\.3\b", xplain("inspect", model).out)
 
 
 def test_a_narrow_terminal_splits_no_number_and_loses_no_name(xplain, in_a_terminal, save):

@@ -120,6 +120,7 @@ class Options:
 
 
 def _normalise(name: str, value: Any) -> Any:
+    """One option's value, in the type that `Options` holds."""
     match name:
         case "id" | "id_column" | "class_":
             return str(value)

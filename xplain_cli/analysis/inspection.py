@@ -31,6 +31,7 @@ def inspect(
         "schema": SCHEMA,
         "model": model.description,
         "classes": None if classes is None else [str(label) for label in classes],
+        "threshold": model.adapter.decision_threshold(),
         "scale": model.scale,
         "columns": [_column(column) for column in model.columns],
         "data": None,

@@ -137,6 +137,7 @@ def _arrow_piece(frame: pd.DataFrame) -> Piece:
 
 
 def arrow_to_parquet(source: Path, target: Path, metadata: dict[str, Any]) -> None:
+    """Convert an Arrow stream, holding one row group in memory at a time."""
     arrow, parquet = (require(name, "Writing Parquet") for name in ("pyarrow", "pyarrow.parquet"))
     with arrow.OSFile(str(source)) as file:
         batches = arrow.ipc.open_stream(file)

@@ -19,6 +19,8 @@ def inspection_table(report: dict[str, Any]) -> list[Block]:
     facts = [("Model", report["model"])]
     if report["classes"]:
         facts.append(("Classes", listing(report["classes"], 30)))
+    if report["threshold"] is not None:
+        facts.append(("Threshold", f"{report['threshold']:.4g}, as set or tuned in the model"))
     facts.append(("Scale", report["scale"]))
     if data := report["data"]:
         facts.append(("Data", _reading(data)))

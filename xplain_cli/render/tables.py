@@ -120,6 +120,7 @@ def comparison_table(
 
 
 def _most_different(result: Comparison, digits: Digits) -> list[Block]:
+    """The rows on which the predictions agree but the reasons differ most."""
     agree = f"The predictions agree on {count(result.rows_agreeing, 'row')}."
     if not result.most_different:
         return [text(agree, "bold")]

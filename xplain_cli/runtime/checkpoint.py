@@ -125,6 +125,7 @@ class Checkpoint:
         return found == checksum
 
     def _append(self, chunk: ChunkResult) -> None:
+        """The rows go before the state, so a kill between the two loses only this chunk."""
         header, body = chunk.result
         content = body if self._size else header + body
         size, checksum = self._size + len(content), zlib.crc32(content, self._checksum)

@@ -143,6 +143,7 @@ def _check_versions(worker: str, here: dict[str, str], there: dict[str, str]) ->
 
 
 def _run(token: str, versions: dict[str, str], payload: bytes, packed: bytes) -> bytes:
+    """On a worker: one task. The model is unpickled once for each run's `token`."""
     context = _loaded.get(token)
     if context is None:
         # A worker may have joined since the first check.

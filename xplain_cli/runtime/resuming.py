@@ -79,6 +79,7 @@ def check_same_results(job: Job, encode: Format, saved: BinaryIO) -> None:
 
 
 def _agree(old: Record, new: Record, encode: Format, options: Options) -> bool:
+    """Whether two records differ by no more than rounding and sampling account for."""
     size = abs(old.prediction) + abs(old.baseline) + sum(map(abs, old.contributions.values()))
     rounding = _ROUNDING * size
     sampling = rounding + _STANDARD_ERRORS * math.hypot(old.std_error, new.std_error)

@@ -49,6 +49,7 @@ def _write_at(axes: Any, words: str, x: float, y: float, **style: Any) -> None:
 
 
 def _signed_bars(axes: Any, places: Array, sizes: Array, starts: Array, errors: Array) -> None:
+    """Bars from `starts`, coloured by sign, each with its error bar and its figure."""
     colours = [UP if size > 0 else DOWN for size in sizes]
     axes.barh(
         places,
@@ -69,6 +70,7 @@ def _signed_bars(axes: Any, places: Array, sizes: Array, starts: Array, errors: 
 
 
 def waterfall(record: Explanation, options: Options, top: int, with_title: bool = True) -> Panel:
+    """From the baseline to one record's prediction, a feature at a time."""
     ranking = rank(record, top)
     sizes, baseline, prediction = ranking.contribution[0], record.baseline[0], record.prediction[0]
     pairs = enumerate(zip(ranking.feature[0], ranking.value[0], strict=True))
@@ -105,6 +107,7 @@ def interaction_bars(result: Interactions, options: Options, top: int) -> Panel:
 
 
 def paired_bars(result: Comparison, models: list[str], options: Options, top: int) -> Panel:
+    """Model A's bar above model B's, for each feature."""
     lines = result.largest(top)
     names = [
         _named(line.feature, line.value) if result.pair and index < top else line.feature

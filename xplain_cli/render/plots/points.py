@@ -83,6 +83,7 @@ def _name_levels(axes: Any, effects: list[Effect], y: float, span: float) -> Non
 
 
 def beeswarm(summary: Summary, each: ClassSummary, options: Options, top: int) -> Panel:
+    """A line of dots for each feature, coloured by the feature's value."""
     shown, sample = each.ranked[:top], _some_rows(each.sample)
     setting = replace(summary.setting, class_=each.class_)
 
@@ -121,6 +122,7 @@ def beeswarm(summary: Summary, each: ClassSummary, options: Options, top: int) -
 
 
 def against_value(each: ClassSummary, feature: int, options: Options) -> Panel:
+    """One feature's contributions: a scatter plot for numbers, or a strip for each level."""
     sample = _some_rows(each.sample)
     cells, sizes = sample.values.iloc[:, feature], sample.contributions[:, feature]
     colours = np.where(sizes > 0, UP, DOWN)
