@@ -116,6 +116,17 @@ def test_outputs_beyond_float32_give_the_same_values_scaled(network, scale):
     assert_allclose(scaled.std_errors / scale, plain.std_errors, atol=1e-6)
 
 
+@pytest.mark.parametrize(("rows", "limit"), [(30, 0.0), (1000, 0.0)])
+def test_the_error_at_a_fixed_budget(network, rows, limit):
+    """The surrogates matter most with a small background, and the control variate with a large."""
+    truth = explain(network, FRAME[:3], FRAME[-rows:], method="exact", class_=0).contributions
+    runs = [
+        sample(network, FRAME[:3], FRAME[-rows:], class_=0, error=0, max_evals=6000, seed=seed)
+        for seed in range(4)
+    ]
+    assert np.std([run.contributions - truth for run in runs]) < limit
+
+
 def test_it_stops_at_the_error_asked_for(boosted):
     loose, tight, sure = (
         sample(boosted, FRAME[:1], FRAME, error=error, confidence=confidence)
@@ -128,7 +139,7 @@ def test_it_stops_at_the_error_asked_for(boosted):
 
 @pytest.mark.parametrize("budget", [1, 7, 60, 3000])
 def test_max_evals_is_never_passed_and_is_reported(boosted, budget):
-    with pytest.warns(UserWarning, match="--max-evals"):
+    with pytest.warns(UserWarning, match="max_evals"):
         found = sample(boosted, FRAME[:3], FRAME, error=1e-6, max_evals=budget)
     assert (found.evaluations <= budget).all() and not found.converged.any()
     assert (found.std_errors > 0).all()
@@ -166,7 +177,9 @@ def test_an_ignored_feature_gets_zero_and_a_rarely_used_one_does_not(points):
     model = Formula(lambda f: np.tanh(f.iloc[:, :20].sum(axis=1) / 2) + (f.x29 > 8) * 0.02)
     found = sample(model, frame[:2], frame[-points:])
     assert found.std_errors[:, :20].any()
-    assert not found.contributions[:, 20:29].any() and not found.std_errors[:, 20:29].any()
+    assert not found.contributions[:, 20:29].any()
+    # Nothing proves these zeros, so each keeps an error where the row differs from the background.
+    assert found.std_errors[:, 20:29].mean() > 0
     assert found.contributions[0, 29] != 0 and found.contributions[1, 29] == 0
 
 

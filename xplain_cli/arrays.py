@@ -26,7 +26,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     return spare[start : start + size].view(dtype).reshape(shape)
 
 
-def systematic_sample(chances: Array, size: int, rng: np.random.Generator) -> Array:
-    """`size` indices in random order, each drawn as nearly in proportion as whole numbers allow."""
-    places = chances.cumsum().searchsorted((rng.random() + np.arange(size)) / size)
-    return rng.permutation(np.minimum(places, len(chances) - 1))
+def stratified_sample(chances: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Indices drawn with these chances. Along the last axis, one is from each equal share of them."""
+    places = chances.cumsum().searchsorted((rng.random(shape) + np.arange(shape[-1])) / shape[-1])
+    return np.asarray(np.minimum(places, len(chances) - 1))

@@ -85,12 +85,13 @@ def error_fields(
     for kind, (given, start) in enumerate(((sampling, 0), (background, GROUPS))):
         if given is not None:
             variances = given.variances.reshape(records, players)
-            own = given.replicates.reshape(records, -1, players)
             errors[kind] = np.sqrt(variances)
+            own = replicates[:, start : start + given.replicates.shape[-2]]
+            # In units of the record's largest contribution, so that float32 can hold them.
+            units = _units(contributions).astype(given.replicates.dtype)
+            np.divide(given.replicates.reshape(own.shape), units, out=own, casting="same_kind")
             order = _by_size(contributions)
             tails[:, kind] = tail_variances(Uncertainty(variances, own), order, given is sampling)
-            # In units of the record's largest contribution, so that float32 can hold them.
-            replicates[:, start : start + own.shape[1]] = own / _units(contributions)
     names = ("std_errors", "background_errors", "_tail_variances", "_replicates")
     return dict(zip(names, (*errors, tails, replicates), strict=True))
 

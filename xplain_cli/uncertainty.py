@@ -54,18 +54,24 @@ def tail_variances(errors: Uncertainty, order: Array, fixed_total: bool) -> Arra
     Each is the sum of the variances, corrected by the correlation among the replicates. With a
     `fixed_total`, the first t values have the same variance, and the shorter side is used.
     """
-    variances = np.take_along_axis(errors.variances, order, axis=1)
-    replicates = np.take_along_axis(errors.replicates, order[:, None], axis=2)
-    tails = _cumulative(variances[:, ::-1], replicates[:, :, ::-1])[:, ::-1]
+    records = np.arange(len(order))
+    variances, replicates = (
+        errors.variances[records, order.T],
+        errors.replicates[records, :, order.T],
+    )
+    tails = _cumulative(variances[::-1], replicates[::-1])[::-1]
     if fixed_total:
-        half = order.shape[1] // 2
-        tails[:, 1 : half + 1] = _cumulative(variances[:, :half], replicates[:, :, :half])
-    return tails
+        half = len(tails) // 2
+        tails[1 : half + 1] = _cumulative(variances[:half], replicates[:half])
+    return tails.T
 
 
 def _cumulative(variances: Array, replicates: Array) -> Array:
-    totals = replicates.cumsum(axis=2, dtype=float)
-    together = np.einsum("ngp,ngp->np", totals, totals)
-    apart = np.einsum("ngp,ngp->np", replicates, replicates, dtype=float).cumsum(axis=1)
+    """From (players, records) variances and (players, records, groups) replicates."""
+    together, total = np.empty(variances.shape), np.zeros(replicates.shape[1:], replicates.dtype)
+    for player, own in enumerate(replicates):
+        total += own
+        together[player] = np.einsum("ng,ng->n", total, total)
+    apart = np.einsum("png,png->pn", replicates, replicates).cumsum(axis=0, dtype=float)
     correction = np.divide(together, apart, out=np.ones(apart.shape), where=apart > 0)
-    return np.asarray(variances.cumsum(axis=1) * correction)
+    return np.asarray(variances.cumsum(axis=0) * correction)

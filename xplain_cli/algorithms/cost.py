@@ -155,5 +155,5 @@ def rows_per_task(game: Game, seconds: float, outputs: int, compiled: bool) -> i
     """Enough to be worth sending to a worker, in bounded memory. The number of cores has no say."""
     cells, by_time = len(game.players) * outputs, SECONDS_PER_TASK / seconds
     if compiled:  # Much of the work on the background is done once for each task.
-        cells, by_time = max(8 * cells, game.background.pool.cells_per_row), max(5000.0, by_time)
+        cells, by_time = max(16 * cells, game.background.pool.cells_per_row), max(5000.0, by_time)
     return int(max(1, min(by_time, _CELLS_PER_TASK / cells)))

@@ -13,7 +13,6 @@ from xplain_cli.algorithms.base import Algorithm, Attribution
 from xplain_cli.algorithms.linear import player_terms
 from xplain_cli.arrays import Array
 from xplain_cli.games.blocks import Block
-from xplain_cli.games.encoder import precision
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.models.sums import LinkedSum
 from xplain_cli.models.trees import UnsupportedModel
@@ -82,6 +81,8 @@ class Sums:
         some = slice(None, None, 1 + len(game.background) // _BACKGROUND_ROWS_CHECKED)
         sums = self.predict(self.features(game.background.rows(some)))
         self._rounding = np.maximum(self._rounding, self._precision * np.abs(sums).max(axis=0))
+        if model.link is not None:  # A library may round to float32 between the parts of a link.
+            self._rounding = np.maximum(self._rounding, 1e-4 * sums.std(axis=0))
         self.check(sums, game.background.scores[some], "the background")
         self.used = used_players(model, pool, players)
 
@@ -116,7 +117,7 @@ class Sums:
     def tolerance(self, sums: Array) -> Array:
         """(rows, outputs): how far rounding, in these sums and the link, moves the outputs."""
         outputs, rounding = self.outputs(sums), self.rounding(sums)
-        relative = 1e-9 if self.model.link is None else precision(self.game.background.scores)
+        relative = 1e-9 if self.model.link is None else 1e-5
         total = relative * np.maximum(np.abs(outputs), self.game.magnitudes)
         for step in np.eye(sums.shape[1]):
             moved = [self.outputs(sums + sign * step * rounding) for sign in (-1, 1)]

@@ -14,10 +14,10 @@ import numpy as np
 from xplain_cli.arrays import Array
 from xplain_cli.models.links import Link
 
-_STRATA = 8
+_STRATA = 5
 _ROWS_CLUSTERED = 2000
 _PLACES = (np.arange(4) + 0.5) / 4  # on the line from f(b) to f(x)
-_SMOOTHING = 0.4
+_SMOOTHING = 0.7
 
 
 def stratify(sums: Array, weights: Array) -> tuple[Array, Array]:

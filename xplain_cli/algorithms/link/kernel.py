@@ -5,20 +5,21 @@ Along a permutation from a background row b to a row x, the masked sample's leaf
     (x's sets for the players so far) AND (b's sets for the players still to come).
 
 All rows share b and the permutation, so the second part is one byte for the whole block, and the
-rows are the lanes of a vector. A step is skipped where no leaf that b still allows tests its
-player. Sets are (slots, lanes) bytes; see `leaf_sets`.
+rows are the lanes of a vector. Until b allows some leaf that tests the player, a step changes
+nothing, and takes only an AND. Sets are (slots, lanes) bytes, and leaf values are 16-bit integers; see `leaf_sets`.
 """
 
 import numpy as np
 
 from xplain_cli.algorithms.compiling import inlined, kernel
-from xplain_cli.algorithms.link.leaf_sets import Pieces
-from xplain_cli.algorithms.link.vector import LANES, advance_lanes
+from xplain_cli.algorithms.link.leaf_sets import LEAF_BITS, PLACES, Pieces
+from xplain_cli.algorithms.link.vector import walk_piece
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.arrays import Array
 
 U = np.uint32  # Unsigned indices spare numba its check for negative ones.
-_PLACE_OF_BIT = np.array([bits.bit_length() & 7 for bits in range(256)], np.uint8)
+_PLACE_OF_SET = np.zeros(256, np.uint8)
+_PLACE_OF_SET[LEAF_BITS] = PLACES
 
 
 @kernel
@@ -39,95 +40,81 @@ def allowed_leaves(nodes: Array, codes: Array, tests: Array, table: Array, sets:
 
 
 @inlined
-def _advance(state: Array, to_come: int, values: Array, last: Array, steps: Array) -> None:
-    """The portable form of `advance_lanes`, which gives the same digits."""
-    for lane in range(len(state)):
-        value = values[_PLACE_OF_BIT[state[lane] & to_come]]
-        steps[lane] += value - last[lane]
-        last[lane] = value
-
-
-@inlined
-def _walk_piece(
-    pieces: Pieces,
-    piece: int,
-    slots: Array,
-    places: Array,
-    sets: Array,
-    other: Array,
-    reverse: bool,
-    vectors: bool,
-    to_come: Array,
-    state: Array,
-    last: Array,
-    steps: Array,
+def _sort_slots(
+    pieces: Pieces, tile: int, order: Array, free: Array, slots: Array, players: Array
 ) -> None:
-    """One permutation through one piece, whose `slots` are in the forward order."""
-    size, allowed, lanes = len(slots), np.uint8(255), len(state)
-    for step in range(size - 1, -1, -1):
-        to_come[U(step)] = allowed
-        allowed &= other[slots[U(size - 1 - step if reverse else step)]]
-    for output in range(pieces.values.shape[1]):
-        values, target = pieces.values[piece, output], steps[U(pieces.first_sum[piece] + output)]
-        start = values[_PLACE_OF_BIT[allowed]]
-        for lane in range(lanes):
-            state[lane], last[lane] = 255, start
-        for step in range(size):
-            index = U(size - 1 - step if reverse else step)
-            slot, place = slots[index], places[index]
-            own, remaining = sets[slot], to_come[step]
-            line = target[U(len(target) - 1 - place if reverse else place + 1)]
-            if not remaining & pieces.tested[slot]:
-                for lane in range(lanes):
-                    state[lane] &= own[lane]
-            elif vectors:
-                for first in range(0, lanes, LANES):
-                    advance_lanes(state, own, remaining, values, last, line, first)
-            else:
-                for lane in range(lanes):
-                    state[lane] &= own[lane]
-                _advance(state, remaining, values, last, line)
+    """Put each piece's slots in the order of the permutation, by a counting sort."""
+    for piece in range(pieces.first_piece[tile], pieces.first_piece[tile + 1]):
+        free[piece] = pieces.first_slot[piece]
+    starts = pieces.player_starts[tile]
+    for player in order:
+        for index in range(starts[U(player)], starts[U(player + 1)]):
+            slot = pieces.by_player[index]
+            place = free[pieces.piece[slot]]
+            slots[place], players[place], free[pieces.piece[slot]] = slot, player, place + 1
 
 
 @kernel
 def add_steps(
-    pieces: Pieces, sets: Array, others: Array, orders: Array, vectors: bool, steps: Array
+    pieces: Pieces, sets: Array, others: Array, orders: Array, avx2: bool, work: Array, out: Array
 ) -> None:
-    """Add the trees' steps to `steps`, which is (2, draws, sums, players + 1, lanes) float32.
+    """Add the trees' steps to `out`, which is (2, draws, sums, players + 1, lanes) float32.
 
     A draw is a row of `others` (draws, slots) and of `orders` (draws, players). Its permutation is
-    walked forward and in reverse, and step i of a walk goes to place i + 1.
+    walked forward and in reverse, and step i of a walk goes to place i + 1. `work` is
+    (players, lanes) int16 zeros.
     """
-    slots, places = np.empty(len(pieces.piece), U), np.empty(len(pieces.piece), U)
-    filled, to_come = np.empty(len(pieces.values), U), np.empty(orders.shape[1], np.uint8)
-    state, last = np.empty(sets.shape[1], np.uint8), np.empty(sets.shape[1], np.float32)
-    for tile in range(len(pieces.player_starts)):
-        first, end = pieces.first_piece[tile], pieces.first_piece[tile + 1]
+    players, lanes = work.shape
+    slots, player_at = np.empty(len(pieces.piece), U), np.empty(len(pieces.piece), U)
+    free, outputs = np.empty(len(pieces.values), U), pieces.values.shape[1]
+    # For each step of a piece: where its sets start, where its result goes, and b's part.
+    plan = np.empty((players, 3), np.int64)
+    for tile in range(len(pieces.units)):
         starts = pieces.player_starts[tile]
         for draw in range(len(orders)):
-            # A counting sort puts each piece's slots in the order of the permutation.
-            for piece in range(first, end):
-                filled[piece] = pieces.first_slot[piece]
-            for place in range(orders.shape[1]):
-                player = U(orders[draw, place])
-                for index in range(starts[player], starts[player + 1]):
-                    slot = pieces.by_player[index]
-                    free = filled[pieces.piece[slot]]
-                    slots[free], places[free], filled[pieces.piece[slot]] = slot, place, free + 1
-            for way in range(2):
-                for piece in range(first, end):
-                    low, high = pieces.first_slot[piece], pieces.first_slot[piece + 1]
-                    _walk_piece(
-                        pieces,
-                        piece,
-                        slots[low:high],
-                        places[low:high],
-                        sets,
-                        others[draw],
-                        way == 1,
-                        vectors,
-                        to_come,
-                        state,
-                        last,
-                        steps[way, draw],
+            other, order = others[draw], orders[draw]
+            _sort_slots(pieces, tile, order, free, slots, player_at)
+            for way in range(2 * outputs):
+                reverse, output = way & 1, way >> 1
+                for piece in range(pieces.first_piece[tile], pieces.first_piece[tile + 1]):
+                    first = np.int64(pieces.first_slot[piece])
+                    size = np.int64(pieces.first_slot[piece + 1]) - first
+                    index, move = (first, 1) if reverse else (first + size - 1, -1)
+                    allowed, idle = 255, size
+                    for step in range(size - 1, -1, -1):
+                        slot = slots[U(index)]
+                        plan[U(step), 0], plan[U(step), 1] = (
+                            slot * lanes,
+                            player_at[U(index)] * lanes,
+                        )
+                        plan[U(step), 2] = allowed * 0x01010101
+                        idle = step if allowed & pieces.tested[slot] else idle
+                        allowed, index = allowed & other[slot], index + move
+                    start = pieces.values[piece, output, _PLACE_OF_SET[U(allowed)]]
+                    table = (piece * outputs + output) * 32
+                    walk_piece(
+                        plan, idle, size, sets, pieces.tables, table, start, work, avx2, lanes
                     )
+                target = out[reverse, draw, pieces.first_sum[tile] + output]
+                for place in range(players):
+                    player = U(order[place])
+                    if starts[player] < starts[player + 1]:
+                        line = target[players - place if reverse else place + 1]
+                        _hand_over(work[player], pieces.units[tile, output], line)
+
+
+@kernel
+def accumulate(walks: Array) -> None:
+    """The cumulative sum of (walks, places, lanes) along its places."""
+    for walk in walks:
+        for place in range(1, len(walk)):
+            before, here = walk[place - 1], walk[place]
+            for lane in range(len(here)):
+                here[lane] += before[lane]
+
+
+@inlined
+def _hand_over(steps: Array, unit: float, out: Array) -> None:
+    for lane in range(len(out)):
+        out[lane] += np.float32(steps[lane]) * unit
+        steps[lane] = 0

@@ -12,31 +12,50 @@ for many rows at once, so a row's result does not depend on the others. Rows sto
 Arrays hold the explained rows along their last axis while they are being sampled.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from xplain_cli.algorithms.base import Algorithm, Attribution, in_threads
 from xplain_cli.algorithms.link.control_variate import mean_slopes, stratify
-from xplain_cli.algorithms.link.paths import LANES, Paths
-from xplain_cli.algorithms.sampling.background_error import from_repeats
+from xplain_cli.algorithms.link.leaf_sets import LANES
+from xplain_cli.algorithms.link.moments import Moments
+from xplain_cli.algorithms.link.paths import Paths
+from xplain_cli.algorithms.sampling.background_error import from_repeats, importance
 from xplain_cli.algorithms.sampling.stopping import StoppingRule
 from xplain_cli.algorithms.sums import Features, Sums
-from xplain_cli.arrays import Array, systematic_sample
+from xplain_cli.arrays import Array, stratified_sample
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.models.sums import LinkedSum
 from xplain_cli.models.trees import UnsupportedModel
 from xplain_cli.uncertainty import GROUPS, Uncertainty
 
-FIRST_DRAWS = 3 * GROUPS
-_MOST_DRAWS = 2048 * GROUPS
-_GROWTH = 1.2
-_DRAWS_FOR_BACKGROUND_ERROR = 8 * GROUPS
-_FLOOR = 1.0  # A step too rare to have been drawn is worth about one draw's share of a typical one.
-_WIDENING = 1.0
+FIRST_DRAWS = 2 * GROUPS
+_MOST_BLOCKS = 2048
+_GROWTH = 0.15
+_BLOCKS_FOR_BACKGROUND_ERROR = 6
+
+
+class _Rows(NamedTuple):
+    """What is known of the explained rows before sampling."""
+
+    features: Features
+    ends: Array  # (sums, rows)
+    wanted: Array  # (c, rows) the link's outputs to explain
+    slopes: Array  # (sums, c, strata, rows)
+
+    def take(self, index: Array) -> "_Rows":
+        return _Rows(self.features.take(index), *(a.take(index, axis=-1) for a in self[1:]))
+
+
+class _Draws(NamedTuple):
+    others: Array  # (blocks, groups) background rows
+    weights: Array  # (blocks, groups) their importance weights
+    orders: Array  # (blocks, groups, players)
 
 
 class LinkSampler(Algorithm):
@@ -48,228 +67,200 @@ class LinkSampler(Algorithm):
         self.game, self._link, self._rule = replace(game, background=background), model.link, rule
         self._sums = Sums(model, self.game)
         self._players = int(self._sums.used.sum())
-        self._paths = Paths(self._sums, GROUPS)
+        self._evaluations_per_block = 2 * max(self._players - 1, 1) * GROUPS
+        self._paths = Paths(self._sums)
         starts = self._paths.starts
         self._sums.check(starts, background.scores, "the background")
         self._stratum, self._centres = stratify(starts, background.weights)
         self._spread = np.sqrt(background.shares @ (starts - background.shares @ starts) ** 2)
         scores = self._link(starts.T)
         self._mirrored = len(scores) < background.scores.shape[1]
-        # Sampling is in float32, in this unit.
-        self._unit = float(np.abs(scores).max()) or 1.0
+        self._unit = float(np.abs(scores).max()) or 1.0  # for sampling, which is in float32
         if not 1e-25 < self._unit < 1e25:
             raise UnsupportedModel("its outputs are too large or too small for single precision")
-        # Rows with unusual scores carry most of the variance, so they are drawn more often.
-        distance = np.abs(scores - (scores @ background.shares)[:, None]).max(axis=0)
-        self._chances = background.shares * (1 + distance / (background.shares @ distance or 1.0))
-        self._chances /= self._chances.sum()
+        self._chances = importance(scores.T, background.shares)
         self._by_score = np.lexsort((starts[:, 0], self._stratum))
-        self._evaluations_per_draw = 2 * max(self._players - 1, 1)
 
     def tolerance(self, predictions: Array) -> Array:
         return np.full(predictions.shape, np.inf)  # Each row was checked before it was sampled.
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         self._sums.check_masked_samples(batch)
-        rows = self._sums.features(batch.rows)
-        ends = self._sums.predict(rows)
+        features = self._sums.features(batch.rows)
+        ends = self._sums.predict(features)
         self._sums.check(ends, batch.predictions, "the explained rows")
-        wanted = np.zeros_like(outputs) if self._mirrored else outputs
+        # Two classes may share one output. The first's values are then the second's, negated.
+        wanted = (np.zeros_like(outputs) if self._mirrored else outputs).T
+        units = self._unit * np.where(self._mirrored & (outputs == 0), -1, 1)
         slopes = mean_slopes(self._link, ends, self._centres, self._spread)
-        slopes = np.take_along_axis(slopes, wanted.T[None, :, None], axis=1)
-        slopes = (slopes / self._unit).astype(np.float32)
-        exact = self._exact_part(rows, slopes, batch.threads)
+        slopes = np.take_along_axis(slopes, wanted[None, :, None], axis=1).astype(np.float32)
+        rows = _Rows(features, ends.T, wanted, slopes)
+        scores = self.game.background.scores
         predictions = np.take_along_axis(batch.predictions, outputs, axis=1)
-        scores, signs = (
-            self.game.background.scores,
-            np.where(self._mirrored & (outputs == 0), -1, 1),
-        )
-        totals = (predictions - self.baseline[outputs]) * signs / self._unit
+        totals = (predictions - self.baseline[outputs]) / units
         ranges = np.maximum(scores.max(axis=0)[outputs], predictions)
         ranges -= np.minimum(scores.min(axis=0)[outputs], predictions)
-        found = self._sample(rows, wanted, slopes, exact, totals, ranges, batch.threads)
-        values, variances, replicates, draws, converged = found
-        errors = [Uncertainty(variances, replicates)]
-        if background_error:
-            errors.append(self._background_error(rows, wanted, values))
-
-        def restore(array: Array, factor: Array) -> Array:
-            """In the output's units, and with a zero for each player that the model ignores."""
-            whole = np.zeros((*array.shape[:-1], len(self._sums.used)), array.dtype)
-            whole[..., self._sums.used] = array * factor.reshape(
-                *factor.shape, *[1] * (array.ndim - 2)
-            )
-            return whole
-
-        unit = signs * self._unit
+        values, error, blocks, converged = self._sample(rows, totals.T, ranges, batch.threads)
+        errors = [error, self._background_error(rows, values)] if background_error else [error]
         errors = [
-            Uncertainty(restore(e.variances, unit**2), restore(e.replicates, unit)) for e in errors
+            Uncertainty(self._widened(v, units**2), self._widened(r, units[:, :, None]))
+            for v, r in errors
         ]
-        return Attribution(
-            restore(values, unit), draws * self._evaluations_per_draw, converged, *errors
-        )
+        spent = blocks * self._evaluations_per_block
+        return Attribution(self._widened(values, units), spent, converged, *errors)
 
-    def _exact_part(self, rows: Features, slopes: Array, threads: int) -> Array:
-        """(rows, c, players): the mean of the control variate."""
+    def _widened(self, array: Array, factors: Array) -> Array:
+        """Scale (..., players) values, and add a zero for each player that the model ignores."""
+        used = self._sums.used
+        array = array * factors[..., None].astype(array.dtype)
+        return array if used.all() else np.asarray(array.take(used.cumsum() - 1, axis=-1) * used)
+
+    def _exact_part(self, rows: _Rows, threads: int) -> Array:
+        """(c, players, rows): the mean of the control variate."""
         background = self.game.background
-        total = np.zeros((slopes.shape[3], slopes.shape[1], self._players))
+        total = np.zeros((len(rows.wanted), self._players, rows.wanted.shape[1]))
         for stratum in range(len(self._centres)):
             weights = background.weights * (self._stratum == stratum)
-            share = weights.sum() / background.weights.sum()
-            for index, slope in enumerate(slopes[:, :, stratum]):
-                values = self._sums.shapley(rows, index, weights, threads)[:, self._sums.used]
-                total += slope.T[:, :, None] * (share * values[:, None])
+            share = weights.sum() / background.weights.sum() / self._unit
+            for index, slope in enumerate(rows.slopes[:, :, stratum]):
+                values = self._sums.shapley(rows.features, index, weights, threads)
+                total += slope[:, None] * (share * values.T[self._sums.used])
         return total
 
-    def _draws(self, stream: int, size: int) -> tuple[Array, Array, Array]:
-        """Background rows, their importance weights and permutations, in blocks of `GROUPS`."""
+    def _draws(self, stream: int, blocks: int) -> _Draws:
         rng = np.random.default_rng([self._rule.seed, stream])
-        places = systematic_sample(self._chances[self._by_score], size, rng)
-        others = self._by_score[places].reshape(-1, GROUPS)
+        places = stratified_sample(self._chances[self._by_score], (blocks, GROUPS), rng)
+        others = self._by_score[places]
+        orders = np.tile(np.arange(self._players, dtype=np.int32), (blocks, GROUPS, 1))
         weights = self.game.background.shares[others] / self._chances[others]
-        return others, weights, self._permutations(rng, size)
+        return _Draws(others, weights, rng.permuted(orders, axis=2))
 
-    def _permutations(self, rng: np.random.Generator, size: int) -> Array:
-        orders = np.tile(np.arange(self._players, dtype=np.int32), (size, 1))
-        return rng.permuted(orders, axis=1).reshape(-1, GROUPS, self._players)
-
-    def _blocks(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        """Split rows into blocks: each as it is, and padded to a whole number of vectors."""
-        for start in range(0, len(rows), self._paths.lanes):
-            some = rows[start : start + self._paths.lanes]
-            yield some, np.resize(some, -(-len(some) // LANES) * LANES)
-
-    def _rounds(self) -> Iterator[tuple[int, int]]:
-        """The draws made before and after each round. It is the same for every row."""
-        budget = self._rule.max_evals
-        most = _MOST_DRAWS if budget is None else budget // self._evaluations_per_draw
-        most, ends = most // GROUPS * GROUPS, [0, FIRST_DRAWS]
+    def _rounds(self) -> list[int]:
+        """The blocks of draws made by the end of each round. They are the same for every row."""
+        budget, ends = self._rule.max_evals, [FIRST_DRAWS // GROUPS]
+        most = _MOST_BLOCKS if budget is None else budget // self._evaluations_per_block
         while ends[-1] < most:
-            more = min((_GROWTH - 1) * ends[-1], _MOST_DRAWS // 16)
-            ends.append(min(most, ends[-1] + int(np.ceil(more / GROUPS)) * GROUPS))
-        return pairwise(ends)
+            ends.append(min(most, ends[-1] + min(int(np.ceil(_GROWTH * ends[-1])), 128)))
+        return ends
 
     def _sample(
-        self,
-        rows: Features,
-        wanted: Array,
-        slopes: Array,
-        exact: Array,
-        totals: Array,
-        ranges: Array,
-        threads: int,
-    ) -> tuple[Array, ...]:
-        """Returns values, variances, replicates, and each row's draws and whether it converged."""
-        size, shape = len(exact), exact.shape
-        values, variances = np.zeros((2, *shape))
-        draws, converged = np.zeros(size, np.int64), np.zeros(size, bool)
-        noise = np.array(1e-7 * self._unit)
-        # The residuals so far: their sums by group, squares, and products with their total.
-        by_group = np.zeros((*shape[:2], GROUPS, shape[2]), np.float32)
-        squares, products = np.zeros((2, *shape))
-        for done, end in self._rounds():
-            sample = self._draws(done, end - done)
-
-            def advance(block: tuple[Array, Array], sample: Any = sample, end: int = end) -> None:
-                some, padded = block
-                found = self._tally(rows.take(padded), wanted[padded], slopes[..., padded], sample)
-                for total, more in zip((by_group, squares, products), found, strict=True):
-                    total[some] += np.moveaxis(more[..., : len(some)], -1, 0)
-                moments = (by_group[some].sum(axis=2, dtype=float), squares[some], products[some])
-                values[some], variances[some] = _estimate(exact[some], totals[some], end, *moments)
-                errors = variances[some] * self._unit**2
-                shortfall = self._rule.shortfall(
-                    values[some] * self._unit, errors, ranges[some], noise
-                )
-                draws[some], converged[some] = end, shortfall <= 1
-
-            for _ in in_threads(advance, self._blocks(np.flatnonzero(~converged)), threads):
-                pass
-            if converged.all():
+        self, rows: _Rows, totals: Array, ranges: Array, threads: int
+    ) -> tuple[Array, Uncertainty, Array, Array]:
+        """Returns (rows, c, players) values, their errors, and each row's blocks and convergence."""
+        exact, (outputs, size) = self._exact_part(rows, threads), rows.wanted.shape
+        values, variances = np.zeros((2, size, outputs, self._players))
+        replicates = np.zeros((size, outputs, GROUPS, self._players), np.float32)
+        blocks, converged = np.zeros(size, np.int64), np.zeros(size, bool)
+        # Rows of one class go together, which makes their output quicker to pick.
+        active, count = _padded(rows.wanted[0].argsort(kind="stable")), size
+        moments, rounds = Moments.zeros(outputs, self._players, len(active)), self._rounds()
+        for done, end in pairwise([0, *rounds]):
+            draws = self._draws(done, end - done)
+            lanes = [
+                (active[part], moments.rows(part)) for part in self._parts(len(active), threads)
+            ]
+            list(in_threads(partial(self._add_round, rows, done, draws), lanes, threads))
+            *found, shares = moments.estimate(end, exact[..., active], totals[:, active])
+            value, variance = (np.moveaxis(each, 2, 0)[:count] for each in found)
+            scales = (ranges[active[:count]], np.array(1e-7 * self._unit))
+            close = self._rule.shortfall(value * self._unit, variance * self._unit**2, *scales) <= 1
+            stopping = close | (end == rounds[-1])
+            leaving, staying = np.flatnonzero(stopping), np.flatnonzero(~stopping)
+            these = active[leaving]
+            values[these], variances[these] = value[leaving], variance[leaving]
+            spread = moments.rows(leaving).replicates(end, shares[..., leaving])
+            replicates[these], blocks[these], converged[these] = (
+                np.moveaxis(spread, 3, 0),
+                end,
+                close[leaving],
+            )
+            if not (count := len(staying)):
                 break
-        counts = draws[:, None, None]
-        replicates = by_group - by_group.mean(axis=2, keepdims=True)
-        share = _share_of_total(by_group.sum(axis=2, dtype=float) / counts, products / counts)
-        replicates -= share[:, :, None] * replicates.sum(axis=3, keepdims=True)
-        replicates /= counts[..., None]
-        return values, variances, replicates, draws, converged
+            if len(leaving):
+                active, moments = active[_padded(staying)], moments.rows(_padded(staying))
+        return values, Uncertainty(variances, replicates), blocks, converged
 
-    def _tally(
-        self, rows: Features, wanted: Array, slopes: Array, sample: Any
-    ) -> tuple[Array, ...]:
-        """One round for a block: (c, groups, players, rows) sums, and two of (c, players, rows)."""
-        walk, shape = self._paths.to(rows), (wanted.shape[1], self._players, len(wanted))
-        by_group = np.zeros((shape[0], GROUPS, *shape[1:]), np.float32)
-        squares, products = np.zeros((2, *shape))
-        for others, weights, orders in zip(*sample, strict=True):
-            own = slopes[:, :, self._stratum[others]]
-            residuals = self._steps(walk(others, orders), orders, wanted, own, weights)
-            by_group += residuals
-            squares += np.einsum("cgpr,cgpr->cpr", residuals, residuals)
-            products += np.einsum("cgpr,cgr->cpr", residuals, residuals.sum(axis=2))
-        return by_group, squares, products
+    def _parts(self, lanes: int, threads: int) -> list[slice]:
+        """Cut a whole number of vectors into even runs, of which there are enough for the threads."""
+        vectors = lanes // LANES
+        parts = min(vectors, -(-lanes // (self._paths.lanes * threads)) * threads)
+        return [slice(*ends) for ends in pairwise(np.arange(parts + 1) * vectors // parts * LANES)]
+
+    def _add_round(
+        self, rows: _Rows, done: int, draws: _Draws, lanes: tuple[Array, Moments]
+    ) -> None:
+        index, moments = lanes
+        for block, groups, residuals in self._steps(rows.take(index), draws, True):
+            moments.add(done + block, groups, residuals)
 
     def _steps(
-        self, levels: Array, orders: Array, wanted: Array, slopes: Array | None, weights: Array
-    ) -> Array:
-        """(c, draws, players, rows): each player's step in g(f), less that in `slopes` times f."""
-        scores = self._link(levels)
-        # The reverse walk, read backwards, holds the complements of the forward walk's coalitions.
-        odd = _select(scores[:, 0] - scores[:, 1, :, ::-1], wanted)
-        if slopes is not None:
-            for (forward, reverse), slope in zip(levels, slopes * self._unit, strict=True):
-                odd -= (forward - reverse[:, ::-1]) * slope[:, :, None]
-        steps = odd[:, :, 1:] - odd[:, :, :-1]
-        steps *= (weights / (2 * self._unit)).astype(np.float32)[:, None, None]
-        places = orders.argsort(axis=1) + self._players * np.arange(len(orders))[:, None]
-        return steps.reshape(len(steps), -1, steps.shape[3]).take(places, axis=1)
+        self, rows: _Rows, draws: _Draws, controlled: bool
+    ) -> Iterator[tuple[int, slice, Array]]:
+        """Each player's weighted step in g(f), less the control variate's if it is `controlled`.
 
-    def _background_error(self, rows: Features, wanted: Array, values: Array) -> Uncertainty:
-        others, weights, orders = self._draws(1, _DRAWS_FOR_BACKGROUND_ERROR)
-        again = self._permutations(np.random.default_rng([self._rule.seed, 2]), others.size)
+        Yields a block's number, a run of its draws, and (c, draws, players, rows) steps.
+        """
+        walk, select = self._paths.to(rows.features, rows.ends), _selector(rows.wanted)
+        for block, (others, weights, orders) in enumerate(zip(*draws, strict=True)):
+            factors = (weights / (2 * self._unit)).astype(np.float32)[:, None, None]
+            slopes, places = rows.slopes[:, :, self._stratum[others], None], orders.argsort(axis=1)
+            for run, levels in walk(others, orders):
+                scores = select(self._link(levels))
+                # Read backwards, the reverse walk holds the complements of the forward one's coalitions.
+                odd = scores[:, 0] - scores[:, 1, :, ::-1]
+                for (forward, reverse), slope in zip(
+                    levels, slopes[: len(levels) * controlled], strict=False
+                ):
+                    odd -= (forward - reverse[:, ::-1]) * slope[:, run]
+                steps = odd[:, :, 1:] - odd[:, :, :-1]
+                steps *= factors[run]
+                flat = places[run] + self._players * np.arange(steps.shape[1])[:, None]
+                yield block, run, steps.reshape(len(steps), -1, steps.shape[3]).take(flat, axis=1)
+
+    def _background_error(self, rows: _Rows, values: Array) -> Uncertainty:
+        (others, weights, first), second = (
+            self._draws(stream, _BLOCKS_FOR_BACKGROUND_ERROR) for stream in (2**32, 2**32 + 1)
+        )
+        twice = _Draws(
+            np.tile(others, (2, 1)),
+            np.ones((2 * len(others), GROUPS)),
+            np.vstack([first, second.orders]),
+        )
         parts = []
-        for some, padded in self._blocks(np.arange(len(values))):
-            walk, ones = self._paths.to(rows.take(padded)), np.ones(GROUPS)
-            steps = [
-                self._steps(walk(other, order), order, wanted[padded], None, ones)
-                for each in (orders, again)
-                for other, order in zip(others, each, strict=True)
-            ]
-            first, second = np.split(np.moveaxis(np.hstack(steps), 3, 0)[: len(some)], 2, axis=2)
-            background = self.game.background
-            parts.append(from_repeats(first, second, values[some], weights.ravel(), background))
-        variances, replicates = zip(*parts, strict=True)
-        return Uncertainty(np.concatenate(variances), np.concatenate(replicates))
+        for start in range(0, len(values), 2 * LANES):
+            index = np.arange(start, min(start + 2 * LANES, len(values)))
+            steps = np.hstack(
+                [each for *_, each in self._steps(rows.take(_padded(index)), twice, False)]
+            )
+            halves = np.split(
+                np.ascontiguousarray(np.moveaxis(steps, 3, 0)[: len(index)]), 2, axis=2
+            )
+            parts.append(
+                from_repeats(
+                    halves[0], halves[1], values[index], weights.ravel(), self.game.background
+                )
+            )
+        return Uncertainty(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _select(scores: Array, wanted: Array) -> Array:
-    """From (outputs, ..., rows), the (rows, c) outputs that are wanted, as (c, ..., rows)."""
-    if (wanted == np.arange(len(scores))).all() and wanted.shape[1] == len(scores):
-        return scores
-    chosen = scores[wanted[0]]
-    for place, column in enumerate(wanted.T):
-        for output in np.setdiff1d(column, column[0]):
-            np.copyto(chosen[place], scores[output], where=column == output)
-    return np.asarray(chosen)
+def _padded(index: Array) -> Array:
+    """Repeat the last row, up to a whole number of vectors."""
+    return np.pad(index, (0, -len(index) % LANES), mode="edge")
 
 
-def _share_of_total(means: Array, products: Array) -> Array:
-    """Each player's regression coefficient on the draws' totals. These add up to 1."""
-    covariances = products - means * means.sum(axis=-1, keepdims=True)
-    variance = covariances.sum(axis=-1, keepdims=True)
-    usable = variance > 1e-3 * np.abs(covariances).sum(axis=-1, keepdims=True)
-    return np.asarray(covariances * usable / np.where(usable, variance, 1))
+def _selector(wanted: Array) -> Callable[[Array], Array]:
+    """A function from (outputs, ..., rows) scores to the (c, ..., rows) that are `wanted`."""
+    first = wanted[:, 0]
+    others = [
+        (c, out, own == out) for c, own in enumerate(wanted) for out in np.setdiff1d(own, own[0])
+    ]
 
+    def select(scores: Array) -> Array:
+        chosen = (
+            scores if np.array_equal(first, range(len(scores))) and not others else scores[first]
+        )
+        for place, output, mask in others:
+            np.copyto(chosen[place], scores[output], where=mask)
+        return chosen
 
-def _estimate(
-    exact: Array, totals: Array, draws: int, sums: Array, squares: Array, products: Array
-) -> tuple[Array, Array]:
-    """Values and variances. The true total is known, so it is a second control variate."""
-    means, products = sums / draws, products / draws
-    share = _share_of_total(means, products)
-    values = exact + means
-    values -= share * (values.sum(axis=-1) - totals)[..., None]
-    explained = share * (products - means * means.sum(axis=-1, keepdims=True))
-    variances = np.maximum(squares / draws - means**2 - explained, 0) / (draws - 2)
-    variances += _FLOOR * variances.mean(axis=-1, keepdims=True) / draws
-    return values, _WIDENING**2 * variances
+    return select

@@ -13,14 +13,23 @@ from xplain_cli.games.background import Background
 from xplain_cli.uncertainty import FOLDS, Uncertainty, student_widening
 
 
+def importance(scores: Array, shares: Array) -> Array:
+    """Chances of being drawn. Rows with unusual (rows, outputs) scores carry most of the variance."""
+    distance = np.abs(scores - shares @ scores).max(axis=1)
+    chances = shares * (1 + distance / (shares @ distance or 1.0))
+    return np.asarray(chances / chances.sum())
+
+
 def from_repeats(
     first: Array, second: Array, values: Array, weights: Array, background: Background
 ) -> Uncertainty:
     """`first` and `second` are (..., draws, players), with these importance `weights`."""
     size = background.weights.sum()
     scale = np.sqrt(weights / len(weights) * background.variance_factor * size / (size - 1))
-    scale = (scale * student_widening(size))[:, None]
-    first, second = ((each - values[..., None, :]) * scale for each in (first, second))
+    scale = (scale * student_widening(size))[:, None].astype(first.dtype)
+    first, second = (
+        (each - values[..., None, :].astype(each.dtype)) * scale for each in (first, second)
+    )
     deviations = (first + second) / 2
     spread, signal = (deviations**2).sum(axis=-2), (first * second).sum(axis=-2)
     total = spread.sum(axis=-1, keepdims=True)

@@ -16,7 +16,7 @@ from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.base import Algorithm, Attribution
 from xplain_cli.algorithms.enumeration import coalitions_between, values_by_background_row
 from xplain_cli.algorithms.sampling import shortcuts
-from xplain_cli.algorithms.sampling.background_error import from_repeats
+from xplain_cli.algorithms.sampling.background_error import from_repeats, importance
 from xplain_cli.algorithms.sampling.control_variate import ControlVariate
 from xplain_cli.algorithms.sampling.estimator import average, estimate
 from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
@@ -24,7 +24,7 @@ from xplain_cli.algorithms.sampling.paired import PairedSample
 from xplain_cli.algorithms.sampling.permutation import antithetic_steps, stratified_estimate
 from xplain_cli.algorithms.sampling.positions import Positions
 from xplain_cli.algorithms.sampling.stopping import StoppingRule
-from xplain_cli.arrays import Array, systematic_sample
+from xplain_cli.arrays import Array, stratified_sample
 from xplain_cli.explanation import plain
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.uncertainty import FOLDS, Uncertainty, stacked
@@ -178,11 +178,9 @@ class Sampler(Algorithm):
         rows_per_draw = 4 * instance.sizes.mean() + 1
         size = np.clip(instance.spent / rows_per_draw, 60, 400)
         size = int(max(min(size, self._budget / 4 / rows_per_draw), FOLDS))
-        distance = np.abs(instance.totals - instance.shares @ instance.totals).max(axis=1)
-        chances = instance.shares * (1 + distance / (instance.shares @ distance or 1.0))
-        chances /= chances.sum()
+        chances = importance(instance.starts, instance.shares)
         order = np.argsort(instance.totals[:, 0], kind="stable")
-        others = order[systematic_sample(chances[order], size, rng)]
+        others = order[stratified_sample(chances[order], (size,), rng)]
         steps = antithetic_steps(instance, np.tile(others, 2), rng).transpose(1, 0, 2)
         weights = instance.shares[others] / chances[others]
         return from_repeats(steps[:, :size], steps[:, size:], values, weights, self.game.background)
