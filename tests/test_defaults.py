@@ -59,7 +59,7 @@ def test_the_total_error_of_a_cut_background_holds_the_whole_tables_values(kind)
 @pytest.mark.parametrize("kind", ["link", "sample"])
 def test_the_error_holds_with_no_cut(kind):
     model, options, truth = fitted(kind)
-    runs = [explain(model, FRAME[:12], FRAME, seed=seed, **options) for seed in range(12)]
+    runs = [explain(model, FRAME[:12], FRAME, seed=seed, **options) for seed in range(20)]
     assert runs[0].background_rows == 1200 and not runs[0].background_errors.any()
     held = [np.abs(run.contributions - truth) <= 1.96 * run.std_errors for run in runs]
     assert 0.93 <= np.mean(held) <= 0.98

@@ -36,7 +36,9 @@ class Figures:
         """What two models share, such as their background, cancels."""
         own, theirs = self.replicates, other.replicates
         replicates = own - theirs if own.shape == theirs.shape else own if own.size else -theirs
-        return Figures(self.values - other.values, replicates, self.extra + other.extra)
+        extra = self.extra + other.extra
+        extra[..., 1, :] = (np.sqrt(self.extra[..., 1, :]) - np.sqrt(other.extra[..., 1, :])) ** 2
+        return Figures(self.values - other.values, replicates, extra)
 
     def placed(self, columns: list[int], width: int) -> "Figures":
         """At these places among `width` features. The others are 0."""

@@ -35,7 +35,7 @@ from xplain_cli.models.trees import UnsupportedModel
 from xplain_cli.uncertainty import GROUPS, Uncertainty
 
 FIRST_DRAWS = 2 * GROUPS
-_MOST_BLOCKS = 2048
+_MOST_BLOCKS = 4096
 _GROWTH = 0.15
 _BLOCKS_FOR_BACKGROUND_ERROR = 6
 
