@@ -103,7 +103,7 @@ class LineageTracer:
             self.into_estimator(last, self.through_all(steps, lineages))
         elif is_a(estimator, "RFE"):
             self.into_estimator(estimator.estimator_, self.through(estimator, lineages))
-        elif is_a(estimator, "BaseBagging"):
+        elif is_a(estimator, "BaggingClassifier", "BaggingRegressor"):
             lineages = _per_column(lineages, estimator.n_features_in_)
             self._use(lineages, UNKNOWN)
             subsets = estimator.estimators_features_

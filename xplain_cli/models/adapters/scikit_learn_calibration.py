@@ -9,8 +9,8 @@ import sklearn
 from xplain_cli.arrays import Array
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import PROBABILITY, RAW
-from xplain_cli.models.components import Decomposition
-from xplain_cli.models.trees import UnsupportedModel
+from xplain_cli.models.components import Component, Decomposition
+from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
 
 # From 1.10 it calibrates probabilities where it can, and Platt's method takes their log-odds.
 _PREFERS_PROBABILITY = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
@@ -30,7 +30,10 @@ def calibrated(scores: Decomposition, fold: Any) -> Decomposition:
     if scores.outputs != (1 if classes == 2 else classes):
         raise UnsupportedModel("one of its folds never saw one of the classes")
     from_probability = response_scale(fold.estimator) == PROBABILITY
-    least = _least_probability(scores) if _PREFERS_PROBABILITY else _LEAST_BEFORE
+    if from_probability and _is_single(scores):
+        scores = replace(scores, components=tuple(map(_loosened, scores.components)))
+    epsilon = float(np.finfo(np.float32 if _is_single(scores) else float).eps)
+    least = epsilon if _PREFERS_PROBABILITY else _LEAST_BEFORE
     log_odds = replace(scores, link=links.log_odds(scores.link, least))
     if fold.method == "temperature":
         beta = float(calibrators[0].beta_)
@@ -55,7 +58,13 @@ def _negated(calibrators: list[Any], name: str) -> Array:
     return -np.array([getattr(each, name) for each in calibrators], float)
 
 
-def _least_probability(scores: Decomposition) -> float:
-    """The machine epsilon of the classifier's output, at which its probabilities are clipped."""
-    single = any(getattr(each.body, "tolerance", 0) > 1e-8 for each in scores.components)
-    return float(np.finfo(np.float32 if single else float).eps)
+def _is_single(scores: Decomposition) -> bool:
+    """Whether the classifier computes in float32, as XGBoost does."""
+    return any(getattr(each.body, "tolerance", 0) > 1e-8 for each in scores.components)
+
+
+def _loosened(part: Component) -> Component:
+    """A float32 probability near 1 keeps few digits of its sum, and a calibrator shows the loss."""
+    if not isinstance(part.body, TreeEnsemble):
+        return part
+    return replace(part, body=replace(part.body, tolerance=max(part.body.tolerance, 1e-4)))

@@ -164,12 +164,16 @@ class XGBoost(Boosted):
                 if not text and (self._declared_types or are_codes(levels, tested[index])):
                     found[source] = replace(NUMBER, name=column.name)
                     continue
-                check_assumed(levels, tested[index], name)
                 found[source] = replace(column, kind=Kind.CATEGORY, levels=levels, filled=True)
-                assumed.append(name)
+                assumed.append((index, source))
         if assumed:
+            rows = table.rows(found)
+            for index, source in assumed:
+                cells = rows.iloc[:, source]
+                check_assumed(found[source].levels, tested[index], cells, table.label(source))
+            shown = [table.label(source) for _, source in assumed]
             notice(
-                f"This XGBoost model stored no category labels for {names(assumed, 5)}. Their "
+                f"This XGBoost model stored no category labels for {names(shown, 5)}. Their "
                 "sorted values are taken as the training levels, which is right only if the data "
                 "and background hold just those."
             )

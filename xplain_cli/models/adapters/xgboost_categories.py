@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xgboost
 
 from xplain_cli.errors import XplainError
@@ -101,8 +102,10 @@ def are_codes(seen: Sequence[Any], tested: Counter[int]) -> bool:
     return len(seen) <= last == max(seen, default=0) and set(tested) <= {0, *seen}
 
 
-def check_assumed(levels: Sequence[Any], tested: Counter[int], column: str) -> None:
-    """Compare the table's levels with how often the splits name each code."""
+def check_assumed(
+    levels: Sequence[Any], tested: Counter[int], cells: pd.Series, column: str
+) -> None:
+    """Compare the table's levels, and some of its cells, with how often splits name each code."""
     needed = max(tested, default=-1) + 1
     if len(levels) < needed:
         raise XplainError(
@@ -110,8 +113,10 @@ def check_assumed(levels: Sequence[Any], tested: Counter[int], column: str) -> N
             f"{len(levels)} of the {needed} or more levels that it was trained on",
             f"give the training data as {option('background')}, or train with XGBoost 3.1 or later",
         )
-    # If every other code is named many times, one that is never named did not exist.
-    if len(levels) > needed > 1 and all(tested[code] >= _OFTEN for code in range(needed)):
+    # If every other code is named many times, one that is never named did not exist. A rare last
+    # level may just have been absent from training, which shifts nothing.
+    common = cells.isin(levels[needed:]).sum() >= max(3, len(cells) / 100)
+    if common and needed > 1 and all(tested[code] >= _OFTEN for code in range(needed)):
         warn(
             f"Column {quote(column)} has {len(levels)} levels, but this XGBoost model's trees know "
             f"only {needed}. It stored no labels, so a new level shifts the codes of those after "
