@@ -74,7 +74,7 @@ def test_every_prediction_is_the_models_own(xplain, save, name, kind):
     model, frame = train(kind, table.drop(columns=TABLES[name]), target)
     # CatBoost's categories need a general method. One feature is enough to see its predictions.
     flags = ["--group", f"all={','.join(frame)}", "--background-size", 2] * (kind == "catboost")
-    assert xplain("batch", save(model), path, "-o", "out.csv", *flags).status == 0
+    assert xplain("batch", save(model), path, "-o", "out.csv", "--strict", *flags).status == 0
     found = pd.read_csv("out.csv", float_precision="round_trip")
     assert_allclose(found.prediction, model.predict(frame), rtol=1e-12, atol=1e-9)
     assert not found.max_std_error.any()

@@ -1,7 +1,7 @@
 """Numbers as people write them, and which mark a file uses for decimals."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from xplain_cli.errors import XplainError
 from xplain_cli.text import option, quote
@@ -82,10 +82,10 @@ def is_number(text: str) -> bool:
     return any(parse_number(text, decimal) is not None for decimal in ".,")
 
 
-def find_decimal(name: str, sep: str, texts: Iterable[str]) -> str | None:
+def find_decimal(sep: str, texts: Iterable[str], place_of: Callable[[str], str]) -> str | None:
     """The decimal mark, from runs of number cells joined by line ends. None if there is no sign.
 
-    It reads on only while the cells so far can be read both ways.
+    It reads on only while the cells so far can be read both ways. `place_of` says where a cell is.
     """
     doubtful = None
     for text in texts:
@@ -105,7 +105,8 @@ def find_decimal(name: str, sep: str, texts: Iterable[str]) -> str | None:
             return None
     if doubtful is not None:
         raise XplainError(
-            f"In {name}, the mark in {quote(doubtful)} could set off decimals or thousands",
+            f"In {place_of(doubtful)}, the mark in {quote(doubtful)} could set off decimals "
+            "or thousands",
             f"name the decimal mark with {option('decimal', ',')} or {option('decimal', '.')}",
         )
     return None

@@ -27,7 +27,7 @@ def stray_rows(table: Array, is_start: bool) -> Iterator[tuple[int, str]]:
     places = set(range(max(0, len(table) - _LAST_ROWS), len(table)))
     places.update(np.flatnonzero(np.isin(table[:, 0], labelled))[:200].tolist() if labelled else ())
     for place in sorted(places):
-        if place >= 2 and _is_total(table[place], table[:place]):
+        if place >= 2 and _is_total(table, place):
             yield place, "is a row of totals, and not data"
 
 
@@ -57,13 +57,19 @@ def _is_units(row: Array, below: Array) -> bool:
     return enough and all(re.search(r"[^\W\d]|[%$€£°]", row[index]) for index in above_numbers)
 
 
-def _is_total(row: Array, above: Array) -> bool:
+def _is_total(table: Array, place: int) -> bool:
     """Numbers beside a label such as 'Total', or unlabelled numbers that are the columns' sums."""
+    row, above = table[place], table[:place]
     filled = [index for index, cell in enumerate(row) if not _is_blank(cell)]
     words = [index for index in filled if _value(row[index]) is None]
     numbers = [index for index in filled if index not in words]
     if not numbers or len(words) > 1 or not all(_TOTAL.fullmatch(row[index]) for index in words):
         return False
+    # A level that happens to be called 'Total' recurs in rows with other cells filled.
+    for index in words:
+        alike = table[table[:, index] == row[index]] == ""
+        if len(alike) > 1 and not alike.all(axis=0).any():
+            return False
     recent = above[-_ROWS_COMPARED:]
     # A total leaves empty a column that the data fill, or puts its label among numbers or ids.
     has_gap = any(

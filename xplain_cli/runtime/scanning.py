@@ -10,7 +10,7 @@ import pandas as pd
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.explanation import plain
-from xplain_cli.feedback import notice, progress
+from xplain_cli.feedback import notice, progress, warn
 from xplain_cli.io.source import RawChunk
 from xplain_cli.options import Options
 from xplain_cli.runtime.drawing import Sample
@@ -199,3 +199,5 @@ class Table:
             text for validator in self.validators for text in validator.notices()
         ):
             notice(text)
+        for text in dict.fromkeys(text for each in self.validators for text in each.warnings()):
+            warn(text)

@@ -4,8 +4,9 @@ What the model stored comes first. Where it is silent, the table's cells suggest
 and the model is tried on them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 
@@ -16,6 +17,7 @@ from xplain_cli.io.source import Source
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.lineage import complete_columns
 from xplain_cli.models.model import Model
+from xplain_cli.models.stored import StoredRange, stored_ranges
 from xplain_cli.options import Options
 from xplain_cli.schema.candidates import (
     Candidates,
@@ -42,6 +44,7 @@ class Schema:
     model: Model  # its `columns` are the inferred ones
     readers: tuple[Reader, ...]  # of the tables that it was inferred from
     good_row: pd.DataFrame  # one row that the model takes
+    ranges: Mapping[int, StoredRange]  # of the number columns in training, where they are known
 
     def reader_for(self, source: Source, options: Options) -> Reader:
         """Read another table as these columns, with its own layout, decimal mark and dates."""
@@ -89,7 +92,9 @@ def infer_schema(model: Model, sources: Sequence[Source], options: Options) -> S
             check_category_codes(probe, sample)
         check_output_varies(probe, sample, readers)
     final = tuple(_final(reader, columns, profiles) for reader in readers)
-    return Schema(model.with_columns(columns, probe.as_array), final, good_row)
+    stored = stored_ranges(model.estimator, len(columns))
+    ranges = {index: each for index, each in stored.items() if columns[index].kind == Kind.NUMBER}
+    return Schema(model.with_columns(columns, probe.as_array), final, good_row, ranges)
 
 
 def _choices(
@@ -112,12 +117,20 @@ def _reader(columns: Columns, source: Source, options: Options, is_data: bool) -
     decimal = options.decimal if is_data or source.typed else None
     if decimal is None and not source.typed:
         try:
-            decimal = find_decimal(source.name, source.sep, _number_cells(columns, source, found))
+            cells = _number_cells(columns, source, found)
+            decimal = find_decimal(source.sep, cells, partial(_place_of, source))
         except XplainError:
             if options.decimal is None:
                 raise
             decimal = options.decimal  # The option also decides for a background that is in doubt.
     return Reader(source, columns, found, decimal)
+
+
+def _place_of(source: Source, text: str) -> str:
+    for position, cells in source.first.cells.items():
+        if any(without_currency(cell).strip() == text for cell in cells.unique()):
+            return f"column {quote(source.header[position].strip())} of {source.name}"
+    return source.name
 
 
 def _number_cells(columns: Columns, source: Source, found: list[int | None]) -> Iterator[str]:

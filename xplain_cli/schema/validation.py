@@ -14,12 +14,14 @@ from xplain_cli.explanation import plain
 from xplain_cli.models.column import Kind
 from xplain_cli.schema.conversion import RESPELLED, UNREADABLE, UNSEEN
 from xplain_cli.schema.inference import Schema
+from xplain_cli.schema.plausibility import implausible
 from xplain_cli.schema.probing import Probe
 from xplain_cli.schema.reader import Converted, Reader
 from xplain_cli.text import count, listing, option, quote
 
 _MOST_VALUES_COUNTED = 1000
 _ROWS_PER_TRIAL = 10_000
+_ROWS_COMPARED = 4000  # of the first chunk; each later one adds fewer
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Validator:
     def __init__(self, schema: Schema, reader: Reader) -> None:
         self.reader = reader
         self._probe, self._good_row = Probe(schema.model), schema.good_row
+        self._ranges = schema.ranges
+        self._numbers: list[Array] = []  # a sample, (rows, columns with a range), by chunk
         self._accepts: dict[tuple[int, str], bool] = {}
         self._unseen: dict[int, Counter[object]] = defaultdict(Counter)
         self._respelled: dict[int, dict[str, str]] = defaultdict(dict)
@@ -116,7 +120,12 @@ class Validator:
         return answer if isinstance(answer, ModelError) else None
 
     def tally(self, chunk: Converted, valid: Array) -> None:
-        """Count the respelled and the unseen levels, for `notices`."""
+        """Count the respelled and the unseen levels, and keep a sample of the numbers."""
+        places, size = np.flatnonzero(valid), _ROWS_COMPARED // (1 + len(self._numbers))
+        if self._ranges and size:
+            if len(places) > size:
+                places = np.random.default_rng(0).choice(places, size, replace=False)
+            self._numbers.append(chunk.frame.iloc[places, list(self._ranges)].to_numpy(float))
         for index, status in enumerate(chunk.status):
             if not status.any():
                 continue
@@ -130,6 +139,12 @@ class Validator:
                 counts = self._unseen[index]
                 room = value in counts or len(counts) < _MOST_VALUES_COUNTED
                 counts[value if room else "(others)"] += times
+
+    def warnings(self) -> list[str]:
+        if not self._numbers:
+            return []
+        columns = dict(zip(self._ranges, np.vstack(self._numbers).T, strict=True))
+        return list(implausible(self.reader, self._ranges, columns))
 
     def notices(self) -> list[str]:
         where = self.reader.source.name
