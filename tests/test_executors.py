@@ -118,7 +118,7 @@ def test_a_module_edited_before_the_workers_start_is_refused(eager_workers, tmp_
     model = Formula(importlib.import_module(module.stem).score)
     module.write_text("def score(frame): return 1.01 * frame.prod(axis=1)")
     with pytest.raises(XplainError, match="other predictions in a worker"):
-        explain(model, numbers(40, 14)[0], row=0, method="enumerate", jobs=2)
+        explain(model, numbers(40, 14)[0], method="enumerate", jobs=2)
 
 
 def test_a_worker_that_dies_while_sending_its_result(eager_workers):
