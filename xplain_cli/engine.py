@@ -46,7 +46,7 @@ class ModelView(NamedTuple):
         return cls(encoder, players, read_sums(encoder, options))
 
     def background_limit(
-        self, samples: pd.DataFrame, options: Options, order: int
+        self, samples: pd.DataFrame, options: Options, order: int, population: int
     ) -> tuple[int, str]:
         """For the `auto` size. `order` is that of the interactions wanted, or 0 for none."""
         rows, sums, each = self.encoder.encode(samples), self.sums, 0.0
@@ -56,7 +56,7 @@ class ModelView(NamedTuple):
         elif options.method in ("exact", "enumerate") and not plain_sum:
             each = cost.typical_evaluations(keys, keys) / len(keys)
         trees = None if sums is None or (plain_sum and options.method == "sample") else sums.trees
-        return cost.background_limit(self.encoder, rows, trees, each)
+        return cost.background_limit(self.encoder, rows, trees, each, population)
 
 
 class Request(NamedTuple):

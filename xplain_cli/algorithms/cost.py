@@ -130,7 +130,11 @@ def rows_held(columns: int) -> int:
 
 
 def background_limit(
-    encoder: Encoder, rows: Block, trees: TreeEnsemble | None, evaluations_each: float
+    encoder: Encoder,
+    rows: Block,
+    trees: TreeEnsemble | None,
+    evaluations_each: float,
+    population: int,
 ) -> tuple[int, str]:
     """The most background rows that `auto` uses, and a clause that says what sets that limit.
 
@@ -143,7 +147,9 @@ def background_limit(
         "more would take too much memory": 2 * _BACKGROUND_CELLS / rows.cells_per_row,
     }
     if trees is not None and (large := _nodes(trees)[1]):
-        limits["the trees are large"] = 1e9 / large
+        # The errors of a cut take twice as long as its values, so a slight cut would save nothing.
+        size = max(1e9 / large, _SMALLEST_BACKGROUND)
+        limits["the trees are large"] = size if population > 4 * size else np.inf
     if evaluations_each:
         affordable = min(HEADROOM * ENUMERATED_ROWS, _ENUMERATED_SECONDS / seconds)
         limits["exact values cost model calls for each row"] = affordable / evaluations_each

@@ -159,7 +159,7 @@ class Job:
             if options.background_size == "auto" and options.reference == "data":
                 pairs = zip(views, typical.frames, strict=True)
                 size, self.background_reason = min(
-                    v.background_limit(f, options, order) for v, f in pairs
+                    v.background_limit(f, options, order, sample.population) for v, f in pairs
                 )
             background = sample.smallest(size)
             for view, rows, first in zip(views, background.frames, head.frames, strict=True):
