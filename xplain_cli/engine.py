@@ -1,7 +1,7 @@
 """One model and background, prepared once, which then turns chunks of rows into explanations."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -101,17 +101,6 @@ class Engine:
             report_fallback(reason)
             plan = make_plan(samples, None, options)
         return cls(game, plan, len(rows), population, labels, outputs)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Another process imports the model's code afresh, and that may have been edited."""
-        vars(self).update(state)
-        background = self.game.background
-        found = self.game.encoder.predict_mixes(background.pool, background.sources[:, :64])
-        if not (np.abs(found - background.scores[:64]) <= 1e-5 * self.game.magnitudes).all():
-            raise XplainError(
-                "The model gives other predictions in a worker than it did at the start",
-                "check that its code has not changed, and is the same on every machine",
-            )
 
     @property
     def model(self) -> Model:

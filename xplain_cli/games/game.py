@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.arrays import Array
+from xplain_cli.errors import XplainError
 from xplain_cli.feedback import progress
 from xplain_cli.games.background import Background
 from xplain_cli.games.blocks import Block
@@ -32,6 +33,17 @@ class Game:
     encoder: Encoder
     players: Players
     background: Background
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Another process imports the model's code afresh, and that may have been edited."""
+        vars(self).update(state)
+        background = self.background
+        found = self.encoder.predict_mixes(background.pool, background.sources[:, :64])
+        if not (np.abs(found - background.scores[:64]) <= 1e-5 * self.magnitudes).all():
+            raise XplainError(
+                "The model gives other predictions in a worker than it did at the start",
+                "check that its code has not changed, and is the same on every machine",
+            )
 
     @property
     def rows_per_call(self) -> int:
