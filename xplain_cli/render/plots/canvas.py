@@ -4,8 +4,8 @@ import io
 import logging
 import re
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -23,6 +23,8 @@ from xplain_cli.text import printable, shorten
 UP, DOWN, FIRST, SECOND, GREY = "#D55E00", "#0072B2", "#009E73", "#E69F00", "#666666"
 WIDTH = 8.0
 _BASE_FONT = "DejaVu Sans"
+# `_find_fonts` reports missing glyphs once, in its own words.
+_KNOWN_WARNINGS = "Glyph|Matplotlib currently|constrained_layout"
 _STYLE: dict[Any, Any] = {
     "font.family": [_BASE_FONT],
     "font.size": 10,
@@ -75,22 +77,50 @@ def plain_ticks(axis: Any) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value + 0.0:,.10g}"))
 
 
-def render(panels: list[Panel], kind: str, columns: int = 1) -> bytes:
-    """Draw the panels as one `png` or `svg` picture."""
+@contextmanager
+def _styled() -> Iterator[None]:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
-    heights = [height for height, _ in panels[::columns]]
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # `_find_fonts` reports missing glyphs
-        figure = Figure((WIDTH, sum(heights)), layout="constrained")
+        warnings.filterwarnings("ignore", category=UserWarning, message=_KNOWN_WARNINGS)
+        yield
+
+
+class _Picture(Figure):
+    """Keeps its style whenever it is drawn, and shows itself in a notebook without pyplot."""
+
+    def draw(self, renderer: Any) -> None:
+        with _styled():
+            super().draw(renderer)
+
+    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+        with _styled():
+            super().savefig(*arguments, **keywords)
+
+    def _repr_png_(self) -> bytes:
+        return _saved(self, "png", 100)
+
+
+def draw(panels: list[Panel], kind: str = "png", columns: int = 1) -> Figure:
+    """The panels as one figure, to be saved as `png` or `svg`."""
+    heights = [height for height, _ in panels[::columns]]
+    with _styled():
+        figure = _Picture((WIDTH, sum(heights)), layout="constrained")
         places = figure.add_gridspec(len(heights), columns, height_ratios=heights)
-        for index, (_, draw) in enumerate(panels):
-            draw(figure.add_subplot(places[divmod(index, columns)]))
+        for index, (_, draw_on) in enumerate(panels):
+            draw_on(figure.add_subplot(places[divmod(index, columns)]))
         _find_fonts(figure, kind)
-        picture = io.BytesIO()
-        dots = min(150, 30_000 / sum(heights))
-        figure.savefig(
-            picture, format=kind, dpi=dots, metadata={"Date": None} if kind == "svg" else None
-        )
+    return figure
+
+
+def render(panels: list[Panel], kind: str, columns: int = 1) -> bytes:
+    """The panels as one `png` or `svg` file."""
+    return _saved(draw(panels, kind, columns), kind, 150)
+
+
+def _saved(figure: Figure, kind: str, dots: float) -> bytes:
+    picture, dots = io.BytesIO(), min(dots, 30_000 / figure.get_figheight())
+    metadata = {"Date": None} if kind == "svg" else None
+    figure.savefig(picture, format=kind, dpi=dots, metadata=metadata)
     return picture.getvalue()
 
 
