@@ -111,14 +111,15 @@ def test_a_pipeline_that_needs_pandas_output_works_in_threads():
         assert_array_equal(explain(model, frame, jobs=2).prediction, model.predict(frame))
 
 
-def test_a_module_edited_before_the_workers_start_is_refused(eager_workers, tmp_path, monkeypatch):
-    module = tmp_path / "edited_meanwhile.py"
+@pytest.mark.parametrize("row", [None, 0])
+def test_a_module_edited_before_workers_start_is_refused(eager_workers, tmp_path, monkeypatch, row):
+    module = tmp_path / f"edited_{row}.py"
     module.write_text("def score(frame): return frame.prod(axis=1)")
     monkeypatch.syspath_prepend(tmp_path)
     model = Formula(importlib.import_module(module.stem).score)
     module.write_text("def score(frame): return 1.01 * frame.prod(axis=1)")
     with pytest.raises(XplainError, match="other predictions in a worker"):
-        explain(model, numbers(40, 14)[0], method="enumerate", jobs=2)
+        explain(model, numbers(40, 14)[0], row=row, method="enumerate", jobs=2)
 
 
 def test_a_worker_that_dies_while_sending_its_result(eager_workers):
