@@ -1,14 +1,14 @@
 """Compile kernels with numba, and keep them on disk where that is allowed."""
 
-import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
+from xplain_cli.algorithms.kernel_cache import source_digest
 from xplain_cli.feedback import aside
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -16,25 +16,33 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _can_cache = True
 
 
-@cache
-def _source_digest() -> str:
-    """A hash of every module that kernels are made from."""
-    paths = sorted(Path(__file__).parent.rglob("*.py"))
-    texts = (path.read_bytes() for path in paths)
-    compiled = (text for text in texts if b"algorithms.compiling" in text or b"import ir" in text)
-    return hashlib.sha256(b"".join(compiled)).hexdigest()[:12]
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A damaged or full cache costs a compilation, and never the run."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
 
 
 def kernel(function: Function) -> Function:
     global _can_cache
     # numba watches only a kernel's own file, and would miss a change to a helper that it inlines.
     # The cache goes by the kernel's name, so the name carries the sources.
-    function.__qualname__ += f"_{_source_digest()}"
+    function.__qualname__ += f"_{source_digest()}"
+    compiled = numba.njit(**_OPTIONS)(function)
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        compiled._cache = _Cache(function)  # as numba's `cache=True` does with its own class
     except RuntimeError:  # No cache folder is writable.
         _can_cache = False
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
@@ -45,7 +53,9 @@ def inlined(function: Function) -> Function:
 @cache
 def _announce() -> None:
     if _can_cache:
-        aside("Compiling the tree code. This takes about 20 seconds, the first time only.")
+        aside(
+            "Compiling the tree code. This takes up to half a minute, and is kept for later runs."
+        )
     else:
         aside(
             "Compiling the tree code. No cache folder is writable, so every run will do this; "

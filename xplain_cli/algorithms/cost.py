@@ -32,7 +32,8 @@ _LARGE_TREE_NODES = 600  # TreeSHAP's time for a smaller tree hardly grows with 
 
 _PAIRS_COMPARED = 100_000
 _TYPICAL_EVALUATIONS = 5000
-_TYPICAL_DRAWS = 1000
+TYPICAL_DRAWS = 1000
+COMPILING_SECONDS = 12.0  # Compiling takes about twice this, but later runs gain from it too.
 SECONDS_PER_TASK = 0.5
 _CELLS_PER_TASK = 4_000_000
 
@@ -115,7 +116,17 @@ def of_link_sampling(game: Game, model: LinkedSum) -> tuple[float, float]:
         per_draw = 4e-11 * _nodes(model.trees)[0] * model.trees.trees[0].value.shape[1]
     per_draw += 5e-9 * players * game.background.scores.shape[1]
     exact_part = 8 * of_exact_sums(game, model)[1]
-    return 2 * players * _TYPICAL_DRAWS, _TYPICAL_DRAWS * per_draw + exact_part
+    return 2 * players * TYPICAL_DRAWS, TYPICAL_DRAWS * per_draw + exact_part
+
+
+def uncompiled_predict_seconds(levels: int, rows: int) -> float:
+    """To take rows down so many levels of trees in numpy."""
+    return levels * (3e-5 + 3e-8 * rows)
+
+
+def uncompiled_link_seconds(slots: int, background_rows: int, rows: int, draws: int) -> float:
+    """To sample rows in numpy, for trees with so many slots; see `link.leaf_sets`."""
+    return slots * (1e-4 + 4e-9 * background_rows + draws * 5e-8 * (1 + rows))
 
 
 def _nodes(ensemble: TreeEnsemble) -> tuple[int, int]:

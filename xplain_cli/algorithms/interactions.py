@@ -83,7 +83,7 @@ def _from_sums(exact: ExactSums, batch: Batch, subsets: Subsets) -> Array:
     sums.check_masked_samples(batch)
     row = sums.features(batch.rows)
     sums.check(sums.predict(row), batch.predictions, "the explained row")
-    if sums.trees is not None:
+    if sums.forest is not None:
         parts = np.array_split(subsets.members, 1 + len(subsets) // 256)
         values = [exact.coalition_values(batch.rows, subsets.as_coalitions(p)) for p in parts]
         return subsets.to_interactions(np.vstack(values))[None]

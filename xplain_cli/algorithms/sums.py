@@ -5,11 +5,14 @@ terms' (see `linear`). Nothing that an adapter read is trusted until it has matc
 predict: on the background, on masked samples and on every explained row.
 """
 
+from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from xplain_cli.algorithms.base import Algorithm, Attribution
+from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.linear import player_terms
 from xplain_cli.arrays import Array
 from xplain_cli.games.blocks import Block
@@ -57,15 +60,11 @@ class Sums:
     def __init__(self, model: LinkedSum, game: Game) -> None:
         self.model, self.game = model, game
         pool, players = game.background.pool, len(game.players)
-        self.trees: TreeSHAP | None = None
+        self.forest: Forest | None = None
         self.intercept: Array = np.zeros(1)
         self._precision = 1e-9
         if model.trees is not None:
-            # Imported late, since starting numba takes half a second.
-            from xplain_cli.algorithms.treeshap import explainer
-
-            owners = _owners(model.trees.sources, pool)
-            self.trees = explainer.TreeSHAP(model.trees, owners, players, game.background)
+            self.forest = Forest(model.trees, _owners(model.trees.sources, pool))
             self.intercept = self.intercept + model.trees.intercept
             self._precision = model.trees.tolerance
         self._origin = self._terms(pool.rows(np.zeros(1, np.intp)))
@@ -86,6 +85,13 @@ class Sums:
         self.check(sums, game.background.scores[some], "the background")
         self.used = used_players(model, pool, players)
 
+    @cached_property
+    def treeshap(self) -> "TreeSHAP":
+        from xplain_cli.algorithms.treeshap.explainer import TreeSHAP  # This starts numba.
+
+        assert self.forest is not None
+        return TreeSHAP(self.forest, len(self.game.players), self.game.background, self.pool.tested)
+
     def _terms(self, block: Block) -> Array:
         linear = self.model.terms
         if linear is None:
@@ -96,13 +102,13 @@ class Sums:
         return player_terms(linear, block, owners, len(self.game.players))
 
     def features(self, block: Block) -> Features:
-        tested = np.zeros((0, len(block))) if self.trees is None else self.trees.forest.table(block)
+        tested = np.zeros((0, len(block))) if self.forest is None else self.forest.table(block)
         # Measured from one row, so that a constant column's term is exactly 0.
         return Features(tested, self._terms(block) - self._origin)
 
     def predict(self, rows: Features) -> Array:
         """(rows, sums)."""
-        leaves = 0.0 if self.trees is None else self.trees.forest.predict(rows.tested)
+        leaves = 0.0 if self.forest is None else self.forest.predict(rows.tested)
         return np.asarray(self.intercept + rows.terms.sum(axis=0) + leaves)
 
     def outputs(self, sums: Array) -> Array:
@@ -147,21 +153,16 @@ class Sums:
         scores = self.game.encoder.predict_mixed(mixed)
         self.check(self.predict(self.features(mixed)), scores, "mixed rows")
 
-    def shapley(
-        self, rows: Features, index: int, weights: Array | None = None, threads: int = 1
-    ) -> Array:
-        """(rows, players) for one sum, against the background or its rows with other `weights`."""
-        values = np.zeros((rows.tested.shape[1], len(self.game.players)))
-        if self.trees is not None:
-            values = self.trees.shapley(rows.tested, index, weights, threads)
-        if self.model.terms is not None:
-            terms = self.pool.terms[:, :, index : index + 1]
-            if weights is None:
-                means = self.game.background.player_means(terms)
-            else:
-                means = weights @ terms / weights.sum()
-            values += (rows.terms[:, :, index] - means).T
-        return values
+    def linear_shapley(self, rows: Features, index: int, weights: Array | None) -> Array:
+        """(rows, players) for one sum's terms. `weights` replace those of the background's rows."""
+        if self.model.terms is None:
+            return np.zeros((rows.tested.shape[1], len(self.game.players)))
+        terms = self.pool.terms[:, :, index : index + 1]
+        if weights is None:
+            means = self.game.background.player_means(terms)
+        else:
+            means = weights @ terms / weights.sum()
+        return np.ascontiguousarray((rows.terms[:, :, index] - means).T)
 
 
 class ExactSums(Algorithm):
@@ -170,6 +171,10 @@ class ExactSums(Algorithm):
     def __init__(self, model: LinkedSum, samples: Batch) -> None:
         self.name = "additive" if model.trees is None else "tree"
         self.game = game = samples.game
+        if (
+            model.trees is not None
+        ):  # TreeSHAP needs the kernels, so the checks may as well use them.
+            import_module("xplain_cli.algorithms.compiling")
         self.sums = sums = Sums(model, game)
         sums.check_masked_samples(samples)
         self._baseline = game.background.baseline
@@ -191,8 +196,8 @@ class ExactSums(Algorithm):
         """(coalitions, outputs) for the first of `rows`. Trees need the uniform reference."""
         sums, row = self.sums, self.sums.features(rows.rows(np.zeros(1, np.intp)))
         values = np.tile(sums.intercept, (len(coalitions), 1))
-        if sums.trees is not None:
-            values += sums.trees.coalition_values(row.tested, coalitions)
+        if sums.forest is not None:
+            values += sums.treeshap.coalition_values(row.tested, coalitions)
         if sums.model.terms is not None:
             means = self.game.background.player_means(sums.pool.terms)
             values += coalitions @ row.terms[:, 0] + ~coalitions @ means
@@ -216,7 +221,9 @@ class ExactSums(Algorithm):
         for index in np.unique(wanted).tolist():
             some = np.flatnonzero((wanted == index).any(axis=1))
             own = rows if len(some) == len(outputs) else rows.take(some)
-            found = self.sums.shapley(own, index, weights, threads)
+            found = self.sums.linear_shapley(own, index, weights)
+            if self.sums.forest is not None:
+                found += self.sums.treeshap.shapley(own.tested, index, weights, threads)
             for place in range(outputs.shape[1]):
                 hit = wanted[some, place] == index
                 values[some[hit], place] = found[hit]

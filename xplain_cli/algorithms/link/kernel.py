@@ -6,20 +6,19 @@ Along a permutation from a background row b to a row x, the masked sample's leaf
 
 All rows share b and the permutation, so the second part is one byte for the whole block, and the
 rows are the lanes of a vector. Until b allows some leaf that tests the player, a step changes
-nothing, and takes only an AND. Sets are (slots, lanes) bytes, and leaf values are 16-bit integers; see `leaf_sets`.
+nothing, and takes only an AND. Sets are (slots, lanes) bytes, and leaf values are 16-bit integers;
+see `leaf_sets`.
 """
 
 import numpy as np
 
 from xplain_cli.algorithms.compiling import inlined, kernel
-from xplain_cli.algorithms.link.leaf_sets import LEAF_BITS, PLACES, Pieces
+from xplain_cli.algorithms.link.leaf_sets import PLACE_OF_SET, Pieces
 from xplain_cli.algorithms.link.vector import walk_piece
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.arrays import Array
 
 U = np.uint32  # Unsigned indices spare numba its check for negative ones.
-_PLACE_OF_SET = np.zeros(256, np.uint8)
-_PLACE_OF_SET[LEAF_BITS] = PLACES
 
 
 @kernel
@@ -90,7 +89,7 @@ def add_steps(
                         plan[U(step), 2] = allowed * 0x01010101
                         idle = step if allowed & pieces.tested[slot] else idle
                         allowed, index = allowed & other[slot], index + move
-                    start = pieces.values[piece, output, _PLACE_OF_SET[U(allowed)]]
+                    start = pieces.values[piece, output, PLACE_OF_SET[U(allowed)]]
                     table = (piece * outputs + output) * 32
                     walk_piece(
                         plan, idle, size, sets, pieces.tables, table, start, work, avx2, lanes

@@ -10,18 +10,17 @@ about a thousandth of a typical sum. The control variate takes its first-order e
 estimate, and what is left is far below the sampling error even at the most draws.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from xplain_cli.algorithms.forest import Forest
 from xplain_cli.arrays import Array
 
-if TYPE_CHECKING:
-    from xplain_cli.algorithms.treeshap.forest import Forest
-
 LANES = 64  # rows in a vector
-# Each leaf of a piece has a bit, and a place among 16 values, as suits `vector`. Place 0 is no leaf.
+# Each leaf of a piece has a bit, and a place among 16 values, as suits `vector`. 0 is no leaf.
 LEAF_BITS, PLACES = np.array([1, 2, 4, 16, 32, 64, 128]), np.array([3, 5, 6, 1, 2, 4, 8])
+PLACE_OF_SET = np.bincount(LEAF_BITS, PLACES, 256).astype(np.uint8)
 _LEAVES = len(LEAF_BITS)
 _FIRST_BITS = np.append(0, LEAF_BITS.cumsum())
 _SLOTS_PER_TILE = 2048  # so that a tile's sets for a block of rows stay in the processor's cache
@@ -37,9 +36,11 @@ class Pieces(NamedTuple):
 
     tests: Array  # of TEST
     piece: Array  # (slots,)
+    player: Array  # (slots,)
     tested: Array  # (slots,) the leaves with this player on their path
     by_player: Array  # (slots,) each tile's slots, sorted by player
-    values: Array  # (pieces, outputs of a tree, 16) int16, by place
+    leaves: Array  # (pieces, outputs of a tree, 7) the leaves' values
+    values: Array  # (pieces, outputs of a tree, 16) the same in units, by place
     tables: Array  # (pieces, outputs of a tree, 2, 16) their low and high bytes
     first_slot: Array  # (pieces + 1,)
     first_piece: Array  # (tiles + 1,)
@@ -48,13 +49,13 @@ class Pieces(NamedTuple):
     player_starts: Array  # (tiles, players + 1) places in `by_player`
 
 
-def cut_into_pieces(forest: "Forest", place_of_player: Array) -> Pieces:
+def cut_into_pieces(forest: Forest, place_of_player: Array) -> Pieces:
     """`place_of_player` numbers the players that take part."""
     players, by_sum = int(place_of_player.max()) + 1, forest.first_outputs.argsort(kind="stable")
     roots = forest.roots[by_sum]
     sizes = -(-forest.nodes["leaves"][roots] // _LEAVES)
     tree, first_pieces = np.arange(len(roots)).repeat(sizes), sizes.cumsum() - sizes
-    splits, leaves, first_leaf = _number_leaves(forest.nodes, roots, first_pieces * _LEAVES)
+    splits, leaves, first_leaf = _number_leaves(forest, roots, first_pieces * _LEAVES)
     tests, tested, piece, player = _slots(forest.nodes, splits, first_leaf, place_of_player)
     first_slot = piece.searchsorted(np.arange(len(tree) + 1))
 
@@ -64,6 +65,8 @@ def cut_into_pieces(forest: "Forest", place_of_player: Array) -> Pieces:
     starts = leaf_piece.searchsorted(first_pieces)
     group, units = _units(values, starts, sums)
     whole = np.zeros((len(tree), values.shape[1], 16), "<i2")
+    exact = np.zeros((*whole.shape[:2], _LEAVES))
+    exact[leaf_piece, :, leaf] = values
     # Only differences within a tree count, so whole numbers may wrap around.
     values = (values - values[starts][tree[leaf_piece]]) / units[group[tree[leaf_piece]]]
     whole[leaf_piece, :, PLACES[leaf]] = values.round()
@@ -76,8 +79,10 @@ def cut_into_pieces(forest: "Forest", place_of_player: Array) -> Pieces:
     return Pieces(
         tests,
         piece.astype(np.uint32),
+        player,
         tested,
         by_player.astype(np.uint32),
+        exact,
         whole,
         whole.view(np.uint8).reshape(*whole.shape, 2).swapaxes(2, 3).copy(),
         first_slot.astype(np.uint32),
@@ -88,19 +93,16 @@ def cut_into_pieces(forest: "Forest", place_of_player: Array) -> Pieces:
     )
 
 
-def _number_leaves(nodes: Array, roots: Array, starts: Array) -> tuple[Array, Array, Array]:
+def _number_leaves(forest: Forest, roots: Array, starts: Array) -> tuple[Array, Array, Array]:
     """Returns the splits, the leaves, and the number of the leftmost leaf below each node."""
-    first_leaf, level, splits, leaves = np.zeros(len(nodes), np.int64), roots, [], []
-    first_leaf[level] = starts
-    while len(level):
-        is_split = nodes["left"][level] != level
-        leaves.append(level[~is_split])
-        splits.append(level := level[is_split])
+    nodes, first_leaf = forest.nodes, np.full(len(forest.nodes), -1)
+    first_leaf[roots] = starts
+    for level in forest.splits_by_depth:
         left, right = nodes["left"][level], nodes["right"][level]
         first_leaf[left] = first_leaf[level]
         first_leaf[right] = first_leaf[level] + nodes["leaves"][left]
-        level = np.concatenate([left, right])
-    return np.concatenate(splits), np.concatenate(leaves), first_leaf
+    reached, is_leaf = first_leaf >= 0, nodes["leaves"] == 1
+    return np.flatnonzero(reached & ~is_leaf), np.flatnonzero(reached & is_leaf), first_leaf
 
 
 def _slots(
@@ -135,8 +137,8 @@ def _slots(
 def _units(values: Array, starts: Array, sums: Array) -> tuple[Array, Array]:
     """Group the trees so that 16 bits hold each group's steps, in a unit fine enough for them.
 
-    `values` is (leaves, outputs), with each tree's leaves from `starts` on, and `sums` gives the sum
-    that each tree adds to. Returns each tree's group, and the (groups, outputs) units.
+    `values` is (leaves, outputs), with each tree's leaves from `starts` on, and each tree adds to
+    its one of `sums`. Returns each tree's group, and the (groups, outputs) units.
     """
     counts = np.diff(starts, append=len(values))[:, None]
     ranges = np.maximum.reduceat(values, starts) - np.minimum.reduceat(values, starts)

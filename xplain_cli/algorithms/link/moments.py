@@ -1,9 +1,9 @@
 """Running sums of sampled residuals, and the estimate that they give.
 
-Draws come in blocks, with one draw from each of `GROUPS` equally likely strata of the background, so
-only the spread within strata is error. The true total of a row's values is known, which makes the
-draws' total a second control variate: each player is regressed on it (Cochran, Sampling Techniques,
-chapters 5 and 7). Arrays have the explained rows along their last axis.
+Draws come in blocks, with one draw from each of `GROUPS` equally likely strata of the background,
+so only the spread within strata is error. The true total of a row's values is known, which makes
+the draws' total a second control variate: each player is regressed on it (Cochran, Sampling
+Techniques, chapters 5 and 7). Arrays have the explained rows along their last axis.
 """
 
 from typing import NamedTuple

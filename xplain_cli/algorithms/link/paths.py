@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.kernel_cache import worth_compiling
+from xplain_cli.algorithms.link import uncompiled
 from xplain_cli.algorithms.link.leaf_sets import LANES, cut_into_pieces
 from xplain_cli.algorithms.sums import Features, Sums
 from xplain_cli.arrays import Array, aligned_zeros
@@ -19,55 +22,75 @@ class Paths:
     """Only the players that the model uses take part, numbered in their own order."""
 
     def __init__(self, sums: Sums) -> None:
-        self._sums, self._used = sums, np.flatnonzero(sums.used)
+        self._sums, self._used, self._forest = sums, np.flatnonzero(sums.used), sums.forest
         self.starts = sums.predict(sums.pool)  # (background rows, sums)
-        cells = 2 * self.starts.shape[1] * (len(self._used) + 1)
-        slots = 0
-        if sums.trees is not None:
-            self._forest = sums.trees.forest
+        cells, self._slots = 2 * self.starts.shape[1] * (len(self._used) + 1), 0
+        if self._forest is not None:
             self._pieces = cut_into_pieces(self._forest, np.maximum(sums.used.cumsum() - 1, 0))
-            slots = len(self._pieces.piece)
-        vectors = _BYTES_PER_BLOCK // (16 * cells + slots) // LANES
+            self._slots = len(self._pieces.piece)
+        vectors = _BYTES_PER_BLOCK // (16 * cells + self._slots) // LANES
         self.lanes = int(np.clip(vectors * LANES, LANES, _MOST_LANES))
         self._run = max(1, _CELLS_PER_RUN // (cells * self.lanes))
 
-    def to(self, rows: Features, ends: Array) -> Walk:
-        """For a multiple of `LANES` rows, whose own sums are the (sums, rows) `ends`.
+    def _compiles(self, rows: int, draws: int) -> bool:
+        seconds = cost.uncompiled_link_seconds(self._slots, len(self.starts), rows, draws)
+        return self._forest is not None and worth_compiling(seconds)
 
-        The walk gives float32 (sums, 2, draws, players + 1, rows): the sums after each number of
-        steps, forward and in reverse.
+    def shapley(self, rows: Features, stratum: Array, threads: int) -> Array:
+        """(strata, sums, rows, players): each stratum's part of the sums' exact Shapley values."""
+        sums, background = self._sums, self._sums.game.background
+        shape = (stratum.max() + 1, self.starts.shape[1], rows.tested.shape[1], len(self._used))
+        total, compiled = np.zeros(shape), self._compiles(shape[2], cost.TYPICAL_DRAWS)
+        if self._forest is not None and not compiled:
+            tables = (rows.tested, sums.pool.tested)
+            total += uncompiled.shapley(
+                self._forest, self._pieces, *tables, stratum, background.shares
+            )
+        for each, index in np.ndindex(shape[:2]):
+            weights = background.weights * (stratum == each)
+            values = sums.linear_shapley(rows, index, weights)
+            if compiled:
+                values += sums.treeshap.shapley(rows.tested, index, weights, threads)
+            total[each, index] += weights.sum() / background.weights.sum() * values[:, self._used]
+        return total
+
+    def to(self, rows: Features, ends: Array, distinct: int, draws: int) -> Walk:
+        """For a multiple of `LANES` rows, of which some are `distinct`, and `draws` in all.
+
+        `ends` are the rows' own (sums, rows). The walk gives float32 arrays of
+        (sums, 2, draws, players + 1, rows): the sums after each step, forward and in reverse.
         """
         sums, lanes, players = self._sums, ends.shape[1], len(self._used)
-        if sums.trees is not None:
+        compiled = self._compiles(distinct, draws)
+        if compiled:
             from xplain_cli.algorithms.link import kernel, vector
 
-            order = np.arange(lanes).reshape(-1, 32)[:, vector.ROW_OF_BYTE]
-            sets = self._sets(rows.tested.take(order.ravel(), axis=1))
             work = aligned_zeros((players, lanes), np.int16)
+            order = np.arange(lanes).reshape(-1, 32)[:, vector.ROW_OF_BYTE].ravel()
+        sets = self._sets(rows.tested.take(order, axis=1) if compiled else rows.tested, compiled)
         if sums.model.terms is not None:
             terms = np.ascontiguousarray(rows.terms[self._used].transpose(0, 2, 1), np.float32)
 
         def walk(others: Array, orders: Array) -> Iterator[tuple[slice, Array]]:
-            if sums.trees is not None:
-                theirs = self._sets(sums.pool.tested.take(others, axis=1)).T.copy()
+            theirs = self._sets(sums.pool.tested.take(others, axis=1), compiled).T.copy()
             for start in range(0, len(others), self._run):
                 run = slice(start, start + self._run)
                 other, order = others[run], orders[run]
                 levels = aligned_zeros((2, len(other), len(ends), players + 1, lanes), np.float32)
                 if sums.model.terms is not None:
-                    steps = terms[order]
-                    steps -= sums.pool.terms[self._used[order], other[:, None], :, None].astype(
-                        "f4"
-                    )
+                    before = sums.pool.terms[self._used[order], other[:, None], :, None]
+                    steps = terms[order] - before.astype(np.float32)
                     levels[0, :, :, 1:] = levels[1, :, :, :0:-1] = steps.transpose(0, 2, 1, 3)
                 levels[..., 0, :] = self.starts[other, :, None]
                 walks = levels.reshape(-1, players + 1, lanes)
-                if sums.trees is not None:
+                if compiled:
                     kernel.add_steps(
                         self._pieces, sets, theirs[run], order, vector.HAS_AVX2, work, levels
                     )
                     kernel.accumulate(walks)
                 else:
+                    if self._slots:
+                        uncompiled.add_steps(self._pieces, sets, theirs[run], order, levels)
                     for place in range(1, players):  # cumsum is slow on any axis but the last
                         walks[:, place] += walks[:, place - 1]
                 levels[..., players, :] = ends  # free of the steps' rounding
@@ -75,10 +98,15 @@ class Paths:
 
         return walk
 
-    def _sets(self, table: Array) -> Array:
+    def _sets(self, table: Array, compiled: bool) -> Array:
+        """(slots, rows): the leaves that each row's values allow."""
+        sets, forest = aligned_zeros((self._slots, table.shape[1]), np.uint8), self._forest
+        if forest is None or not self._slots:
+            return sets
+        if not compiled:
+            return uncompiled.allowed_leaves(forest, self._pieces.tests, table)
         from xplain_cli.algorithms.link.kernel import allowed_leaves
 
-        sets = aligned_zeros((len(self._pieces.piece), table.shape[1]), np.uint8)
         sets.fill(255)
-        allowed_leaves(self._forest.nodes, self._forest.codes, self._pieces.tests, table, sets)
+        allowed_leaves(forest.nodes, forest.codes, self._pieces.tests, table, sets)
         return sets

@@ -117,14 +117,16 @@ class LinkSampler(Algorithm):
 
     def _exact_part(self, rows: _Rows, threads: int) -> Array:
         """(c, players, rows): the mean of the control variate."""
-        background = self.game.background
+        values = self._paths.shapley(rows.features, self._stratum, threads)
+        # Rounded, since the order of their sums varies with the size of the job.
+        grid = (
+            2.0**-28
+            * (self._spread + 1e-3 * np.abs(self._centres).max(axis=0) + 1e-30)[:, None, None]
+        )
+        values = np.round(values / grid) * (grid / self._unit)
         total = np.zeros((len(rows.wanted), self._players, rows.wanted.shape[1]))
-        for stratum in range(len(self._centres)):
-            weights = background.weights * (self._stratum == stratum)
-            share = weights.sum() / background.weights.sum() / self._unit
-            for index, slope in enumerate(rows.slopes[:, :, stratum]):
-                values = self._sums.shapley(rows.features, index, weights, threads)
-                total += slope[:, None] * (share * values.T[self._sums.used])
+        for stratum, index in np.ndindex(values.shape[:2]):
+            total += rows.slopes[index, :, stratum, None] * values[stratum, index].T
         return total
 
     def _draws(self, stream: int, blocks: int) -> _Draws:
@@ -146,7 +148,7 @@ class LinkSampler(Algorithm):
     def _sample(
         self, rows: _Rows, totals: Array, ranges: Array, threads: int
     ) -> tuple[Array, Uncertainty, Array, Array]:
-        """Returns (rows, c, players) values, their errors, and each row's blocks and convergence."""
+        """Returns (rows, c, players) values, their errors, and each row's blocks and success."""
         exact, (outputs, size) = self._exact_part(rows, threads), rows.wanted.shape
         values, variances = np.zeros((2, size, outputs, self._players))
         replicates = np.zeros((size, outputs, GROUPS, self._players), np.float32)
@@ -181,7 +183,7 @@ class LinkSampler(Algorithm):
         return values, Uncertainty(variances, replicates), blocks, converged
 
     def _parts(self, lanes: int, threads: int) -> list[slice]:
-        """Cut a whole number of vectors into even runs, of which there are enough for the threads."""
+        """Cut a whole number of vectors into even runs, enough for the threads."""
         vectors = lanes // LANES
         parts = min(vectors, -(-lanes // (self._paths.lanes * threads)) * threads)
         return [slice(*ends) for ends in pairwise(np.arange(parts + 1) * vectors // parts * LANES)]
@@ -190,23 +192,25 @@ class LinkSampler(Algorithm):
         self, rows: _Rows, done: int, draws: _Draws, lanes: tuple[Array, Moments]
     ) -> None:
         index, moments = lanes
-        for block, groups, residuals in self._steps(rows.take(index), draws, True):
+        for block, groups, residuals in self._steps(rows, index, draws, True, done):
             moments.add(done + block, groups, residuals)
 
     def _steps(
-        self, rows: _Rows, draws: _Draws, controlled: bool
+        self, rows: _Rows, index: Array, draws: _Draws, controlled: bool, done: int
     ) -> Iterator[tuple[int, slice, Array]]:
         """Each player's weighted step in g(f), less the control variate's if it is `controlled`.
 
         Yields a block's number, a run of its draws, and (c, draws, players, rows) steps.
         """
-        walk, select = self._paths.to(rows.features, rows.ends), _selector(rows.wanted)
+        rows, in_all = rows.take(index), done * GROUPS + draws.others.size
+        walk = self._paths.to(rows.features, rows.ends, len(np.unique(index)), in_all)
+        select = _selector(rows.wanted)
         for block, (others, weights, orders) in enumerate(zip(*draws, strict=True)):
             factors = (weights / (2 * self._unit)).astype(np.float32)[:, None, None]
             slopes, places = rows.slopes[:, :, self._stratum[others], None], orders.argsort(axis=1)
             for run, levels in walk(others, orders):
                 scores = select(self._link(levels))
-                # Read backwards, the reverse walk holds the complements of the forward one's coalitions.
+                # Read backwards, the reverse walk holds the forward one's complements.
                 odd = scores[:, 0] - scores[:, 1, :, ::-1]
                 for (forward, reverse), slope in zip(
                     levels, slopes[: len(levels) * controlled], strict=False
@@ -230,7 +234,7 @@ class LinkSampler(Algorithm):
         for start in range(0, len(values), 2 * LANES):
             index = np.arange(start, min(start + 2 * LANES, len(values)))
             steps = np.hstack(
-                [each for *_, each in self._steps(rows.take(_padded(index)), twice, False)]
+                [each for *_, each in self._steps(rows, _padded(index), twice, False, 0)]
             )
             halves = np.split(
                 np.ascontiguousarray(np.moveaxis(steps, 3, 0)[: len(index)]), 2, axis=2

@@ -14,7 +14,7 @@ from xplain_cli.uncertainty import FOLDS, Uncertainty, student_widening
 
 
 def importance(scores: Array, shares: Array) -> Array:
-    """Chances of being drawn. Rows with unusual (rows, outputs) scores carry most of the variance."""
+    """Chances of being drawn. Rows with unusual scores carry most of the variance."""
     distance = np.abs(scores - shares @ scores).max(axis=1)
     chances = shares * (1 + distance / (shares @ distance or 1.0))
     return np.asarray(chances / chances.sum())

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.treeshap import masks, pairwise, pieces, uniform
-from xplain_cli.algorithms.treeshap.forest import Forest, Part, Run
 from xplain_cli.algorithms.treeshap.partition import new_side
+from xplain_cli.algorithms.treeshap.runs import Part, Run
 from xplain_cli.arrays import Array, aligned_zeros
 
 
@@ -51,8 +52,15 @@ class Driver:
     """Working space for one thread. The uniform reference is given as each node's chance."""
 
     def __init__(
-        self, forest: Forest, reference: WeightedRows | Array, table: Array, players: int
+        self,
+        forest: Forest,
+        reference: WeightedRows | Array,
+        table: Array,
+        players: int,
+        on_path: int,
     ) -> None:
+        """`on_path` is the most players on one path."""
+        self._shares = _shares(on_path)
         self._forest, self._reference, self._table = forest, reference, table
         size = table.shape[1]
         self._rows = _Grouping(forest, table, pieces.MAX_RUN)
@@ -61,7 +69,7 @@ class Driver:
             (pieces.MAX_RUN * min(size, 1 << pieces.MAX_SPLITS), pieces.WIDTH), float
         )
         if isinstance(reference, WeightedRows):
-            on_path = min(forest.players_on_path, masks.MAX_PLAYERS_ON_PATH)
+            on_path = min(on_path, masks.MAX_PLAYERS_ON_PATH)
             self._background = _Grouping(forest, reference.table, 1)
             self._pooled = np.empty(len(reference.weights))
             x = new_side(forest.deepest, size, on_path)
@@ -94,7 +102,7 @@ class Driver:
             rule = _quadrature(part.players_on_path)
             uniform.against_space(*tree, *span, forest.deepest, reference, *rule, out)
             return
-        shares, weights = _shares(forest.players_on_path), reference.weights
+        shares, weights = self._shares, reference.weights
         if part.players_on_path > masks.MAX_PLAYERS_ON_PATH:
             both = (self._table, reference.table)
             pairwise.against_each_row(*tree, forest.deepest, *both, weights, shares, out)

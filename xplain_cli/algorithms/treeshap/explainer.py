@@ -15,12 +15,12 @@ import threading
 import numpy as np
 
 from xplain_cli.algorithms.base import in_threads
+from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.treeshap import uniform
 from xplain_cli.algorithms.treeshap.driver import Driver, WeightedRows
-from xplain_cli.algorithms.treeshap.forest import Forest, Run
+from xplain_cli.algorithms.treeshap.runs import Run, runs_of
 from xplain_cli.arrays import Array
 from xplain_cli.games.background import Background, UniformBackground
-from xplain_cli.models.trees import TreeEnsemble
 
 # Trees are summed in batches that depend on the model alone, so threads cannot change the result.
 _NODES_PER_BATCH = 5000
@@ -28,12 +28,13 @@ _MOST_BATCHES = 32
 
 
 class TreeSHAP:
-    def __init__(
-        self, ensemble: TreeEnsemble, player_of: Array, players: int, background: Background
-    ) -> None:
-        """`player_of` gives the player behind each of the trees' features."""
-        self.forest = forest = Forest(ensemble, player_of, players)
-        self._players, self._pool = players, forest.table(background.pool)
+    def __init__(self, forest: Forest, players: int, background: Background, pool: Array) -> None:
+        """`pool` is the table of the background's pool."""
+        self.forest, self._players, self._pool = forest, players, pool
+        firsts = np.unique(forest.first_outputs).tolist()
+        self._runs = {
+            first: runs_of(forest, forest.roots_of(first)[0], players) for first in firsts
+        }
         self._reference: WeightedRows | Array = WeightedRows(self._pool, background.weights)
         if isinstance(background, UniformBackground):
             self._reference = chances = np.ones(len(forest.nodes))
@@ -46,13 +47,15 @@ class TreeSHAP:
         if weights is not None:
             kept = np.flatnonzero(weights)
             reference = WeightedRows(self._pool.take(kept, axis=1), weights[kept])
-        runs, values = self.forest.runs_of(output)
+        runs = self._runs.get(output - output % len(self.forest.values), [])
+        values = self.forest.roots_of(output)[1]
+        on_path = max((part.players_on_path for run in runs for part in run.parts), default=0)
         batches = 2 * int(np.clip(len(self.forest.nodes) // _NODES_PER_BATCH, 1, _MOST_BATCHES / 2))
         local = threading.local()
 
         def run(start: int) -> Array:
             if not hasattr(local, "driver"):
-                local.driver = Driver(self.forest, reference, table, self._players)
+                local.driver = Driver(self.forest, reference, table, self._players, on_path)
             batch: list[Run] = runs[start::batches]
             return np.asarray(local.driver.run(batch, values))
 

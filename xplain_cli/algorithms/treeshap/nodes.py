@@ -1,4 +1,4 @@
-"""The node table that the kernels share, and how a row moves through it."""
+"""How a row moves through the node table of a `Forest`, in compiled code."""
 
 from typing import Any
 
@@ -6,21 +6,6 @@ import numpy as np
 
 from xplain_cli.algorithms.compiling import inlined, kernel
 from xplain_cli.arrays import Array
-
-# A leaf is its own left and right child. `codes` is where a category split's entry starts in the
-# table of codes: the number of codes, then a 1 for each that goes left. It is 0 for other splits.
-NODE = np.dtype(
-    [
-        ("left", np.int32),
-        ("right", np.int32),
-        ("column", np.int32),
-        ("player", np.int32),
-        ("threshold", np.float32),
-        ("codes", np.int32),
-        ("missing_left", np.int32),
-        ("leaves", np.int32),  # below this node
-    ]
-)
 
 
 @inlined
@@ -34,19 +19,17 @@ def goes_left(node: Any, codes: Array, value: float) -> bool:
 
 @kernel
 def measure(nodes: Array, root: int, size: int, players: int) -> tuple[int, int]:
-    """Count the leaves below each node. Returns the depth, and the most players on one path."""
-    path, sides_done = np.empty(size, np.int64), np.zeros(size, np.int64)
+    """A tree's depth, which is at most `size`, and the most players on one path."""
+    path, sides_done = np.empty(size + 1, np.int64), np.zeros(size + 1, np.int64)
     uses = np.zeros(players, np.int64)
     path[0] = root
     depth = deepest = on_path = most = 0
     while depth >= 0:
         node = nodes[path[depth]]
         if node.left == path[depth]:
-            node.leaves = 1
             deepest, most = max(deepest, depth), max(most, on_path)
             depth -= 1
         elif sides_done[depth] == 2:
-            node.leaves = nodes[node.left].leaves + nodes[node.right].leaves
             uses[node.player] -= 1
             on_path -= uses[node.player] == 0
             depth -= 1

@@ -1,38 +1,35 @@
-"""A `TreeEnsemble` laid out for the kernels."""
+"""A `TreeEnsemble` as one table of nodes, which every tree algorithm works from."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.treeshap import pieces
-from xplain_cli.algorithms.treeshap.nodes import NODE, add_leaves, measure
+from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.kernel_cache import worth_compiling
 from xplain_cli.arrays import Array
 from xplain_cli.games.blocks import Block
 from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
 
 _MOST_CODES = 1 << 28
 
-
-class Part(NamedTuple):
-    """A tree, or a piece of one."""
-
-    root: int
-    first_leaf: int
-    end_leaf: int
-    players_on_path: int
-    splits: Array | None  # for a piece
-
-
-class Run(NamedTuple):
-    """The unit of work: one whole tree, or pieces that have few players between them."""
-
-    parts: list[Part]
-    players: Array | None  # for pieces
+# A leaf is its own left and right child. `codes` is where a category split's entry starts in the
+# table of codes: the number of codes, then a 1 for each that goes left. It is 0 for other splits.
+NODE = np.dtype(
+    [
+        ("left", np.int32),
+        ("right", np.int32),
+        ("column", np.int32),
+        ("player", np.int32),
+        ("threshold", np.float32),
+        ("codes", np.int32),
+        ("missing_left", np.int32),
+        ("leaves", np.int32),  # below this node
+    ]
+)
 
 
 class Forest:
-    def __init__(self, ensemble: TreeEnsemble, player_of_feature: Array, players: int) -> None:
+    def __init__(self, ensemble: TreeEnsemble, player_of_feature: Array) -> None:
         trees = ensemble.trees
         sizes = np.array([len(tree.left) for tree in trees])
         self.roots = ensemble.roots
@@ -43,19 +40,21 @@ class Forest:
         self._join(ensemble, sizes, player_of_feature)
         self.codes = self._category_table(ensemble)
         self._cuts = self._set_thresholds(ensemble)
-        shapes = np.array(
-            [
-                measure(self.nodes, root, size, players)
-                for root, size in zip(self.roots, sizes, strict=True)
-            ]
-        )
-        self.deepest, self.players_on_path = shapes.max(axis=0).tolist()
-        self._runs: dict[int, list[Run]] = {}
         self.first_outputs = np.array([tree.first_output for tree in trees])
-        self._parts = [
-            self._cut(root, *shape)
-            for root, shape in zip(self.roots.tolist(), shapes.tolist(), strict=True)
-        ]
+        self.splits_by_depth = self._count_leaves()
+        self.deepest = len(self.splits_by_depth)
+
+    def _count_leaves(self) -> list[Array]:
+        """Fill in the leaves below each node. Returns the splits at each depth."""
+        left, right, leaves = (self.nodes[name] for name in ("left", "right", "leaves"))
+        level, levels = self.roots, []
+        while len(level := level[left[level] != level]):
+            levels.append(level)
+            level = np.concatenate([left[level], right[level]])
+        leaves[:] = 1
+        for level in reversed(levels):
+            leaves[level] = leaves[left[level]] + leaves[right[level]]
+        return levels
 
     def _join(self, ensemble: TreeEnsemble, sizes: Array, player_of_feature: Array) -> None:
         """Join the trees' nodes into one table, and keep only the features that they test."""
@@ -104,49 +103,10 @@ class Forest:
             cuts[column], nodes["threshold"][mine] = np.unique(exact[mine], return_inverse=True)
         return cuts
 
-    def _cut(self, root: int, depth: int, players_on_path: int) -> list[Part]:
-        if depth == 0:  # A tree with no split gives nothing to any player.
-            return []
-        if depth > pieces.MAX_SPLITS or self.nodes["leaves"][root] > pieces.MAX_LEAVES:
-            return [Part(root, 0, len(self.nodes), players_on_path, None)]
-        spans, splits = pieces.cut(self.nodes, root, min(max(depth + 6, 12), pieces.MAX_SPLITS))
-        return [
-            Part(root, first, end, players_on_path, row[:size])
-            for (first, end, size), row in zip(spans.tolist(), splits, strict=True)
-        ]
-
-    def _trees_of(self, output: int) -> tuple[Array, Array]:
-        column = output % len(self.values)
-        return np.flatnonzero(self.first_outputs == output - column), self.values[column]
-
     def roots_of(self, output: int) -> tuple[Array, Array]:
         """The trees that add to an output, and their nodes' values."""
-        trees, values = self._trees_of(output)
-        return self.roots[trees], values
-
-    def runs_of(self, output: int) -> tuple[list[Run], Array]:
-        """The work for one output, and the nodes' values."""
-        trees, values = self._trees_of(output)
-        if output not in self._runs:
-            self._runs[output] = self._gather(
-                [part for tree in trees for part in self._parts[tree]]
-            )
-        return self._runs[output], values
-
-    def _gather(self, parts: list[Part]) -> list[Run]:
-        """Group neighbouring pieces for as long as their players fit one line of results."""
-        player_of = self.nodes["player"]
-        groups: list[tuple[list[Part], set[int]]] = []
-        for part in parts:
-            if part.splits is not None:
-                mine = set(player_of[part.splits].tolist())
-                full = not groups or len(groups[-1][0]) == pieces.MAX_RUN
-                if full or len(groups[-1][1] | mine) > pieces.WIDTH:
-                    groups.append(([], set()))
-                groups[-1][0].append(part)
-                groups[-1][1].update(mine)
-        whole = [Run([part], None) for part in parts if part.splits is None]
-        return whole + [Run(run, np.array(sorted(players), np.uint32)) for run, players in groups]
+        column = output % len(self.values)
+        return self.roots[self.first_outputs == output - column], self.values[column]
 
     def table(self, block: Block) -> Array:
         """The columns that the trees test, as they see them: float32, (columns, rows)."""
@@ -166,10 +126,44 @@ class Forest:
             table[column] = np.where(np.isnan(cells), np.nan, np.searchsorted(cuts, cells))
         return table
 
+    def goes_left(self, index: Array, values: Array) -> Array:
+        """For nodes and values that broadcast together. `treeshap.nodes` has the compiled form."""
+        threshold, starts, missing_left = (
+            self.nodes[n][index] for n in ("threshold", "codes", "missing_left")
+        )
+        left = values <= threshold
+        if starts.any():
+            known = (starts > 0) & (values > -1) & (values < self.codes[starts])
+            codes = np.where(known, values, 0).astype(np.intp)
+            left = np.where(
+                starts > 0, known & (self.codes.take(starts + 1 + codes, mode="clip") > 0), left
+            )
+        if missing_left.any():
+            left |= np.isnan(values) & (missing_left > 0)
+        return np.asarray(left)
+
     def predict(self, table: Array) -> Array:
         """(rows, outputs): the sum of the leaves reached, without the intercept."""
-        sums = np.zeros((self.outputs, table.shape[1]))
-        for output, mine in enumerate(sums):
+        sums, nodes = np.zeros((self.outputs, table.shape[1])), self.nodes
+        compiled = worth_compiling(
+            cost.uncompiled_predict_seconds(len(self.roots) * self.deepest, table.shape[1])
+        )
+        for output, own in enumerate(sums):
             roots, values = self.roots_of(output)
-            add_leaves(self.nodes, self.codes, values, roots, table, mine)
+            if compiled:
+                from xplain_cli.algorithms.treeshap.nodes import add_leaves
+
+                add_leaves(nodes, self.codes, values, roots, table, own)
+                continue
+            for root in roots:
+                own += values[self._leaves_reached(root, table)]
         return sums.T
+
+    def _leaves_reached(self, root: int, table: Array) -> Array:
+        nodes, at, rows = self.nodes, np.full(table.shape[1], root), np.arange(table.shape[1])
+        while True:
+            left = self.goes_left(at, table.take(nodes["column"][at] * np.intp(len(rows)) + rows))
+            below = np.where(left, nodes["left"][at], nodes["right"][at])
+            if (below == at).all():
+                return at
+            at = below

@@ -1,0 +1,34 @@
+"""What can be known of the compiled kernels without starting the compiler."""
+
+import hashlib
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+from xplain_cli.algorithms import cost
+
+_FOLDER = Path(__file__).parent
+
+
+@cache
+def source_digest() -> str:
+    """A hash of every module that kernels are made from."""
+    paths = [_FOLDER / "forest.py", *_FOLDER.glob("treeshap/*.py"), *_FOLDER.glob("link/*.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
+
+
+@cache
+def _is_filled() -> bool:
+    """Looks where numba keeps its cache. A wrong answer costs time, and changes no result."""
+    home = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "numba").expanduser()
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    folders = [Path(chosen)] if chosen else [_FOLDER / "link", home]
+    return any(any(each.glob(f"*/*add_steps_{source_digest()}*.nbi")) for each in folders)
+
+
+def worth_compiling(seconds: float) -> bool:
+    """Whether to use the kernels for work that numpy does in so long, with the same digits."""
+    if f"{__package__}.compiling" in sys.modules:
+        return True
+    return _is_filled() or seconds > cost.COMPILING_SECONDS

@@ -1,0 +1,58 @@
+"""Divide a forest into units of work: whole large trees, and runs of pieces of small ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xplain_cli.algorithms.forest import Forest
+from xplain_cli.algorithms.treeshap import pieces
+from xplain_cli.algorithms.treeshap.nodes import measure
+from xplain_cli.arrays import Array
+
+
+class Part(NamedTuple):
+    """A tree, or a piece of one."""
+
+    root: int
+    first_leaf: int
+    end_leaf: int
+    players_on_path: int
+    splits: Array | None  # for a piece
+
+
+class Run(NamedTuple):
+    """One whole tree, or pieces that have few players between them."""
+
+    parts: list[Part]
+    players: Array | None  # for pieces
+
+
+def runs_of(forest: Forest, roots: Array, players: int) -> list[Run]:
+    """Neighbouring pieces go together for as long as their players fit one line of results."""
+    parts = [part for root in roots.tolist() for part in _parts(forest, root, players)]
+    player_of = forest.nodes["player"]
+    groups: list[tuple[list[Part], set[int]]] = []
+    for part in parts:
+        if part.splits is not None:
+            own = set(player_of[part.splits].tolist())
+            full = not groups or len(groups[-1][0]) == pieces.MAX_RUN
+            if full or len(groups[-1][1] | own) > pieces.WIDTH:
+                groups.append(([], set()))
+            groups[-1][0].append(part)
+            groups[-1][1].update(own)
+    whole = [Run([part], None) for part in parts if part.splits is None]
+    return whole + [Run(run, np.array(sorted(own), np.uint32)) for run, own in groups]
+
+
+def _parts(forest: Forest, root: int, players: int) -> list[Part]:
+    nodes = forest.nodes
+    depth, players_on_path = measure(nodes, root, forest.deepest, players)
+    if depth == 0:  # A tree with no split gives nothing to any player.
+        return []
+    if depth > pieces.MAX_SPLITS or nodes["leaves"][root] > pieces.MAX_LEAVES:
+        return [Part(root, 0, len(nodes), players_on_path, None)]
+    spans, splits = pieces.cut(nodes, root, min(max(depth + 6, 12), pieces.MAX_SPLITS))
+    return [
+        Part(root, first, end, players_on_path, row[:size])
+        for (first, end, size), row in zip(spans.tolist(), splits, strict=True)
+    ]
