@@ -16,7 +16,8 @@ from xplain_cli.algorithms import compiling  # noqa: F401 - This process uses th
 ALONE = """
 import sys, joblib, xplain_cli
 models, frame = joblib.load("given.pkl")
-found = [xplain_cli.explain(m, frame[:2], frame, method="sample", background_size=150) for m in models]
+options = {"method": "sample", "background_size": 150}
+found = [xplain_cli.explain(model, frame[:2], frame, **options) for model in models]
 assert "numba" not in sys.modules
 joblib.dump(found, "found.pkl")
 """

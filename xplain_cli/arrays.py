@@ -27,6 +27,6 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
 
 
 def stratified_sample(chances: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Indices drawn with these chances. Along the last axis, one is from each equal share of them."""
+    """Indices drawn with these chances: along the last axis, one from each equal share."""
     places = chances.cumsum().searchsorted((rng.random(shape) + np.arange(shape[-1])) / shape[-1])
     return np.asarray(np.minimum(places, len(chances) - 1))

@@ -54,7 +54,7 @@ def inlined(function: Function) -> Function:
 def _announce() -> None:
     if _can_cache:
         aside(
-            "Compiling the tree code. This takes up to half a minute, and is kept for later runs."
+            "Compiling the tree code. This takes up to half a minute, and is then cached."
         )
     else:
         aside(

@@ -77,7 +77,7 @@ def add_steps(
                 reverse, output = way & 1, way >> 1
                 for piece in range(pieces.first_piece[tile], pieces.first_piece[tile + 1]):
                     first = np.int64(pieces.first_slot[piece])
-                    size = np.int64(pieces.first_slot[piece + 1]) - first
+                    size = int(np.int64(pieces.first_slot[piece + 1]) - first)
                     index, move = (first, 1) if reverse else (first + size - 1, -1)
                     allowed, idle = 255, size
                     for step in range(size - 1, -1, -1):

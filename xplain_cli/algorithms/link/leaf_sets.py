@@ -145,7 +145,8 @@ def _units(values: Array, starts: Array, sums: Array) -> tuple[Array, Array]:
     means = (np.add.reduceat(values, starts) / counts).repeat(counts[:, 0], axis=0)
     spreads = np.add.reduceat(np.abs(values - means), starts) / counts
     finest = {each: np.sqrt(np.mean(spreads[sums == each] ** 2, axis=0)) for each in set(sums)}
-    group, totals, size = np.empty(len(starts), np.intp), [], 0
+    totals: list[Array] = []
+    group, size = np.empty(len(starts), np.intp), 0
     for tree, (own, index) in enumerate(zip(ranges, sums, strict=True)):
         room = finest[index] / _UNITS_PER_TYPICAL_LEAF * _LARGEST_STEP
         if not tree or index != sums[tree - 1] or size == 2000 or (totals[-1] + own > room).any():
