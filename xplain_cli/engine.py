@@ -252,7 +252,7 @@ def _outputs_asked_for(game: Game, labels: list[str | None], options: Options) -
         notice("The model gives only a class, so its probability counts as 1 or 0.")
     if options.class_ is not None:
         return [_output_named(options.class_, labels)]
-    if options.all_classes or len(labels) == 1:
+    if options.all_classes or len(labels) == 1 or model.adapter.multilabel:
         return list(range(len(labels)))
     if model.scale == VALUE:
         choices = f"{option('class_')} or {option('all_classes')}"

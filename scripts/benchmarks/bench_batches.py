@@ -32,16 +32,18 @@ def main(folder):
         joblib.dump(one_hot(frame, boosted_trees()).fit(frame, target), model)
         block = frame.sample(100_000, replace=True, random_state=0)
         lines = block.to_csv(index=False, header=False)
-        block[:100].to_csv(data, index=False)
-        measure("batch", model, data, "--raw")  # Compiling is timed apart.
+        block[:1000].to_csv(data, index=False)
+        measure("batch", model, data, "--method", "sample")  # Compiling is timed apart.
         print_header("Rows", "Seconds", "µs per row", "Peak memory, MB")
-        for repeats in (1, 10, 100):
+        for repeats in (1, 10, 30):
             with data.open("w") as file:
                 file.writelines([",".join(frame) + "\n", *[lines] * repeats])
             seconds, memory = measure("batch", model, data, "--raw", "-o", out)
             print_row(repeats * len(block), seconds, seconds / repeats / len(block) * 1e6, memory)
-        frame[:4000].to_csv(data, index=False)
-        print_header("Cores", "Seconds for 4,000 sampled rows", "Rows a second", "Peak memory, MB")
+        frame.to_csv(data, index=False)
+        print_header(
+            "Cores", "Seconds for all of Adult, no flags", "Rows a second", "Peak memory, MB"
+        )
         for jobs in (1, 2):
-            seconds, memory = measure("batch", model, data, "--method", "sample", "--jobs", jobs)
-            print_row(jobs, seconds, 4000 / seconds, memory)
+            seconds, memory = measure("batch", model, data, "--jobs", jobs, "-o", out)
+            print_row(jobs, seconds, len(frame) / seconds, memory)

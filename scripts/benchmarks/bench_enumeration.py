@@ -15,10 +15,10 @@ def main(folder):
     options = {"method": "exact", "jobs": 1}
     ours, found = best_of(3, lambda: xplain_cli.explain(case.model, rows, background, **options))
     game = CountingGame(case, rows, background)
-    engine = shap.ExactExplainer(game, shap.maskers.Independent(game.background, 100))
-    engine(game.rows[:1], silent=True)  # It compiles on first use.
+    explainer = shap.ExactExplainer(game, shap.maskers.Independent(game.background, 100))
+    explainer(game.rows[:1], silent=True)  # It compiles on first use.
     game.spent = 0
-    theirs, expected = timed(lambda: engine(game.rows, silent=True))
+    theirs, expected = timed(lambda: explainer(game.rows, silent=True))
     print_header("Tool", "Seconds for 20 rows", "Model rows per row")
     print_row("xplain", ours, found.evaluations.mean())
     print_row("shap ExactExplainer", theirs, game.spent / len(rows))

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 from estimators import PEERS, CountingGame, on_every_row
-from measuring import figure, in_turns, print_header, print_row, timed
-from sampled import ROWS, geometric_mean, problems
+from measuring import figure, geometric_mean, in_turns, print_header, print_row, timed
+from sampled import ROWS, problems
 
 STEP = 1.5
 LONGEST_SECONDS = 15
@@ -47,13 +47,12 @@ def main(folder):
             longest = LONGEST_SECONDS if (problem.case.name, name) == NAMED else longest
             times[name], runs[name] = first_close_run(problem, PEERS[name], longest)
         fastest = min(times, key=times.get)
-        with problem.set_up() as (engine, frame, ids):
-            ours = (partial(engine.explain, frame, ids), problem.explain)
-            rows, whole, theirs = in_turns(5, *ours, runs[fastest])
-            if problem.case.name == NAMED[0]:
-                *own, named = in_turns(5, *ours, runs[NAMED[1]])
-                gains = f"{named / own[0]:.1f}×, or {named / own[1]:.1f}× with set-up"
-                notes.append(f"{NAMED[0]}: {NAMED[1]} {figure(named)} s, {gains}")
+        ours = (problem.prepared(), problem.explain)
+        rows, whole, theirs = in_turns(3, *ours, runs[fastest])
+        if problem.case.name == NAMED[0]:
+            *own, named = in_turns(3, *ours, runs[NAMED[1]])
+            gains = f"{named / own[0]:.1f}×, or {named / own[1]:.1f}× with set-up"
+            notes.append(f"{NAMED[0]}: {NAMED[1]} {figure(named)} s, {gains}")
         ratios.append((theirs / rows, theirs / whole))
         print_row(problem.name, rows, whole, fastest, theirs, *(f"{r:.1f}×" for r in ratios[-1]))
     means = [geometric_mean(column) for column in zip(*ratios, strict=True)]

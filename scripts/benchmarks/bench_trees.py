@@ -12,7 +12,7 @@ from measuring import best_of, figure, print_header, print_row, timed
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import xplain_cli
-from xplain_cli.algorithms.treeshap.method import Trees
+from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
 
 LONGEST_SECONDS = 25  # A row-by-row peer that would take longer is timed on fewer rows.
 
@@ -51,26 +51,26 @@ def ours(model, rows, background, jobs):
 
 def in_kernels(case):
     """The part of xplain's time that computes the values, without its checks and predictions."""
-    compute, spent = Trees._values, []
+    compute, spent = TreeSHAP.shapley, []
 
     def watched(*arguments):
         seconds, values = timed(lambda: compute(*arguments))
         spent.append(seconds)
         return values
 
-    with patch.object(Trees, "_values", watched):
+    with patch.object(TreeSHAP, "shapley", watched):
         ours(*case, 1)
     return sum(spent)
 
 
 def with_shap(model, background):
     masker = shap.maskers.Independent(background, max_samples=len(background))
-    engine = shap.TreeExplainer(model, masker, feature_perturbation="interventional")
-    return lambda rows: engine.shap_values(rows, check_additivity=False)
+    explainer = shap.TreeExplainer(model, masker, feature_perturbation="interventional")
+    return lambda rows: explainer.shap_values(rows, check_additivity=False)
 
 
 def with_shapiq(model, background):
-    engine = shapiq.TreeExplainer(
+    explainer = shapiq.TreeExplainer(
         model,
         mode="interventional",
         reference_dataset=background.to_numpy(),
@@ -78,13 +78,13 @@ def with_shapiq(model, background):
         backend="shapiq",
     )
     return lambda rows: np.array(
-        [engine.explain(row).get_n_order_values(1) for row in rows.to_numpy()]
+        [explainer.explain(row).get_n_order_values(1) for row in rows.to_numpy()]
     )
 
 
 def with_woodelf(model, background):
-    engine = woodelf.WoodelfExplainer(model, background)
-    return lambda rows: engine.shap_values(rows, verbose=False)
+    explainer = woodelf.WoodelfExplainer(model, background)
+    return lambda rows: explainer.shap_values(rows, verbose=False)
 
 
 def time_peer(peer, model, rows, background):

@@ -2,6 +2,7 @@
 
 import lightgbm
 import numpy as np
+import shap
 import xgboost
 from cases import Case, adult, ames, coded, german, one_hot, telco
 from sklearn.calibration import CalibratedClassifierCV
@@ -38,3 +39,21 @@ def link_cases(folder):
     yield fitted(
         "Logistic pipeline, German credit", one_hot(frame, LogisticRegression()), frame, target
     )
+
+
+def same_terms(case):
+    """1,000 background rows, and an error of 0.5% of their outputs' range: the baseline's defaults."""
+    background = case.frame.sample(1000, random_state=0)
+    return background, {
+        "error": 0.005 * float(np.ptp(case.predict(background))),
+        "class_": case.class_,
+    }
+
+
+def with_shap(case, rows, background):
+    """shap's probability mode, or None for a model that it does not take."""
+    if not isinstance(case.model, xgboost.XGBClassifier):
+        return None
+    masker = shap.maskers.Independent(background, max_samples=len(background))
+    settings = {"model_output": "probability", "feature_perturbation": "interventional"}
+    return shap.TreeExplainer(case.model, masker, **settings).shap_values(rows)

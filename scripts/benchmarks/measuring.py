@@ -3,6 +3,7 @@
 import sys
 import time
 from pathlib import Path
+from statistics import geometric_mean as geometric_mean
 
 XPLAIN = Path(sys.executable).with_name("xplain")
 

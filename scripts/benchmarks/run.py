@@ -6,7 +6,9 @@ import os
 import warnings
 from pathlib import Path
 
-NAMES = ("commands", "enumeration", "trees", "accuracy", "speed", "walks", "coverage", "batches")
+NAMES = [
+    path.stem.removeprefix("bench_") for path in sorted(Path(__file__).parent.glob("bench_*.py"))
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

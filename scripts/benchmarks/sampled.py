@@ -1,16 +1,13 @@
 """What the sampling benchmarks share: the cases, with their exact values."""
 
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pandas as pd
 from cases import Case, sampling_cases
 
 import xplain_cli
-from xplain_cli.options import Options
-from xplain_cli.runtime.job import Job, open_model
 
 ROWS, BACKGROUND = 5, 100
 ROUNDING = 1e-7  # The true values are only this good, since XGBoost predicts in float32.
@@ -24,9 +21,12 @@ class Problem:
 
     def __post_init__(self):
         self.name = f"{self.case.name} ({self.rows.shape[1]})"
+
+    @cached_property
+    def default_error(self):
         scores, own = self.case.predict(self.background), self.case.predict(self.rows)
         spread = np.maximum(scores.max(), own) - np.minimum(scores.min(), own)
-        self.default_error = 0.005 * spread
+        return np.minimum(0.005 * spread, 0.05 * np.abs(self.truth).max(axis=1))
 
     @cached_property
     def truth(self):
@@ -37,19 +37,13 @@ class Problem:
         settings = {"raw": case.raw, "class_": case.class_, "jobs": 1, "method": "sample"}
         return xplain_cli.explain(case.model, self.rows, self.background, **settings | options)
 
-    @contextmanager
-    def set_up(self):
-        """The explainer, and the rows and ids as it takes them."""
+    def prepared(self):
+        """A function that explains the rows, with the model and background set up beforehand."""
         case = self.case
-        class_ = None if case.class_ is None else str(case.class_)
-        options = Options(
-            raw=case.raw, class_=class_, method="sample", jobs=1, background_size="all"
+        settings = {"raw": case.raw, "class_": case.class_, "jobs": 1, "method": "sample"}
+        return partial(
+            xplain_cli.Explainer(case.model, self.background, **settings).explain, self.rows
         )
-        with ExitStack() as cleanup:
-            model = open_model(case.model, options)
-            job = Job([model], self.rows, self.background, options, cleanup).prepare()
-            rows = job.table.head
-            yield job.engine, rows.frames[0], rows.ids
 
     def rmse(self, values):
         return float(np.sqrt(np.mean((np.asarray(values) - self.truth) ** 2)))
@@ -58,7 +52,3 @@ class Problem:
 @cache
 def problems(folder):
     return [Problem(case, *case.split(ROWS, BACKGROUND)) for case in sampling_cases(folder)]
-
-
-def geometric_mean(ratios):
-    return float(np.exp(np.mean(np.log(ratios))))
