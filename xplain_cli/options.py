@@ -29,6 +29,7 @@ class Options:
     row: int | None = _option(None, "N", "The row to explain, counted from 0.", int)
     id: str | None = _option(None, "VALUE", "Pick the row by its text in --id-column.")
     id_column: str | None = _option(None, "COL", "Carry this column's text into the output.")
+    where: Sequence[str] = _option((), "CONDITION", "Keep only rows such as 'age>=30'.")
     class_: str | None = _option(
         None, "LABEL", "The class to explain. By default the second of two, else the predicted."
     )
@@ -36,6 +37,9 @@ class Options:
     raw: bool = _option(False, None, "Explain the score before the link, such as log-odds.")
     background_size: int | Literal["all", "auto"] = _option(
         "auto", "N|all|auto", "How many rows of the background to use."
+    )
+    background_where: Sequence[str] = _option(
+        (), "CONDITION", "Keep only such rows for the background."
     )
     against_row: int | None = _option(None, "N", "Use this row of DATA as the background.", int)
     reference: str = _option(
@@ -130,6 +134,8 @@ def _normalise(name: str, value: Any) -> Any:
             return number_or_word(value)
         case "sep":
             return "\t" if value in ("tab", "\\t") else str(value)
+        case "where" | "background_where":
+            return _texts(value)
         case "ignore" | "imports" | "missing":
             return _texts(value)
         case "group" if value and not isinstance(value, Mapping):

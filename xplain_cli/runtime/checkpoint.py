@@ -17,8 +17,9 @@ from xplain_cli.feedback import notice
 from xplain_cli.io.destination import put_in_place, writing
 from xplain_cli.io.formats import Format, arrow_to_parquet
 from xplain_cli.runtime.executors import Executor
-from xplain_cli.runtime.job import ChunkResult, Job
+from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.resuming import START_AGAIN, check_same_inputs, check_same_results
+from xplain_cli.runtime.tasks import ChunkResult
 from xplain_cli.text import count, option
 
 FORMAT = 1

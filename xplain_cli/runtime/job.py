@@ -4,7 +4,7 @@ import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from math import inf
 from pathlib import Path
@@ -31,13 +31,22 @@ from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.executors import Executor, Threads
 from xplain_cli.runtime.processes import Processes
 from xplain_cli.runtime.scanning import Rows, Table
+from xplain_cli.runtime.selection import Selection
+from xplain_cli.runtime.tasks import (
+    ChunkResult,
+    Finish,
+    comparable,
+    count_unconverged,
+    explain_chunk,
+    explain_rows,
+    report_unconverged,
+)
 from xplain_cli.schema.inference import infer_schema
 from xplain_cli.schema.matching import locate
 from xplain_cli.schema.reader import Reader
 from xplain_cli.schema.validation import Validator
-from xplain_cli.text import count, duration, names, number, option
+from xplain_cli.text import count, duration, number, option
 
-Finish = Callable[[list[Explanation]], Any]
 _LONG_SECONDS = 10
 _ROWS_SAMPLED = 192  # to learn about a model
 _ROWS_FOR_NOTICE = 5
@@ -48,16 +57,6 @@ def open_model(model: Any, options: Options) -> Model:
     if isinstance(model, str | Path):
         return Model.wrap(load(Path(model), options.imports, options.key), options.raw)
     return Model.wrap(pick(model, options.key), options.raw)
-
-
-@dataclass(frozen=True)
-class ChunkResult:
-    """One finished chunk. From `Job.run`, the counts include all the chunks before it."""
-
-    result: Any
-    next_row: int
-    rows: int
-    unconverged: int
 
 
 class Job:
@@ -75,6 +74,9 @@ class Job:
         if background is not None and options.against_row is not None:
             both = f"{option('background')} and {option('against_row')}"
             raise UsageError(f"{both} both set the background", "give only one")
+        if options.background_where and options.against_row is not None:
+            both = f"{option('background_where')} and {option('against_row')}"
+            raise UsageError(f"{both} both set the background", "give only one")
         if isinstance(data, str) and isinstance(background, str) and data == background == "-":
             background = None
         self._start(options, cleanup)
@@ -88,10 +90,7 @@ class Job:
             self.sources.append(open_source(background, "background", header, detected, cleanup))
         self.schemas = [infer_schema(model, self.sources, options) for model in models]
         self._players = find_players([each.readers[0] for each in self.schemas], options.group)
-        by_table = zip(*(schema.readers for schema in self.schemas), strict=True)
-        self.tables = [
-            self._table(readers, self._has_data and not n) for n, readers in enumerate(by_table)
-        ]
+        self.tables = self._new_tables()
         self.engines: list[Engine] = []
         self.background_reason = ""  # a clause that says why the background has its size
 
@@ -101,24 +100,60 @@ class Job:
         # One thread in every model call, here as in the workers, so that `jobs` changes no digit.
         cleanup.enter_context(threadpool_limits(1))
 
-    def _table(self, readers: Sequence[Reader], with_ids: bool) -> Table:
+    def _new_tables(self) -> list[Table]:
+        """The data, if there is any, and then the background if that is another table."""
+        by_table = list(zip(*(schema.readers for schema in self.schemas), strict=True))
+        return [
+            self._table(readers, self._has_data and not n, n == len(by_table) - 1)
+            for n, readers in enumerate(by_table)
+        ]
+
+    def _table(self, readers: Sequence[Reader], is_data: bool, is_background: bool) -> Table:
         source, name = readers[0].source, self.options.id_column
         position = None
-        if with_ids and name is not None:
+        if is_data and name is not None:
             position = locate(name, source.header, option("id_column"), source.name)
-        return Table(
-            [Validator(*pair) for pair in zip(self.schemas, readers, strict=True)], position
+        where, background_where = (
+            Selection.of(self.schemas[0], readers[0], self.options, keyword)
+            if applies
+            else Selection(readers[0])
+            for keyword, applies in (("where", is_data), ("background_where", is_background))
         )
+        validators = [Validator(*pair) for pair in zip(self.schemas, readers, strict=True)]
+        return Table(validators, position, where, background_where)
 
-    def on(self, data: Any, options: Options, cleanup: ExitStack) -> "Job":
-        """A prepared job with the same engines, for another table."""
+    def open_table(self, data: Any, role: str = "data") -> Table:
+        """Another table to explain, not yet scanned."""
+        expected = [column.name for schema in self.schemas for column in schema.model.columns]
+        source = open_source(data, role, expected, self.options, self._cleanup)
+        return self._table([s.reader_for(source, self.options) for s in self.schemas], True, False)
+
+    def within(self, options: Options, cleanup: ExitStack) -> "Job":
+        """A copy for one call, whose `cleanup` owns what the call opens."""
         job = copy.copy(self)
         job._start(options, cleanup)
-        expected = [column.name for schema in self.schemas for column in schema.model.columns]
-        job.sources = [open_source(data, "data", expected, options, cleanup)]
-        job.tables = [
-            job._table([s.reader_for(job.sources[0], options) for s in self.schemas], True)
-        ]
+        return job
+
+    def again(self, options: Options) -> "Job":
+        """The same models and tables with other groups or conditions, still to be prepared."""
+        job = self.within(options, self._cleanup)
+        job._players = find_players([each.readers[0] for each in self.schemas], options.group)
+        job.tables, job.engines = job._new_tables(), []
+        return job
+
+    def on(
+        self,
+        data: Any,
+        options: Options,
+        cleanup: ExitStack,
+        narrow: Callable[[Selection], None] | None = None,
+    ) -> "Job":
+        """A prepared job with the same engines, for another table. `narrow` adds conditions."""
+        job = self.within(options, cleanup)
+        job.tables = [job.open_table(data)]
+        job.sources = [job.table.where.reader.source]
+        if narrow is not None:
+            narrow(job.table.where)
         one_row = options.row is not None or options.id is not None
         job.table.scan(
             options, None, [] if options.row is None else [options.row], options.id, not one_row
@@ -148,6 +183,7 @@ class Job:
     ) -> "Job":
         """Read the tables once, and make the engines. `order` is for interactions."""
         sample, options = self._scan(one_row, also_find), self.options
+        self.sample = sample  # It may hold more rows than the background.
         if one_row:
             self.picked()
         head, typical = self.table.head or self.picked(), sample.typical(_ROWS_SAMPLED)
@@ -165,7 +201,7 @@ class Job:
             for view, rows, first in zip(views, background.frames, head.frames, strict=True):
                 own = replace(options, class_=None) if self.engines else options
                 engine = Engine.prepare(view, rows, sample.population, first, own)
-                self.engines.append(_comparable(self.engine, engine) if self.engines else engine)
+                self.engines.append(comparable(self.engine, engine) if self.engines else engine)
         self._describe_background(len(background), size, sample.population)
         return self
 
@@ -193,13 +229,12 @@ class Job:
             sample = Sample(size, options.seed, None)
         is_background = len(self.tables) == 1 and options.against_row is None
         rows = [row for row in (options.row, options.against_row, *also_find) if row is not None]
-        all_used = is_background or not one_row
-        self.table.scan(options, sample if is_background else None, rows, options.id, all_used)
+        self.table.scan(options, sample if is_background else None, rows, options.id, not one_row)
         if options.against_row is not None:
             sample.add(self.table.found[options.against_row])
         elif not is_background:
             self.tables[1].scan(options, sample)
-        elif self.valid_rows == 1 and self._has_data:
+        elif sample.population == 1 and self._has_data and not options.background_where:
             raise XplainError(
                 f"With only one row, {self.table.name} has nothing to compare that row with",
                 f"add {option('background', 'FILE')}, such as the training data",
@@ -211,6 +246,17 @@ class Job:
         table, row = self.table, self.options.row
         if self.options.id is not None:
             row = table.rows_with_id[0]
+        if row is not None and table.where.conditions and row in table.skipped:
+            raise XplainError(
+                f"Row {row} of {table.name} does not meet {table.where}", "pick a row that does"
+            )
+        if row is None and table.where.conditions:
+            if table.head is not None and self.valid_rows == 1:
+                return table.head
+            raise UsageError(
+                f"{count(self.valid_rows, 'row')} of {table.name} meet {table.where}",
+                f"pick one with {option('row', 'N')}, counting from 0 in the whole file",
+            )
         if row is None and table.size > 1:
             raise UsageError(
                 f"{table.name} has {count(table.size, 'row')}",
@@ -224,8 +270,8 @@ class Job:
         return Request(threads=self.cores, distribute=executor.map)
 
     def explain_row(self, rows: Rows | None = None) -> list[Explanation]:
-        explanations = _explain(self.engines, rows or self.picked(), self.one_row_request())
-        _report_unconverged(_count_unconverged(explanations))
+        explanations = explain_rows(self.engines, rows or self.picked(), self.one_row_request())
+        report_unconverged(count_unconverged(explanations))
         return explanations
 
     def run(
@@ -255,7 +301,7 @@ class Job:
         began = time.perf_counter()
         progress("Explaining", first.rows, total)
         context = (self.engines, request, finish)
-        chunks = workers.map(context, _task, self._tasks(first.next_row, only))
+        chunks = workers.map(context, explain_chunk, self._tasks(first.next_row, only))
         while True:
             with self.table.locating_faults(islice(self._tasks(latest.next_row, only), 1)):
                 if (chunk := next(chunks, None)) is None:
@@ -267,7 +313,7 @@ class Job:
             latest = replace(chunk, rows=rows, unconverged=unconverged)
             yield latest
             progress("Explaining", latest.rows, total)
-        _report_unconverged(latest.unconverged)
+        report_unconverged(latest.unconverged)
 
     def check_rows(self, start: int = 0, only: Array | None = None) -> None:
         """Have the models try every row."""
@@ -322,55 +368,3 @@ class Job:
                 f"With {option('raw')}, which explains the score before the link function, the "
                 "values are exact and come far faster."
             )
-
-
-def _task(context: tuple[list[Engine], Request, Finish], rows: Rows) -> ChunkResult:
-    engines, request, finish = context
-    explanations = _explain(engines, rows, request)
-    next_row = int(rows.numbers[-1]) + 1
-    return ChunkResult(finish(explanations), next_row, len(rows), _count_unconverged(explanations))
-
-
-def _explain(engines: list[Engine], rows: Rows, request: Request) -> list[Explanation]:
-    """Further models explain the classes that the first one does."""
-    explanations: list[Explanation] = []
-    for engine, frame in zip(engines, rows.frames, strict=True):
-        classes = explanations[0].class_ if explanations else None
-        explanations.append(engine.explain(frame, rows.ids, request, classes))
-    return explanations
-
-
-def _count_unconverged(explanations: list[Explanation]) -> int:
-    return len({row for each in explanations for row in each.row[~each.converged].tolist()})
-
-
-def _report_unconverged(rows: int) -> None:
-    if rows:
-        notice(
-            f"For {count(rows, 'row')}, sampling reached {option('max_evals')} before "
-            f"{option('error')}, so the result has not converged; the standard errors say how "
-            "close it is."
-        )
-
-
-def _comparable(first: Engine, other: Engine) -> Engine:
-    """The second model, set to explain the first one's classes under the first one's labels."""
-    if first.model.scale != other.model.scale and len(first.labels) == len(other.labels):
-        raise XplainError(
-            f"The models' scales differ: {first.model.scale} and {other.model.scale}",
-            f"{'leave out' if first.plan.options.raw else 'try'} {option('raw')}",
-        )
-    if set(first.labels) == set(other.labels):
-        return other
-    one, two = ("none" if each.labels == [None] else names(each.labels) for each in (first, other))
-    codes = [str(code) for code in range(len(first.labels))]
-    if len(other.labels) != len(codes) or codes not in (first.labels, other.labels):
-        raise XplainError(
-            f"The models have different classes: {one}, against {two}",
-            "compare models that were trained on the same labels",
-        )
-    notice(
-        f"The classes {one} are paired with {two}, in that order. If the labels were coded in "
-        "another order, this comparison is wrong."
-    )
-    return replace(other, labels=first.labels)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from xplain_cli.explanation import plain
 from xplain_cli.feedback import notice, progress, warn
 from xplain_cli.io.source import RawChunk
 from xplain_cli.options import Options
-from xplain_cli.runtime.drawing import Sample
+from xplain_cli.runtime.selection import Selection
 from xplain_cli.schema.reader import Converted
 from xplain_cli.schema.validation import Fault, Validator
 from xplain_cli.text import count, listing, option, quote
@@ -46,15 +47,24 @@ class Rows:
         return Rows([pd.concat(group) for group in groups], ids)
 
 
+class Collector(Protocol):
+    """Takes a table's rows as they are scanned, as `drawing.Sample` does."""
+
+    def add(self, rows: Rows) -> None: ...
+
+
 @dataclass
 class Table:
     """A table as one or more models read it. `scan` fills in the rest."""
 
     validators: list[Validator]
     id_position: int | None
+    where: Selection  # the rows to explain
+    background_where: Selection  # the rows for the background; it may be `where` itself
     size: int = 0
+    # The numbers of the rows that are invalid, or that `where` leaves out.
     skipped: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    head: Rows | None = None  # the first few valid rows
+    head: Rows | None = None  # the first few of the others
     found: dict[int, Rows] = field(default_factory=dict)
     rows_with_id: list[int] = field(default_factory=list)
     _last: tuple[RawChunk, list[Converted]] | None = None
@@ -88,40 +98,68 @@ class Table:
     def scan(
         self,
         options: Options,
-        sample: Sample | None = None,
+        sample: Collector | None = None,
         numbers: Sequence[int] = (),
         id: str | None = None,
         all_used: bool = True,
     ) -> None:
         """Validate every row, add them to the `sample`, and find those with `numbers` or `id`.
 
-        An invalid row is an error only if it is asked for, or if `all_used`.
+        An invalid row is an error only if it is asked for, if the `sample` would take it, or if
+        `all_used` and `where` keeps it.
         """
         skipped: list[Array] = []
+        invalid: list[Array] = []
         first_fault = None
         for raw in self.validators[0].reader.source.chunks():
             converted, rows = self._convert(raw)
             self.size += len(rows)
             for place in np.flatnonzero(self._wanted(rows, numbers, id)):
                 self.found[int(rows.numbers[place])] = self._checked(raw, int(place))
-            valid = np.ones(len(rows), bool)
+            kept = drawn = self.where.by_cells(raw, options.skip_invalid)
+            is_apart = sample is not None and self.background_where is not self.where
+            if is_apart:
+                drawn = self.background_where.by_cells(raw, options.skip_invalid)
+            used = kept & all_used | drawn & (sample is not None)
+            valid = kept | drawn
             for fault in self._faults(converted, valid, options.skip_invalid):
-                if all_used and not options.skip_invalid:
-                    raise fault.error(self.name)
-                first_fault = first_fault or fault
-                valid[fault.rows - raw.cells.index[0]] = False
-            skipped.append(rows.numbers[~valid])
+                places = fault.rows - raw.cells.index[0]
+                valid[places] = False
+                if used[places].any():
+                    fault = self._among_used(raw, fault, places, used)
+                    if not options.skip_invalid:
+                        raise fault.error(self.name)
+                    first_fault = first_fault or fault
+            invalid.append(rows.numbers[used & ~valid])
             for validator, each in zip(self.validators, converted, strict=True):
                 validator.tally(each, valid)
-            if self.head is None and valid.any():
-                self.head = rows.take(np.flatnonzero(valid)[:_HEAD_ROWS])
-            if sample is not None:
-                sample.add(rows if valid.all() else rows.take(valid))
+            with self.locating_faults(rows.take(mask) for mask in [valid]):
+                kept = self.where.by_prediction(rows.frames[0], kept & valid)
+                if is_apart:
+                    drawn = self.background_where.by_prediction(rows.frames[0], drawn & valid)
+                else:
+                    drawn = kept
+                if sample is not None and drawn.any():
+                    sample.add(rows if drawn.all() else rows.take(drawn))
+            skipped.append(rows.numbers[~kept])
+            if self.head is None and kept.any():
+                self.head = rows.take(np.flatnonzero(kept)[:_HEAD_ROWS])
             progress(f"Checking {self.name}", self.size, None)
         progress(f"Checking {self.name}", self.size, self.size)
         self.skipped = np.concatenate(skipped)
         self._check_found(numbers, id)
-        self._report(first_fault if all_used else None)
+        self._report(first_fault, np.concatenate(invalid))
+        self.where.report(self.size, "to explain")
+        if is_apart:
+            self.background_where.report(self.size, "for the background")
+
+    def _among_used(self, raw: RawChunk, fault: Fault, places: Array, used: Array) -> Fault:
+        """The fault as it shows in the first row that the run would use."""
+        if used[places[0]]:
+            return fault
+        alone = _one_row(raw, int(places[used[places]][0]))
+        faults = (f for each in self.validators for f in each.faults(each.reader.convert(alone)))
+        return next(faults, fault)
 
     def _wanted(self, rows: Rows, numbers: Sequence[int], id: str | None) -> Array:
         wanted = np.isin(rows.numbers, [row for row in numbers if row < 2**63])
@@ -141,9 +179,7 @@ class Table:
 
     def _checked(self, raw: RawChunk, place: int) -> Rows:
         """A row that was asked for by name is never skipped."""
-        number = raw.cells.index[place]
-        broken = {number: raw.broken[number]} if number in raw.broken else {}
-        alone = RawChunk(raw.cells.iloc[[place]], broken)
+        alone = _one_row(raw, place)
         for validator in self.validators:
             converted = validator.reader.convert(alone)
             for fault in validator.faults(converted) or validator.refused(converted.frame):
@@ -186,14 +222,14 @@ class Table:
             problem = f"Rows {listing(self.rows_with_id)} all have the id {quote(id)}"
             raise XplainError(problem, f"pick one with {option('row')}")
 
-    def _report(self, fault: Fault | None) -> None:
+    def _report(self, fault: Fault | None, invalid: Array) -> None:
         if fault is not None:
             reason = f"row {fault.rows[0]} {fault.problem}"
-            if len(self.skipped) == self.size:
+            if len(invalid) == self.size:
                 raise XplainError(f"No row of {self.name} is valid: {reason}", fault.fix)
             notice(
-                f"Left out {count(len(self.skipped), 'invalid row')} of {self.name}: "
-                f"{listing(self.skipped.tolist(), 100)}. For example, {reason}."
+                f"Left out {count(len(invalid), 'invalid row')} of {self.name}: "
+                f"{listing(invalid.tolist(), 100)}. For example, {reason}."
             )
         for text in dict.fromkeys(
             text for validator in self.validators for text in validator.notices()
@@ -201,3 +237,9 @@ class Table:
             notice(text)
         for text in dict.fromkeys(text for each in self.validators for text in each.warnings()):
             warn(text)
+
+
+def _one_row(raw: RawChunk, place: int) -> RawChunk:
+    number = raw.cells.index[place]
+    broken = {number: raw.broken[number]} if number in raw.broken else {}
+    return RawChunk(raw.cells.iloc[[place]], broken)

@@ -1,0 +1,171 @@
+"""Conditions of the form COLUMN OP VALUE. Nothing in one is evaluated as code."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.arrays import Array
+from xplain_cli.errors import UsageError, XplainError
+from xplain_cli.explanation import plain
+from xplain_cli.io.numbers import MISSING, find_decimal, parse_number, without_currency
+from xplain_cli.schema.dates import FORMATS, SERIALS, check_unambiguous, formats_of, parse_dates
+from xplain_cli.schema.matching import match
+from xplain_cli.schema.reader import Reader, distinct_cells
+from xplain_cli.text import loose, option, quote
+
+PREDICTION = "@prediction"
+COMPARISONS = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_OPERATOR = re.compile("!=|<=|>=|==|=|<|>")
+_WRITTEN_DATES = [each for each in FORMATS if each not in SERIALS]
+_EXACT = 2**53  # Longer whole numbers, such as ids, are compared as text.
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    op: str
+    value: str
+    named_by: str  # the option that it came from, for messages
+
+    @classmethod
+    def parse(cls, text: str, keyword: str, header: Sequence[str]) -> "Condition":
+        """The operator is the first one, unless a later one leaves a known column to its left."""
+        splits = [
+            (_unquoted(text[: hit.start()]), hit[0], _unquoted(text[hit.end() :]))
+            for hit in _OPERATOR.finditer(text)
+        ]
+        if not splits or not splits[0][0]:
+            form = "COLUMN=VALUE" if keyword == "set" else "COLUMN OP VALUE, such as 'age>=30'"
+            raise UsageError(f"{option(keyword)} cannot be {quote(text)}", f"write it as {form}")
+        column, op, value = next((s for s in splits if match([s[0]], header)[0]), splits[0])
+        return cls(column, "=" if op == "==" else op, value, option(keyword))
+
+    def __str__(self) -> str:
+        return f"{self.column}{self.op}{self.value}"
+
+    @property
+    def is_ordering(self) -> bool:
+        return self.op not in ("=", "!=")
+
+    def refusal(self, problem: str, fix: str) -> XplainError:
+        return XplainError(f"In {self.named_by} {quote(self)}, {problem}", fix)
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def typed_number(text: str, decimal: str | None) -> float | None:
+    """A number as the file would write it, or else with a decimal point."""
+    text = without_currency(text)
+    number = parse_number(text, decimal)
+    return parse_number(text, ".") if number is None else number
+
+
+class CellTest:
+    """A condition on one column of a table. Its value is a number, a date, a text or a blank."""
+
+    def __init__(self, condition: Condition, reader: Reader, position: int) -> None:
+        self.condition, self.position = condition, position
+        self.has_met_value = False
+        self._reader, self._typed = reader, reader.source.typed
+        cells = distinct_cells(reader.source.first, position)
+        texts = [cell for cell in cells if isinstance(cell, str) and cell.strip() not in MISSING]
+        self._decimal = reader.decimal
+        if self._decimal is None and typed_number(condition.value, ",") is not None:
+            place = f"column {quote(condition.column)}"
+            lines = ["\n".join(map(without_currency, texts))]
+            self._decimal = find_decimal(reader.source.sep, lines, lambda _: place)
+        self._date_format = self._find_date_format(texts)
+        self._value = self._read_value()
+        is_text = isinstance(self._value, str)
+        if is_text and condition.is_ordering:
+            problem = f"{quote(condition.value)} is neither a number nor a date"
+            raise condition.refusal(problem, "give one, or compare text with = or !=")
+        filled = [cell for cell in cells if not self._is_blank(cell)]
+        holds_numbers = filled and all(self._number(cell) is not None for cell in filled)
+        if is_text and self._value and holds_numbers and self._number(condition.value) is None:
+            problem = f"{quote(condition.value)} is not a number, as that column's cells are"
+            raise condition.refusal(problem, "give one number, after =, !=, <, <=, > or >=")
+
+    def _find_date_format(self, texts: list[str]) -> str | None:
+        """That of the column's cells, or None if they are no dates written as text."""
+        reader = self._reader
+        for index, known in reader.date_formats.items():
+            if reader.positions[index] == self.position:
+                return known
+        if not texts or typed_number(texts[0], self._decimal) is not None:
+            return None
+        formats = formats_of(texts, _WRITTEN_DATES)
+        for raw in reader.source.chunks() if len(formats) > 1 else ():
+            cells = map(str, distinct_cells(raw, self.position))
+            formats = formats_of([c for c in cells if c.strip() not in MISSING], formats) or formats
+        if formats:
+            check_unambiguous(self.condition.column, texts, formats)
+        return formats[0] if formats else None
+
+    def _read_value(self) -> Any:
+        text, first = self.condition.value, self._reader.source.first.cells[self.position]
+        kind = pd.api.types.infer_dtype(first)
+        if text and (self._date_format or kind.startswith("date")):
+            for date_format in filter(None, (self._date_format, "ISO8601")):
+                if pd.notna(date := parse_dates([text], date_format).iloc[0]):
+                    return date.tz_localize(None)
+            raise self.condition.refusal(f"{quote(text)} is not a date", "write it as YYYY-MM-DD")
+        number = typed_number(text, self._decimal)
+        if number is None or number != number:
+            return loose(text)
+        if abs(number) >= _EXACT and not self.condition.is_ordering and text.isdecimal():
+            return text
+        return float(np.float32(number)) if first.dtype == np.float32 else number
+
+    def _number(self, cell: Any) -> float | None:
+        if isinstance(cell, str):
+            return parse_number(without_currency(cell), self._decimal)
+        return float(cell) if hasattr(cell, "__float__") else None
+
+    def _is_blank(self, cell: Any) -> bool:
+        if not isinstance(cell, str):
+            return cell is None
+        return not cell.strip() if self._typed else cell.strip() in MISSING
+
+    def __call__(self, cells: pd.Series, lenient: bool = False) -> Array:
+        """A mask. Unless `lenient`, a cell that cannot be put in order is an error."""
+        codes, found = pd.factorize(cells)
+        distinct = [*found.astype(object), None]  # Code -1 is a typed blank.
+        blank, value = np.array([self._is_blank(cell) for cell in distinct]), self._value
+        if isinstance(value, str):
+            values = pd.Series([loose(str(plain(cell))) for cell in distinct], dtype=object)
+            values.iloc[-1] = ""
+            if not value:  # Otherwise 'None' or 'NA' may be the level that is asked for.
+                values[blank] = ""
+        elif isinstance(value, float):
+            values = pd.Series([self._number(cell) for cell in distinct], dtype=float)
+        else:
+            is_text = all(isinstance(cell, str) for cell in distinct[:-1])
+            date_format = self._date_format if is_text and self._date_format else "ISO8601"
+            values = parse_dates(list(map(str, distinct)), date_format).dt.tz_localize(None)
+        unreadable = values.isna().to_numpy() & ~blank
+        if self.condition.is_ordering and unreadable.any() and not lenient:
+            cell = quote(distinct[unreadable.argmax()])
+            kind = "number" if isinstance(value, float) else "date"
+            raise self.condition.refusal(
+                f"row {cells.index[(codes == unreadable.argmax()).argmax()]} has {cell}, which is "
+                f"not a {kind}",
+                f"compare with = or !=, or read it as a blank with {option('missing', cell)}",
+            )
+        self.has_met_value |= not isinstance(value, str) or not value or (values == value).any()
+        return np.asarray(COMPARISONS[self.condition.op](values, value).to_numpy(bool)[codes])

@@ -1,0 +1,76 @@
+"""What a worker does with one chunk of rows, for one model or for two that are compared."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xplain_cli.engine import Engine, Request
+from xplain_cli.errors import XplainError
+from xplain_cli.explanation import Explanation
+from xplain_cli.feedback import notice
+from xplain_cli.runtime.scanning import Rows
+from xplain_cli.text import count, names, option
+
+Finish = Callable[[list[Explanation]], Any]
+
+
+@dataclass(frozen=True)
+class ChunkResult:
+    """One finished chunk. From `Job.run`, the counts include all the chunks before it."""
+
+    result: Any
+    next_row: int
+    rows: int
+    unconverged: int
+
+
+def explain_chunk(context: tuple[list[Engine], Request, Finish], rows: Rows) -> ChunkResult:
+    engines, request, finish = context
+    explanations = explain_rows(engines, rows, request)
+    next_row = int(rows.numbers[-1]) + 1
+    return ChunkResult(finish(explanations), next_row, len(rows), count_unconverged(explanations))
+
+
+def explain_rows(engines: list[Engine], rows: Rows, request: Request) -> list[Explanation]:
+    """Further models explain the classes that the first one does."""
+    explanations: list[Explanation] = []
+    for engine, frame in zip(engines, rows.frames, strict=True):
+        classes = explanations[0].class_ if explanations else None
+        explanations.append(engine.explain(frame, rows.ids, request, classes))
+    return explanations
+
+
+def count_unconverged(explanations: list[Explanation]) -> int:
+    return len({row for each in explanations for row in each.row[~each.converged].tolist()})
+
+
+def report_unconverged(rows: int) -> None:
+    if rows:
+        notice(
+            f"For {count(rows, 'row')}, sampling reached {option('max_evals')} before "
+            f"{option('error')}, so the result has not converged; the standard errors say how "
+            "close it is."
+        )
+
+
+def comparable(first: Engine, other: Engine) -> Engine:
+    """The second model, set to explain the first one's classes under the first one's labels."""
+    if first.model.scale != other.model.scale and len(first.labels) == len(other.labels):
+        raise XplainError(
+            f"The models' scales differ: {first.model.scale} and {other.model.scale}",
+            f"{'leave out' if first.plan.options.raw else 'try'} {option('raw')}",
+        )
+    if set(first.labels) == set(other.labels):
+        return other
+    one, two = ("none" if each.labels == [None] else names(each.labels) for each in (first, other))
+    codes = [str(code) for code in range(len(first.labels))]
+    if len(other.labels) != len(codes) or codes not in (first.labels, other.labels):
+        raise XplainError(
+            f"The models have different classes: {one}, against {two}",
+            "compare models that were trained on the same labels",
+        )
+    notice(
+        f"The classes {one} are paired with {two}, in that order. If the labels were coded in "
+        "another order, this comparison is wrong."
+    )
+    return replace(other, labels=first.labels)
