@@ -172,7 +172,7 @@ def test_a_bare_booster_that_stopped_early_says_so(batch):
 )
 def test_each_of_two_labels_is_an_output(model):
     model.fit(NUMBERS, np.c_[LABEL, NUMBERS.x0 > 0])
-    found = explain(model, NUMBERS[:1], NUMBERS[10:18], all_classes=True)
+    found = explain(model, NUMBERS[:1], NUMBERS[10:18])
     assert_allclose(found.prediction, model.predict_proba(NUMBERS[:1])[0])
     for label in (0, 1):
         expected = oracle.shapley(oracle.probability(model, label), NUMBERS[:1], NUMBERS[10:18])

@@ -1,4 +1,4 @@
-"""Each method against the baseline commit: the same exact values, and the time for the same work."""
+"""Each method against the baseline commit: its exact values, and its time for the same work."""
 
 import numpy as np
 from bench_trees import cases as tree_cases

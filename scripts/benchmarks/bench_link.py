@@ -18,7 +18,7 @@ ROWS, SLOW_ROWS, PORTABLE_ROWS = 5000, 32, 2000
 
 
 def rates(cases):
-    """xplain's times include set-up. The baseline's leave it out, as it has fewer rows to share it."""
+    """xplain's times include set-up. The baseline's, which are for few rows, leave it out."""
     old, new = Version(checkout()), Version(ROOT)
     portable = Version(ROOT, NUMBA_CPU_NAME="generic")
     titles = (BASELINE, "shap", "xplain", "Gain", "Portable", "Gain", "At the new defaults", "Gain")

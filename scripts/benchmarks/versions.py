@@ -23,7 +23,8 @@ def checkout():
     folder = Path(tempfile.gettempdir(), f"xplain-{BASELINE}")
     if not folder.exists():
         archive = subprocess.check_output(["git", "archive", BASELINE, "xplain_cli"], cwd=ROOT)
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
     for each in (folder, ROOT):
         subprocess.run([sys.executable, "-m", "compileall", "-q", each / "xplain_cli"], check=True)
     return folder
