@@ -4,7 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose
-from sum_models import LINKED, PLAIN, fitted
+from sum_models import LINKED, PLAIN, TABLES, TARGETS, calibrated, fitted, forest
 
 from xplain_cli import explain
 
@@ -55,3 +55,14 @@ def test_a_plain_sum_gets_exact_values(name):
     each = len(found) // len(rows)
     expected = oracle.shapley(last_output(model, found.scale == "raw"), rows, background)
     assert_allclose(found.contributions[each - 1 :: each], expected, atol=1e-5)
+
+
+def test_a_calibrator_that_takes_the_log_of_a_forest_gets_a_general_method():
+    pytest.importorskip("sklearn", "1.8")
+    frame = TABLES["blanks"]
+    model = calibrated(forest(), "temperature").fit(frame, TARGETS["three"])
+    rows, background = rows_and_background(frame)
+    with pytest.warns(UserWarning, match="can be exactly 0"):
+        found = explain(model, rows, background, method="sample", class_=2)
+    gap = found.contributions - oracle.shapley(last_output(model), rows, background)
+    assert (np.abs(gap) <= 4 * found.std_errors + 1e-5).all()

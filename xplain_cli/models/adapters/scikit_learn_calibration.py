@@ -34,6 +34,12 @@ def calibrated(scores: Decomposition, fold: Any) -> Decomposition:
         scores = replace(scores, components=tuple(map(_loosened, scores.components)))
     epsilon = float(np.finfo(np.float32 if _is_single(scores) else float).eps)
     least = epsilon if _PREFERS_PROBABILITY else _LEAST_BEFORE
+    takes_log = fold.method == "temperature" or (fold.method == "sigmoid" and _PREFERS_PROBABILITY)
+    if from_probability and takes_log and scores.link is None:
+        # The sampler rounds its sums, and the log of a rounding error is far from the log of 0.
+        raise UnsupportedModel(
+            "its calibrator takes the log of probabilities that can be exactly 0"
+        )
     log_odds = replace(scores, link=links.log_odds(scores.link, least))
     if fold.method == "temperature":
         beta = float(calibrators[0].beta_)
