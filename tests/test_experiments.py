@@ -86,6 +86,8 @@ def test_an_encoder_of_any_library_gets_its_own_levels(batch, name, levels):
         (("a", "b", "c"), ("A", "B", "C")),
         (("a", "b", "c"), (" a", " b", " c")),
         ((" a", " b", " c"), None),
+        (("01", "02", "10"), (" 01", " 02", " 10")),
+        (("Zürich", "b", "c"), ("Zu\u0308rich", "b", "c")),
         (("NA", np.nan, "EU"), None),
         ((np.nan, "b", "c"), ("None", "b", "c")),
         (("", "b", "c"), None),
@@ -96,6 +98,18 @@ def test_other_spellings_of_levels(batch, trained, saved):
     model = foreign("TargetEncoder").fit(coded(*trained), TARGET)
     found = batch(model, coded(*(saved or trained)), "--strict")
     assert_allclose(found.predictions, model.predict(coded(*trained)))
+
+
+def test_one_cell_in_another_case_or_that_is_no_number(batch):
+    frame = coded("DC", "McLean", "Oslo")
+    model = foreign("hand-written").fit(frame, TARGET)
+    table = frame.astype(object)
+    table.loc[PLACE.argmax(), "code"] = "OSLO"
+    found = batch(model, table)
+    assert_allclose(found.predictions, model.predict(frame))
+    assert "'OSLO' as 'Oslo'" in found.err
+    table.loc[7, "x"] = "?"
+    assert batch(model, table).fails("Row 7", "'x'", "--missing '?'")
 
 
 def test_one_row_and_a_background_that_show_one_level(xplain, save):

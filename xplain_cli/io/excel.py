@@ -28,7 +28,7 @@ class ExcelSource(CsvSource):
     def __init__(self, name: str, path: Path, expected: Sequence[str], options: Options) -> None:
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about styles and other things that are not read
+                warnings.simplefilter("ignore", UserWarning)  # about styles, which are not read
                 self._sheet, rows = _read_sheet(name, path.read_bytes(), expected)
         except _DAMAGE as error:
             problem = f"{name} is not a whole Excel workbook ({describe(error)})"

@@ -54,7 +54,7 @@ def _is_units(row: Array, below: Array) -> bool:
     ]
     # One word above one column of numbers is more likely a bad cell, unless it stands alone.
     enough = len(above_numbers) > 1 or len(above_numbers) == len(filled) == 1 < len(row)
-    return enough and all(re.search(r"[^\W\d]|[%$€£°]", row[index]) for index in above_numbers)
+    return enough and any(re.search(r"[^\W\d]|[%$€£°]", row[index]) for index in above_numbers)
 
 
 def _is_total(table: Array, place: int) -> bool:

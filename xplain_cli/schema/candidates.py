@@ -1,8 +1,10 @@
 """Candidate readings of a column on which the model is silent, judged by the column's cells."""
 
 import re
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -22,13 +24,7 @@ LEADING_ZERO = re.compile(r"\s*0\d+\s*")
 _INTEGER = re.compile(r"\s*[+-]?\d{1,18}\s*")
 _EXAMPLES = 500
 _STRINGS = pd.Series(["a"]).dtype  # object before pandas 3
-_CASES: dict[str, Callable[[str], str]] = {
-    "stripped": str.strip,
-    "lower case": str.lower,
-    "upper case": str.upper,
-    "title case": str.title,
-}
-_PADDED = {f"{width} digits": methodcaller("zfill", width) for width in (2, 3, 4, 5)}
+_CASES = {"stripped": str, "lower": str.lower, "upper": str.upper, "title": str.title}
 
 
 @dataclass
@@ -128,10 +124,22 @@ def _of_words(bare: Column, profile: Profile) -> Candidates:
     found = {"text": text}
     if profile.numbers > profile.words or currency_of(examples):
         found["number"] = replace(bare, kind=Kind.NUMBER)
-    for name, respell in _CASES.items():
-        if any(respell(cell) != cell for cell in examples):
-            found[name] = replace(text, respell=respell)
+    found |= _respellings(text, profile, _CASES)
     return found | ({} if text == bare else {"object": bare})
+
+
+def _respellings(text: Column, profile: Profile, changes: Mapping[str, Any]) -> Candidates:
+    """A reading for each of the `changes` that alters some cell."""
+    spellers = {name: partial(_respell, change) for name, change in changes.items()}
+    return {
+        name: replace(text, respell=respell)
+        for name, respell in spellers.items()
+        if any(respell(cell) != cell for cell in profile.examples)
+    }
+
+
+def _respell(change: Callable[[str], str], cell: str) -> str:
+    return change(unicodedata.normalize("NFC", cell.strip()))
 
 
 def _of_numbers(bare: Column, profile: Profile) -> Candidates:
@@ -147,6 +155,7 @@ def _of_numbers(bare: Column, profile: Profile) -> Candidates:
         return {"number": number, "text": text}
     if profile.booleans:
         found = {"boolean": replace(integer, kind=Kind.BOOLEAN), "text": text}
+        found |= _respellings(text, profile, _CASES)
         is_text = recognised(str) > recognised(lambda cell: cell.strip().title())
         return {"text": text} | found if is_text else found
     if not profile.integers:
@@ -158,6 +167,5 @@ def _of_numbers(bare: Column, profile: Profile) -> Candidates:
     elif recognised(int) > recognised(float):
         found = {}
     found |= {"integer": integer, "number": number, "text": text}
-    shortest = min(map(len, profile.examples))
-    padded = [name for name, pad in _PADDED.items() if len(pad("")) > shortest]
-    return found | {name: replace(text, respell=_PADDED[name]) for name in padded}
+    padded = {f"{width} digits": methodcaller("zfill", width) for width in (2, 3, 4, 5)}
+    return found | _respellings(text, profile, {"stripped": str} | padded)

@@ -7,6 +7,7 @@ the model knows more cells under it, and answers no known cell differently. Noth
 on the encoder's library.
 """
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -68,6 +69,9 @@ def choose_readings(
     undecided = [i for i in profiles if len(choices[i]) > 1 and before[i].kind != Kind.LEVELS]
     odd = {index: _odd_cells(before[index], profiles[index]) for index in undecided}
     ignored = _ignored(probe, sample, undecided)
+    texts = [index for index in undecided if before[index].kind == Kind.TEXT]
+    recognised, plain_blanks = _screen_texts(probe, sample, texts, ignored, profiles)
+    ignored = [index for index in ignored if index not in recognised]
     # Codes as a category can pass for a response: a booster would read them as other numbers.
     kinds = [
         name for name in {n: 0 for i in undecided for n in choices[i]} if name != "coded category"
@@ -85,7 +89,7 @@ def choose_readings(
         column, profile = before[index], profiles[index]
         if rivals[index]:
             column = _best(probe, sample, index, rivals[index], odd[index], profile)
-        if "text" in choices[index]:
+        if "text" in choices[index] and (index not in plain_blanks or column != before[index]):
             column = _keep_words(probe, sample, index, column, choices[index]["text"], profile)
         if column != before[index]:
             sample = sample.read_as(probe, {index: column}) or sample
@@ -108,7 +112,15 @@ def _odd_cells(column: Column, profile: Profile) -> list[str]:
     cells = profile.examples
     if column.kind == Kind.TEXT:
         spellings = Counter(map(loose, cells))
-        odd = [c for c in cells if profile.dates or c != c.strip() or spellings[loose(c)] > 1]
+        mostly_numbers = profile.numbers > profile.words
+        odd = [
+            cell
+            for cell, number in cells.items()
+            if profile.dates
+            or (mostly_numbers and number is None)
+            or cell != unicodedata.normalize("NFC", cell.strip())
+            or spellings[loose(cell)] > 1
+        ]
     elif column.kind == Kind.NUMBER and len(cells) <= _FEW_LEVELS and not profile.integers:
         odd = [cell for cell, number in cells.items() if str(number) != cell]
     else:
@@ -126,23 +138,61 @@ def _ignored(probe: Probe, sample: Sample, indexes: list[int]) -> list[int]:
     """The columns whose values can be shuffled among the rows to no effect."""
     if not indexes:
         return []
-    frame, rng, parts = sample.frame, np.random.default_rng(0), []
+    rng, trials = np.random.default_rng(0), []
     for index in indexes:
         # Blanks stay where they are: a model may know them, and no value.
-        cells, order = frame.iloc[:, index], np.arange(len(frame))
+        cells, order = sample.frame.iloc[:, index], np.arange(len(sample.frame))
         filled = np.flatnonzero(cells.notna())
         order[filled] = rng.permutation(filled)
-        parts.append(order)
-    trial = frame.iloc[np.tile(np.arange(len(frame)), len(indexes))].reset_index(drop=True)
-    for place, (index, order) in enumerate(zip(indexes, parts, strict=True)):
-        rows = np.tile(np.arange(len(frame)), (len(indexes), 1))
-        rows[place] = order
-        trial.isetitem(index, frame.iloc[rows.ravel(), index].reset_index(drop=True))
-    if (scores := probe.scores(trial, sample.columns)) is None:
+        trials.append((index, cells.iloc[order]))
+    if (scores := _one_at_a_time(probe, sample, trials)) is None:
         return []  # It refuses some mixes of values, so it reads them.
-    moved = np.abs(scores.reshape(len(indexes), *sample.scores.shape) - sample.scores)
+    moved = np.abs(scores - sample.scores)
     responds = (moved > tolerance(sample.scores)).any(axis=(1, 2))
     return [index for index, each in zip(indexes, responds, strict=True) if not each]
+
+
+def _screen_texts(
+    probe: Probe, sample: Sample, texts: list[int], ignored: list[int], profiles: dict[int, Profile]
+) -> tuple[set[int], set[int]]:
+    """Spare most text columns an experiment of their own, with one call for them all.
+
+    Returns the `ignored` ones whose values the model tells from a made-up word after all, and those
+    whose blanks, if kept as words, it treats like a made-up word.
+    """
+    trials: dict[tuple[int, str], pd.Series] = {}
+    for index in texts:
+        cells, blanks = sample.frame.iloc[:, index], sorted(profiles[index].blanks)
+        for word in [_MADE_UP_WORDS[0], *blanks] if blanks or index in ignored else ():
+            trials[index, word] = pd.Series([word] * len(cells), dtype=cells.dtype)
+    found = _one_at_a_time(probe, sample, [(index, cells) for (index, _), cells in trials.items()])
+    if found is None:
+        return set(), set()
+    scores, limit = dict(zip(trials, found, strict=True)), tolerance(sample.scores)
+    recognised, plain_blanks = set(), set()
+    for index in {index for index, _ in trials}:
+        unknown, filled = scores[index, _MADE_UP_WORDS[0]], sample.frame.iloc[:, index].notna()
+        if (np.abs(unknown - sample.scores)[filled] > limit).any():
+            recognised.add(index)
+        if all((np.abs(unknown - scores[index, w]) <= limit).all() for w in profiles[index].blanks):
+            plain_blanks.add(index)
+    return recognised, plain_blanks
+
+
+def _one_at_a_time(
+    probe: Probe, sample: Sample, trials: list[tuple[int, pd.Series]]
+) -> Array | None:
+    """(trials, rows, outputs) scores for the sample, each with other cells in one column."""
+    if not trials:
+        return None
+    frame = sample.frame
+    stacked = frame.iloc[np.tile(np.arange(len(frame)), len(trials))].reset_index(drop=True)
+    for index in {index for index, _ in trials}:
+        own = frame.iloc[:, index]
+        blocks = [cells if column == index else own for column, cells in trials]
+        stacked.isetitem(index, pd.concat(blocks, ignore_index=True))
+    scores = probe.scores(stacked, sample.columns)
+    return None if scores is None else scores.reshape(len(trials), *sample.scores.shape)
 
 
 def _with_effect(probe: Probe, sample: Sample, readings: dict[int, Column]) -> Iterator[int]:
@@ -171,6 +221,10 @@ def _best(
         return column
     ours, doubt = _respond(probe, sample, index, column, cells), None
     for rival in rivals:
+        if rival.respell and column.kind == Kind.TEXT and set(cells) >= set(profile.examples):
+            # Every cell is being tried, so those that the model knows can be left as they are.
+            as_given = column.levels if column.respell else compress(cells, ours.known)
+            rival = replace(rival, levels=tuple({*rival.levels, *as_given}))
         theirs = _respond(probe, sample, index, rival, cells, like=ours)
         if _wins(column, ours, rival, theirs):
             column, ours, doubt = rival, theirs, None

@@ -48,7 +48,9 @@ class Sample:
     def read_as(self, probe: "Probe", changes: dict[int, Column]) -> "Sample | None":
         """The same rows with some columns read another way, or None if the model refuses that."""
         reader = replace(self.reader, columns=changed(self.columns, changes))
-        frame = reader.convert(self.raw).frame
+        frame = self.frame.copy()
+        for index in changes:
+            frame.isetitem(index, reader.convert_column(index, self.raw))
         scores = probe.scores(frame, reader.columns)
         return None if scores is None else Sample(reader, self.raw, frame, scores)
 

@@ -41,10 +41,15 @@ class Reader:
         names = [column.name for column in self.columns]
         return Converted(raw, as_frame(values, names, raw.cells.index), status)
 
+    def convert_column(self, index: int, raw: RawChunk) -> pd.Series:
+        column, cells = self.columns[index], raw.cells[self.positions[index]]
+        values, _ = self._convert(index, column, cells, self.source.typed)
+        return _as_series(values, cells.index)
+
     def convert_texts(self, index: int, column: Column, texts: Sequence[str]) -> pd.Series:
         """Read texts as if they were cells of one column, and it were `column`."""
         values, _ = self._convert(index, column, pd.Series(texts, dtype=object), typed=False)
-        return as_frame([values], [column.name], pd.RangeIndex(len(texts))).iloc[:, 0]
+        return _as_series(values, pd.RangeIndex(len(texts)))
 
     def _convert(
         self, index: int, column: Column, cells: pd.Series, typed: bool
@@ -73,6 +78,10 @@ def distinct_cells(raw: RawChunk, position: int | None) -> list[object]:
         return []
     cells = raw.cells[position]
     return list((cells.drop(list(raw.broken)) if raw.broken else cells).dropna().unique())
+
+
+def _as_series(values: Any, index: pd.Index) -> pd.Series:
+    return pd.Series(values, index, values.dtype)
 
 
 def as_frame(columns: Sequence[Any], names: Sequence[Any], index: pd.Index) -> pd.DataFrame:
