@@ -124,7 +124,8 @@ class Engine:
     @property
     def rows_per_task(self) -> int:
         classes = len(self.fixed_outputs or [0])
-        return cost.rows_per_task(self.game, self.plan.seconds, classes, self.plan.compiled)
+        plan = self.plan
+        return cost.rows_per_task(self.game, plan.evaluations, plan.seconds, classes, plan.compiled)
 
     def outputs(self, predictions: Array) -> Array:
         """(rows, c): the outputs to explain for each row."""
@@ -134,7 +135,8 @@ class Engine:
 
     def batch(self, frame: pd.DataFrame, request: Request) -> Batch:
         encoded = self.game.encoder.encode_and_predict(frame)
-        return Batch(self.game, frame, *encoded, request.threads, request.distribute)
+        is_whole_job = len(frame) == request.rows_in_job > 1
+        return Batch(self.game, frame, *encoded, request.threads, request.distribute, is_whole_job)
 
     def explain(
         self, frame: pd.DataFrame, ids: Array, request: Request, classes: Array | None = None
@@ -251,7 +253,7 @@ def _outputs_asked_for(game: Game, labels: list[str | None], options: Options) -
     if model.scale == PROBABILITY and votes:
         notice("The model gives only a class, so its probability counts as 1 or 0.")
     if options.class_ is not None:
-        return [_output_named(options.class_, labels)]
+        return [output_named(options.class_, labels)]
     if options.all_classes or len(labels) == 1 or model.adapter.multilabel:
         return list(range(len(labels)))
     if model.scale == VALUE:
@@ -260,7 +262,7 @@ def _outputs_asked_for(game: Game, labels: list[str | None], options: Options) -
     return [1] if len(labels) == 2 else None
 
 
-def _output_named(wanted: str, labels: list[str | None]) -> int:
+def output_named(wanted: str, labels: list[str | None]) -> int:
     if labels == [None]:
         raise XplainError(
             "This model has one output and no classes", f"leave out {option('class_')}"

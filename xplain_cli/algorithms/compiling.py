@@ -53,9 +53,7 @@ def inlined(function: Function) -> Function:
 @cache
 def _announce() -> None:
     if _can_cache:
-        aside(
-            "Compiling the tree code. This takes up to half a minute, and is then cached."
-        )
+        aside("Compiling the tree code. This takes up to half a minute, and is then cached.")
     else:
         aside(
             "Compiling the tree code. No cache folder is writable, so every run will do this; "

@@ -168,9 +168,12 @@ def background_limit(
     return max(int(float(f"{limits[reason]:.1g}")), _SMALLEST_BACKGROUND), reason
 
 
-def rows_per_task(game: Game, seconds: float, outputs: int, compiled: bool) -> int:
+def rows_per_task(
+    game: Game, evaluations: float, seconds: float, outputs: int, compiled: bool
+) -> int:
     """Enough to be worth sending to a worker, in bounded memory. The number of cores has no say."""
     cells, by_time = len(game.players) * outputs, SECONDS_PER_TASK / seconds
-    if compiled:  # Much of the work on the background is done once for each task.
-        cells, by_time = max(16 * cells, game.background.pool.cells_per_row), max(5000.0, by_time)
+    if compiled:  # Some work is done once for each task, and sampling holds more for each row.
+        cells = max((16 if evaluations else 4) * cells, game.background.pool.cells_per_row)
+        by_time = max(5000.0, by_time)
     return int(max(1, min(by_time, _CELLS_PER_TASK / cells)))

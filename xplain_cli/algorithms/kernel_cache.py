@@ -14,7 +14,8 @@ _FOLDER = Path(__file__).parent
 @cache
 def source_digest() -> str:
     """A hash of every module that kernels are made from."""
-    paths = [_FOLDER / "forest.py", *_FOLDER.glob("treeshap/*.py"), *_FOLDER.glob("link/*.py")]
+    names = ("forest.py", "link/kernel.py", "link/leaf_sets.py", "link/vector.py")
+    paths = [*(_FOLDER / name for name in names), *_FOLDER.glob("treeshap/*.py")]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
 
 

@@ -84,7 +84,8 @@ class Batch:
     rows: Block
     predictions: Array  # (rows, outputs) the model's own
     threads: int = 1  # for the compiled algorithms
-    distribute: OrderedMap | None = None  # shares out model calls, where this is the whole job
+    distribute: OrderedMap | None = None  # shares out the model calls for a job of one row
+    shows_progress: bool = False  # True where no other chunk will.
 
     def __len__(self) -> int:
         return len(self.frame)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.arrays import Array
-from xplain_cli.engine import _output_named
+from xplain_cli.engine import output_named
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import plain
 from xplain_cli.feedback import notice
@@ -38,7 +38,7 @@ class Scorer:
         model = replace(schema.model, scale=schema.model.adapter.scale(False))
         labels = model.labels(model.predict(schema.good_row).shape[1])
         if options.class_ is not None:
-            return cls(model, labels, _output_named(options.class_, labels))
+            return cls(model, labels, output_named(options.class_, labels))
         several = options.all_classes or model.adapter.multilabel
         if len(labels) > 1 and (several or (needed_by and len(labels) > 2)):
             raise XplainError(

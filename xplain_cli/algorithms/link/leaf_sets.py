@@ -1,7 +1,7 @@
 """Trees as sets of leaves, one bit each, so that a masked sample's leaf is an AND of bytes.
 
 A player's value rules out some of a tree's leaves, and a row reaches the one leaf that all of its
-values allow. Trees of any size are cut into *pieces* of seven neighbouring leaves, so that a set
+values allow. Trees of any size are cut into *pieces* of eight neighbouring leaves, so that a set
 fits a byte. A *slot* is one player of one piece. Source for leaves as bits: Lucchese and others,
 QuickScorer (SIGIR 2015).
 
@@ -19,7 +19,7 @@ from xplain_cli.arrays import Array
 
 LANES = 64  # rows in a vector
 # Each leaf of a piece has a bit, and a place among 16 values, as suits `vector`. 0 is no leaf.
-LEAF_BITS, PLACES = np.array([1, 2, 4, 16, 32, 64, 128]), np.array([3, 5, 6, 1, 2, 4, 8])
+LEAF_BITS, PLACES = 1 << np.arange(8), np.array([3, 5, 6, 7, 1, 2, 4, 8])
 PLACE_OF_SET = np.bincount(LEAF_BITS, PLACES, 256).astype(np.uint8)
 _LEAVES = len(LEAF_BITS)
 _FIRST_BITS = np.append(0, LEAF_BITS.cumsum())
@@ -39,7 +39,7 @@ class Pieces(NamedTuple):
     player: Array  # (slots,)
     tested: Array  # (slots,) the leaves with this player on their path
     by_player: Array  # (slots,) each tile's slots, sorted by player
-    leaves: Array  # (pieces, outputs of a tree, 7) the leaves' values
+    leaves: Array  # (pieces, outputs of a tree, 8) the leaves' values
     values: Array  # (pieces, outputs of a tree, 16) the same in units, by place
     tables: Array  # (pieces, outputs of a tree, 2, 16) their low and high bytes
     first_slot: Array  # (pieces + 1,)

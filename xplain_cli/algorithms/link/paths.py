@@ -23,8 +23,9 @@ class Paths:
 
     def __init__(self, sums: Sums) -> None:
         self._sums, self._used, self._forest = sums, np.flatnonzero(sums.used), sums.forest
+        self.players = len(self._used)
         self.starts = sums.predict(sums.pool)  # (background rows, sums)
-        cells, self._slots = 2 * self.starts.shape[1] * (len(self._used) + 1), 0
+        cells, self._slots = 2 * self.starts.shape[1] * (self.players + 1), 0
         if self._forest is not None:
             self._pieces = cut_into_pieces(self._forest, np.maximum(sums.used.cumsum() - 1, 0))
             self._slots = len(self._pieces.piece)
@@ -39,7 +40,7 @@ class Paths:
     def shapley(self, rows: Features, stratum: Array, threads: int) -> Array:
         """(strata, sums, rows, players): each stratum's part of the sums' exact Shapley values."""
         sums, background = self._sums, self._sums.game.background
-        shape = (stratum.max() + 1, self.starts.shape[1], rows.tested.shape[1], len(self._used))
+        shape = (stratum.max() + 1, self.starts.shape[1], rows.tested.shape[1], self.players)
         total, compiled = np.zeros(shape), self._compiles(shape[2], cost.TYPICAL_DRAWS)
         if self._forest is not None and not compiled:
             tables = (rows.tested, sums.pool.tested)
@@ -60,7 +61,7 @@ class Paths:
         `ends` are the rows' own (sums, rows). The walk gives float32 arrays of
         (sums, 2, draws, players + 1, rows): the sums after each step, forward and in reverse.
         """
-        sums, lanes, players = self._sums, ends.shape[1], len(self._used)
+        sums, lanes, players = self._sums, ends.shape[1], self.players
         compiled = self._compiles(distinct, draws)
         if compiled:
             from xplain_cli.algorithms.link import kernel, vector

@@ -41,12 +41,10 @@ def _repeated(builder: Any, value: Any, bits: int) -> Any:
 def _by_shuffles(builder: Any, leaf: Any, tables: list[Any]) -> list[Any]:
     shape = ir.FunctionType(_BYTES, [_BYTES, _BYTES])
     shuffle = cgutils.get_or_insert_function(builder.module, shape, "llvm.x86.avx2.pshuf.b")
-    # A shuffle reads the low four bits, or gives 0 if the top bit is set. No leaf has bit 3, so the
-    # bits that a 16-bit shift brings in from the next byte do no harm.
+    # A shuffle reads a byte's low half, or gives 0 if its top bit is set. The high half is a place.
     low = dict(zip(LEAF_BITS.tolist(), PLACES.tolist(), strict=True))
     places = builder.call(shuffle, [_BYTES([low.get(bits, 0) for bits in range(16)] * 2), leaf])
-    high = builder.lshr(builder.bitcast(leaf, _WORDS), _WORDS([4] * 16))
-    places = builder.or_(places, builder.bitcast(high, _BYTES))
+    places = builder.or_(places, builder.lshr(leaf, _BYTES([4] * 32)))
     twice = _INDICES([*range(16)] * 2)
     return [builder.call(shuffle, [builder.shuffle_vector(t, t, twice), places]) for t in tables]
 

@@ -16,6 +16,8 @@ from xplain_cli.arrays import Array, aligned_zeros
 class WeightedRows(NamedTuple):
     table: Array
     weights: Array  # whole numbers, so that their sums do not depend on the order
+    # For each piece met so far: one row of each kind, and the weights of their kinds.
+    kinds: dict[tuple[int, int], tuple[Array, Array]]
 
 
 @cache
@@ -109,8 +111,11 @@ class Driver:
             return
         background_rows = self._background.everyone
         if part.splits is not None:
-            background_rows = self._background.leaders(part.splits, 0)
-            pieces.pool_weights(self._background.kinds[0], background_rows, weights, self._pooled)
-            weights = self._pooled
+            if (key := (part.root, part.first_leaf)) not in reference.kinds:
+                leaders = self._background.leaders(part.splits, 0).copy()
+                pieces.pool_weights(self._background.kinds[0], leaders, weights, self._pooled)
+                reference.kinds[key] = leaders, self._pooled[leaders]
+            (background_rows, pooled), weights = reference.kinds[key], self._pooled
+            weights[background_rows] = pooled
         against = (reference.table, background_rows, weights, shares)
         masks.against_background(*tree, *span, *against, *self._space, out)

@@ -35,7 +35,7 @@ class TreeSHAP:
         self._runs = {
             first: runs_of(forest, forest.roots_of(first)[0], players) for first in firsts
         }
-        self._reference: WeightedRows | Array = WeightedRows(self._pool, background.weights)
+        self._reference: WeightedRows | Array = WeightedRows(self._pool, background.weights, {})
         if isinstance(background, UniformBackground):
             self._reference = chances = np.ones(len(forest.nodes))
             trees = (forest.nodes, forest.codes, forest.roots, forest.deepest)
@@ -46,7 +46,7 @@ class TreeSHAP:
         reference = self._reference
         if weights is not None:
             kept = np.flatnonzero(weights)
-            reference = WeightedRows(self._pool.take(kept, axis=1), weights[kept])
+            reference = WeightedRows(self._pool.take(kept, axis=1), weights[kept], {})
         runs = self._runs.get(output - output % len(self.forest.values), [])
         values = self.forest.roots_of(output)[1]
         on_path = max((part.players_on_path for run in runs for part in run.parts), default=0)
