@@ -379,6 +379,7 @@ def test_the_python_api():
         "Explanation",
         "XplainError",
         "XplainWarning",
+        "compare",
         "explain",
     ]
     frame, target = numbers(20)

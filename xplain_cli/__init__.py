@@ -7,14 +7,15 @@ from xplain_cli.errors import XplainError, XplainWarning
 from xplain_cli.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from xplain_cli.api import Explainer, explain
+    from xplain_cli.api import Explainer, compare, explain
     from xplain_cli.explanation import Explanation
 
-__all__ = ["Explainer", "Explanation", "XplainError", "XplainWarning", "explain"]
+__all__ = ["Explainer", "Explanation", "XplainError", "XplainWarning", "compare", "explain"]
 
 # Imported on first use, so that `xplain --help` does not wait for pandas.
 _LAZY = {
     "Explainer": "xplain_cli.api",
+    "compare": "xplain_cli.api",
     "explain": "xplain_cli.api",
     "Explanation": "xplain_cli.explanation",
 }

@@ -1,15 +1,29 @@
 """The Python API."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
 
 from xplain_cli import feedback
-from xplain_cli.errors import UsageError
+from xplain_cli.analysis.common import RowCount
+from xplain_cli.analysis.compare import compare_file, compare_row
+from xplain_cli.analysis.dependence import dependence
+from xplain_cli.analysis.interactions import interactions
+from xplain_cli.analysis.summary import notice_related, summarise
+from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import Explanation, join, without_replicates
-from xplain_cli.options import Options
+from xplain_cli.keywords import ExplainerKeywords, Keywords
+from xplain_cli.options import Options, check_whole
+from xplain_cli.render import results
+from xplain_cli.render.notebook import ProgressBar, Result
 from xplain_cli.runtime.job import Job, open_model
+from xplain_cli.runtime.scanning import Rows
 from xplain_cli.runtime.unused import notice_unused
 from xplain_cli.text import option
 
@@ -17,15 +31,26 @@ from xplain_cli.text import option
 class Explainer:
     """A model and its background, prepared once, so that each call costs only its own rows.
 
-    `model` is a fitted model or the path of one. `background` holds the rows that stand for
-    "unknown", such as the training data: a DataFrame, an array or a path. Each keyword does what
-    the command line's flag of that name does, such as `raw=True` or `class_="yes"`.
+    Args:
+        model: A fitted model, or the path of one.
+        background: The rows that stand for "unknown", such as the training data. Here and in every
+            method, a table is a pandas or Polars DataFrame, an Arrow table, an array or a path.
+        **keywords: Each does what the command line's flag of that name does. The usual ones:
+            `raw=True` explains the score before the link, such as log-odds;
+            `class_="yes"` or `all_classes=True` chooses the class;
+            `group={"family": ["sibsp", "parch"]}` or `group="auto"` lets columns play as one;
+            `id_column="name"` carries a column's text into the results;
+            `error=0.01` says how closely to sample, and `strict=True` stops at a warning.
 
     Notices come as `UserWarning`, doubts about the result as `XplainWarning`, and a fault in the
-    input raises `XplainError`.
+    input raises `XplainError`. Long work shows a progress bar in a terminal or a notebook.
+
+    Example:
+        explainer = Explainer(model, training_rows)
+        explainer.explain(new_rows)[0].plot()
     """
 
-    def __init__(self, model: Any, background: Any, **keywords: Any) -> None:
+    def __init__(self, model: Any, background: Any, **keywords: Unpack[ExplainerKeywords]) -> None:
         self._options = options = Options.from_keywords(**keywords)
         for name in ("row", "id", "against_row"):
             if getattr(options, name) is not None:
@@ -35,20 +60,123 @@ class Explainer:
                     else "give it to explain()"
                 )
                 raise UsageError(f"An Explainer takes no {option(name)}", hint)
-        with _call(options) as cleanup:
-            self._job = Job(
-                [open_model(model, options)], None, background, options, cleanup
-            ).prepare()
+        self._model_path = str(model) if isinstance(model, str | Path) else None
+        with _call(options) as cleanup, _recording() as self._said:
+            self._model = open_model(model, options)
+            self._job = Job([self._model], None, background, options, cleanup).prepare()
             notice_unused(self._job)
+        self._for_order: dict[int, Job] = {}
+
+    def __repr__(self) -> str:
+        engine = self._job.engine
+        return (
+            f"<Explainer: {engine.model.description}, {engine.background_rows:,} background rows>"
+        )
+
+    @contextmanager
+    def _on(self, rows: Any, base: Job | None = None, **changes: Any) -> Iterator[Job]:
+        """The prepared job, on these rows and with these changes to its options."""
+        if changes.get("id") is not None:
+            changes["id"] = str(changes["id"])
+        options = replace(self._options, **changes)
+        with _call(options) as cleanup:
+            yield (base or self._job).on(rows, options, cleanup)
 
     def explain(self, rows: Any, *, row: int | None = None, id: Any = None) -> Explanation:
-        """Explain every row of a DataFrame, an array or a file, or only one `row` or `id`."""
-        options = replace(self._options, row=row, id=None if id is None else str(id))
-        with _call(options) as cleanup:
-            return _explain(self._job.on(rows, options, cleanup))
+        """Why these predictions? Explains every row of a table.
+
+        `row` picks only one by its position, from 0, and `id` by its text in `id_column`.
+        """
+        with self._on(rows, row=row, id=id) as job:
+            return _explain(job, rows)
+
+    def summary(
+        self,
+        rows: Any,
+        *,
+        feature: str | None = None,
+        color: str | None = None,
+        sample: RowCount = None,
+    ) -> Result[Any]:
+        """What drives the model over these rows? Gives each feature's mean absolute contribution.
+
+        Args:
+            feature: Show this one feature's contribution against its value instead.
+            color: The feature to colour that by. By default, the one that best accounts for the
+                spread.
+            sample: How many of the rows to explain, or "all". By default, all unless that would
+                take over a minute or so.
+        """
+        check_whole("sample", sample, 1, ["all"])
+        if feature is None and color is not None:
+            raise UsageError(
+                f"{option('color')} needs a feature", f"add {option('feature', 'COL')}"
+            )
+        with self._on(rows) as job:
+            if feature is not None:
+                parts = dependence(job, sample, str(feature), None if color is None else str(color))
+                return results.dependence_result(parts, job.options)
+            notice_related(job, summary := summarise(job, sample))
+            return results.summary_result([summary], job.options)
+
+    def interactions(
+        self, rows: Any, *, row: int | None = None, id: Any = None, order: int = 2
+    ) -> Result[Any]:
+        """Which features matter only together, for one row?
+
+        Give a table of one row, or pick one with `row` or `id`. `order` is the most features in a
+        set. The first call for an order prepares a background of a size that suits it.
+        """
+        check_whole("order", order, 1)
+        if order not in self._for_order:
+            with _call(self._options) as cleanup, feedback.collecting():  # It was all said before.
+                job = Job([self._model], None, self._job.sources[0], self._options, cleanup)
+                self._for_order[order] = job.prepare(order=order)
+        with self._on(rows, self._for_order[order], row=row, id=id) as job:
+            return results.interactions_result(interactions(job, order), job.options)
+
+    def report(
+        self,
+        rows: Any,
+        path: str | Path,
+        *,
+        row: int | Sequence[int] = (),
+        explore: bool = False,
+        top: int | None = None,
+        sample: RowCount = None,
+    ) -> Result[Any]:
+        """Write one offline HTML page about these rows to `path`, and return their summary.
+
+        Args:
+            row: The positions of up to 20 rows to show as waterfalls. By default, three are chosen.
+            explore: The page also holds the explained rows, to search and click through. This needs
+                the `explore` extra.
+            top: How many features to show. By default, 15.
+            sample: As for `summary`.
+        """
+        from xplain_cli.io.destination import write_whole
+        from xplain_cli.render.report import check_report, make_report
+
+        check_whole("top", top, 1)
+        check_whole("sample", sample, 1, ["all"])
+        background = self._job.sources[0]
+        given = [self._model_path, rows, background.path, *self._options.imports]
+        inputs = [str(each) for each in given if isinstance(each, str | Path)]
+        numbers = check_report(Path(path), "report()", inputs, np.ravel(row).tolist(), explore)
+        with _call(self._options), _recording() as said, self._on(rows) as job:
+            chosen = [_row(job, number) for number in numbers]
+            job.sources = [*job.sources, background]
+            messages = [self._said, said]
+            summary, page = make_report(
+                job, self._model_path, chosen, sample, top, explore, messages, inputs
+            )
+        write_whole(Path(path), page)
+        return results.summary_result([summary], job.options)
 
 
-def explain(model: Any, frame: Any, background: Any = None, **keywords: Any) -> Explanation:
+def explain(
+    model: Any, frame: Any, background: Any = None, **keywords: Unpack[Keywords]
+) -> Explanation:
     """Explain a model's prediction for every row of `frame`, or for one `row` or `id`.
 
     The background defaults to `frame`. The other arguments are those of `Explainer`, which is
@@ -58,19 +186,77 @@ def explain(model: Any, frame: Any, background: Any = None, **keywords: Any) -> 
     with _call(options) as cleanup:
         job = Job([open_model(model, options)], frame, background, options, cleanup)
         notice_unused(job.prepare(one_row=options.row is not None or options.id is not None))
-        return _explain(job)
+        return _explain(job, frame)
+
+
+def compare(
+    model_a: Any,
+    model_b: Any,
+    rows: Any,
+    background: Any = None,
+    *,
+    sample: RowCount = None,
+    **keywords: Unpack[Keywords],
+) -> Result[Any]:
+    """Do two models agree for the same reasons? Differences are B minus A.
+
+    Compares them over all the `rows`, or on one `row` or `id`. The background defaults to `rows`.
+    `sample` is as for `Explainer.summary`, and the keywords are those of `explain`.
+    """
+    options = Options.from_keywords(**keywords)
+    check_whole("sample", sample, 1, ["all"])
+    one_row = options.row is not None or options.id is not None
+    if one_row and sample is not None:
+        raise UsageError(f"{option('sample')} is for a whole table, not one row", "leave it out")
+    with _call(options) as cleanup:
+        models = [open_model(model, options) for model in (model_a, model_b)]
+        job = Job(models, rows, background, options, cleanup).prepare(one_row)
+        parts = compare_row(job) if one_row or job.table.size == 1 else compare_file(job, sample)
+        notice_unused(job, draws_rows=parts[0].rows < parts[0].rows_in_file)
+    names = [
+        Path(given).name if isinstance(given, str | Path) else model.description
+        for given, model in zip((model_a, model_b), models, strict=True)
+    ]
+    return results.comparison_result(parts, names, options)
 
 
 @contextmanager
 def _call(options: Options) -> Iterator[ExitStack]:
     with feedback.strictly(options.strict), ExitStack() as cleanup:
+        if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
+            cleanup.enter_context(feedback.watching(cleanup.enter_context(closing(ProgressBar()))))
         yield cleanup
 
 
-def _explain(job: Job) -> Explanation:
+@contextmanager
+def _recording() -> Iterator[feedback.Collected]:
+    """Keeps the warnings and notices for a report, and passes them on at the end."""
+    said = feedback.Collected()
+    try:
+        with feedback.collecting() as said:
+            yield said
+    finally:
+        said.replay()
+
+
+def _row(job: Job, number: int) -> Rows:
+    for rows in job.table.chunks(number, np.array([number])):
+        if len(rows):
+            return rows
+    raise XplainError(f"There is no row {number:,} to explain", "count the rows from 0")
+
+
+def _explain(job: Job, table: Any) -> Explanation:
     if job.options.row is not None or job.options.id is not None or job.table.size == 1:
-        return job.explain_row()[0]
-    return join([chunk.result for chunk in job.run(_for_keeping)])
+        result = job.explain_row()[0]
+    else:
+        result = join([chunk.result for chunk in job.run(_for_keeping)])
+    index = None
+    if isinstance(table, pd.DataFrame):
+        index = table.index[result.row]
+    elif isinstance(table, pd.Series) and table.name is not None:
+        index = pd.Index([table.name] * len(result))
+    return replace(result, _index=index, _confidence=job.options.confidence)
 
 
 def _for_keeping(explanations: list[Explanation]) -> Explanation:

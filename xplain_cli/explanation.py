@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from xplain_cli.arrays import Array
 from xplain_cli.errors import UsageError, require
+from xplain_cli.options import check_whole
 from xplain_cli.text import count, quote
 from xplain_cli.uncertainty import FOLDS, GROUPS, Uncertainty, tail_variances
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SCHEMA = 1
 REST = "(other features)"
@@ -20,7 +24,18 @@ REST = "(other features)"
 class Explanation:
     """Shapley values for n records and p features.
 
-    In each record, `baseline` plus the `contributions` is `prediction`.
+    A record is one row and class. In each, `baseline` plus the `contributions` is `prediction`.
+    Index it by position, as an array: `result[0]`, `result[:10]`, `result[result.prediction > 0.5]`.
+
+    Attributes:
+        features: The p names, in the model's order.
+        contributions, std_errors, background_errors: Arrays (n, p). The standard errors come from
+            sampling and from cutting the background, and are 0 where the answer is exact.
+        values: A DataFrame (n, p) of the cells as the model got them.
+        index: Each record's label in the DataFrame that was explained.
+        row, id, class_, prediction, baseline, method, converged, evaluations: Arrays (n,).
+        scale: "probability", "value" or "raw".
+        reference, background_rows, background_of, seed: What the background was.
     """
 
     features: tuple[str, ...]
@@ -45,9 +60,39 @@ class Explanation:
     # These two are (n, 0, p) where there is no error; see `error_fields`.
     _tail_variances: Array  # (n, 2, p)
     _replicates: Array  # (n, groups and folds, p)
+    _index: pd.Index | None = None
+    _confidence: float = 0.95  # of the ± in tables and plots
+
+    @property
+    def index(self) -> pd.Index:
+        """Each record's label in the DataFrame, or its row's number for any other table."""
+        return pd.Index(self.row) if self._index is None else self._index
 
     def __len__(self) -> int:
         return len(self.row)
+
+    def __getitem__(self, which: int | slice | Sequence[int] | Array) -> "Explanation":
+        """The records at a position, a slice, a list of positions or a mask."""
+        if isinstance(which, str | tuple):
+            raise TypeError("an Explanation is indexed by the positions of its records")
+        return select(self, np.atleast_1d(np.arange(len(self))[which]))
+
+    def _repr_html_(self) -> str:
+        from xplain_cli.render.results import explanation_html
+
+        return explanation_html(self)
+
+    def plot(self, top: int = 15) -> "Figure":
+        """A waterfall for one row, or a beeswarm for several, with the `top` largest features."""
+        from xplain_cli.render.results import explanation_figure
+
+        return explanation_figure(self, top)
+
+    def to_dict(self, top: int | None = None) -> Any:
+        """What `--json` writes: a dict for one record, or a list of them for any other number."""
+        check_whole("top", top, 1)
+        lines = list(records(self, top))
+        return lines[0] if len(lines) == 1 else lines
 
     def __repr__(self) -> str:
         size = f"{count(len(self), 'record')}, {count(len(self.features), 'feature')}"
@@ -60,10 +105,12 @@ class Explanation:
 
     def to_shap(self) -> Any:
         """A `shap.Explanation` with one line per record, for shap's own plots."""
-        shap = require("shap", "to_shap()")
+        require("shap", "to_shap()")
+        from xplain_cli.render import shap_export
+
         numeric = all(dtype.kind in "fiub" for dtype in self.values.dtypes)
         cells = self.values.map(_as_cell).to_numpy(object)
-        return shap.Explanation(
+        return shap_export.Explanation(
             values=self.contributions.copy(),
             base_values=self.baseline.copy(),
             data=self.values.to_numpy(float) if numeric else cells,
@@ -106,9 +153,11 @@ def replicates_of(explanation: Explanation) -> Array:
     return np.asarray(explanation._replicates * _units(explanation.contributions))
 
 
-def without_replicates(explanation: Explanation) -> Explanation:
+def without_replicates(explanation: Explanation, but_for: int | None = None) -> Explanation:
     """To be kept for long. Only means over rows need them, and they take most of the memory."""
-    return replace(explanation, _replicates=explanation._replicates[:, :0].copy())
+    replicates = explanation._replicates
+    kept = replicates[:, :0] if but_for is None else replicates[:, :, [but_for]]
+    return replace(explanation, _replicates=kept.copy())
 
 
 def _per_record(explanation: Explanation) -> list[str]:
@@ -120,7 +169,8 @@ def select(explanation: Explanation, which: Array) -> Explanation:
     """The records picked by an index or a mask."""
     parts = {name: getattr(explanation, name)[which] for name in _per_record(explanation)}
     values = explanation.values.iloc[which].reset_index(drop=True)
-    return replace(explanation, values=values, **parts)
+    index = None if explanation._index is None else explanation._index[which]
+    return replace(explanation, values=values, _index=index, **parts)
 
 
 def split(explanation: Explanation) -> list[Explanation]:

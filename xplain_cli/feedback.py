@@ -1,7 +1,7 @@
 """Warnings, notices and progress, for code that knows nothing of a terminal."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -42,6 +42,9 @@ class Collected:
 
 _listener = Listener()
 _collected: ContextVar[Collected | None] = ContextVar("collected", default=None)
+_watcher: ContextVar[Callable[[str, int, int | None], None] | None] = ContextVar(
+    "watcher", default=None
+)
 _strict = ContextVar("strict", default=False)
 
 
@@ -64,6 +67,16 @@ def collecting() -> Iterator[Collected]:
         yield collected
     finally:
         _collected.reset(token)
+
+
+@contextmanager
+def watching(watcher: Callable[[str, int, int | None], None]) -> Iterator[None]:
+    """Send this thread's progress to `watcher`."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 @contextmanager
@@ -101,4 +114,4 @@ def aside(text: str) -> None:
 
 def progress(label: str, done: int, total: int | None) -> None:
     """`done` of `total` steps of the work called `label` are finished."""
-    _listener.progress(label, done, total)
+    (_watcher.get() or _listener.progress)(label, done, total)

@@ -14,6 +14,7 @@ from xplain_cli.errors import UsageError
 from xplain_cli.text import nearest, option, quote
 
 METHODS = ("auto", "exact", "enumerate", "sample")
+AUTO = "auto"  # In `group`, this name with no columns stands for groups that are to be found.
 REFERENCES = ("data", "uniform")
 
 
@@ -47,7 +48,10 @@ class Options:
     )
     group: Mapping[str, Sequence[str]] = field(
         default_factory=dict,
-        metadata={"metavar": "NAME=a,b", "help": "Let these columns play as one feature."},
+        metadata={
+            "metavar": "NAME=a,b|auto",
+            "help": "Let these columns, or related ones, play as one feature.",
+        },
     )
     method: str = _option("auto", "NAME", "auto, exact, enumerate or sample.")
     error: float | None = _option(None, "E", "Sample until each value is within E.", float)
@@ -138,8 +142,10 @@ def _normalise(name: str, value: Any) -> Any:
             return _texts(value)
         case "ignore" | "imports" | "missing":
             return _texts(value)
+        case "group" if isinstance(value, str) and value.lower() == AUTO:
+            return {AUTO: ()}
         case "group" if value and not isinstance(value, Mapping):
-            _refuse(name, value, "give a dict from each group's name to its columns")
+            _refuse(name, value, "give a dict from each group's name to its columns, or 'auto'")
         case "group":
             return {str(group): _texts(columns) for group, columns in dict(value).items()}
     return value

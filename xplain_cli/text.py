@@ -1,6 +1,7 @@
 """Wording shared by messages, tables and plots."""
 
 import difflib
+import json
 import re
 import shlex
 import unicodedata
@@ -14,6 +15,7 @@ _UNPRINTABLE = re.compile(
 _NUMBER_WORD = re.compile(r"(?<![^ =])[+-]?\d[\d.e+-]{0,14}(?![^ ,])")
 # Unicode's noncharacters are reserved for a program's own use, so no user's text holds them.
 _OPTION_START, _OPTION_END = "\ufdd0", "\ufdd1"
+_MAPPING = "__json"  # ends the name of an option whose value is a mapping
 _OPTION = re.compile(f"{_OPTION_START}(\\w+) (.*?){_OPTION_END}", re.DOTALL)
 
 
@@ -96,6 +98,8 @@ def name_key(name: str) -> str:
 
 def option(name: str, value: object = "") -> str:
     """Names an option in a message, for each front end to spell. `name` is its Python keyword."""
+    if isinstance(value, Mapping):
+        name, value = f"{name}{_MAPPING}", json.dumps(value)
     return f"{_OPTION_START}{name} {value}{_OPTION_END}"
 
 
@@ -108,7 +112,8 @@ def as_arguments(keywords: Mapping[str, Any]) -> str:
     words = []
     for name, value in keywords.items():
         if isinstance(value, Mapping):
-            value = [f"{group}={','.join(map(_as_field, value[group]))}" for group in value]
+            lists = {group: ",".join(map(_as_field, value[group])) for group in value}
+            value = [f"{group}={columns}" if columns else group for group, columns in lists.items()]
         for each in value if isinstance(value, list | tuple) else [value]:
             if each is not None and each is not False:
                 words += [flag_of(name)] if each is True else [flag_of(name), str(each)]
@@ -122,7 +127,14 @@ def _as_field(text: str) -> str:
 
 def as_flags(message: str) -> str:
     """Spell a message's options as on the command line: --background-size all."""
-    return _OPTION.sub(lambda found: f"{flag_of(found[1])} {found[2]}".rstrip(), message)
+
+    def spell(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        if name.endswith(_MAPPING):
+            return as_arguments({name.removesuffix(_MAPPING): json.loads(value)})
+        return f"{flag_of(name)} {value}".rstrip()
+
+    return _OPTION.sub(spell, message)
 
 
 def as_keywords(message: str) -> str:
@@ -130,6 +142,8 @@ def as_keywords(message: str) -> str:
 
     def spell(found: re.Match[str]) -> str:
         name, value = found.groups()
+        if name.endswith(_MAPPING):
+            return f"{name.removesuffix(_MAPPING)}={json.loads(value)!r}"
         is_word = re.fullmatch("[a-z]+|[.,]", value)  # Capitals stand for the caller's own value.
         return f"{name}={value!r}" if is_word else f"{name}={value}" if value else f"`{name}`"
 

@@ -10,7 +10,6 @@ from xplain_cli.text import number
 BLANK, OTHER = "(blank)", "(other)"
 _MOST_LEVELS = 20
 _FEW_NUMBERS = 8
-_QUANTILES = 5
 
 
 def as_numbers(cells: pd.Series) -> Array | None:
@@ -21,11 +20,11 @@ def as_numbers(cells: pd.Series) -> Array | None:
     return np.asarray(cells.to_numpy(float, na_value=np.nan))
 
 
-def bucket(cells: pd.Series) -> tuple[list[str], Array]:
+def bucket(cells: pd.Series, quantiles: int = 5) -> tuple[list[str], Array]:
     """The groups' names, and each cell's group. Numbers and dates come in rising order."""
     ordered = as_numbers(cells) is not None or cells.dtype.kind == "M"
     if ordered and cells.nunique() > _FEW_NUMBERS:
-        names, codes = _by_quantile(cells.infer_objects())
+        names, codes = _by_quantile(cells.infer_objects(), quantiles)
     else:
         texts = pd.Series([as_text(plain(cell)) for cell in cells.tolist()], dtype=object)
         names = list(texts.value_counts().index[:_MOST_LEVELS])
@@ -39,10 +38,10 @@ def bucket(cells: pd.Series) -> tuple[list[str], Array]:
     return names, codes
 
 
-def _by_quantile(cells: pd.Series) -> tuple[list[str], Array]:
+def _by_quantile(cells: pd.Series, quantiles: int) -> tuple[list[str], Array]:
     # By mid-rank, so that equal values stay together and a very common one stands alone.
-    fifth = np.ceil((cells.rank() - 0.5) / cells.count() * _QUANTILES)
-    codes = pd.factorize(fifth, sort=True)[0]
+    part = np.ceil((cells.rank() - 0.5) / cells.count() * quantiles)
+    codes = pd.factorize(part, sort=True)[0]
     names = []
     for code in range(codes.max() + 1):
         low, high = (_short(end) for end in cells[codes == code].agg(["min", "max"]))

@@ -12,11 +12,16 @@ from xplain_cli.analysis.totals import Figures, MeanSize
 from xplain_cli.arrays import Array, scramble
 from xplain_cli.explanation import Explanation, join, select, without_replicates
 from xplain_cli.runtime.job import Job
-from xplain_cli.text import count
+from xplain_cli.text import count, option, quote
+from xplain_cli.options import AUTO
+from xplain_cli.feedback import notice
+from xplain_cli.games.players import ungrouped
+from xplain_cli.games.related import related_groups
 
 # Importance covers every explained row. Effects by value, and plots, use a sample of this size.
 _ROWS_KEPT = 50_000
 _CELLS_KEPT = 3_000_000
+_LEADING = 15
 _SIZE_KEYS = ("mean_abs_contribution", "std_error", "background_error")
 
 
@@ -75,7 +80,8 @@ class Summary:
         }
 
 
-def summarise(job: Job, asked: RowCount) -> Summary:
+def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary:
+    """The samples keep the replicates of only the feature `close_up`."""
     by_prediction, job = job.engine.classes is None, job.for_every_class()
     classes, features = job.engine.classes or [], job.engine.game.players.names
     only = choose_rows(job, asked)
@@ -93,7 +99,7 @@ def summarise(job: Job, asked: RowCount) -> Summary:
         overall.add(figures[counted], part.row[counted])
         methods.update(part.method)
         drawn = scramble(part.row.astype(np.uint64)) / 2.0**64 <= share
-        kept.append(select(without_replicates(part), drawn))
+        kept.append(select(without_replicates(part, close_up), drawn))
     sample = join([part for part in kept if len(part)])
     buckets = [bucket(cells.iloc[:: len(classes)]) for _, cells in sample.values.items()]
     summaries = []
@@ -112,6 +118,42 @@ def summarise(job: Job, asked: RowCount) -> Summary:
         overall.result(rows / job.valid_rows),
         summaries,
     )
+
+
+def summaries_of(explanation: Explanation) -> list[Summary]:
+    """Enough of a summary to plot records that are already explained: its sizes have no errors."""
+    parts = [explanation]
+    if len(np.unique(explanation.row)) < len(explanation):
+        parts = [
+            explanation[explanation.class_ == each] for each in dict.fromkeys(explanation.class_)
+        ]
+    summaries = []
+    for part in parts:
+        class_, width = part.class_[0] if len(set(part.class_)) == 1 else None, len(part.features)
+        sizes = Figures(
+            np.abs(part.contributions).mean(axis=0), np.zeros((0, width)), np.zeros((2, width))
+        )
+        pairs = zip(part.values.items(), part.contributions.T, strict=True)
+        effects = [_effects(*bucket(cells), own) for (_, cells), own in pairs]
+        scale = part.scale if class_ == part.class_[0] else f"{part.scale} of the predicted class"
+        setting = Setting(class_, scale, part.reference, part.background_rows, part.background_of)
+        own, methods = [ClassSummary(class_, sizes, effects, part)], sorted(set(part.method))
+        summaries.append(Summary(setting, part.features, len(part), len(part), methods, sizes, own))
+    return summaries
+
+
+def notice_related(job: Job, summary: Summary) -> None:
+    """Say which of the leading features are closely related, and how to let them play as one."""
+    table = ungrouped(job.engine.game.players, job.schemas[0].readers[0], job.compared[0])
+    ranked = np.argsort(-summary.sizes.values, kind="stable")[:_LEADING]
+    leading = [summary.features[index] for index in ranked if summary.sizes.values[index]]
+    if groups := related_groups(table.loc[:, table.columns.isin(leading)], summary.features):
+        sets = "; ".join(" and ".join(map(quote, columns)) for columns in groups.values())
+        notice(
+            f"These features are closely related, so the model may split one effect between them: "
+            f"{sets}. To see each set as one, add {option('group', groups)} or "
+            f"{option('group', AUTO)}."
+        )
 
 
 def _effects(names: list[str], codes: Array, contributions: Array) -> list[Effect]:

@@ -59,6 +59,22 @@ def _by_kind(squares: Array) -> Array:
     return np.stack([part.sum(axis=-2) for part in parts], axis=-2)
 
 
+def mean_errors(
+    values: Array, errors: Array, replicates: Array, share_of_file: float
+) -> tuple[float, float]:
+    """The two standard errors of one feature's mean over some rows.
+
+    `values` is (rows,), `errors` (rows, 2) and `replicates` (rows, groups and folds, 1).
+    """
+    extra = np.maximum(errors**2 - _by_kind(replicates**2)[:, :, 0], 0)
+    sampling, background = _by_kind(replicates.mean(axis=0) ** 2)[:, 0]
+    # One row shows no spread, so its error is taken to be as large as its value.
+    spread = values.var(ddof=1) if len(values) > 1 else values[0] ** 2
+    sampling += (extra[:, 0].mean() + (1 - share_of_file) * spread) / len(values)
+    background += np.sqrt(extra[:, 1]).mean() ** 2
+    return float(np.sqrt(sampling)), float(np.sqrt(background))
+
+
 class MeanSize:
     """The mean absolute value over rows, gathered chunk by chunk."""
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from xplain_cli.cli.guard import run_guarded
-from xplain_cli.options import Options
+from xplain_cli.options import AUTO, Options
 from xplain_cli.text import flag_of, quote
 
 
@@ -34,10 +34,14 @@ def _from_field(field: Field[Any]) -> click.Option:
 def _groups(texts: Iterable[str]) -> dict[str, list[str]] | None:
     groups: dict[str, list[str]] = {}
     for text in texts:
+        if text.strip().lower() == AUTO and not groups.setdefault(AUTO, []):
+            continue
         name, _, listed = text.partition("=")
         columns = [column for column in next(csv.reader([listed]), []) if column.strip()]
         if not name.strip() or not columns:
-            raise click.UsageError(f"--group cannot be {quote(text)}; write it as NAME=a,b,c")
+            raise click.UsageError(
+                f"--group cannot be {quote(text)}; write it as NAME=a,b,c or auto"
+            )
         if groups.setdefault(name.strip(), columns) is not columns:
             raise click.UsageError(f"Two groups are called {quote(name)}; rename one")
     return groups or None

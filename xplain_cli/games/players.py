@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,12 @@ import pandas as pd
 from xplain_cli.arrays import Array
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.models.column import Kind
-from xplain_cli.schema.matching import locate
+from xplain_cli.schema.matching import locate, match
 from xplain_cli.schema.reader import Reader
-from xplain_cli.text import option, quote
+from xplain_cli.text import name_key, names, option, quote
+from xplain_cli.options import AUTO
+from xplain_cli.feedback import notice
+from xplain_cli.games.related import FEWEST_ROWS, MOST_COLUMNS, related_groups
 
 
 @dataclass(frozen=True)
@@ -61,11 +65,11 @@ def find_players(readers: Sequence[Reader], groups: Mapping[str, Sequence[str]])
     labels = [[reader.label(column) for column in range(len(reader.columns))] for reader in readers]
     known = list(dict.fromkeys(label for each in labels for label in each))
     group_of: dict[str, str] = {}
+    groups = {name: columns for name, columns in groups.items() if columns or name != AUTO}
     for name, columns in groups.items():
         if isinstance(columns, str) or not columns:
             raise UsageError(f"The group {quote(name)} needs a list of columns", "use NAME=a,b,c")
-        for column in columns:
-            label = known[locate(column, known, option("group"), "the model")]
+        for label in (label for column in columns for label in _named_by(column, known)):
             if group_of.setdefault(label, name) != name:
                 raise XplainError(f"{quote(label)} is in two groups", "keep it in only one")
     for label in known:
@@ -76,15 +80,65 @@ def find_players(readers: Sequence[Reader], groups: Mapping[str, Sequence[str]])
     return [_players(*pair, group_of) for pair in zip(readers, labels, strict=True)]
 
 
+def _named_by(pattern: str, known: list[str]) -> list[str]:
+    """One column, or if none has this name, all that fit its wildcards * and ?."""
+    if not {"*", "?"} & set(pattern) or match([pattern], known)[0]:
+        return [known[locate(pattern, known, option("group"), "the model")]]
+    glob = name_key(pattern).replace("[", "[[]")
+    if fits := [label for label in known if fnmatchcase(name_key(label), glob)]:
+        return fits
+    raise XplainError(
+        f"{option('group')} names {quote(pattern)}, but none of the model's columns fits that",
+        f"choose from {names(known)}",
+    )
+
+
+def ungrouped(players: Players, reader: Reader, frame: pd.DataFrame) -> pd.DataFrame:
+    """The columns that the model uses and that play alone, under their names."""
+    alone = [
+        columns[0]
+        for name, columns in zip(players.names, players.members, strict=True)
+        if len(columns) == 1
+        and name == players.labels[columns[0]]
+        and reader.columns[columns[0]].kind != Kind.UNUSED
+    ]
+    return frame.iloc[:, alone].set_axis([players.labels[column] for column in alone], axis=1)
+
+
+def with_related(
+    players: list[Players],
+    readers: Sequence[Reader],
+    background: Sequence[pd.DataFrame],
+    groups: Mapping[str, Sequence[str]],
+) -> list[Players]:
+    """If `groups` asks for it, let the closely related among the other columns play as one."""
+    if AUTO not in groups or groups[AUTO]:
+        return players
+    auto = option("group", AUTO)
+    table = pd.concat(map(ungrouped, players, readers, background), axis=1)
+    table = table.loc[:, ~table.columns.duplicated()]
+    if len(table) < FEWEST_ROWS or table.shape[1] > MOST_COLUMNS:
+        raise XplainError(
+            f"{auto} needs a background of at least {FEWEST_ROWS} rows and at most "
+            f"{MOST_COLUMNS:,} columns",
+            "name the groups yourself",
+        )
+    found = related_groups(table, [name for each in players for name in each.names])
+    if found:
+        notice(f"{auto} lets these closely related columns play as one: {option('group', found)}")
+    else:
+        notice(f"{auto} found no closely related columns.")
+    return find_players(readers, {**groups, **found})
+
+
 def _players(reader: Reader, labels: list[str], group_of: dict[str, str]) -> Players:
     members: dict[str, list[int]] = {}
     for column, label in enumerate(labels):
         if reader.positions[column] is not None:
             members.setdefault(group_of.get(label, label), []).append(column)
     given = {label: place for place, label in enumerate(group_of)}
-    for (
-        columns
-    ) in members.values():  # A group's values are shown in the order that it was given in.
+    # A group's values are shown in the order that it was given in.
+    for columns in members.values():
         columns.sort(key=lambda column: given.get(labels[column], 0))
     flags = frozenset(column for column in range(len(labels)) if _holds_words(reader, column))
     return Players(tuple(members), tuple(map(tuple, members.values())), tuple(labels), flags)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.errors import XplainError
+from xplain_cli.errors import XplainError, require
 from xplain_cli.io.csv_file import CsvSource
 from xplain_cli.io.excel import ExcelSource
 from xplain_cli.io.parquet import ParquetSource
@@ -94,6 +94,12 @@ def _as_frame(table: Any, role: str, expected: Sequence[str]) -> pd.DataFrame:
         fits = len(expected) == rows.shape[1]
         labels = list(expected) if fits else [f"x{index}" for index in range(rows.shape[1])]
         return pd.DataFrame(rows, columns=labels).infer_objects()
+    import narwhals
+
+    frame = narwhals.from_native(table, pass_through=True)
+    if isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):  # Polars, Arrow and others
+        require("pyarrow", f"Reading a {type(table).__module__.partition('.')[0]} table")
+        return (frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame).to_pandas()
     raise XplainError(
-        f"The {role} is a {type(table).__name__}", "give a pandas DataFrame, an array or a path"
+        f"The {role} is a {type(table).__name__}", "give a DataFrame, an array or a path"
     )

@@ -15,6 +15,7 @@ from xplain_cli.errors import UsageError
 from xplain_cli.options import check_whole
 from xplain_cli.render.layout import Block, as_page, text
 from xplain_cli.render.wording import DEFAULT_TOP
+from xplain_cli.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -113,3 +114,26 @@ def as_html(blocks: Sequence[Block]) -> str:
         html.append("</table>")
     # The classes keep MathJax from reading a name with dollar signs as a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(html)}</div>'
+
+
+class ProgressBar:
+    """Appears on standard error once a piece of work has taken two seconds, and goes after it."""
+
+    def __init__(self) -> None:
+        self._bar: Any = None
+        self._label = ""
+
+    def __call__(self, label: str, done: int, total: int | None) -> None:
+        from tqdm import tqdm  # The plain bar, since tqdm's notebook one needs ipywidgets.
+
+        if self._bar is None or label != self._label or done < self._bar.n:
+            self.close()
+            self._label = label
+            self._bar = tqdm(
+                desc=printable(label), total=total, initial=done, unit="", delay=2, leave=False
+            )
+        self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

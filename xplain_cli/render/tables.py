@@ -1,10 +1,13 @@
 """Each command's answer for the terminal."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
+import numpy as np
 from rich.text import Text
 
 from xplain_cli.analysis.compare import Comparison
+from xplain_cli.analysis.dependence import Dependence
 from xplain_cli.analysis.interactions import Interactions
 from xplain_cli.analysis.summary import ClassSummary, Summary
 from xplain_cli.explanation import Explanation, rank
@@ -25,11 +28,14 @@ from xplain_cli.render.wording import (
     record_title,
     row_title,
     rows_title,
+    setting_of,
     size_lines,
     strongest,
     titled,
 )
 from xplain_cli.text import count, shorten
+
+_RECORDS_SHOWN = 10
 
 
 def _framed(title: str, body: list[Block], *footers: str) -> list[Block]:
@@ -63,6 +69,70 @@ def explanation_table(record: Explanation, options: Options, top: int) -> list[B
     if not record.converged[0]:
         footers.append("Sampling stopped at --max-evals, short of --error.")
     return _framed(record_title(record), [table(columns, rows)], *footers)
+
+
+def records_table(explanation: Explanation, options: Options) -> list[Block]:
+    """The first few records, each with its largest contributions."""
+    title = f"{count(len(explanation), 'record')}, {count(len(explanation.features), 'feature')}"
+    if not len(first := explanation[:_RECORDS_SHOWN]):
+        return [text(title, "bold")]
+    ranking, rows = rank(first, None), []
+    digits, shown = Digits.fitting(ranking.contribution[:, 0]), min(3, len(first.features))
+    errors = options.z * np.hypot(ranking.std_error, ranking.background_error)
+    for n, name in enumerate(first.index):
+        row: list[Cell] = [str(name), first.id[n] or "", first.class_[n] or ""]
+        row.append(digits.plain(first.prediction[n]))
+        for place in range(shown):
+            row.append(
+                shorten(f"{ranking.feature[n, place]} = {cell(ranking.value[n, place])}", 60)
+            )
+            row.append(_signed(digits, ranking.contribution[n, place]))
+            row.append(text(f"±{digits.plain(errors[n, place])}" * bool(errors.any()), "dim"))
+        rows.append(row)
+    columns = [words("Index"), words("Id"), words("Class"), figures("Prediction")]
+    for name in ("Largest", "Second", "Third")[:shown]:
+        columns += [words(name), figures(), figures()]
+    setting = replace(setting_of(first), class_=None)
+    method = method_words(sorted(set(explanation.method)), is_whole(setting))
+    footers = [f"And {len(explanation) - len(first):,} more."] * (len(first) < len(explanation))
+    footers.append(caption(setting, method, options.confidence if errors.any() else None))
+    return _framed(title, [table(columns, rows)], *footers)
+
+
+def dependence_table(result: Dependence, options: Options) -> list[Block]:
+    lines, summary = result.by_value, result.summary
+    digits = Digits.fitting(size for line in lines for size in (line.low, line.high))
+    sizes = [line.mean_contribution for line in lines]
+    errors = [options.z * float(np.hypot(n.std_error, n.background_error)) for n in lines]
+    rows: list[list[Cell]] = [
+        [
+            n.value,
+            f"{n.rows:,}",
+            _signed(digits, size),
+            error,
+            bar,
+            *map(digits.signed, (n.low, n.high)),
+        ]
+        for n, size, error, bar in zip(
+            lines, sizes, _margins(digits, errors), bars(sizes, 15), strict=True
+        )
+    ]
+    columns = [words("Value"), figures("Rows"), figures("Mean"), figures("Error"), BARS]
+    name, rows_used = (
+        summary.features[result.feature],
+        rows_title(summary.rows, summary.rows_in_file),
+    )
+    spread = "No other feature accounts for much of any spread at one value."
+    if result.color is not None:
+        other = shorten(summary.features[result.color], 60)
+        spread = f"{other} accounts for {result.color_share:.0%} of the spread at one value."
+    return _framed(
+        titled(f"Contribution of {shorten(name, 60)} over {rows_used}", result.setting.class_),
+        [table([*columns, figures("Low"), figures("High")], rows)],
+        "Nine rows in ten lie between Low and High.",
+        spread,
+        file_caption(summary, options, any(errors)),
+    )
 
 
 def interactions_table(result: Interactions, options: Options, top: int) -> list[Block]:

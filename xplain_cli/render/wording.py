@@ -17,6 +17,8 @@ from xplain_cli.options import Options
 from xplain_cli.text import count, number, shorten
 
 DEFAULT_TOP = 15
+# Okabe and Ito's palette for colour-blind readers, without its yellow.
+LEVEL_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 
 Line = tuple[str, float, float]  # a name, a size and its ±
 

@@ -20,7 +20,8 @@ from xplain_cli.engine import Engine, ModelView, Request
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import Explanation
 from xplain_cli.feedback import notice, progress
-from xplain_cli.games.players import find_players
+from xplain_cli.games.players import find_players, with_related
+from xplain_cli.games.related import ROWS_COMPARED
 from xplain_cli.io.opening import open_source
 from xplain_cli.io.source import Source
 from xplain_cli.models.column import Kind
@@ -187,6 +188,9 @@ class Job:
         if one_row:
             self.picked()
         head, typical = self.table.head or self.picked(), sample.typical(_ROWS_SAMPLED)
+        self.compared = sample.typical(ROWS_COMPARED).frames  # to find related columns in
+        readers = [each.readers[0] for each in self.schemas]
+        self._players = with_related(self._players, readers, self.compared, options.group)
         suspects = (sample.smallest(inf) for _ in range(1))
         with self.table.locating_faults([head]), self.tables[-1].locating_faults(suspects):
             trials = zip(self.schemas, self._players, head.then([typical]).frames, strict=True)

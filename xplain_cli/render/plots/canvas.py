@@ -72,9 +72,9 @@ def by_rows(axes: Any, labels: list[str], title: str, x_label: str, width: int =
     plain_ticks(axes.xaxis)
 
 
-def plain_ticks(axis: Any) -> None:
+def plain_ticks(axis: Any, thousands: str = ",") -> None:
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value + 0.0:,.10g}"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value + 0.0:{thousands}.10g}"))
 
 
 @contextmanager

@@ -35,15 +35,15 @@ from xplain_cli.text import printable, shorten
 
 _MOST_DOTS = 1500
 _MOST_LEVELS = 10
-_LOW_TO_HIGH = LinearSegmentedColormap.from_list("value", [DOWN, "#D9D2C0", UP]).with_extremes(
+LOW_TO_HIGH = LinearSegmentedColormap.from_list("value", [DOWN, "#D9D2C0", UP]).with_extremes(
     bad=GREY
 )
 # Dots go into an SVG as one image, which keeps the file small.
 _DOTS = {"s": 9, "linewidths": 0, "rasterized": True}
 
 
-def _some_rows(sample: Explanation) -> Explanation:
-    return select(sample, np.random.default_rng(0).permutation(len(sample))[:_MOST_DOTS])
+def some_rows(sample: Explanation, most: int = _MOST_DOTS) -> Explanation:
+    return select(sample, np.random.default_rng(0).permutation(len(sample))[:most])
 
 
 def _fan_out(sizes: Array, span: float) -> Array:
@@ -54,7 +54,7 @@ def _fan_out(sizes: Array, span: float) -> Array:
     return np.asarray(offsets * min(0.08, 0.38 / max(np.abs(offsets).max(), 1)))
 
 
-def _shades(cells: pd.Series) -> Array | None:
+def shades_of(cells: pd.Series) -> Array | None:
     """Each value's rank from 0 to 1, or None for levels with no order."""
     if pd.api.types.infer_dtype(cells) == "boolean":
         return np.asarray(cells.astype(float))
@@ -64,7 +64,7 @@ def _shades(cells: pd.Series) -> Array | None:
     return np.asarray((ranks - np.nanmin(ranks)) / (np.nanmax(ranks) - np.nanmin(ranks) or 1.0))
 
 
-def _typical_margins(sample: Explanation, options: Options) -> list[str]:
+def typical_margins(sample: Explanation, options: Options) -> list[str]:
     """For each feature, the root mean square of its dots' ±. Empty where no dot has an error."""
     variances = sample.std_errors**2 + sample.background_errors**2
     digits = Digits.fitting(np.abs(sample.contributions).mean(axis=0))
@@ -84,21 +84,21 @@ def _name_levels(axes: Any, effects: list[Effect], y: float, span: float) -> Non
 
 def beeswarm(summary: Summary, each: ClassSummary, options: Options, top: int) -> Panel:
     """A line of dots for each feature, coloured by the feature's value."""
-    shown, sample = each.ranked[:top], _some_rows(each.sample)
+    shown, sample = each.ranked[:top], some_rows(each.sample)
     setting = replace(summary.setting, class_=each.class_)
 
     def draw(axes: Any) -> None:
         span = np.ptp(sample.contributions[:, shown])
         for place, feature in enumerate(shown):
             sizes = sample.contributions[:, feature]
-            shades, offsets = _shades(sample.values.iloc[:, feature]), _fan_out(sizes, span)
+            shades, offsets = shades_of(sample.values.iloc[:, feature]), _fan_out(sizes, span)
             if shades is None:
                 _name_levels(axes, each.effects[feature], place - 0.36, span)
                 offsets = 0.1 + 0.6 * offsets  # clear of the words
-            colours = GREY if shades is None else _LOW_TO_HIGH(shades)
+            colours = GREY if shades is None else LOW_TO_HIGH(shades)
             axes.scatter(sizes, place + offsets, color=colours, alpha=0.8, **_DOTS)
         axes.axvline(0, color=GREY, lw=0.8, zorder=0.9)
-        errors = _typical_margins(sample, options)
+        errors = typical_margins(sample, options)
         what = f"contribution to {axis_label(setting)}" + " (±: a dot's typical error)" * any(
             errors
         )
@@ -111,9 +111,7 @@ def beeswarm(summary: Summary, each: ClassSummary, options: Options, top: int) -
             margin.set_yticks(range(len(shown)), [errors[n] for n in shown], size=8, color=GREY)
             margin.tick_params(length=0)
             margin.spines["right"].set_visible(False)
-        scale = axes.figure.colorbar(
-            ScalarMappable(cmap=_LOW_TO_HIGH), ax=axes, aspect=40, pad=0.02
-        )
+        scale = axes.figure.colorbar(ScalarMappable(cmap=LOW_TO_HIGH), ax=axes, aspect=40, pad=0.02)
         scale.set_ticks([0, 1], labels=["low", "high"])
         scale.set_label("value (grey: level or blank)", labelpad=-14, size=9)
         scale.outline.set_visible(False)
@@ -123,10 +121,10 @@ def beeswarm(summary: Summary, each: ClassSummary, options: Options, top: int) -
 
 def against_value(each: ClassSummary, feature: int, options: Options) -> Panel:
     """One feature's contributions: a scatter plot for numbers, or a strip for each level."""
-    sample = _some_rows(each.sample)
+    sample = some_rows(each.sample)
     cells, sizes = sample.values.iloc[:, feature], sample.contributions[:, feature]
     colours = np.where(sizes > 0, UP, DOWN)
-    what = f"contribution {_typical_margins(sample, options)[feature]}".strip()
+    what = f"contribution {typical_margins(sample, options)[feature]}".strip()
 
     def draw(axes: Any) -> None:
         numbers = as_numbers(cells)
