@@ -11,12 +11,12 @@ from xplain_cli.analysis.common import RowCount, Setting, choose_rows
 from xplain_cli.analysis.totals import Figures, MeanSize
 from xplain_cli.arrays import Array, scramble
 from xplain_cli.explanation import Explanation, join, select, without_replicates
-from xplain_cli.runtime.job import Job
-from xplain_cli.text import count, option, quote
-from xplain_cli.options import AUTO
 from xplain_cli.feedback import notice
 from xplain_cli.games.players import ungrouped
 from xplain_cli.games.related import related_groups
+from xplain_cli.options import AUTO
+from xplain_cli.runtime.job import Job
+from xplain_cli.text import count, option, quote
 
 # Importance covers every explained row. Effects by value, and plots, use a sample of this size.
 _ROWS_KEPT = 50_000

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 import click
 
-from xplain_cli.cli.commands import COMMANDS
+from xplain_cli.cli.batch import batch
+from xplain_cli.cli.commands import compare, explain, inspect, interactions, report, summary
 from xplain_cli.text import printable
 from xplain_cli.version import __version__
 
 
 @click.group(
-    commands=COMMANDS,
+    commands=(explain, batch, inspect, interactions, compare, summary, report),
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
