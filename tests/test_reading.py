@@ -379,7 +379,7 @@ def test_a_date_column_in_any_spelling(batch, spelling, parses):
     frame = pd.DataFrame(
         {"day": pd.to_datetime(["2024-02-01", "2024-03-25", "2023-12-05"]), "n": [1, 2, 3]}
     )
-    model = Formula(lambda f: (pd.to_datetime(f.day) if parses else f.day).dt.dayofyear * f.n)
+    model = Formula(lambda f: (pd.to_datetime(f.day) if parses else f.day).dt.day_of_year * f.n)
     found = batch(model, csv(frame, date_format=spelling))
     assert_allclose(found.predictions, model.predict(frame))
     assert '"feature":"day","value":"2024-02-01"' in found.out

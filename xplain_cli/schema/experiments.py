@@ -163,7 +163,9 @@ def _screen_texts(
     trials: dict[tuple[int, str], pd.Series] = {}
     for index in texts:
         cells, blanks = sample.frame.iloc[:, index], sorted(profiles[index].blanks)
-        for word in [_MADE_UP_WORDS[0], *blanks] if blanks or index in ignored else ():
+        # One made-up word may score like a blank by chance, as 'qzxj' has the length of 'None'.
+        words = [*_MADE_UP_WORDS, *blanks] if blanks else _MADE_UP_WORDS[: index in ignored]
+        for word in words:
             trials[index, word] = pd.Series([word] * len(cells), dtype=cells.dtype)
     found = _one_at_a_time(probe, sample, [(index, cells) for (index, _), cells in trials.items()])
     if found is None:
@@ -174,7 +176,8 @@ def _screen_texts(
         unknown, filled = scores[index, _MADE_UP_WORDS[0]], sample.frame.iloc[:, index].notna()
         if (np.abs(unknown - sample.scores)[filled] > limit).any():
             recognised.add(index)
-        if all((np.abs(unknown - scores[index, w]) <= limit).all() for w in profiles[index].blanks):
+        alike = (np.abs(unknown - each) <= limit for (at, _), each in scores.items() if at == index)
+        if all(each.all() for each in alike):
             plain_blanks.add(index)
     return recognised, plain_blanks
 
