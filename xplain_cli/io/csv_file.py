@@ -1,6 +1,6 @@
 """A CSV file as cells of text.
 
-The csv module reads it, not pandas, which pads a short line with blanks and says nothing.
+The csv module decides what the file means. Chunks of regular lines go to a quicker parser.
 """
 
 import codecs
@@ -12,6 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,11 @@ import numpy as np
 import pandas as pd
 from pandas.io.common import get_handle
 
+from xplain_cli.arrays import Array
 from xplain_cli.errors import UsageError, XplainError, describe
 from xplain_cli.feedback import notice
 from xplain_cli.io.header import find_layout, is_empty
+from xplain_cli.io.regular_lines import read_regular
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.io.stray_rows import stray_rows
 from xplain_cli.options import Options
@@ -32,6 +35,7 @@ MAX_LINE = 4_000_000
 _HEAD_BYTES = 4 << 20
 _HEAD_LINES = 200
 _LINES_AT_ONCE = 200
+_LINES_IN_A_RUN = 32
 _CHARACTERS_PER_CHUNK = 32 << 20
 _DAMAGE = (EOFError, OSError, ValueError, ImportError, zlib.error, lzma.LZMAError)
 
@@ -55,6 +59,7 @@ class CsvSource(Source):
         layout = find_layout(name, head, expected, options.sep, options.skip_rows is not None)
         self.sep, header_line, header, self._widths = layout
         self._lines_above = start + header_line
+        self._first_ends = 0  # the number of lines up to the end of the first chunk
         self._told_of_empty_rows = False
         super().__init__(name, header, path, options.missing)
         by_length = _CHARACTERS_PER_CHUNK * len(head) // sum(map(len, head))
@@ -102,38 +107,73 @@ class CsvSource(Source):
         return encoding
 
     def _lines(self) -> Iterator[str]:
+        return chain.from_iterable(self._runs_of_lines())
+
+    def _runs_of_lines(self) -> Iterator[list[str]]:
+        """A few at a time, so that no Python code runs for each line."""
         with self._bytes() as file:
             text = io.TextIOWrapper(file, self.encoding, newline="")
-            line = text.readline(MAX_LINE + 1).removeprefix("\ufeff")
-            while line:
-                if len(line) > MAX_LINE:
+            lines = iter(partial(text.readline, MAX_LINE + 1), "")
+            run = list(filter(None, [next(lines, "").removeprefix("\ufeff")]))
+            while run:
+                if max(map(len, run)) > MAX_LINE:
                     raise XplainError(
                         f"{self.name} has a line of more than {MAX_LINE:,} characters",
                         "give a table with one row on each line",
                     )
-                yield line
-                line = text.readline(MAX_LINE + 1)
+                yield run
+                run = list(islice(lines, _LINES_IN_A_RUN))
 
     def _read(self) -> Iterator[RawChunk]:
         lines = islice(self._lines(), self._lines_above, None)
-        reader = csv.reader(lines, delimiter=self.sep, strict=True)
-        start = 0
-        try:
+        with self._records(lines, self._lines_above) as reader:
             next(reader)
-            while (chunk := self._chunk(reader, start)) is not None:
-                start += len(chunk.cells)
-                yield chunk
+        return self._chunks(lines, self._lines_above + reader.line_num, 0)
+
+    def _after_first(self) -> Iterator[RawChunk]:
+        lines = islice(self._lines(), self._first_ends, None)
+        return self._chunks(lines, self._first_ends, len(self.first.cells))
+
+    @contextmanager
+    def _records(self, lines: Iterator[str], lines_done: int) -> Iterator[Any]:
+        reader = csv.reader(lines, delimiter=self.sep, strict=True)
+        try:
+            yield reader
         except csv.Error as error:
             raise XplainError(
                 f"{self.name} is not valid CSV at or before line "
-                f"{self._lines_above + reader.line_num:,} ({error})",
+                f"{lines_done + reader.line_num:,} ({error})",
                 "look for a quotation mark that is not closed or not doubled",
             ) from error
 
-    def _chunk(self, reader: Iterator[list[str]], start: int) -> RawChunk | None:
+    def _chunks(self, lines: Iterator[str], lines_done: int, start: int) -> Iterator[RawChunk]:
+        """The rest of the file, whose first row has the number `start`."""
+        while some := list(islice(lines, self.rows_per_chunk)):
+            broken: dict[int, str] = {}
+            if (table := read_regular(some, self.sep, len(self.header))) is not None:
+                lines_done += len(some)
+            else:
+                with self._records(chain(some, lines), lines_done) as reader:
+                    table = self._read_irregular(reader, start, broken)
+                lines_done += reader.line_num
+            if not len(table):
+                return
+            if not start:
+                self._first_ends = lines_done
+            index = range(start, start + len(table))
+            frame = self._blanked(pd.DataFrame(table, index=index, dtype=object, copy=False))
+            for place, problem in stray_rows(frame.to_numpy(), is_start=not start):
+                broken[start + place] = problem
+            del some  # It would be held while the chunk is in use.
+            yield RawChunk(frame, dict(sorted(broken.items())))
+            start += len(table)
+
+    def _read_irregular(
+        self, reader: Iterator[list[str]], start: int, broken: dict[int, str]
+    ) -> Array:
+        """One chunk's (rows, columns) texts."""
         width, rows = len(self.header), 0
         cells: list[str] = []
-        broken: dict[int, str] = {}
         # Equal cells share one string, a few lines at a time, which keeps the work in the cache.
         shared: dict[str, str] = {}
         while records := list(islice(reader, min(_LINES_AT_ONCE, self.rows_per_chunk - rows))):
@@ -142,14 +182,7 @@ class CsvSource(Source):
             flat = list(chain.from_iterable(records))
             cells += map(shared.setdefault, flat, flat)
             rows += len(records)
-        if not rows:
-            return None
-        table = np.fromiter(cells, object, len(cells)).reshape(rows, width)
-        index = range(start, start + rows)
-        frame = self._blanked(pd.DataFrame(table, index=index, dtype=object, copy=False))
-        for place, problem in stray_rows(frame.to_numpy(), is_start=not start):
-            broken[start + place] = problem
-        return RawChunk(frame, dict(sorted(broken.items())))
+        return np.fromiter(cells, object, len(cells)).reshape(rows, width)
 
     def _even_out(
         self, records: list[list[str]], start: int, broken: dict[int, str]

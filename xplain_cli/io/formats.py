@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby, islice
@@ -108,19 +108,35 @@ def _csv_cell(value: Any) -> bytes:
 
 def _csv_lines(frame: pd.DataFrame) -> bytes:
     """orjson writes the numbers: round-trip digits, many times quicker than `to_csv`."""
-    parts = []
     kinds = [dtype.kind for dtype in frame.dtypes]
-    for kind, run in groupby(range(len(kinds)), kinds.__getitem__):
-        block = frame.iloc[:, list(run)]
+    runs = [(kind, list(run)) for kind, run in groupby(range(len(kinds)), kinds.__getitem__)]
+    last = runs.pop()[1] if len(runs) > 1 and runs[-1][0] in "fi" else None
+    parts: list[Iterable[bytes]] = []
+    for kind, run in runs:
         if kind in "fi":
-            numbers = np.ascontiguousarray(block.to_numpy())
-            text = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)
-            if np.isnan(numbers).any():
-                text = text.replace(b"null", b"")
-            parts.append(text[2:-2].split(b"],["))
+            parts.append(_json_rows(frame.iloc[:, run])[2:-2].split(b"],["))
         else:
-            parts += [list(map(_csv_cell, cells.tolist())) for _, cells in block.items()]
-    return b"\n".join([*map(b",".join, zip(*parts, strict=True)), b""])
+            parts += [_csv_cells(frame.iloc[:, column]) for column in run]
+    starts = tuple(map(b",".join, zip(*parts, strict=True)))
+    if last is None:
+        return b"\n".join([*starts, b""])
+    # The last numbers are most of the text, so they are not cut into lines and joined again.
+    # Instead "[[a],[b]]" becomes the template "%b,a\n%b,b\n", to take each line's start.
+    middle = _json_rows(frame.iloc[:, last]).replace(b"],[", b"\n%b,")
+    return b"".join([b"%b,", memoryview(middle)[2:-2], b"\n"]) % starts
+
+
+def _json_rows(block: pd.DataFrame) -> bytes:
+    numbers = np.ascontiguousarray(block.to_numpy())
+    text = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)
+    return text.replace(b"null", b"") if np.isnan(numbers).any() else text
+
+
+def _csv_cells(column: pd.Series) -> list[bytes]:
+    cells = column.tolist()
+    if isinstance(cells[0], str | None) and cells.count(cells[0]) == len(cells):  # as the scale is
+        return [_csv_cell(cells[0])] * len(cells)
+    return list(map(_csv_cell, cells))
 
 
 def _arrow_piece(frame: pd.DataFrame) -> Piece:

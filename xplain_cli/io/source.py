@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -41,25 +42,20 @@ class Source:
         self.rows_per_chunk = CELLS_PER_CHUNK // max(len(header), 6)
 
     def chunks(self) -> Iterator[RawChunk]:
-        if not self._start[1]:
-            yield self.first
-            return
-        yield from self._read()
-        if self._stamp != _stamp(self.path):
-            raise XplainError(f"{self.name} changed while it was being read", "run again")
-
-    @property
-    def first(self) -> RawChunk:
-        return self._start[0]
+        """All but the last have at least `rows_per_chunk` rows."""
+        yield self.first
+        if len(self.first.cells) >= self.rows_per_chunk:
+            yield from self._after_first()
+            if self._stamp != _stamp(self.path):
+                raise XplainError(f"{self.name} changed while it was being read", "run again")
 
     @cached_property
-    def _start(self) -> tuple[RawChunk, bool]:
-        """The first chunk, and whether more follow. A small file is thus parsed only once."""
-        reading = self._read()
-        first = next(reading, None)
+    def first(self) -> RawChunk:
+        """It is kept, so a small file is parsed only once."""
+        first = next(self._read(), None)
         if first is None:
             raise XplainError(f"{self.name} has no data rows", "give a table with rows")
-        return first, next(reading, None) is not None
+        return first
 
     def details(self) -> dict[str, object]:
         """The format and layout, for `inspect`."""
@@ -67,6 +63,9 @@ class Source:
 
     def _read(self) -> Iterator[RawChunk]:
         raise NotImplementedError
+
+    def _after_first(self) -> Iterator[RawChunk]:
+        return islice(self._read(), 1, None)
 
     def _numbered(self, frame: pd.DataFrame, start: int) -> RawChunk:
         frame = frame.set_axis(range(frame.shape[1]), axis=1)

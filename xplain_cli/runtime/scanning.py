@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Protocol
 
 import numpy as np
@@ -12,9 +13,10 @@ from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.explanation import plain
 from xplain_cli.feedback import notice, progress, warn
-from xplain_cli.io.source import RawChunk
+from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.options import Options
 from xplain_cli.runtime.selection import Selection
+from xplain_cli.runtime.spool import Spool
 from xplain_cli.schema.reader import Converted
 from xplain_cli.schema.validation import Fault, Validator
 from xplain_cli.text import count, listing, option, quote
@@ -67,33 +69,47 @@ class Table:
     head: Rows | None = None  # the first few of the others
     found: dict[int, Rows] = field(default_factory=dict)
     rows_with_id: list[int] = field(default_factory=list)
-    _last: tuple[RawChunk, list[Converted]] | None = None
+    _first: list[Converted] | None = None  # of the first chunk, which the source keeps
+    _spool: Spool | None = None  # the later chunks, once they are scanned
 
     @property
     def name(self) -> str:
-        return self.validators[0].reader.source.name
+        return self._source.name
+
+    @property
+    def _source(self) -> Source:
+        return self.validators[0].reader.source
 
     def _convert(self, raw: RawChunk) -> tuple[list[Converted], Rows]:
-        if self._last is None or self._last[0] is not raw:  # A small file is converted once.
-            self._last = raw, [validator.reader.convert(raw) for validator in self.validators]
-        converted = self._last[1]
+        is_first = raw is self._source.first
+        converted = self._first if is_first else None
+        converted = converted or [validator.reader.convert(raw) for validator in self.validators]
+        if is_first:
+            self._first = converted
         ids = np.full(len(raw.cells), None, object)
         if self.id_position is not None:
-            cells = map(plain, raw.cells[self.id_position].tolist())
-            ids[:] = [None if cell is None else str(cell) for cell in cells]
+            cells = raw.cells[self.id_position].tolist()
+            if self._source.typed:
+                cells = [None if cell is None else str(cell) for cell in map(plain, cells)]
+            ids[:] = cells
         return converted, Rows([each.frame for each in converted], ids)
 
     def chunks(self, start: int, only: Array | None) -> Iterator[Rows]:
         """The valid rows, or `only` some, from the chunk that holds row number `start`."""
-        for raw in self.validators[0].reader.source.chunks():
+        for rows in self._all_rows(start):
+            numbers = rows.numbers
+            low, high = np.searchsorted(self.skipped, [numbers[0], numbers[-1] + 1])
+            keep = ~np.isin(numbers, self.skipped[low:high])
+            if only is not None:
+                keep &= np.isin(numbers, only)
+            yield rows if keep.all() else rows.take(keep)
+
+    def _all_rows(self, start: int) -> Iterator[Rows]:
+        spool = self._spool if self._spool is not None and self._spool.is_whole else None
+        for raw in [self._source.first] if spool else self._source.chunks():
             if raw.cells.index[-1] >= start:
-                rows = self._convert(raw)[1]
-                numbers = rows.numbers
-                low, high = np.searchsorted(self.skipped, [numbers[0], numbers[-1] + 1])
-                keep = ~np.isin(numbers, self.skipped[low:high])
-                if only is not None:
-                    keep &= np.isin(numbers, only)
-                yield rows if keep.all() else rows.take(keep)
+                yield self._convert(raw)[1]
+        yield from starmap(Rows, spool.chunks(start) if spool else ())
 
     def scan(
         self,
@@ -111,11 +127,14 @@ class Table:
         skipped: list[Array] = []
         invalid: list[Array] = []
         first_fault = None
-        for raw in self.validators[0].reader.source.chunks():
+        spool = Spool() if all_used and not self._source.typed else None
+        for raw in self._source.chunks():
             converted, rows = self._convert(raw)
+            if spool and self.size:
+                spool.add(rows.frames, rows.ids)
             self.size += len(rows)
             for place in np.flatnonzero(self._wanted(rows, numbers, id)):
-                self.found[int(rows.numbers[place])] = self._checked(raw, int(place))
+                self.found[int(rows.numbers[place])] = self._checked(raw, rows, int(place))
             kept = drawn = self.where.by_cells(raw, options.skip_invalid)
             is_apart = sample is not None and self.background_where is not self.where
             if is_apart:
@@ -146,7 +165,7 @@ class Table:
                 self.head = rows.take(np.flatnonzero(kept)[:_HEAD_ROWS])
             progress(f"Checking {self.name}", self.size, None)
         progress(f"Checking {self.name}", self.size, self.size)
-        self.skipped = np.concatenate(skipped)
+        self.skipped, self._spool = np.concatenate(skipped), spool
         self._check_found(numbers, id)
         self._report(first_fault, np.concatenate(invalid))
         self.where.report(self.size, "to explain")
@@ -177,20 +196,19 @@ class Table:
             if ask_model:
                 yield from validator.refused(each.frame[valid])
 
-    def _checked(self, raw: RawChunk, place: int) -> Rows:
+    def _checked(self, raw: RawChunk, rows: Rows, place: int) -> Rows:
         """A row that was asked for by name is never skipped."""
         alone = _one_row(raw, place)
         for validator in self.validators:
             converted = validator.reader.convert(alone)
             for fault in validator.faults(converted) or validator.refused(converted.frame):
                 raise XplainError(fault.error(self.name).message, fault.fix)
-        return self._convert(raw)[1].take(np.array([place]))
+        return rows.take(np.array([place]))
 
     def row(self, number: int) -> Rows:
         """A row that the scan was asked to find, or one in the first chunk."""
-        return self.found.get(number) or self._checked(
-            self.validators[0].reader.source.first, number
-        )
+        first = self._source.first
+        return self.found.get(number) or self._checked(first, self._convert(first)[1], number)
 
     def check(self, rows: Rows) -> None:
         """Raise for the first of these rows that a model refuses."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -47,10 +48,15 @@ def _convert(
         cells = pd.Series(_objects([_hashable(cell) for cell in cells]), dtype=object)
     if kind == Kind.AS_GIVEN or (kind == Kind.DATE and cells.dtype.kind == "M"):
         return cells.array, all_ok
-    if kind == Kind.NUMBER and (numbers := _plain_numbers(cells, decimal, typed)) is not None:
-        return numbers, all_ok
+    if kind == Kind.NUMBER and cells.dtype.kind in "fiub":
+        # A float32 column keeps its type: scaling it as float64 would round differently.
+        single = cells.dtype == np.float32
+        return np.asarray(cells.to_numpy(np.float32 if single else float, na_value=np.nan)), all_ok
     # Each distinct cell is read once. Code -1, a typed blank, picks the last entry.
-    codes, distinct = pd.factorize(cells if cells.dtype != object else cells.to_numpy())
+    codes, distinct = factorize(cells) if typed else by_identity(cells.to_numpy())
+    may_be_plain = kind == Kind.NUMBER and not typed
+    if may_be_plain and (numbers := _plain_numbers(distinct, decimal)) is not None:
+        return numbers[codes], all_ok
     distinct = [*distinct.astype(object), None]
     if kind in (Kind.TEXT, Kind.UNUSED):
         values, status = _texts(distinct, column, typed)
@@ -62,9 +68,30 @@ def _convert(
         if currency_of(cell for cell in distinct if isinstance(cell, str)):
             distinct = [without_currency(c) if isinstance(c, str) else c for c in distinct]
         numbers = _objects([_number(cell, kind, decimal) for cell in distinct])
-        status = np.array([UNREADABLE if number is None else OK for number in numbers])
+        status = np.array([UNREADABLE if number is None else OK for number in numbers], np.int8)
         return _with_dtype(np.where(status, np.nan, numbers), codes, column), status[codes]
     return values[codes], status[codes]
+
+
+def factorize(cells: Any) -> tuple[Array, Any]:
+    """`pandas.factorize`, but quicker for a column of objects in which equal cells are shared."""
+    if cells.dtype != object:
+        return pd.factorize(cells)  # type: ignore[no-any-return]
+    codes, objects = by_identity(np.asarray(cells))
+    merged, distinct = pd.factorize(objects)
+    return merged[codes], distinct
+
+
+def by_identity(cells: Array) -> tuple[Array, Array]:
+    """A code for each cell, and the object that each code stands for.
+
+    An array of objects holds their addresses, which are far quicker to compare than texts. Both CSV
+    parsers make one string for a chunk's equal cells. Numbers of 8 bytes go by their bits.
+    """
+    codes, addresses = pd.factorize(np.frombuffer(cells.tobytes(), f"i{cells.itemsize}"))
+    places = np.empty(len(addresses), np.intp)
+    places[codes] = np.arange(len(cells))
+    return codes, cells[places]
 
 
 def _objects(values: Any) -> Array:
@@ -101,20 +128,18 @@ def _with_dtype(values: Array, codes: Array, column: Column) -> Any:
     return values.astype(float)[codes]
 
 
-def _plain_numbers(cells: pd.Series, decimal: str | None, typed: bool) -> Array | None:
-    """The fast path: None unless numpy can convert every cell."""
-    if cells.dtype.kind in "fiub":
-        # A float32 column keeps its type: scaling it as float64 would round differently.
-        single = cells.dtype == np.float32
-        return np.asarray(cells.to_numpy(np.float32 if single else float, na_value=np.nan))
-    if typed or decimal == ",":
+def _plain_numbers(texts: Array, decimal: str | None) -> Array | None:
+    """The fast path: None unless every text is a blank or a number as Python writes them."""
+    joined = "\n".join(texts.tolist())
+    if "_" in joined or (decimal == "," and "." in joined):  # Python reads 1_2 as twelve.
         return None
-    texts = cells.to_numpy()
-    try:
-        numbers: Array = texts.astype(float)
-    except ValueError:
-        return None
-    return None if "_" in "".join(texts) else numbers  # Python reads 1_2 as twelve.
+    if decimal == ",":
+        texts = _objects([text.replace(",", ".") for text in texts.tolist()])
+    with suppress(ValueError):
+        return texts.astype(float)
+    with suppress(ValueError):
+        return _objects(["nan" if text in MISSING else text for text in texts]).astype(float)
+    return None
 
 
 def _number(cell: Any, kind: Kind, decimal: str | None) -> Any:
@@ -196,7 +221,7 @@ def _levels(
 
     values, status = zip(*map(read, distinct), strict=True)
     as_float = column.numeric and not has_text and all(abs(level) < _EXACT for level in known)
-    return _objects(values).astype(float if as_float else object), np.array(status)
+    return _objects(values).astype(float if as_float else object), np.array(status, np.int8)
 
 
 def _similar_levels(levels: Any) -> Callable[[str, str | None], list[Any]]:

@@ -12,7 +12,7 @@ from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.explanation import plain
 from xplain_cli.models.column import Kind
-from xplain_cli.schema.conversion import RESPELLED, UNREADABLE, UNSEEN
+from xplain_cli.schema.conversion import RESPELLED, UNREADABLE, UNSEEN, factorize
 from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.plausibility import implausible
 from xplain_cli.schema.probing import Probe
@@ -63,7 +63,8 @@ class Validator:
 
     def _column_faults(self, chunk: Converted, index: int) -> Iterator[Fault]:
         values, status = chunk.frame.iloc[:, index], chunk.status[index]
-        blank, unreadable = values.isna().to_numpy(), status == UNREADABLE
+        blank = factorize(values)[0] < 0 if values.dtype == object else values.isna().to_numpy()
+        unreadable = status == UNREADABLE
         if unreadable.any():
             wanted = "date" if self.reader.columns[index].kind == Kind.DATE else "number"
             yield self._fault(chunk, index, unreadable, f"is not a {wanted}")
