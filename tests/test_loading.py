@@ -9,7 +9,7 @@ import sklearn
 import skops.io
 from numpy.testing import assert_allclose
 from samples import Formula, numbers
-from sklearn.cluster import KMeans
+from sklearn.cluster import Birch
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -98,7 +98,7 @@ def test_a_dict_that_holds_the_model(load):
         (make_pipeline(StandardScaler(), Ridge()), ["not been fitted"]),
         (GridSearchCV(Ridge(), {}), ["not been fitted"]),
         (MODEL[0], ["StandardScaler", "no predict"]),
-        (KMeans(2).fit(FRAME), ["clusters"]),
+        (Birch().fit(FRAME), ["clusters"]),
         (b"cimblearn\nPipeline\n.", ["pip install imbalanced-learn"]),
         (b"cmy_features\nClip\n.", ["--import my_features.py"]),
     ],

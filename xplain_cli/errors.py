@@ -42,12 +42,12 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {detail}" if detail else type(error).__name__
 
 
-def require(module: str, purpose: str) -> Any:
+def require(module: str, purpose: str, package: str | None = None) -> Any:
     """Import an optional dependency, or give the line that installs it."""
     try:
         return import_module(module)
     except ImportError as error:
-        package = module.partition(".")[0]
+        package = package or module.partition(".")[0]
         raise XplainError(
             f"{purpose} needs the {package} package", f"run: pip install {package}"
         ) from error

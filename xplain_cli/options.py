@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
+from os import PathLike
 from statistics import NormalDist
 from typing import Any, Literal, NoReturn, Self
 
@@ -68,6 +69,12 @@ class Options:
     skip_invalid: bool = _option(False, None, "Leave out the rows that the model cannot take.")
     imports: Sequence[str] = _option((), "FILE.py", "Code that the pickle refers to.")
     key: str | None = _option(None, "NAME", "The model's entry in a pickled dict.")
+    trust: Sequence[str] = _option((), "TYPE|all", "Let a .skops file hold this type.")
+    prepare: Sequence[Any] = _option(
+        (), "FILE|KEY", "A fitted transformer to apply first, in a file or in the model's dict."
+    )
+    exposure: str | None = _option(None, "COL", "Add this column's log to the raw score.")
+    offset: str | None = _option(None, "COL", "Add this column to the raw score.")
     strict: bool = _option(False, None, "Stop at a warning, with exit status 1.")
 
     @classmethod
@@ -122,6 +129,9 @@ class Options:
         if self.class_ is not None and self.all_classes:
             problem = f"{option('class_')} and {option('all_classes')} contradict each other"
             raise UsageError(problem, "give only one")
+        if self.exposure is not None and self.exposure == self.offset:
+            problem = f"{option('exposure')} and {option('offset')} name the same column"
+            raise UsageError(problem, "give only one")
         if self.error == 0 and self.max_evals is None:
             problem = f"{option('error', 0)} would sample for ever"
             raise UsageError(problem, f"add {option('max_evals', 'N')}")
@@ -130,7 +140,7 @@ class Options:
 def _normalise(name: str, value: Any) -> Any:
     """One option's value, in the type that `Options` holds."""
     match name:
-        case "id" | "id_column" | "class_":
+        case "id" | "id_column" | "class_" | "exposure" | "offset":
             return str(value)
         case "method" | "reference":
             return str(value).lower()
@@ -140,8 +150,11 @@ def _normalise(name: str, value: Any) -> Any:
             return "\t" if value in ("tab", "\\t") else str(value)
         case "where" | "background_where":
             return _texts(value)
-        case "ignore" | "imports" | "missing":
+        case "ignore" | "imports" | "missing" | "trust":
             return _texts(value)
+        case "prepare":  # In Python, a step may be the transformer itself.
+            steps = value if isinstance(value, list | tuple) else [value]
+            return tuple(str(step) if isinstance(step, PathLike) else step for step in steps)
         case "group" if isinstance(value, str) and value.lower() == AUTO:
             return {AUTO: ()}
         case "group" if value and not isinstance(value, Mapping):

@@ -16,6 +16,8 @@ from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import Adapter, stored_names
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
 from xplain_cli.models.named_steps import named_outputs
+from xplain_cli.models.offsets import WithOffset
+from xplain_cli.models.rebuilding import Codes, Dummies, Rebuild
 from xplain_cli.models.structure import (
     ENCODERS,
     ONE_TO_ONE,
@@ -80,6 +82,10 @@ class LineageTracer:
     def _leaving(self, step: Any, lineages: Lineages) -> Lineages:
         if isinstance(step, str):
             return lineages if step == "passthrough" else []
+        if isinstance(step, Rebuild):
+            return self._rebuild(step, _per_column(lineages, len(step.feature_names_in_)))
+        if isinstance(step, Dummies | Codes):
+            return self._all_to_all(lineages, step.column)
         if library_of(step) not in ("sklearn", "imblearn"):
             return self._other_library(step, lineages)
         if is_a(step, "Pipeline"):
@@ -101,6 +107,9 @@ class LineageTracer:
         if is_a(estimator, "Pipeline"):
             *steps, last = pipeline_steps(estimator)
             self.into_estimator(last, self.through_all(steps, lineages))
+        elif isinstance(estimator, WithOffset):
+            own = _listed(lineages)[: estimator.width]
+            self.into_estimator(estimator.final, self.through_all(estimator.steps, own))
         elif is_a(estimator, "RFE"):
             self.into_estimator(estimator.estimator_, self.through(estimator, lineages))
         elif is_a(estimator, "BaggingClassifier", "BaggingRegressor"):
@@ -200,6 +209,14 @@ class LineageTracer:
                 span = step.output_indices_[name]
                 leaving += _per_column(self.through(part, entering), span.stop - span.start)
         return leaving
+
+    def _rebuild(self, step: Rebuild, lineages: list[Lineage]) -> list[Lineage]:
+        entering = dict(zip(step.feature_names_in_, lineages, strict=True))
+        leaving = dict(entering)
+        for part in step.parts:
+            made = self.through(part.transformer, [entering[name] for name in part.inputs])
+            leaving.update(zip(part.outputs, _per_column(made, len(part.outputs)), strict=True))
+        return [leaving[name] for name in step.outputs]
 
     def _imputer(self, step: Any, lineages: list[Lineage]) -> list[Lineage]:
         if step.strategy in ("mean", "median"):
@@ -358,7 +375,16 @@ def _concatenate(parts: list[Lineages]) -> Lineages:
 
 def _merge(uses: list[Column]) -> Column:
     """One description that serves every use of a column: the most demanding."""
-    order = (Kind.CATEGORY, Kind.LEVELS, Kind.LABEL, Kind.TEXT, Kind.NUMBER, Kind.UNKNOWN)
+    order = (
+        Kind.CATEGORY,
+        Kind.LEVELS,
+        Kind.LABEL,
+        Kind.TEXT,
+        Kind.BOOLEAN,
+        Kind.INTEGER,
+        Kind.NUMBER,
+        Kind.UNKNOWN,
+    )
     if not uses:
         return Column(Kind.UNUSED)
     first = min(uses, key=lambda use: order.index(use.kind))

@@ -1,6 +1,6 @@
 """A fitted model of any library, behind one `predict`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,9 +13,10 @@ from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.feedback import notice
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, Adapter
-from xplain_cli.models.column import Column, Kind
+from xplain_cli.models.column import UNKNOWN, Column, Kind
 from xplain_cli.models.lineage import model_inputs, separable_steps, trace
 from xplain_cli.models.model_code import model_code
+from xplain_cli.models.rebuilding import in_front
 from xplain_cli.models.structure import takes_text, unroll
 from xplain_cli.text import option
 
@@ -39,37 +40,50 @@ class Model:
     none_for_blank: tuple[int, ...]  # columns whose imputer or encoder knows None, and not NaN
 
     @classmethod
-    def wrap(cls, estimator: Any, raw: bool) -> "Model":
-        steps, final = unroll(estimator)
-        if not can_predict(final):
-            raise XplainError(
-                f"The model is a {type(final).__name__}, which has no predict method",
-                "save the fitted classifier, regressor or whole pipeline",
-            )
-        adapter = adapter_for(final)
-        adapter.check_usable()
+    def wrap(
+        cls, estimator: Any, raw: bool, declared: Mapping[str, Column] | None = None
+    ) -> "Model":
+        """`declared` has columns that were saved beside it. They count where it is silent."""
+        adapter = check_usable(estimator)
         for text in adapter.notices():
             notice(text)
         if raw and adapter.scale(raw) != RAW:
             notice(f"The model has no link function to undo, so {option('raw')} changes nothing.")
+        return cls._traced(estimator, adapter, adapter.scale(raw), declared or {})
+
+    @classmethod
+    def _traced(
+        cls, estimator: Any, adapter: Adapter, scale: str, declared: Mapping[str, Column]
+    ) -> "Model":
         names, width = model_inputs(estimator)
+        takes_array = not names and width is not None
+        if not names and declared and width in (None, len(declared)):
+            names, width = list(declared), len(declared)
         tracer = trace(estimator, width or 0)
         columns = tracer.columns()
-        if names:
-            columns = [replace(c, name=name) for c, name in zip(columns, names, strict=True)]
+        for index, name in enumerate(names or ()):
+            column = columns[index]
+            if column == UNKNOWN:
+                column = declared.get(name, column)
+            columns[index] = replace(column, name=name)
         return cls(
             estimator,
-            steps,
+            unroll(estimator)[0],
             adapter,
-            adapter.scale(raw),
+            scale,
             tuple(columns),
             named=bool(names),
-            takes_array=not names and width is not None,
+            takes_array=takes_array,
             levels_by_name=tracer.levels_by_name,
             none_for_blank=tuple(
                 index for index, c in enumerate(columns) if any(v is None for v in c.levels)
             ),
         )
+
+    def behind(self, step: Any) -> "Model":
+        """The same model with one more step before the others."""
+        declared = {column.name: column for column in self.columns}
+        return self._traced(in_front(step, self.estimator), self.adapter, self.scale, declared)
 
     def with_columns(self, columns: tuple[Column, ...], as_array: bool) -> "Model":
         """The same model with the columns that schema inference arrived at."""
@@ -77,8 +91,9 @@ class Model:
 
     @property
     def description(self) -> str:
-        outer, final = type(self.estimator).__name__, type(self.adapter.estimator).__name__
-        return outer if outer == final else f"{outer} ending in {final}"
+        if self.estimator is self.adapter.estimator:
+            return self.adapter.description
+        return f"{type(self.estimator).__name__} ending in {self.adapter.description}"
 
     def labels(self, outputs: int) -> list[str | None]:
         """The name of each column of `predict`."""
@@ -165,6 +180,19 @@ class Model:
         if as_array and not any(column.kind == Kind.CATEGORY for column in columns):
             return frame.to_numpy(copy=True)
         return frame
+
+
+def check_usable(estimator: Any) -> Adapter:
+    """The adapter of the estimator at the model's end, if that has a score to explain."""
+    final = unroll(estimator)[1]
+    if not can_predict(final):
+        raise XplainError(
+            f"The model is a {type(final).__name__}, which has no predict method",
+            "save the fitted classifier, regressor or whole pipeline",
+        )
+    adapter = adapter_for(final)
+    adapter.check_usable()
+    return adapter
 
 
 def can_predict(thing: Any) -> bool:

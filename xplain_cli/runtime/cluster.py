@@ -21,7 +21,7 @@ _CONNECT_SECONDS = 5
 _SECONDS_WITHOUT_WORKERS = 60
 _LIBRARIES = (
     *("xplain_cli", "numpy", "pandas", "scipy", "sklearn", "cloudpickle", "distributed"),
-    *("xgboost", "lightgbm", "catboost"),
+    *("xgboost", "lightgbm", "catboost", "statsmodels", "onnxruntime"),
 )
 _loaded: dict[str, Any] = {}  # in a worker: the latest run's context
 

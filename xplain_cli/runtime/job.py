@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from math import inf
-from pathlib import Path
 from typing import Any
 
 import joblib
@@ -25,7 +24,7 @@ from xplain_cli.games.related import ROWS_COMPARED
 from xplain_cli.io.opening import open_source
 from xplain_cli.io.source import Source
 from xplain_cli.models.column import Kind
-from xplain_cli.models.loaders.load import load, pick
+from xplain_cli.models.loaders.load import open_model
 from xplain_cli.models.model import Model
 from xplain_cli.options import Options
 from xplain_cli.runtime.drawing import Sample
@@ -42,6 +41,7 @@ from xplain_cli.runtime.tasks import (
     explain_rows,
     report_unconverged,
 )
+from xplain_cli.schema.dummies import suggest_groups
 from xplain_cli.schema.inference import infer_schema
 from xplain_cli.schema.matching import locate
 from xplain_cli.schema.reader import Reader
@@ -53,11 +53,7 @@ _ROWS_SAMPLED = 192  # to learn about a model
 _ROWS_FOR_NOTICE = 5
 
 
-def open_model(model: Any, options: Options) -> Model:
-    """`model` is a path, or an object already loaded."""
-    if isinstance(model, str | Path):
-        return Model.wrap(load(Path(model), options.imports, options.key), options.raw)
-    return Model.wrap(pick(model, options.key), options.raw)
+__all__ = ["Job", "open_model"]
 
 
 class Job:
@@ -91,6 +87,8 @@ class Job:
             self.sources.append(open_source(background, "background", header, detected, cleanup))
         self.schemas = [infer_schema(model, self.sources, options) for model in models]
         self._players = find_players([each.readers[0] for each in self.schemas], options.group)
+        if not options.group:
+            suggest_groups(self.schemas[0].readers[-1])
         self.tables = self._new_tables()
         self.engines: list[Engine] = []
         self.background_reason = ""  # a clause that says why the background has its size

@@ -28,8 +28,10 @@ from xplain_cli.schema.candidates import (
 )
 from xplain_cli.schema.consistency import check_output_varies, check_row_independence, refused_alone
 from xplain_cli.schema.dates import SERIALS, check_unambiguous
+from xplain_cli.schema.dummies import with_dummies
 from xplain_cli.schema.experiments import check_category_codes, choose_readings
 from xplain_cli.schema.matching import name_columns, positions
+from xplain_cli.schema.offsets import with_offsets
 from xplain_cli.schema.probing import Columns, Probe, changed
 from xplain_cli.schema.reader import Reader, distinct_cells
 from xplain_cli.schema.table_view import Tables
@@ -61,7 +63,9 @@ class Schema:
 
 def infer_schema(model: Model, sources: Sequence[Source], options: Options) -> Schema:
     """`sources` is the data, and then the background if that is another table."""
-    columns = name_columns(model, sources[0], options)
+    model = with_dummies(model, sources)
+    model = with_offsets(model, name_columns(model, sources[0], options), sources[0], options)
+    columns = model.columns
     readers = [_reader(columns, source, options, source is sources[0]) for source in sources]
     profiles = profile_columns(readers)
     readers = [_with_date_formats(reader, profiles) for reader in readers]

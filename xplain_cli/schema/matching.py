@@ -1,5 +1,6 @@
 """Match a table's columns to a model's."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,13 +18,14 @@ MAX_FEATURES = 5_000
 
 def match(wanted: Sequence[str], header: Sequence[str]) -> list[list[int]]:
     """For each wanted name, the positions that fit: exact ones, else those in another spelling."""
-    exact, similar = defaultdict(list), defaultdict(list)
+    exact, similar, cleaned = defaultdict(list), defaultdict(list), defaultdict(list)
     taken = set(wanted)
     for position, name in enumerate(header):
         exact[name].append(position)
         if name not in taken:
             similar[name_key(name)].append(position)
-    found = [exact[name] or similar[name_key(name)] for name in wanted]
+            cleaned[re.sub(r"^(?=\d)|[^\w+]", "_", name)].append(position)  # as skl2onnx writes it
+    found = [exact[name] or similar[name_key(name)] or cleaned[name] for name in wanted]
     claims = [positions[0] for positions in found if len(positions) == 1]
     if len(set(claims)) < len(claims):  # One column cannot stand for two.
         found = [[] if len(hit) == 1 and claims.count(hit[0]) > 1 else hit for hit in found]
@@ -57,8 +59,10 @@ def name_columns(model: Model, source: Source, options: Options) -> tuple[Column
                     f"take it out of {option('ignore')}",
                 )
     else:
-        if options.id_column and len(source.header) - len(ignored) != len(model.columns):
-            ignored.add(locate(options.id_column, header, option("id_column"), source.name))
+        for keyword in ("id_column", "exposure", "offset"):
+            name = getattr(options, keyword)
+            if name and len(header) - len(ignored) != len(model.columns):
+                ignored.add(locate(name, header, option(keyword), source.name))
         kept = [name for position, name in enumerate(source.header) if position not in ignored]
         columns = _by_position(model, kept, source)
     if len(columns) > MAX_FEATURES:

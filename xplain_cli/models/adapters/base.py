@@ -11,6 +11,7 @@ from xplain_cli.arrays import Array
 from xplain_cli.errors import XplainError
 from xplain_cli.models.column import Column
 from xplain_cli.models.components import Decomposition
+from xplain_cli.models.links import Link
 from xplain_cli.models.table_view import TableView
 
 PROBABILITY, VALUE, RAW = "probability", "value", "raw"
@@ -24,6 +25,10 @@ class Adapter:
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
+
+    @property
+    def description(self) -> str:
+        return type(self.estimator).__name__
 
     def check_usable(self) -> None:
         """Refuse a model that is unfitted, or of a kind that has no score to explain."""
@@ -119,6 +124,33 @@ class Adapter:
     def has_link(self) -> bool:
         """Whether the model ends in a link, and its raw scores are a plain sum."""
         return False
+
+    def offsets_in_training(self) -> list[str]:
+        """Those of "exposure" and "offset" that it shows signs of having been fitted with."""
+        return []
+
+    def link_after_offset(self) -> Link | None:
+        """What turns its raw score, once an offset is added, into its usual output."""
+        if self.scale(False) != self.scale(True) or self.scale(True) == PROBABILITY:
+            raise self.takes_no_offset()
+        return None
+
+    def takes_no_offset(self) -> XplainError:
+        return XplainError(
+            f"This {self.description} has no single raw score that xplain can add an offset to",
+            "add it in a Python function, and give that as score.py:predict",
+        )
+
+    def raw_with_offset(self, rows: Any, offset: Array) -> Array:
+        """(rows,)."""
+        raw = np.asarray(self.scores(rows, self.scale(True)), float)
+        if raw.size != len(offset):
+            raise self.takes_no_offset()
+        return np.asarray(raw.ravel() + offset)
+
+    def start_replaced_by_offset(self) -> Array | float:
+        """The part of its raw score that it leaves out when it is given an offset."""
+        return 0.0
 
     def seconds_per_row(self) -> float:
         """A rough cost, worked out from the model's size."""

@@ -67,6 +67,11 @@ class CatBoost(Adapter):
         kind = "RawFormulaVal" if scale == RAW else "Probability"
         return self.estimator.predict(rows, prediction_type=kind, thread_count=1)
 
+    def link_after_offset(self) -> links.Link | None:
+        if not self.has_link():
+            return None
+        return links.sigmoid if self.classes else np.exp
+
     def names(self) -> list[str] | None:
         names = list(self.estimator.feature_names_)
         return None if names == [str(i) for i in range(len(names))] else names

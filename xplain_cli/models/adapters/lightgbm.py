@@ -148,13 +148,29 @@ class LightGBM(Boosted):
     def seconds_per_row(self) -> float:
         return float(3e-7 + self._booster.num_trees() * 15 * SECONDS_PER_NODE)
 
-    def decompose(self, scale: str) -> Decomposition:
-        sums = Decomposition.of(self._trees())
-        if scale == RAW:
-            return sums
+    @property
+    def _slope_and_link(self) -> tuple[float, links.Link | None]:
         settings = dict(word.partition(":")[::2] for word in self._objective)
         link = next((_LINKS[word] for word in settings if word in _LINKS), None)
-        return sums.affine(float(settings.get("sigmoid", 1))).then(link)
+        return float(settings.get("sigmoid", 1)), link
+
+    def decompose(self, scale: str) -> Decomposition:
+        sums, (slope, link) = Decomposition.of(self._trees()), self._slope_and_link
+        return sums if scale == RAW else sums.affine(slope).then(link)
+
+    def link_after_offset(self) -> links.Link | None:
+        slope, link = self._slope_and_link
+        if link is None or slope == 1:
+            return link
+        return links.chain(links.affine(np.array([[slope]]), np.zeros(1)), link)
+
+    def offsets_in_training(self) -> list[str]:
+        """Without an `init_score`, the first tree holds the mean, and its shrinkage is set to 1."""
+        settings = ("[boost_from_average: 1]", "[boosting: gbdt]")
+        if self._slope_and_link[1] is not np.exp or not all(s in self._outline for s in settings):
+            return []
+        shrinkage = re.search(r"^shrinkage=(.*)$", self._outline, re.MULTILINE)
+        return ["offset"] if shrinkage and float(shrinkage[1]) != 1 else []
 
     def _trees(self) -> TreeEnsemble:
         text = self._booster.model_to_string().partition("\nend of trees")[0]

@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,21 +32,36 @@ _LINEAR = (
     "PLSCanonical",
     "CCA",
 )
+_SCORED_CLUSTERS = ("_BaseKMeans", "BaseMixture")
 
 
 class ScikitLearn(Adapter):
     def check_usable(self) -> None:
         model = self.estimator
-        if is_a(model, "ClusterMixin", "DensityMixin"):
+        if is_a(model, "ClusterMixin", "DensityMixin") and not is_a(model, *_SCORED_CLUSTERS):
             raise XplainError(
                 f"{type(model).__name__} numbers its clusters, and those numbers are no score",
-                "explain a classifier or a regressor",
+                "explain one that gives distances or probabilities, such as KMeans",
             )
         try:
             check_is_fitted(model)
         except NotFittedError:
             raise self.unfitted() from None
         self.classes  # noqa: B018 - raises for several targets
+
+    def notices(self) -> list[str]:
+        if not is_a(self.estimator, "_BaseKMeans"):
+            return []
+        return ["A cluster's score is minus the distance to its centre, so higher means nearer."]
+
+    @cached_property
+    def classes(self) -> list[Any] | None:
+        model = self.estimator
+        if is_a(model, *_SCORED_CLUSTERS):
+            return list(
+                range(len(model.means_ if hasattr(model, "means_") else model.cluster_centers_))
+            )
+        return super().classes
 
     @property
     def multilabel(self) -> bool:
@@ -72,6 +88,8 @@ class ScikitLearn(Adapter):
 
     def scale(self, raw: bool) -> str:
         model = self.estimator
+        if is_a(model, "_BaseKMeans"):
+            return RAW
         # These have a link, but no method that stops short of it.
         hidden = self._has_log_link() or is_a(model, "MLPClassifier")
         if raw and (hidden or scikit_learn_wrappers.has_raw_members(model)):
@@ -82,6 +100,8 @@ class ScikitLearn(Adapter):
         model = self.estimator
         if scale != RAW:
             return super().scores(rows, scale)
+        if is_a(model, "_BaseKMeans"):
+            return -model.transform(rows)
         if self._has_log_link():
             return np.log(model.predict(rows))
         if is_a(model, "MLPClassifier"):
@@ -94,6 +114,9 @@ class ScikitLearn(Adapter):
             model = copy.copy(model)  # one score per class, not one per pair of classes
             model.decision_function_shape = "ovr"
         return model.decision_function(rows)
+
+    def link_after_offset(self) -> links.Link | None:
+        return np.exp if self._has_log_link() else super().link_after_offset()
 
     def columns(self) -> list[Column] | None:
         width = self.width()

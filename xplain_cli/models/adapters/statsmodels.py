@@ -49,12 +49,14 @@ class Statsmodels(Adapter):
                 "explain a model that predicts each row from its columns",
             )
 
-    def notices(self) -> list[str]:
-        given = [n for n in ("offset", "exposure") if np.any(getattr(self._model, n, None))]
-        return [
-            f"The model was fitted with an {name}, which its predict leaves out for new rows."
-            for name in given
-        ]
+    def offsets_in_training(self) -> list[str]:
+        return [n for n in ("exposure", "offset") if np.any(getattr(self._model, n, None))]
+
+    def link_after_offset(self) -> links.Link | None:
+        linear, link = self._link
+        if not linear:
+            raise self.takes_no_offset()
+        return link
 
     @cached_property
     def _terms(self) -> list[tuple[slice, list[str]]] | None:

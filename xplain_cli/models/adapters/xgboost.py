@@ -10,6 +10,7 @@ import pandas as pd
 import xgboost
 from scipy import sparse
 
+from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError
 from xplain_cli.feedback import notice, warn
 from xplain_cli.models import links
@@ -95,6 +96,21 @@ class XGBoost(Boosted):
         return PROBABILITY if self.classes else VALUE
 
     def scores(self, rows: Any, scale: str) -> Any:
+        return self._predict(rows, scale, None)
+
+    def raw_with_offset(self, rows: Any, offset: Array) -> Array:
+        return np.asarray(self._predict(rows, RAW, offset), float)
+
+    def link_after_offset(self) -> links.Link | None:
+        if len(self._start) > 1:
+            raise self.takes_no_offset()
+        return self._link
+
+    def start_replaced_by_offset(self) -> Array:
+        """A `base_margin` takes the place of `base_score`."""
+        return self._start
+
+    def _predict(self, rows: Any, scale: str, margin: Array | None) -> Any:
         model = self.estimator
         if isinstance(rows, pd.DataFrame) and any(each.remains for each in self._labels.values()):
             # It would match the labels by their garbled forms, and so take a new one for another.
@@ -103,12 +119,12 @@ class XGBoost(Boosted):
                 raise ModelError("The model takes only the levels that it was trained on")
         if self._bare:
             matrix = xgboost.DMatrix(
-                rows, feature_types=model.feature_types, enable_categorical=True
+                rows, base_margin=margin, feature_types=model.feature_types, enable_categorical=True
             )
             return model.predict(matrix, output_margin=scale == RAW, validate_features=False)
         if scale == PROBABILITY:
             return model.predict_proba(rows)
-        return model.predict(rows, output_margin=scale == RAW)
+        return model.predict(rows, output_margin=scale == RAW, base_margin=margin)
 
     def names(self) -> list[str] | None:
         names = self._booster.feature_names
@@ -208,16 +224,26 @@ class XGBoost(Boosted):
         outputs = max(1, int(self._config["learner_model_param"]["num_class"]))
         return float(3e-7 + self._booster.num_boosted_rounds() * outputs * 3 * SECONDS_PER_NODE)
 
-    def decompose(self, scale: str) -> Decomposition:
-        learner = dump(self._booster)
-        sizes = learner["learner_model_param"]
+    @property
+    def _link(self) -> links.Link | None:
+        if self._objective.startswith("multi:"):
+            return links.softmax
+        if self._objective in _LOGIT:
+            return links.sigmoid
+        return np.exp if self._objective in _LOG else None
+
+    @property
+    def _start(self) -> Array:
+        """(outputs,) the raw score before the first tree."""
+        sizes = self._config["learner_model_param"]
         outputs = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
         start = np.zeros(outputs) + orjson.loads(sizes["base_score"])
-        link: links.Link | None = links.softmax if self._objective.startswith("multi:") else None
         if self._objective in _LOGIT:
-            start, link = np.log(start / (1 - start)), links.sigmoid
-        elif self._objective in _LOG:
-            start, link = np.log(start), np.exp
+            start = np.log(start / (1 - start))
+        return np.asarray(np.log(start) if self._objective in _LOG else start)
+
+    def decompose(self, scale: str) -> Decomposition:
+        learner, start = dump(self._booster), self._start
         if "trees" in (model := tree_model(learner)):
             # A wrapper predicts with the best rounds; a bare Booster, with all of them.
             best = None if self._bare else self._booster.attr("best_iteration")
@@ -226,10 +252,10 @@ class XGBoost(Boosted):
                 ensemble = replace(ensemble, recode=self._numbers)
             sums = Decomposition.of(ensemble, absent=np.nan)
         else:
-            weights = np.array(model["weights"], np.float32).reshape(-1, outputs)
+            weights = np.array(model["weights"], np.float32).reshape(-1, len(start))
             recode = replace(self._numbers, blank=0.0)
             sums = Decomposition.of(LinearTerms(weights[:-1], start + weights[-1], recode))
-        return sums.then(None if scale == RAW else link)
+        return sums.then(None if scale == RAW else self._link)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
-"""Load a model file, and say what is wrong with one that will not load."""
+"""Load a model in any format, and say what is wrong with one that will not load."""
 
 import re
 import struct
 import traceback
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,59 +14,117 @@ import pandas as pd
 
 from xplain_cli.errors import XplainError, describe, require
 from xplain_cli.feedback import notice, warn
+from xplain_cli.models.column import UNKNOWN, Column
+from xplain_cli.models.lineage import model_inputs
+from xplain_cli.models.loaders import native
+from xplain_cli.models.loaders.functions import as_model, load_function, split_reference
+from xplain_cli.models.loaders.mlflow import load_mlflow
+from xplain_cli.models.loaders.onnx import load_onnx
+from xplain_cli.models.loaders.preparing import listed_names, prepared
+from xplain_cli.models.loaders.recognition import recognise
 from xplain_cli.models.loaders.user_code import offering
-from xplain_cli.models.model import can_predict
+from xplain_cli.models.model import Model, can_predict, check_usable
 from xplain_cli.models.parts import parts
 from xplain_cli.models.structure import is_a
+from xplain_cli.options import Options
 from xplain_cli.text import names, option, quote
 
-_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq"}
 _PACKAGES = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
 _LIBRARIES = {"xgboost", "lightgbm", "catboost", "cloudpickle", "dill", "pyarrow", *_PACKAGES}
+_READERS: dict[str, Callable[[Path], Any]] = {
+    "XGBoost": native.load_xgboost,
+    "LightGBM": native.load_lightgbm,
+    "CatBoost": native.load_catboost,
+    "CatBoost JSON": partial(native.load_catboost, form="json"),
+    "ONNX": load_onnx,
+}
 
 
-def load(path: Path, imports: Sequence[str], key: str | None) -> Any:
-    _check_file(path)
-    with offering(imports, path), warnings.catch_warnings(record=True) as caught:
+def open_model(model: Any, options: Options) -> Model:
+    """`model` is a path, a function's `score.py:predict`, or an object already loaded."""
+    declared: dict[str, Column] = {}
+    path = Path(model) if isinstance(model, str | Path) else None
+    # The scripts also serve a transformer's file.
+    with offering(options.imports if path else (), path or Path()):
+        if path is not None:
+            model, declared = _load(str(model), options.trust)
+        entries = _entries(model)
+        steps = [_step(each, entries, options.trust) for each in options.prepare]
+    estimator = _pick(model, options.key, [step for step, _ in steps])
+    check_usable(estimator)
+    for step, label in reversed(steps):
+        estimator, declared = prepared(estimator, step, label, entries, list(declared)), {}
+    if entries and not declared:
+        stored, width = model_inputs(estimator)
+        declared = {} if stored else dict.fromkeys(listed_names(entries, width) or (), UNKNOWN)
+    return Model.wrap(estimator, options.raw, declared)
+
+
+def model_path(model: str) -> Path:
+    """The file or folder that a MODEL argument stands for."""
+    path = split_reference(model)[0]
+    return path.parent if path.name == "MLmodel" else path
+
+
+def _load(model: str, trust: Sequence[str]) -> tuple[Any, dict[str, Column]]:
+    """What was saved, and any columns that were declared beside it."""
+    if re.match(r"(runs|models):/|\w\w+://", model):
+        raise XplainError(
+            f"{model} is not on this machine", "download the model, and give its file or folder"
+        )
+    path, function = model_path(model), split_reference(model)[1]
+    if function is not None:
+        return load_function(path, function), {}
+    if (path / "MLmodel").is_file():
+        return load_mlflow(path, lambda file, listed: _load_file(file, [*trust, *listed]))
+    return _load_file(path, trust), {}
+
+
+def _load_file(path: Path, trust: Sequence[str]) -> Any:
+    kind = recognise(path)
+    if kind in _READERS:
+        return _READERS[kind](path)
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            loaded = _load_skops(path) if path.suffix.lower() == ".skops" else joblib.load(path)
+            loaded = _load_skops(path, trust) if kind == "skops" else joblib.load(path)
         except (XplainError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
             _check_version(path, caught)
             raise _diagnose(path, error) from error
     _check_version(path, caught)
-    return pick(loaded, key)
+    return loaded
 
 
-def _check_file(path: Path) -> None:
-    if not path.is_file():
-        problem = f"{path} is not a file" if path.exists() else f"There is no file {path}"
-        raise XplainError(problem, "give the path of the saved model")
-    with path.open("rb") as file:
-        head = file.read(64)
-    if not head:
-        raise XplainError(f"{path} is empty", "save the model again")
-    if head.startswith(b"version https://git-lfs"):
-        raise XplainError(f"{path} is a Git LFS pointer, not the model", "run: git lfs pull")
-    if _TABLE_SUFFIXES.intersection(map(str.lower, path.suffixes[-2:])) or head[:4] == b"PAR1":
-        raise XplainError(
-            f"{path} is a table, not a model, so the arguments may be swapped",
-            "give the model first and the data second",
-        )
-
-
-def _load_skops(path: Path) -> Any:
+def _load_skops(path: Path, trust: Sequence[str]) -> Any:
     skops = require("skops.io", "A .skops file")
     # skops leaves out some of scikit-learn's own parts, such as trees, and plain dtypes.
     untrusted = skops.get_untrusted_types(file=path)
-    if untrusted:
+    refused = [] if "all" in trust else [name for name in untrusted if name not in trust]
+    if refused:
         raise XplainError(
-            f"{path} holds types that skops does not trust: {names(untrusted)}",
-            "if you trust them, load it with skops.io.load(trusted=...) and save it with joblib",
+            f"{path} holds types that skops does not trust",
+            f"if you trust them, add {' '.join(option('trust', name) for name in refused)}",
         )
-    return skops.load(path)
+    return skops.load(path, trusted=untrusted)
+
+
+def _step(given: Any, entries: Mapping[str, Any], trust: Sequence[str]) -> tuple[Any, str]:
+    """One value of `prepare` as a transformer, and its name for messages."""
+    if not isinstance(given, str):
+        return given, type(given).__name__
+    if given in entries:
+        return entries[given], given
+    if entries and not Path(given).exists():
+        raise XplainError(
+            f"{option('prepare', given)} is neither a file nor in the model's dict",
+            f"give a path, or one of {names(entries)}",
+        )
+    if not Path(given).is_file():
+        hint = f"give {option('prepare')} the path of a saved transformer"
+        raise XplainError(f"There is no file {given}", hint)
+    return _load_file(Path(given), trust), given
 
 
 def _check_version(path: Path, caught: list[warnings.WarningMessage]) -> None:
@@ -127,15 +186,22 @@ def _ran_out_of_bytes(error: BaseException) -> bool:
     )
 
 
-def pick(loaded: Any, key: str | None) -> Any:
-    """The model itself, where it was saved inside a dict, list or tuple."""
+def _entries(loaded: Any) -> dict[str, Any]:
+    """What was saved together in a dict, list or tuple."""
     if can_predict(loaded) or not isinstance(loaded, Mapping | list | tuple):
+        return {}
+    pairs = loaded.items() if isinstance(loaded, Mapping) else enumerate(loaded)
+    return {str(name): value for name, value in pairs}
+
+
+def _pick(loaded: Any, key: str | None, steps: Sequence[Any]) -> Any:
+    """The model itself, where it was saved with other things. The `steps` will be applied."""
+    if not (entries := _entries(loaded)):
         if key is not None:
             raise XplainError("The model file holds no dict", f"leave out {option('key')}")
-        return loaded
-    pairs = loaded.items() if isinstance(loaded, Mapping) else enumerate(loaded)
-    entries = {str(name): value for name, value in pairs}
+        return as_model(loaded)
     models = [name for name, value in entries.items() if can_predict(value)]
+    models = [name for name in models if not any(entries[name] is step for step in steps)]
     if not models:
         raise XplainError(
             f"The model file holds no entry with a predict method, only {names(entries)}",
@@ -149,7 +215,7 @@ def pick(loaded: Any, key: str | None) -> Any:
             f"The model file holds {problem}", f"give {option('key')} one of {names(models)}"
         )
     # A transformer that the model holds too is applied by it.
-    held = {id(part) for part in parts(entries[key])}
+    held = {id(part) for each in (entries[key], *steps) for part in parts(each)}
     beside = [
         name
         for name, value in entries.items()
@@ -157,9 +223,10 @@ def pick(loaded: Any, key: str | None) -> Any:
         and any(_transforms(each) and id(each) not in held for each in _items(value))
     ]
     if beside:
+        flags = " ".join(option("prepare", name) for name in beside)
         warn(
             f"The model file also holds {names(beside)}, which xplain does not apply. Unless the "
-            "data is already transformed, the results are wrong: save one Pipeline instead."
+            f"data is already transformed, the results are wrong: add {flags}, in training's order."
         )
     return entries[key]
 

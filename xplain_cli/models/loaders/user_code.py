@@ -41,7 +41,7 @@ def offering(paths: Sequence[str], model: Path) -> Iterator[None]:
                 return getattr(script.module, name)
         raise AttributeError(f"module '__main__' has no attribute '{name}'")
 
-    with _keeping_files([Path.cwd(), model.parent, *(file.parent for file in files)]):
+    with keeping_files([Path.cwd(), model.parent, *(file.parent for file in files)]):
         scripts = [_Script(file) for file in files]
         vars(main)["__getattr__"] = find
         try:
@@ -127,7 +127,7 @@ class _Overwrite(BaseException):
 
 
 @contextmanager
-def _keeping_files(folders: list[Path]) -> Iterator[None]:
+def keeping_files(folders: list[Path]) -> Iterator[None]:
     """Stop Python code from overwriting files in these folders, such as a module that trains."""
     _watch_files()
     _protected_folders[:] = [folder.resolve() for folder in folders]

@@ -1,0 +1,122 @@
+"""A plain function as a model: a callable in Python, or `score.py:predict`."""
+
+import pickle
+import re
+import sys
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from xplain_cli.errors import XplainError, describe
+from xplain_cli.models.loaders.user_code import keeping_files
+from xplain_cli.models.model import can_predict
+from xplain_cli.text import names, quote
+
+
+class Function:
+    """`origin` is the script's path, its text and the function's name, if it came from one."""
+
+    def __init__(
+        self, function: Callable[[Any], Any], origin: tuple[Path, bytes, str] | None = None
+    ) -> None:
+        self.function, self._origin = function, origin
+        # A fitted model's method, such as `model.predict_proba`, takes that model's columns.
+        owner = getattr(function, "__self__", None)
+        self.feature_names_in_ = getattr(owner, "feature_names_in_", None)
+
+    def predict(self, rows: Any) -> Any:
+        return self.function(rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Workers get the function with all that it uses. Failing that, they run its script."""
+        if self._origin is None:
+            return Function, (self.function,)
+        try:
+            return _unpickled, (cloudpickle.dumps(self.function), self._origin)
+        except (pickle.PicklingError, TypeError, RuntimeError, ValueError):
+            return _from_script, self._origin
+
+
+def as_model(thing: Any, origin: tuple[Path, bytes, str] | None = None) -> Any:
+    """A function as a model. Any other object is returned as it is."""
+    if not callable(thing) or isinstance(thing, type) or can_predict(thing):
+        return thing
+    if any(base.__module__.startswith("torch.") for base in type(thing).__mro__):
+        raise XplainError(
+            "The model is a PyTorch module, which takes tensors",
+            "give a function that calls it on a DataFrame, as in score.py:predict",
+        )
+    return Function(thing, origin)
+
+
+def _unpickled(content: bytes, origin: tuple[Path, bytes, str]) -> Function:
+    return Function(pickle.loads(content), origin)
+
+
+def split_reference(model: str) -> tuple[Path, str | None]:
+    """The file that MODEL names, and the name after its colon if it has the form FILE.py:NAME."""
+    found = re.fullmatch(r"(.+\.py):([\w.]*)", model, re.IGNORECASE)
+    if found is None or Path(model).exists():
+        return Path(model), None
+    return Path(found[1]), found[2]
+
+
+def load_function(path: Path, name: str) -> Any:
+    """A function of the script as a model. Any other object of that name is returned as it is."""
+    if not path.is_file():
+        raise XplainError(f"There is no file {path}", "give the path of the script")
+    return _from_script(path.resolve(), path.read_bytes(), name)
+
+
+def _from_script(path: Path, source: bytes, name: str) -> Any:
+    found: Any = (module := _imported(path, source))
+    try:
+        for part in name.split("."):
+            found = getattr(found, part)
+    except AttributeError:
+        own = [
+            key
+            for key, value in vars(module).items()
+            if callable(value) and getattr(value, "__module__", None) == module.__name__
+        ]
+        hint = f"choose from {names(own)}" if own else "define it outside any __main__ guard"
+        raise XplainError(f"{path.name} defines no {quote(name)}", hint) from None
+    return as_model(found, (path, source, name))
+
+
+def _imported(path: Path, source: bytes) -> types.ModuleType:
+    """Run the whole script, as `import` would. Two scripts may have one name."""
+    name = path.stem
+    while name in sys.modules:
+        name += "_"
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = str(path)
+    before, arguments = set(sys.modules), sys.argv
+    sys.path.insert(0, str(path.parent))
+    sys.argv = [str(path)]
+    try:
+        with keeping_files([Path.cwd(), path.parent]):
+            exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    except (XplainError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        hint = "check that it can be imported from this folder"
+        raise XplainError(f"{path.name} raised {describe(error)}", hint) from error
+    finally:
+        sys.argv = arguments
+        sys.path.remove(str(path.parent))
+        sys.path.append(str(path.parent))  # for imports inside its functions
+    cloudpickle.register_pickle_by_value(module)
+    send_by_value(set(sys.modules) - before, path.parent)
+    return module
+
+
+def send_by_value(modules: set[str], folder: Path) -> None:
+    """Have the code of those modules that were imported from `folder` travel with the model."""
+    for name in modules:
+        file = getattr(sys.modules[name], "__file__", None)
+        if file and Path(file) in (folder / f"{name}.py", folder / name / "__init__.py"):
+            cloudpickle.register_pickle_by_value(sys.modules[name])

@@ -1,0 +1,71 @@
+"""The files that XGBoost, LightGBM and CatBoost write themselves. None of them holds code."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from xplain_cli.errors import XplainError, describe, require
+from xplain_cli.models.loaders.recognition import damaged
+
+
+def load_xgboost(path: Path) -> Any:
+    """As the class that saved it, since only a wrapper stops at the best round."""
+    xgboost = require("xgboost", "An XGBoost file")
+    content = bytearray(path.read_bytes())  # Given a path, it would go by the suffix.
+    # Its reader can run past the end of a file that was cut off.
+    if content.startswith(b"{") and not re.search(rb"version.{5,60}\}\s*\Z", content[-200:], re.S):
+        raise damaged(path, "XGBoost")
+    try:
+        booster = xgboost.Booster(model_file=content)
+        saved_by = booster.attr("scikit_learn")
+        if saved_by is None:
+            return booster
+        kind = xgboost.XGBClassifier if '"classifier"' in saved_by else xgboost.XGBRegressor
+        model = kind() if re.search('"(classifier|regressor)"', saved_by) else xgboost.XGBRanker()
+        model.load_model(content)
+    except ValueError as error:  # XGBoostError is one, and so is a message that is not UTF-8.
+        raise _refused(path, "XGBoost", xgboost, error) from error
+    # Loading fills in `feature_types`, as if they had been given by hand.
+    model.feature_types, model.enable_categorical = None, "c" in (booster.feature_types or ())
+    return model
+
+
+def load_lightgbm(path: Path) -> Any:
+    lightgbm = require("lightgbm", "A LightGBM file")
+    text = path.read_text("utf-8-sig", errors="replace")
+    # The category levels come last, and it would load without them.
+    if not re.search(r"\nend of parameters\s*(\npandas_categorical:.*[]l]\s*)?\Z", text):
+        raise damaged(path, "LightGBM")
+    try:
+        # With the trees' sizes it reads them in threads, where any fault aborts the process.
+        booster = lightgbm.Booster(model_str=re.sub(r"\ntree_sizes=.*", "", text, count=1))
+    except (lightgbm.basic.LightGBMError, ValueError) as error:
+        raise _refused(path, "LightGBM", lightgbm, error) from error
+    sizes = re.search(r"\ntree_sizes=(.*)", text)
+    if sizes and len(sizes[1].split()) != booster.num_trees():
+        raise damaged(path, "LightGBM")
+    return booster
+
+
+def load_catboost(path: Path, form: str = "cbm") -> Any:
+    """As a classifier or a regressor, since the bare class leaves out the link."""
+    catboost = require("catboost", "A CatBoost file")
+    try:
+        model = catboost.CatBoost().load_model(str(path), form)
+        has_loss = "params" in model.get_metadata()
+        loss = model.get_all_params().get("loss_function", "") if has_loss else ""
+        if loss.startswith(("Logloss", "CrossEntropy", "MultiClass")):
+            return catboost.CatBoostClassifier().load_model(str(path), form)
+        if loss.startswith(("Poisson", "Tweedie")):
+            return catboost.CatBoostRegressor().load_model(str(path), form)
+    except catboost.CatBoostError as error:
+        raise _refused(path, "CatBoost", catboost, error) from error
+    return model
+
+
+def _refused(path: Path, name: str, library: Any, error: Exception) -> XplainError:
+    return XplainError(
+        f"{path} is damaged, or in a form that {name} {library.__version__} does not read "
+        f"({describe(error)})",
+        "copy or save the model again, or install the version that saved it",
+    )

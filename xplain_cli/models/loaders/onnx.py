@@ -1,0 +1,114 @@
+"""An ONNX file, run by onnxruntime. It holds a graph of operators, and no code."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.arrays import Array
+from xplain_cli.errors import ModelError, XplainError, describe, require
+from xplain_cli.models.loaders.recognition import AS_FUNCTION, damaged
+from xplain_cli.text import quote
+
+_TYPES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: np.dtype[Any]
+    width: int | None  # None if the graph leaves it open
+    flat: bool  # one column, with no second axis
+    rows: int | None  # the only number of rows that it takes, if that is fixed
+
+
+class OnnxModel:
+    """A serialised graph. `predict` gives its output called `output`."""
+
+    def __init__(self, content: bytes, output: str = "") -> None:
+        self.content, self.output = content, output
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxModel, (self.content, self.output)
+
+    @cached_property
+    def session(self) -> Any:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # xplain contacts no one.
+        runtime = require("onnxruntime", "An ONNX file")
+        runtime.disable_telemetry_events()
+        settings = runtime.SessionOptions()
+        settings.intra_op_num_threads = 1  # xplain shares out the cores itself.
+        settings.log_severity_level = 4  # Its errors reach us as exceptions.
+        return runtime.InferenceSession(self.content, settings, ["CPUExecutionProvider"])
+
+    @cached_property
+    def inputs(self) -> list[Input]:
+        found = []
+        for each in self.session.get_inputs():
+            if not each.type.startswith("tensor") or len(each.shape) > 2:
+                raise XplainError(
+                    f"The ONNX input {quote(each.name)} is no table, but a {each.type} of shape "
+                    f"{each.shape}",
+                    AS_FUNCTION,
+                )
+            kind, flat = each.type[len("tensor(") : -1], len(each.shape) == 1
+            sizes = [n if isinstance(n, int) and n > 0 else None for n in (*each.shape, None, None)]
+            dtype = np.dtype(_TYPES.get(kind, kind))
+            found.append(Input(each.name, dtype, 1 if flat else sizes[1], flat, sizes[0]))
+        return found
+
+    def predict(self, rows: Any) -> Array:
+        """The table's columns fill the inputs in order."""
+        feed, size = dict(self._feed(rows)), len(rows)
+        step = self.inputs[0].rows
+        if step is None:
+            return np.asarray(self.session.run([self.output], feed)[0])
+        answers = []
+        for start in range(0, size, step):  # The last row fills up the last batch.
+            places = np.minimum(np.arange(start, start + step), size - 1)
+            batch = {name: values[places] for name, values in feed.items()}
+            answers.append(self.session.run([self.output], batch)[0])
+        return np.concatenate(answers)[:size]
+
+    def _feed(self, rows: Any) -> Iterator[tuple[str, Array]]:
+        start, table = 0, rows.iloc if isinstance(rows, pd.DataFrame) else rows
+        for each in self.inputs:
+            end = start + (each.width or (rows.shape[1] if len(self.inputs) == 1 else 1))
+            values = np.ascontiguousarray(_as_type(np.asarray(table[:, start:end]), each))
+            yield each.name, values.ravel() if each.flat else values
+            start = end
+
+
+def _as_type(cells: Array, wanted: Input) -> Array:
+    if wanted.dtype.kind == "O":  # A text tensor has no blank but the empty text.
+        return np.where(pd.isna(cells), "", cells.astype(object))
+    if cells.dtype.kind == "O":
+        cells = np.where(pd.isna(cells), np.nan, cells)
+    values = cells.astype(wanted.dtype)
+    if wanted.dtype.kind != "f" and (values != cells).any():
+        raise ModelError(f"The model takes only {wanted.dtype} values for {quote(wanted.name)}")
+    return values
+
+
+def load_onnx(path: Path) -> OnnxModel:
+    onnx = require("onnx", "An ONNX file")
+    try:
+        graph = onnx.load(path, format="protobuf")  # with any weights that lie beside it
+        model = OnnxModel(graph.SerializeToString())
+    except Exception as error:  # protobuf's, onnx's or the system's
+        raise damaged(path, "ONNX", error) from error
+    try:
+        model.session  # noqa: B018 - it checks the graph
+    except XplainError:
+        raise
+    except Exception as error:  # onnxruntime's errors have no common class.
+        raise XplainError(
+            f"{path} is damaged, or onnxruntime cannot run it ({describe(error)})",
+            "export it again, or run: pip install --upgrade onnxruntime",
+        ) from error
+    return model

@@ -1,0 +1,37 @@
+"""A model that was trained with an exposure or an offset, which is added to its raw score."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.arrays import Array
+from xplain_cli.errors import ModelError
+
+
+@dataclass(frozen=True, eq=False)
+class WithOffset:
+    """Its columns are the model's own `width`, and then any that only the offset reads."""
+
+    steps: list[Any]
+    final: Any
+    description: str
+    width: int
+    takes_array: bool
+    names: tuple[str, ...]
+    terms: tuple[tuple[int, bool], ...]  # each one's column, and whether its log is taken
+
+    def own_columns(self, rows: pd.DataFrame) -> Any:
+        own = rows.iloc[:, : self.width]
+        has_categories = any(isinstance(dtype, pd.CategoricalDtype) for dtype in own.dtypes)
+        return own.to_numpy(copy=True) if self.takes_array and not has_categories else own.copy()
+
+    def offsets(self, rows: pd.DataFrame) -> Array:
+        """(rows, terms)."""
+        values = rows.iloc[:, [column for column, _ in self.terms]].to_numpy(float, True, np.nan)
+        logged = [is_log for _, is_log in self.terms]
+        if (values[:, logged] <= 0).any() or not np.isfinite(values).all():
+            raise ModelError("The model needs an exposure above 0, and an offset that is a number")
+        values[:, logged] = np.log(values[:, logged])
+        return np.asarray(values)
