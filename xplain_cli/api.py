@@ -13,7 +13,7 @@ import pandas as pd
 from xplain_cli import feedback
 from xplain_cli.analysis.common import RowCount
 from xplain_cli.analysis.compare import compare_file, compare_row
-from xplain_cli.analysis.dependence import dependence
+from xplain_cli.analysis.dependence import check_color, dependence
 from xplain_cli.analysis.interactions import interactions
 from xplain_cli.analysis.summary import notice_related, summarise
 from xplain_cli.errors import UsageError, XplainError
@@ -22,10 +22,12 @@ from xplain_cli.keywords import ExplainerKeywords, Keywords
 from xplain_cli.options import Options, check_whole
 from xplain_cli.render import results
 from xplain_cli.render.notebook import ProgressBar, Result
+from xplain_cli.render.wording import DEFAULT_TOP
 from xplain_cli.runtime.job import Job, open_model
+from xplain_cli.runtime.provenance import provenance, stored_options
 from xplain_cli.runtime.scanning import Rows
 from xplain_cli.runtime.unused import notice_unused
-from xplain_cli.text import option
+from xplain_cli.text import as_keywords, option
 
 
 class Explainer:
@@ -108,10 +110,7 @@ class Explainer:
                 take over a minute or so.
         """
         check_whole("sample", sample, 1, ["all"])
-        if feature is None and color is not None:
-            raise UsageError(
-                f"{option('color')} needs a feature", f"add {option('feature', 'COL')}"
-            )
+        check_color(feature, color)
         with self._on(rows) as job:
             if feature is not None:
                 parts = dependence(job, sample, str(feature), None if color is None else str(color))
@@ -155,7 +154,7 @@ class Explainer:
             sample: As for `summary`.
         """
         from xplain_cli.io.destination import write_whole
-        from xplain_cli.render.report import check_report, make_report
+        from xplain_cli.render.report import Report, check_report
 
         check_whole("top", top, 1)
         check_whole("sample", sample, 1, ["all"])
@@ -166,12 +165,16 @@ class Explainer:
         with _call(self._options), _recording() as said, self._on(rows) as job:
             chosen = [_row(job, number) for number in numbers]
             job.sources = [*job.sources, background]
-            messages = [self._said, said]
-            summary, page = make_report(
-                job, self._model_path, chosen, sample, top, explore, messages, inputs
-            )
-        write_whole(Path(path), page)
-        return results.summary_result([summary], job.options)
+            made = Report.of(job, chosen, sample, top or DEFAULT_TOP, explore)
+        origin = provenance(job, self._model_path)
+        asked = {"row": numbers, "explore": explore, "top": top, "sample": sample}
+        call = _as_call(origin, asked)
+        said = feedback.Collected(
+            list(dict.fromkeys(map(as_keywords, self._said.warnings + said.warnings))),
+            list(dict.fromkeys(map(as_keywords, self._said.notices + said.notices))),
+        )
+        write_whole(Path(path), made.page(origin, call, said.without_folders(inputs)))
+        return results.summary_result([made.summary], job.options)
 
 
 def explain(
@@ -237,6 +240,23 @@ def _recording() -> Iterator[feedback.Collected]:
             yield said
     finally:
         said.replay()
+
+
+def _as_call(origin: dict[str, Any], asked: dict[str, Any]) -> str:
+    """The Python that makes a report again, in a folder that holds any files that it came from."""
+    names = {role: file["name"] for role, file in origin["files"].items()}
+    model, background, rows = (
+        repr(names[role]) if role in names else role for role in ("model", "background", "data")
+    )
+    defaults = stored_options(Options())
+    given = {k: v for k, v in origin["options"].items() if v != defaults.get(k)}
+    given["imports"] = [name for role, name in names.items() if role.startswith("import")] or None
+    given["class_"] = given.pop("class", None)
+    first = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
+    second = "".join(f", {name}={value!r}" for name, value in asked.items() if value)
+    return (
+        f"xplain_cli.Explainer({model}, {background}{first}).report({rows}, 'report.html'{second})"
+    )
 
 
 def _row(job: Job, number: int) -> Rows:

@@ -25,7 +25,7 @@ class Explanation:
     """Shapley values for n records and p features.
 
     A record is one row and class. In each, `baseline` plus the `contributions` is `prediction`.
-    Index it by position, as an array: `result[0]`, `result[:10]`, `result[result.prediction > 0.5]`.
+    Index it by position: `result[0]`, `result[:10]` or `result[result.prediction > 0.5]`.
 
     Attributes:
         features: The p names, in the model's order.

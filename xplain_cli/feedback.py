@@ -1,10 +1,12 @@
 """Warnings, notices and progress, for code that knows nothing of a terminal."""
 
+import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from xplain_cli.errors import XplainError, XplainWarning
 from xplain_cli.text import as_keywords, option
@@ -38,6 +40,19 @@ class Collected:
             notice(text)
         for text in self.warnings:
             warn(text)
+
+    def without_folders(self, files: Sequence[str]) -> "Collected":
+        """With these files known by name alone, for a page that is sent to others."""
+        names = {each: Path(each).name for each in files}
+        names |= {str(form): p.name for p in map(Path, files) for form in (p, p.resolve())}
+        if not (longest_first := sorted(filter(names.get, names), key=len, reverse=True)):
+            return self
+        pattern = re.compile("|".join(map(re.escape, longest_first)))
+
+        def without(texts: list[str]) -> list[str]:
+            return [pattern.sub(lambda found: names[found[0]], text) for text in texts]
+
+        return Collected(without(self.warnings), without(self.notices))
 
 
 _listener = Listener()

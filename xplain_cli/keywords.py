@@ -11,10 +11,12 @@ class ExplainerKeywords(TypedDict, total=False):
     """Each does what the flag of its name does. None stands for the default."""
 
     id_column: str | None
+    where: Texts
     class_: Any
     all_classes: bool | None
     raw: bool | None
     background_size: int | Literal["all", "auto"] | None
+    background_where: Texts
     reference: Literal["data", "uniform"] | None
     group: Mapping[str, str | Sequence[str]] | Literal["auto"] | None
     method: Literal["auto", "exact", "enumerate", "sample"] | None

@@ -144,6 +144,7 @@ def as_keywords(message: str) -> str:
         name, value = found.groups()
         if name.endswith(_MAPPING):
             return f"{name.removesuffix(_MAPPING)}={json.loads(value)!r}"
+        name = "sample" if name == "rows" else name  # In Python, `rows` is the table.
         is_word = re.fullmatch("[a-z]+|[.,]", value)  # Capitals stand for the caller's own value.
         return f"{name}={value!r}" if is_word else f"{name}={value}" if value else f"`{name}`"
 

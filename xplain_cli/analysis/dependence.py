@@ -18,7 +18,7 @@ from xplain_cli.analysis.common import RowCount, Setting
 from xplain_cli.analysis.summary import ClassSummary, Summary, summarise
 from xplain_cli.analysis.totals import mean_errors
 from xplain_cli.arrays import Array
-from xplain_cli.errors import XplainError
+from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import Explanation, replicates_of
 from xplain_cli.runtime.job import Job
 from xplain_cli.schema.matching import locate
@@ -65,6 +65,11 @@ class Dependence:
             "color_share": self.color_share,
             "by_value": [asdict(each) for each in self.by_value],
         }
+
+
+def check_color(feature: str | None, color: str | None) -> None:
+    if feature is None and color is not None:
+        raise UsageError(f"{option('color')} needs a feature", f"add {option('feature', 'COL')}")
 
 
 def dependence(job: Job, asked: RowCount, feature: str, color: str | None) -> list[Dependence]:

@@ -9,10 +9,11 @@ import click
 
 from xplain_cli.cli.flags import DATA, ID, MODEL, PLOT, ROW, ROWS, TOP, command, flag
 from xplain_cli.errors import UsageError
-from xplain_cli.feedback import notice, warn
+from xplain_cli.feedback import warn
 from xplain_cli.options import check_whole
 
 if TYPE_CHECKING:
+    from xplain_cli.analysis.dependence import Dependence
     from xplain_cli.analysis.summary import Summary
     from xplain_cli.cli.run import Run
 
@@ -114,17 +115,42 @@ def compare(run: Run) -> None:
     )
 
 
-@command(MODEL, DATA, ROWS, TOP, PLOT)
-def summary(run: Run) -> None:
+@command(
+    MODEL,
+    DATA,
+    flag("feature", "COL", "Show this feature's contribution against its value."),
+    flag("color", "COL", "Colour that by this feature. By default, by the one that says most."),
+    *(ROWS, TOP, PLOT),
+)
+def summary(run: Run, feature: str | None = None, color: str | None = None) -> None:
     """What drives the model over the whole file?"""
-    from xplain_cli.analysis.summary import summarise
+    from xplain_cli.analysis.dependence import check_color, dependence
+    from xplain_cli.analysis.summary import notice_related, summarise
     from xplain_cli.runtime.unused import changed, no_effect, notice_unused
 
-    result = summarise(job := run.open().prepare(), run.rows)
+    check_color(feature, color)
+    job = run.open().prepare()
+    parts = [] if feature is None else dependence(job, run.rows, feature, color)
+    result = parts[0].summary if parts else summarise(job, run.rows)
     notice_unused(job, draws_rows=result.rows < result.rows_in_file)
     if job.engine.model.named:  # Otherwise it keeps the column from the model.
         no_effect(changed(run.options, "id_column"), "a summary shows no single row")
-    _show_summary(run, result)
+    if parts:
+        no_effect(["top"] * (run.top is not None), "one feature is shown")
+        _show_dependence(run, parts)
+    else:
+        notice_related(job, result)
+        _show_summary(run, result)
+
+
+def _show_dependence(run: Run, parts: list[Dependence]) -> None:
+    from xplain_cli.render.tables import dependence_table
+
+    if run.plot:
+        from xplain_cli.render.plots.dependence import dependence_plot
+
+        run.draw([dependence_plot(each, run.options) for each in parts])
+    run.answer(parts, lambda each: each.to_json(), lambda each: dependence_table(each, run.options))
 
 
 def _show_summary(run: Run, result: Summary) -> None:
@@ -146,28 +172,23 @@ def _show_summary(run: Run, result: Summary) -> None:
     DATA,
     flag("output", "FILE", "The .html file to write.", "-o", "--output", kind=Path, required=True),
     flag("chosen", "N", "A row to show as a waterfall.", "--row", kind=int, multiple=True),
+    flag("explore", None, "The page also holds the explained rows, to search and click through."),
     *(ID, ROWS, TOP, PLOT),
 )
-def report(run: Run, output: Path, chosen: tuple[int, ...] = ()) -> None:
+def report(run: Run, output: Path, chosen: tuple[int, ...] = (), explore: bool = False) -> None:
     """All of it, in one HTML file to send to someone."""
-    from xplain_cli.analysis.summary import summarise
-    from xplain_cli.io.destination import check_destination, write_whole
-    from xplain_cli.render.report import MOST_CHOSEN_ROWS, MOST_FEATURES, report_page
+    from xplain_cli.io.destination import write_whole
+    from xplain_cli.render.report import Report, as_command, check_report
     from xplain_cli.runtime.provenance import provenance
     from xplain_cli.runtime.unused import notice_unused
 
-    check_destination(output, "-o", (".html", ".htm"), run.inputs)
-    numbers = list(dict.fromkeys(chosen))
-    if len(numbers) > MOST_CHOSEN_ROWS:
-        raise UsageError(f"A report shows at most {MOST_CHOSEN_ROWS} rows", "give fewer --row")
+    numbers = check_report(output, "-o", run.inputs, chosen, explore)
     job = run.open().prepare(also_find=numbers)
-    if min(run.shown, len(job.engine.game.players)) > MOST_FEATURES:
-        notice(f"The page shows at most {MOST_FEATURES} features, whatever --top is.")
     numbers += job.table.rows_with_id
-    singles = [job.explain_row(job.table.row(number))[0] for number in numbers]
-    result = summarise(job, run.rows)
-    notice_unused(job, draws_rows=result.rows < result.rows_in_file)
-    origin = provenance(job, run.models[0], row=numbers, id=None, rows=run.rows, top=run.top)
-    model, said = job.engine.model.description, run.messages_without_folders()
-    write_whole(output, report_page(result, singles, model, origin, said, run.options, run.shown))
-    _show_summary(run, result)
+    made = Report.of(job, list(map(job.table.row, numbers)), run.rows, run.shown, explore)
+    notice_unused(job, draws_rows=made.summary.rows < made.summary.rows_in_file)
+    asked = {"row": numbers, "id": None, "rows": run.rows, "top": run.top, "explore": explore}
+    origin = provenance(job, run.models[0], **asked)
+    said = run.messages.said.without_folders(run.inputs)
+    write_whole(output, made.page(origin, as_command(origin), said))
+    _show_summary(run, made.summary)

@@ -60,11 +60,13 @@ def associations(table: pd.DataFrame) -> Array:
 
 def related_groups(table: pd.DataFrame, taken: Sequence[str] = ()) -> dict[str, list[str]]:
     """Groups of closely related columns, under names that are not `taken`."""
-    from scipy.cluster.hierarchy import fcluster, linkage
-
     if table.shape[1] < 2 or len(table) < FEWEST_ROWS:
         return {}
     distances = 1 - associations(table)[np.triu_indices(table.shape[1], 1)]
+    if distances.min() > 1 - _CLOSE:
+        return {}
+    from scipy.cluster.hierarchy import fcluster, linkage
+
     clusters = fcluster(linkage(distances, "complete"), 1 - _CLOSE, "distance")
     groups: dict[str, list[str]] = {}
     for cluster in pd.unique(clusters):

@@ -3,17 +3,21 @@
 import base64
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from importlib.resources import files
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
-from xplain_cli.analysis.summary import ClassSummary, Summary
+from xplain_cli.analysis.common import RowCount
+from xplain_cli.analysis.summary import ClassSummary, Summary, notice_related, summarise
+from xplain_cli.errors import UsageError, require
 from xplain_cli.explanation import Explanation, join, select, split
-from xplain_cli.feedback import Collected
-from xplain_cli.options import Options
+from xplain_cli.feedback import Collected, notice
+from xplain_cli.io.destination import check_destination
+from xplain_cli.options import Options, check_whole
+from xplain_cli.render.explore import Explorable
 from xplain_cli.render.plots.bars import waterfall
 from xplain_cli.render.plots.canvas import Panel, render
 from xplain_cli.render.plots.points import against_value, beeswarm
@@ -28,77 +32,120 @@ from xplain_cli.render.wording import (
     size_lines,
     strongest,
 )
-from xplain_cli.text import as_arguments, printable, shorten
+from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.scanning import Rows
+from xplain_cli.text import as_arguments, option, printable, shorten
 
-MOST_CHOSEN_ROWS = 20
-MOST_FEATURES = 40
+_MOST_CHOSEN_ROWS = 20
+_MOST_FEATURES = 40
 _MOST_CLASSES = 12
 _PICTURE_BYTES = 1_750_000  # so that the page stays under 2 MB
 
 
-def report_page(
-    summary: Summary,
-    chosen: Sequence[Explanation],
-    model: str,
-    provenance: dict[str, Any],
-    messages: Collected,
-    options: Options,
-    top: int,
-) -> bytes:
-    """`chosen` are the rows to show as waterfalls. With none, three notable ones are."""
-    top, room = min(top, MOST_FEATURES), _PICTURE_BYTES
-
-    def embed(panels: list[Panel], columns: int) -> str | None:
-        """None once there is no room for more."""
-        nonlocal room
-        if room <= 0:
-            return None
-        content = base64.b64encode(render(panels, "svg", columns)).decode()
-        room -= len(content)
-        return f"data:image/svg+xml;base64,{content}" if room >= 0 else None
-
-    singles = [("", record) for each in chosen for record in split(each)]
-    waterfalls = [
-        {
-            "why": why,
-            "title": record_title(record),
-            "picture": embed([waterfall(record, options, top, with_title=False)], 1),
-        }
-        for why, record in singles or _notable(summary)
-    ]
-    largest = np.argsort([-each.importance.sum() for each in summary.classes])[:_MOST_CLASSES]
-    sections = [_section(summary, summary.classes[n], options, top, embed) for n in sorted(largest)]
-    environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    setting = summary.setting
-    exact = is_whole(setting) and summary.rows == summary.rows_in_file
-    template = files(__package__).joinpath("report.html").read_text("utf-8")
-    page = environment.from_string(template).render(
-        summary=summary,
-        model=model,
-        rows=rows_title(summary.rows, summary.rows_in_file),
-        background=background_words(setting.background_rows, setting.background_of),
-        score=axis_label(setting),
-        methods=method_words(summary.methods, exact),
-        confidence=f"{100 * options.confidence:g}%",
-        sections=sections,
-        waterfalls=waterfalls,
-        warnings=messages.warnings[:50],
-        notices=messages.notices[:50],
-        provenance=provenance,
-        command=shorten(_command(provenance), 20_000),
-    )
-    return page.encode()
+def check_report(
+    path: Path, flag: str, inputs: Sequence[str], rows: Sequence[int], explore: bool
+) -> list[int]:
+    """Refuse before the work starts. Returns the numbers of the `rows`, each once."""
+    check_destination(path, flag, (".html", ".htm"), inputs)
+    for row in rows:
+        check_whole("row", row, 0)
+    if len(numbers := list(dict.fromkeys(rows))) > _MOST_CHOSEN_ROWS:
+        problem = f"A report shows at most {_MOST_CHOSEN_ROWS} rows"
+        raise UsageError(problem, f"give fewer {option('row')}")
+    if explore:
+        require("plotly", option("explore"))
+    return numbers
 
 
-def _command(provenance: dict[str, Any]) -> str:
+@dataclass(frozen=True)
+class Report:
+    summary: Summary
+    chosen: list[Explanation]  # to show as waterfalls; with none, three notable rows are
+    explorable: Explorable | None
+    model: str
+    options: Options
+    top: int
+    separate_background: bool
+
+    @classmethod
+    def of(
+        cls, job: Job, chosen: Sequence[Rows], asked: RowCount, top: int, explore: bool
+    ) -> "Report":
+        """Explains the rows, and gives every notice that the page should hold."""
+        if min(top, len(job.engine.game.players)) > _MOST_FEATURES:
+            notice(
+                f"The page shows at most {_MOST_FEATURES} features, whatever {option('top')} is."
+            )
+        top = min(top, _MOST_FEATURES)
+        singles = [record for rows in chosen for record in split(job.explain_row(rows)[0])]
+        notice_related(job, summary := summarise(job, asked))
+        explorable = Explorable.of(summary, job.options, top) if explore else None
+        model = job.engine.model.description
+        return cls(summary, singles, explorable, model, job.options, top, len(job.sources) > 1)
+
+    def page(self, provenance: dict[str, Any], command: str, messages: Collected) -> bytes:
+        """`command` is the shell's line, or the Python, that makes the page again."""
+        summary, options, top, room = self.summary, self.options, self.top, _PICTURE_BYTES
+
+        def embed(panels: list[Panel], columns: int) -> str | None:
+            """None once there is no room for more."""
+            nonlocal room
+            if room <= 0:
+                return None
+            content = base64.b64encode(render(panels, "svg", columns)).decode()
+            room -= len(content)
+            return f"data:image/svg+xml;base64,{content}" if room >= 0 else None
+
+        waterfalls = [
+            {
+                "why": why,
+                "title": record_title(record),
+                "picture": embed([waterfall(record, options, top, with_title=False)], 1),
+            }
+            for why, record in [("", each) for each in self.chosen] or _notable(summary)
+        ]
+        largest = np.argsort([-each.importance.sum() for each in summary.classes])[:_MOST_CLASSES]
+        shown = [summary.classes[index] for index in sorted(largest)]
+        setting = summary.setting
+        exact = is_whole(setting) and summary.rows == summary.rows_in_file
+        names = {role: file["name"] for role, file in provenance["files"].items()}
+        page = _TEMPLATES.get_template("report.html").render(
+            summary=summary,
+            model=self.model,
+            names=names,
+            separate_background=self.separate_background,
+            rows=rows_title(summary.rows, summary.rows_in_file),
+            background=background_words(setting.background_rows, setting.background_of),
+            score=axis_label(setting),
+            methods=method_words(summary.methods, exact),
+            confidence=f"{100 * options.confidence:g}%",
+            sections=[_section(summary, each, options, top, embed) for each in shown],
+            waterfalls=waterfalls,
+            explorable=self.explorable,
+            warnings=messages.warnings[:50],
+            notices=messages.notices[:50],
+            provenance=provenance,
+            command=shorten(command, 20_000),
+        )
+        return page.encode()
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__name__.rpartition(".")[0], ""),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+
+
+def as_command(provenance: dict[str, Any]) -> str:
     """The command that makes this page again, in a folder that holds its files."""
-    names = {role: file["name"] for role, file in provenance["files"].items()}
+    names = {
+        role: "-" if file["name"] == "standard input" else file["name"]
+        for role, file in provenance["files"].items()
+    }
     imports = [name for role, name in names.items() if role.startswith("import")]
     keywords = {"background": names.get("background"), "imports": imports, **provenance["options"]}
     start = shlex.join(["xplain", "report", names["model"], names["data"], "-o", "report.html"])

@@ -58,7 +58,7 @@ def shades_of(cells: pd.Series) -> Array | None:
     """Each value's rank from 0 to 1, or None for levels with no order."""
     if pd.api.types.infer_dtype(cells) == "boolean":
         return np.asarray(cells.astype(float))
-    if as_numbers(cells) is None and cells.dtype.kind != "M":
+    if (as_numbers(cells) is None and cells.dtype.kind != "M") or cells.isna().all():
         return None
     ranks = cells.infer_objects().rank().to_numpy(float, na_value=np.nan)
     return np.asarray((ranks - np.nanmin(ranks)) / (np.nanmax(ranks) - np.nanmin(ranks) or 1.0))
