@@ -3,18 +3,15 @@
 import base64
 import hashlib
 import html
-import json
-import os
 import re
 import shlex
-import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
+from browser import chromium, opened
 from matplotlib.figure import Figure
 from samples import TITANIC, ZOO, encoded, mixed, numbers
 from sklearn.ensemble import RandomForestClassifier
@@ -72,34 +69,22 @@ def test_error_bars_appear_only_where_sampled(xplain, models, tmp_path):
     assert lines("--method", "sample") == lines() + 1
 
 
-def in_chromium(page, tmp_path):
-    """What the browser made of the page."""
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if browser is None:
-        assert not os.environ.get("CI"), "CI must have Chromium"
-        pytest.skip("Chromium is not installed")
-    # The page's policy forbids scripts, so a copy without it is probed. Escaping alone must hold.
-    probe = """<script>onload = () => document.body.textContent = JSON.stringify({
-        title: document.title, text: document.body.innerText, scripts: document.scripts.length,
-        nameHeights: [...document.querySelectorAll("td:first-child bdi")]
-            .filter(name => name.textContent.includes("_")).map(name => name.offsetHeight),
-        widths: [...document.images].map(image => image.naturalWidth),
-        overflows: document.documentElement.scrollWidth > innerWidth})</script>"""
-    copy = tmp_path / "probed.html"
-    copy.write_text(re.sub("<meta http-equiv.*>", "", page.read_text("utf-8")) + probe, "utf-8")
-    unwanted = ("gpu", "quic", "background-networking", "component-update", "sync")
-    flags = ["--headless", "--dump-dom", "--no-first-run", *(f"--disable-{n}" for n in unwanted)]
-    flags += [f"--user-data-dir={tmp_path / 'profile'}", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    dom = subprocess.run([browser, *flags, copy.as_uri()], capture_output=True, timeout=120).stdout
-    return json.loads(html.unescape(re.search("<body>(.*)</body>", dom.decode(), re.DOTALL)[1]))
+def in_chromium(path):
+    """What the browser made of the page. Its policy is off, so escaping alone must hold."""
+    with chromium() as browser, opened(browser, path, 780, bypass_csp=True) as page:
+        return page.evaluate("""({
+            title: document.title, text: document.body.innerText, scripts: document.scripts.length,
+            nameHeights: [...document.querySelectorAll("td:first-child bdi")]
+                .filter(name => name.textContent.includes("_")).map(name => name.offsetHeight),
+            widths: [...document.images].map(image => image.naturalWidth),
+            overflows: document.documentElement.scrollWidth > innerWidth})""")
 
 
 def test_the_report_in_a_browser(xplain, awkward, tmp_path):
     assert xplain("report", *awkward, "-o", "report.html", "--row", 3, "--row", 8).status == 0
     page = tmp_path / "report.html"
-    seen = in_chromium(page, tmp_path)
-    assert "model.pkl" in seen["title"] and seen["scripts"] == 1 and not seen["overflows"]
+    seen = in_chromium(page)
+    assert "model.pkl" in seen["title"] and seen["scripts"] == 0 and not seen["overflows"]
     assert len(seen["widths"]) == 4 and all(seen["widths"])
     digest = hashlib.sha256(awkward[1].read_bytes()).hexdigest()
     for words in (ATTACK, "</td><script>", "How to read", "Row 3", "Row 8", digest, "--seed 0"):
@@ -112,7 +97,7 @@ def test_the_report_breaks_no_name(xplain, save, tmp_path):
     frame = pd.DataFrame({"credit_history_status": levels * 5, "x_0": range(10)})
     files = save(encoded(Ridge(), frame).fit(frame, [0, 9] * 5), frame)
     assert xplain("report", *files, "-o", "r.html", "--row", 0).status == 0
-    long, short = in_chromium(tmp_path / "r.html", tmp_path)["nameHeights"]
+    long, short = in_chromium(tmp_path / "r.html")["nameHeights"]
     assert long == short
 
 

@@ -1,4 +1,4 @@
-"""Sort a feature's values into a few groups: its levels, or quantiles of its numbers."""
+"""Sort a feature's values into a few buckets: its levels, or quantiles of its numbers."""
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,26 @@ def as_numbers(cells: pd.Series) -> Array | None:
     return np.asarray(cells.to_numpy(float, na_value=np.nan))
 
 
+def members(cells: pd.Series) -> list[pd.Series]:
+    """The columns of a feature that is a group. Any other feature has none."""
+    if not (len(cells) and isinstance(cells.iloc[0], dict)):
+        return []
+    return [pd.Series([cell[name] for cell in cells], name=name) for name in cells.iloc[0]]
+
+
+def stand_in(cells: pd.Series) -> pd.Series:
+    """The cells, or a group's first column if its common combinations leave out most rows."""
+    if not (columns := members(cells)):
+        return cells
+    codes = pd.DataFrame({n: pd.factorize(each.astype(str))[0] for n, each in enumerate(columns)})
+    return columns[0] if codes.value_counts().iloc[:_MOST_LEVELS].sum() < len(cells) / 2 else cells
+
+
 def bucket(cells: pd.Series, quantiles: int = 5) -> tuple[list[str], Array]:
-    """The groups' names, and each cell's group. Numbers and dates come in rising order."""
+    """The buckets' names, and each cell's bucket. Numbers and dates come in rising order."""
+    if (column := stand_in(cells)) is not cells:
+        names, codes = bucket(column, quantiles)
+        return [f"{column.name}={name}" for name in names], codes
     ordered = as_numbers(cells) is not None or cells.dtype.kind == "M"
     if ordered and cells.nunique() > _FEW_NUMBERS:
         names, codes = _by_quantile(cells.infer_objects(), quantiles)

@@ -2,7 +2,7 @@
 
 The spread is what is left of the contributions once the feature's own value has had its say: the
 residuals from a line through each narrow band of values. Another feature accounts for the share of
-their variance that lies between the cells of (this feature's group of values, that feature's),
+their variance that lies between the cells of (this feature's bucket of values, that feature's),
 adjusted for the number of cells as R² is.
 """
 
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.analysis.buckets import as_numbers, bucket
+from xplain_cli.analysis.buckets import as_numbers, bucket, stand_in
 from xplain_cli.analysis.common import RowCount, Setting
 from xplain_cli.analysis.summary import ClassSummary, Summary, summarise
 from xplain_cli.analysis.totals import mean_errors
@@ -146,7 +146,7 @@ class Spread:
         return shares
 
     def _residuals(self, sizes: Array, feature: int) -> Array:
-        cells = self._values.iloc[:, feature]
+        cells = stand_in(self._values.iloc[:, feature])
         numbers = as_numbers(cells)
         if numbers is None and cells.dtype.kind != "M":
             return _centred(sizes, pd.factorize(cells.astype(str), use_na_sentinel=False)[0])

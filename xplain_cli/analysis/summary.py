@@ -16,7 +16,7 @@ from xplain_cli.games.players import ungrouped
 from xplain_cli.games.related import related_groups
 from xplain_cli.options import AUTO
 from xplain_cli.runtime.job import Job
-from xplain_cli.text import count, option, quote
+from xplain_cli.text import count, names, option, quote
 
 # Importance covers every explained row. Effects by value, and plots, use a sample of this size.
 _ROWS_KEPT = 50_000
@@ -148,7 +148,9 @@ def notice_related(job: Job, summary: Summary) -> None:
     ranked = np.argsort(-summary.sizes.values, kind="stable")[:_LEADING]
     leading = [summary.features[index] for index in ranked if summary.sizes.values[index]]
     if groups := related_groups(table.loc[:, table.columns.isin(leading)], summary.features):
-        sets = "; ".join(" and ".join(map(quote, columns)) for columns in groups.values())
+        sets = "; ".join(
+            names(columns[:-1]) + f" and {quote(columns[-1])}" for columns in groups.values()
+        )
         notice(
             f"These features are closely related, so the model may split one effect between them: "
             f"{sets}. To see each set as one, add {option('group', groups)} or "

@@ -2,15 +2,23 @@
 // Users' text reaches the page only as text nodes, and Plotly only through `escaped`.
 "use strict";
 (async () => {
-  const UP = "#D55E00", DOWN = "#0072B2", GREY = "#666666", PALE = "#BBBBBB", MIDDLE = "#D9D2C0";
-  const MOST_DOTS = 3000, MOST_LEVELS = 20, FEW_NUMBERS = 8, PAGE = 10;
+  const UP = "#D55E00",
+    DOWN = "#0072B2",
+    GREY = "#666666",
+    PALE = "#BBBBBB",
+    MIDDLE = "#D9D2C0";
+  const MOST_DOTS = 3000,
+    MOST_LEVELS = 20,
+    FEW_NUMBERS = 8,
+    PAGE = 10;
   const $ = (id) => document.getElementById(id);
   const range = (length) => Array.from({ length }, (_, index) => index);
 
   // The data
 
   async function load() {
-    const text = atob($("data").textContent), packed = new Uint8Array(text.length);
+    const text = atob($("data").textContent),
+      packed = new Uint8Array(text.length);
     for (let index = 0; index < text.length; index++) packed[index] = text.charCodeAt(index);
     const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
     const bytes = await new Response(stream).arrayBuffer();
@@ -24,10 +32,13 @@
   }
 
   const data = await load();
-  const { features, classes } = data, size = data.rows.length, everyRow = range(size);
-  features.forEach((feature, index) => {
-    feature.codes = data.codes.subarray(index * size, (index + 1) * size);
-    if (feature.kind === "number") feature.values = feature.values.map((v) => v && Number(v));
+  const { classes } = data,
+    size = data.rows.length,
+    everyRow = range(size);
+  const features = data.columns.slice(0, data.drawnBy.length);
+  data.columns.forEach((column, index) => {
+    column.codes = data.codes.subarray(index * size, (index + 1) * size);
+    if (column.kind === "number") column.values = column.values.map((each) => each && Number(each));
   });
 
   // Rows and features go by their positions in the data.
@@ -41,7 +52,8 @@
   const margin = (feature, row) =>
     data.unit * (data.margins?.[(state.class * (features.length + 1) + feature) * size + row] ?? 0);
   const mean = (rows, of) => rows.reduce((sum, row) => sum + of(row), 0) / rows.length;
-  const typicalMargin = (feature, rows) => Math.sqrt(mean(rows, (row) => margin(feature, row) ** 2));
+  const typicalMargin = (feature, rows) =>
+    Math.sqrt(mean(rows, (row) => margin(feature, row) ** 2));
 
   // Words and figures, as in wording.py
 
@@ -69,7 +81,8 @@
   }
 
   function shorten(text, width) {
-    const letters = [...text], tail = Math.floor((width - 1) / 3);
+    const letters = [...text],
+      tail = Math.floor((width - 1) / 3);
     if (letters.length <= width) return text;
     return `${letters.slice(0, width - 1 - tail).join("")}…${letters.slice(-tail).join("")}`;
   }
@@ -86,7 +99,11 @@
 
   const button = (text, onclick) => make("button", { type: "button", onclick }, text);
   const toned = (digits, number) =>
-    make("span", { className: number > 0 ? "up" : number < 0 ? "down" : "" }, digits.signed(number));
+    make(
+      "span",
+      { className: number > 0 ? "up" : number < 0 ? "down" : "" },
+      digits.signed(number),
+    );
 
   function offer(select, choices) {
     select.replaceChildren();
@@ -96,14 +113,37 @@
   // A column is its title and its class. Returns the table's rows below the titles.
   function fill(table, columns, lines) {
     const line = (tag, cells) =>
-      make("tr", {}, ...cells.map((cell, n) => make(tag, { className: columns[n][1] ?? "" }, cell)));
+      make(
+        "tr",
+        {},
+        ...cells.map((cell, n) => make(tag, { className: columns[n][1] ?? "" }, cell)),
+      );
     const body = make("tbody", {}, ...lines.map((cells) => line("td", cells)));
-    table.replaceChildren(make("thead", {}, line("th", columns.map(([title]) => title))), body);
+    table.replaceChildren(
+      make(
+        "thead",
+        {},
+        line(
+          "th",
+          columns.map(([title]) => title),
+        ),
+      ),
+      body,
+    );
     table.hidden = !lines.length;
     return body.rows;
   }
 
-  const labelWidth = () => ($("explore").clientWidth < 500 ? 17 : 34);
+  const isNarrow = () => $("explore").clientWidth < 500;
+  const labelWidth = () => (isNarrow() ? 18 : 40);
+
+  // Users' text as the lines of a label, which end after a space or an underscore where they can.
+  function wrapped(text, most) {
+    const width = labelWidth();
+    const lines = text.match(new RegExp(`.{1,${width}}(?:$|(?<=[ _]))|.{${width}}`, "gu")) ?? [];
+    const last = shorten(lines.slice(most - 1).join(""), width);
+    return [...lines.slice(0, most - 1), last].filter(Boolean).map((line) => escaped(line.trim()));
+  }
 
   function chart(element, traces, height, xaxis, yaxis, more = {}) {
     const axis = { fixedrange: true, automargin: true, gridcolor: "#E6E6E6", zerolinecolor: GREY };
@@ -136,7 +176,7 @@
   // The segment
 
   const TESTS = {
-    "is": (value, limit) => value === limit,
+    is: (value, limit) => value === limit,
     "is not": (value, limit) => value !== limit,
     "is at least": (value, limit) => value !== null && value >= limit,
     "is at most": (value, limit) => value !== null && value <= limit,
@@ -150,32 +190,45 @@
     const choice = $("field").value;
     if (choice === "class") {
       const values = [null, ...classes.map((each) => each.name)];
-      return { name: "predicted class", kind: "level", values, codes: data.predicted.map((n) => n + 1) };
+      return {
+        name: "predicted class",
+        kind: "level",
+        values,
+        codes: data.predicted.map((n) => n + 1),
+      };
     }
-    if (choice !== "prediction") return features[choice];
+    if (choice !== "prediction") return data.columns[choice];
     const values = data.predictions.subarray(state.class * size, (state.class + 1) * size);
     return { name: current().score, kind: "number", values, codes: everyRow };
   }
 
   function showTests() {
-    const field = chosenField(), names = Object.keys(TESTS), isLevel = field.kind === "level";
+    const field = chosenField(),
+      names = Object.keys(TESTS),
+      isLevel = field.kind === "level";
     const tests = [...(isLevel ? [] : names.slice(2, 6)), ...names.slice(0, 2)];
     if (everyRow.some((row) => valueOf(field, row) === null)) tests.push(...names.slice(6));
-    offer($("test"), tests.map((name) => [name, name]));
+    offer(
+      $("test"),
+      tests.map((name) => [name, name]),
+    );
     offer($("level"), isLevel ? [...field.values.entries()].slice(1) : []);
     Object.assign($("amount"), { type: field.kind === "date" ? "date" : "number", value: "" });
     showValueInput();
   }
 
   function showValueInput() {
-    const needed = TESTS[$("test").value].length > 1, isLevel = chosenField().kind === "level";
+    const needed = TESTS[$("test").value].length > 1,
+      isLevel = chosenField().kind === "level";
     $("level").parentElement.hidden = !(needed && isLevel);
     $("amount").parentElement.hidden = $("amount").disabled = !(needed && !isLevel);
   }
 
   function addCondition() {
-    const field = chosenField(), test = TESTS[$("test").value];
-    let limit = $("amount").valueAsNumber, words = $("amount").value;
+    const field = chosenField(),
+      test = TESTS[$("test").value];
+    let limit = $("amount").valueAsNumber,
+      words = $("amount").value;
     let read = (row) => valueOf(field, row);
     if (field.kind === "level") {
       limit = Number($("level").value);
@@ -211,25 +264,28 @@
   }
 
   function showImportance() {
-    const rows = state.segment, isPart = state.conditions.length > 0;
+    const rows = state.segment,
+      isPart = state.conditions.length > 0;
     const sizeOver = (some, feature) => mean(some, (row) => Math.abs(contribution(feature, row)));
     const sizes = features.map((_, feature) => sizeOver(rows, feature));
     const ranked = rows.length ? range(features.length).sort((a, b) => sizes[b] - sizes[a]) : [];
     const digits = digitsFor(rows.length ? sizes : []);
     const lines = ranked.slice(0, data.top).map((feature) => {
+      const push = mean(rows, (row) => contribution(feature, row));
       const bar = make("div", { className: "bar" });
       bar.style.width = `${(100 * sizes[feature]) / (sizes[ranked[0]] || 1)}%`;
-      const error = make("span", { className: "quiet" }, digits.margin(typicalMargin(feature, rows)));
       return [
         button(shorten(features[feature].name, 120), () => pickFeature(feature)),
-        make("span", {}, `${digits.plain(sizes[feature])} `, error),
+        digits.plain(sizes[feature]),
         bar,
-        toned(digits, mean(rows, (row) => contribution(feature, row))),
-        ...(isPart ? [digits.plain(sizeOver(everyRow, feature))] : []),
+        ...(isPart ? [digits.plain(sizeOver(everyRow, feature)), toned(digits, push)] : []),
+        ...(data.margins ? [digits.margin(typicalMargin(feature, rows))] : []),
       ];
     });
-    const columns = [["Feature"], ["Size", "figure"], ["", "bars optional"], ["Mean", "figure"]];
-    fill($("importance"), isPart ? [...columns, ["Size, all rows", "figure"]] : columns, lines);
+    const columns = [["Feature"], ["Size", "figure"], ["", "bars optional"]];
+    if (isPart) columns.push(["Size in all", "figure"], ["Mean", "figure"]);
+    if (data.margins) columns.push(["A row's error", "figure quiet optional"]);
+    fill($("importance"), columns, lines);
     const average = (some) => digits.plain(mean(some, prediction));
     $("segment").textContent = !rows.length
       ? "No row on this page meets these conditions."
@@ -237,7 +293,6 @@
         ? `${whole(rows.length)} of the ${count(size, "row")} on this page. Their mean ` +
           `${current().score} is ${average(rows)}, against ${average(everyRow)} for all.`
         : `All ${count(size, "row")} on this page. Their mean ${current().score} is ${average(rows)}.`;
-    $("importance-note").textContent = data.margins ? "± is a single row's typical error." : "";
   }
 
   // One feature up close
@@ -245,12 +300,14 @@
   // Rows in a fixed order that looks random, so that a dot stays as conditions change.
   const scrambled = (row) => Math.imul(row ^ (Math.imul(row, 0x9e3779b1) >>> 15), 0x85ebca6b) >>> 0;
   const jitter = (row) => 0.6 * ((scrambled(row + size) >>> 8) / 2 ** 24 - 0.5);
-  const isContinuous = (feature) => feature.kind !== "level" && feature.values.length > FEW_NUMBERS + 1;
+  const isContinuous = (feature) =>
+    feature.kind !== "level" && feature.values.length > FEW_NUMBERS + 1;
 
   // Up to `most` of the values that these rows have, the others as one, and each row's group.
   function grouped(feature, rows, most) {
     const counts = new Map();
-    for (const row of rows) counts.set(feature.codes[row], (counts.get(feature.codes[row]) ?? 0) + 1);
+    for (const row of rows)
+      counts.set(feature.codes[row], (counts.get(feature.codes[row]) ?? 0) + 1);
     const common = [...counts.keys()].sort((a, b) => counts.get(b) - counts.get(a)).slice(0, most);
     common.sort((a, b) => !a - !b || a - b);
     const names = common.map((code) => shown(feature.values[code]));
@@ -262,14 +319,18 @@
   // The dots' colours. The key is text above the chart, where it can wrap on a narrow screen.
   function colouring(rows) {
     const choice = $("colour").value;
-    const by = features[choice === "best" ? current().colours[$("feature").value] : choice];
+    const index = choice === "best" ? current().colours[$("feature").value] : choice;
+    const by = data.columns[data.drawnBy[index]];
     const showKey = (entries) => {
       const marks = entries.map(([name, colour]) => {
         const mark = make("i", {});
         mark.style.background = colour;
         return make("span", {}, mark, shorten(name, 60));
       });
-      $("key").replaceChildren(...(by ? [make("span", {}, `${shorten(by.name, 60)}:`)] : []), ...marks);
+      $("key").replaceChildren(
+        ...(by ? [make("span", {}, `${shorten(by.name, 60)}:`)] : []),
+        ...marks,
+      );
       $("key").hidden = !by;
     };
     if (!by) {
@@ -277,13 +338,17 @@
       return { colours: DOWN };
     }
     if (!isContinuous(by)) {
-      const groups = grouped(by, everyRow, data.palette.length), colours = [...data.palette, PALE];
+      const groups = grouped(by, everyRow, data.palette.length),
+        colours = [...data.palette, PALE];
       showKey(groups.names.map((name, place) => [name, colours[place]]));
       return { by, colours: rows.map((row) => colours[groups.of(row)]) };
     }
     // By fifths of the rows, so that a few extreme values do not take the whole scale.
-    const codes = by.codes.filter(Boolean).sort(), shades = [DOWN, "#6CA2B9", MIDDLE, "#D79860", UP];
-    const ends = [...new Set(range(5).map((n) => codes[Math.ceil(((n + 1) * codes.length) / 5) - 1]))];
+    const codes = by.codes.filter(Boolean).sort(),
+      shades = [DOWN, "#6CA2B9", MIDDLE, "#D79860", UP];
+    const ends = [
+      ...new Set(range(5).map((n) => codes[Math.ceil(((n + 1) * codes.length) / 5) - 1])),
+    ];
     const shade = (place) => shades[Math.round((4 * place) / Math.max(ends.length - 1, 1))];
     const entries = ends.map((end, place) => {
       const [low, high] = [(ends[place - 1] ?? 0) + 1, end].map((code) => shown(by.values[code]));
@@ -295,16 +360,23 @@
   }
 
   function showScatter() {
-    const index = Number($("feature").value), feature = features[index];
+    const index = Number($("feature").value),
+      feature = data.columns[data.drawnBy[index]];
     const rows = [...state.segment].sort((a, b) => scrambled(a) - scrambled(b)).slice(0, MOST_DOTS);
-    const { by, colours } = colouring(rows), sizes = rows.map((row) => contribution(index, row));
-    const digits = digitsFor(sizes), what = titled(`contribution to ${current().score}`);
+    const { by, colours } = colouring(rows),
+      sizes = rows.map((row) => contribution(index, row));
+    const digits = digitsFor(sizes),
+      what = { separatethousands: true, ...titled(`contribution to ${current().score}`) };
     const hover = (row) =>
       [
         rowName(row),
-        ...[...new Set([feature, by ?? feature])].map((f) => `${f.name} = ${shown(valueOf(f, row))}`),
+        ...[...new Set([feature, by ?? feature])].map(
+          (f) => `${f.name} = ${shown(valueOf(f, row))}`,
+        ),
         `contribution ${digits.signed(contribution(index, row))} ${digits.margin(margin(index, row))}`,
-      ].map((line) => escaped(shorten(line, 44))).join("<br>");
+      ]
+        .map((line) => escaped(shorten(line, 44)))
+        .join("<br>");
     const dots = (place, keep = () => true) => {
       const kept = range(rows.length).filter((n) => keep(rows[n]));
       const color = Array.isArray(colours) ? kept.map((n) => colours[n]) : colours;
@@ -320,18 +392,33 @@
       };
     };
     if (isContinuous(feature)) {
-      const isBlank = (row) => !feature.codes[row], hasBlanks = rows.some(isBlank);
-      const traces = [dots((row, y) => [valueOf(feature, row), y], (row) => !isBlank(row))];
+      const isBlank = (row) => !feature.codes[row],
+        hasBlanks = rows.some(isBlank);
+      const traces = [
+        dots(
+          (row, y) => [valueOf(feature, row), y],
+          (row) => !isBlank(row),
+        ),
+      ];
       const type = feature.kind === "date" ? "date" : "linear";
-      const xaxis = { type, zeroline: false, domain: [0, hasBlanks ? 0.84 : 1], ...titled(feature.name) };
+      const xaxis = {
+        type,
+        zeroline: false,
+        domain: [0, hasBlanks ? 0.84 : 1],
+        ...titled(feature.name),
+      };
       if (hasBlanks) traces.push({ ...dots((row, y) => [jitter(row), y], isBlank), xaxis: "x2" });
       const xaxis2 = { ...byLines(["(blank)"]), domain: [0.9, 1], fixedrange: true };
       chart($("scatter"), traces, 400, xaxis, what, { xaxis2 });
     } else {
       const groups = grouped(feature, rows, MOST_LEVELS);
-      const names = groups.names.map((name) => escaped(shorten(name, labelWidth())));
+      const names = groups.names.map((name) => wrapped(name, 2).join("<br>"));
+      const yaxis = {
+        ...byLines(names),
+        ...(feature === features[index] ? {} : titled(feature.name)),
+      };
       const traces = [dots((row, x) => [x, groups.of(row) + jitter(row)])];
-      chart($("scatter"), traces, Math.max(240, 70 + 32 * names.length), what, byLines(names));
+      chart($("scatter"), traces, Math.max(240, 70 + 32 * names.length), what, yaxis);
     }
     const all = state.segment.length;
     $("scatter-note").textContent = [
@@ -356,25 +443,41 @@
     const id = (row) => data.ids?.[row].trim().toLowerCase() ?? "";
     // The id itself comes first, then the row's number, and then ids that hold the text.
     const fit = (row) =>
-      id(row) === sought ? 3 : String(data.rows[row]) === sought ? 2 : Number(id(row).includes(sought));
+      id(row) === sought
+        ? 3
+        : String(data.rows[row]) === sought
+          ? 2
+          : Number(id(row).includes(sought));
     const fits = sought ? everyRow.map(fit) : everyRow.map(() => 1);
     state.listed = (sought ? everyRow : state.segment).filter((row) => fits[row]);
-    state.listed.sort((a, b) => fits[b] - fits[a] || sign * (prediction(a) - prediction(b)) || a - b);
+    state.listed.sort(
+      (a, b) => fits[b] - fits[a] || sign * (prediction(a) - prediction(b)) || a - b,
+    );
     showPage(0);
   }
 
   const bySize = (row) =>
-    range(features.length).sort((a, b) => Math.abs(contribution(b, row)) - Math.abs(contribution(a, row)));
+    range(features.length).sort(
+      (a, b) => Math.abs(contribution(b, row)) - Math.abs(contribution(a, row)),
+    );
 
   function showPage(page) {
-    const total = state.listed.length, start = page * PAGE;
+    const total = state.listed.length,
+      start = page * PAGE;
     if (page < 0 || (page && start >= total)) return;
-    const rows = state.listed.slice(start, start + PAGE), largest = rows.map((row) => bySize(row)[0]);
+    const rows = state.listed.slice(start, start + PAGE),
+      largest = rows.map((row) => bySize(row)[0]);
     const digits = digitsFor(rows.map((row, n) => contribution(largest[n], row)));
     const lines = rows.map((row, n) => {
       const feature = features[largest[n]];
       const words = shorten(`${feature.name} = ${shown(valueOf(feature, row))}`, 80);
-      const figure = make("span", { className: "figure" }, toned(digits, contribution(largest[n], row)));
+      const figure = make(
+        "span",
+        { className: "figure" },
+        "(",
+        toned(digits, contribution(largest[n], row)),
+        ")",
+      );
       const open = button(shorten(rowName(row), 80), () => pickRow(row));
       return [open, digits.plain(prediction(row)), make("span", {}, `${words} `, figure)];
     });
@@ -385,8 +488,13 @@
     state.page = page;
     $("earlier").setAttribute("aria-disabled", !page);
     $("later").setAttribute("aria-disabled", start + PAGE >= total);
-    const sought = $("search").value.trim(), isPart = state.conditions.length > 0;
-    const among = sought ? ` found${isPart ? ", in or out of the segment" : ""}` : isPart ? " in the segment" : "";
+    const sought = $("search").value.trim(),
+      isPart = state.conditions.length > 0;
+    const among = sought
+      ? ` found${isPart ? ", in or out of the segment" : ""}`
+      : isPart
+        ? " in the segment"
+        : "";
     $("found").textContent = total
       ? `${whole(start + 1)} to ${whole(start + rows.length)} of ${count(total, "row")}${among}.`
       : `No row${among}.`;
@@ -395,67 +503,132 @@
   // One row
 
   function showRow() {
-    const row = state.row, order = bySize(row), baseline = data.baselines[state.class * size + row];
+    const row = state.row,
+      order = bySize(row),
+      baseline = data.baselines[state.class * size + row];
     const every = order.map((feature) => ({
       name: features[feature].name,
       value: shown(valueOf(features[feature], row)),
+      brief: data.members[feature]
+        .map((column) => shown(valueOf(data.columns[column], row)))
+        .join(", "),
       size: contribution(feature, row),
       margin: margin(feature, row),
     }));
-    const steps = every.slice(0, data.top), rest = every.slice(data.top);
+    const steps = every.slice(0, data.top),
+      rest = every.slice(data.top);
     if (rest.length) {
       const sum = rest.reduce((total, each) => total + each.size, 0);
       const name = `(${count(rest.length, "other feature")})`;
       steps.push({ name, size: sum, margin: margin(features.length, row) });
     }
-    const digits = digitsFor(steps.map((step) => step.size)), levels = [baseline];
+    const digits = digitsFor(steps.map((step) => step.size)),
+      levels = [baseline];
     for (const step of steps) levels.push(levels.at(-1) + step.size);
-    const ends = [baseline, prediction(row)], last = steps.length + 1, width = labelWidth();
-    const labels = steps.map(({ name, value }) => {
-      if (value === undefined) return name;
-      const parts = [shorten(name, width), shorten(`= ${value}`, width)];
-      return parts.map(escaped).join(parts.join(" ").length > width ? "<br>" : " ");
+    const ends = [baseline, prediction(row)],
+      last = steps.length + 1;
+    const labels = steps.map(({ name, brief }) => {
+      if (brief === undefined) return [name];
+      const isShort = `${name} = ${brief}`.length <= labelWidth();
+      return isShort
+        ? wrapped(`${name} = ${brief}`, 1)
+        : [...wrapped(name, 2), ...wrapped(`= ${brief}`, 1)];
     });
-    const places = steps.map((_, n) => n + 1), sizes = steps.map((step) => step.size);
+    const pitch = Math.max(30, 4 + 16 * Math.max(...labels.map((lines) => lines.length)));
+    const places = steps.map((_, n) => n + 1),
+      sizes = steps.map((step) => step.size);
     const margins = steps.map((step) => step.margin);
     const rights = steps.map((step, n) => Math.max(levels[n], levels[n + 1] + step.margin));
-    const words = [...ends.map((end) => `<b>${digits.plain(end)}</b>`), ...sizes.map(digits.signed)];
+    const words = [
+      ...ends.map((end) => `<b>${digits.plain(end)}</b>`),
+      ...sizes.map(digits.signed),
+    ];
     const traces = [
       {
-        type: "scatter", mode: "lines", line: { color: GREY, width: 0.7 }, zorder: -1,
+        type: "scatter",
+        mode: "lines",
+        line: { color: GREY, width: 0.7 },
         x: levels.flatMap((level) => [level, level, null]),
         y: levels.flatMap((_, n) => [n, n + 1, null]),
       },
       {
-        type: "bar", orientation: "h", width: 0.62, y: places, x: sizes, base: levels.slice(0, -1),
+        type: "bar",
+        orientation: "h",
+        width: 0.62,
+        y: places,
+        x: sizes,
+        base: levels.slice(0, -1),
         marker: { color: sizes.map((each) => (each > 0 ? UP : DOWN)) },
       },
       {
-        type: "scatter", mode: "markers", x: levels.slice(1), y: places, marker: { size: 0.1 },
-        error_x: { array: margins, visible: margins.some(Boolean), color: "black", thickness: 1, width: 2 },
+        type: "scatter",
+        mode: "markers",
+        x: levels.slice(1),
+        y: places,
+        marker: { size: 0.1 },
+        error_x: {
+          array: margins,
+          visible: margins.some(Boolean),
+          color: "black",
+          thickness: 1,
+          width: 2,
+        },
       },
       {
-        type: "scatter", mode: "markers+text", text: words, textposition: "middle right", cliponaxis: false,
-        x: [...ends, ...rights], y: [0, last, ...places],
-        marker: { symbol: "diamond", size: 8, color: words.map((_, n) => (n < 2 ? "black" : "rgba(0,0,0,0)")) },
+        type: "scatter",
+        mode: "markers",
+        x: ends,
+        y: [0, last],
+        cliponaxis: false,
+        marker: { symbol: "diamond", size: 8, color: "black" },
       },
     ].map((trace) => ({ ...trace, hoverinfo: "skip" }));
     const low = Math.min(baseline, ...steps.map((step, n) => levels[n + 1] - step.margin));
-    const high = Math.max(...ends, ...rights), span = high - low || Math.abs(high) || 1;
-    const xaxis = { range: [low - 0.05 * span, high + 0.02 * span], zeroline: false, nticks: 5, tickangle: 0 };
-    const room = { margin: { l: 10, r: 14 + 7.5 * Math.max(...ends.map((end) => digits.plain(end).length + 1)), t: 10, b: 10 } };
-    const yaxis = byLines(["Baseline", ...labels, "Prediction"]);
-    chart($("waterfall"), traces, 70 + 34 * (last + 1), { ...xaxis, ...titled(current().score) }, yaxis, room);
+    const high = Math.max(...ends, ...rights),
+      span = high - low || Math.abs(high) || 1;
+    const xaxis = {
+      range: [low - 0.05 * span, high + 0.02 * span],
+      zeroline: false,
+      nticks: isNarrow() ? 3 : 6,
+    };
+    const xs = [...ends, ...rights],
+      ys = [0, last, ...places];
+    const annotations = words.map((text, n) => ({
+      text,
+      x: xs[n],
+      y: ys[n],
+      xanchor: "left",
+      xshift: 5,
+      showarrow: false,
+    }));
+    const longest = Math.max(...[...ends, ...sizes].map((each) => digits.signed(each).length));
+    const room = { annotations, margin: { l: 10, r: 6 + 8.5 * longest, t: 10, b: 10 } };
+    const yaxis = byLines(["Baseline", ...labels.map((lines) => lines.join("<br>")), "Prediction"]);
+    chart(
+      $("waterfall"),
+      traces,
+      70 + pitch * (last + 1),
+      { ...xaxis, ...titled(current().score) },
+      yaxis,
+      room,
+    );
 
     const name = current().name === null ? "" : ` · class ${shorten(current().name, 30)}`;
-    const predicted = data.predicted && classes[data.predicted[row]];
+    const predicted = data.predicted?.[row] ?? state.class;
+    $("other-class").hidden = predicted === state.class;
+    $("predicted").textContent =
+      `Show its predicted class, ${shorten(classes[predicted].name ?? "", 60)}`;
     $("row-title").textContent = shorten(rowName(row), 120) + name;
-    $("row-note").textContent =
-      (predicted ? `This row's highest score is for class ${predicted.name}. ` : "") + current().caption;
+    $("row-note").textContent = current().caption;
     const columns = [["Feature"], ["Value"], ["Contribution", "figure"], ["", "figure quiet"]];
     fill($("figures"), columns, [
       ["Baseline", "", digits.plain(baseline), ""],
-      ...every.map((each) => [each.name, each.value, toned(digits, each.size), digits.margin(each.margin)]),
+      ...every.map((each) => [
+        each.name,
+        each.value,
+        toned(digits, each.size),
+        digits.margin(each.margin),
+      ]),
       ["Prediction", "", digits.plain(prediction(row)), ""],
     ]);
   }
@@ -472,16 +645,28 @@
 
   const submitted = (action) => (event) => (event.preventDefault(), action());
   const ranked = classes[0].ranked.map((feature) => [feature, features[feature].name]);
-  const outputs = [["prediction", "(prediction)"], ...(data.predicted ? [["class", "(predicted class)"]] : [])];
-  offer($("class"), classes.map((each, index) => [index, each.name ?? ""]));
-  offer($("field"), [...ranked, ...outputs]);
+  const outputs = [
+    ["prediction", "(prediction)"],
+    ...(data.predicted ? [["class", "(predicted class)"]] : []),
+  ];
+  offer(
+    $("class"),
+    classes.map((each, index) => [index, each.name ?? ""]),
+  );
+  const inGroups = data.columns.map((column, index) => [index, column.name]).slice(features.length);
+  offer($("field"), [...ranked, ...inGroups, ...outputs]);
   offer($("feature"), ranked);
-  offer($("colour"), [["best", "(what best accounts for the spread)"], ["none", "(nothing)"], ...ranked]);
+  offer($("colour"), [["best", "(automatic)"], ["none", "(nothing)"], ...ranked]);
   $("classes").hidden = classes.length < 2;
   $("class").onchange = () => {
     state.class = Number($("class").value);
     showSegment();
     showRow();
+  };
+  $("predicted").onclick = () => {
+    $("class").value = data.predicted[state.row];
+    $("class").onchange();
+    pickRow(state.row);
   };
   $("field").onchange = showTests;
   $("test").onchange = showValueInput;

@@ -2,7 +2,7 @@
 
 The data is one gzip stream in base64, so no user's text is ever part of the page's markup. It holds
 four bytes for the length of a JSON header, that header, and then little-endian arrays, which the
-header lists. Each feature's cells are positions in its list of distinct values.
+header lists. Each column's cells are positions in its list of distinct values.
 """
 
 import base64
@@ -16,7 +16,7 @@ import numpy as np
 import orjson
 import pandas as pd
 
-from xplain_cli.analysis.buckets import as_numbers
+from xplain_cli.analysis.buckets import as_numbers, members, stand_in
 from xplain_cli.analysis.dependence import Spread
 from xplain_cli.analysis.summary import ClassSummary, Summary
 from xplain_cli.arrays import Array, scramble
@@ -85,7 +85,12 @@ def _contents(
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header and the arrays, whose axes are classes, features and rows, in that order."""
     first, samples = classes[0].sample, [each.sample for each in classes]
-    features, codes = zip(*(_feature(*column) for column in first.values.items()), strict=True)
+    columns, drawn_by, owned = [cells for _, cells in first.values.items()], [], []
+    for index, cells in enumerate(columns[:]):  # A group's own columns follow the features.
+        drawn_by.append(index if stand_in(cells) is cells else len(columns))
+        start, columns = len(columns), columns + members(cells)
+        owned.append(list(range(start, len(columns))) or [index])
+    fields, codes = zip(*map(_column, columns), strict=True)
     contributions = np.array([each.contributions.T for each in samples])
     # A power of two, which changes no digit and lets float32 hold figures of any size.
     unit = 2.0 ** np.frexp(np.abs(contributions).max())[1]
@@ -119,7 +124,9 @@ def _contents(
         "rows": first.row.tolist(),
         "ids": None if options.id_column is None else [_text(each or "") for each in first.id],
         "predicted": predicted.tolist() if len(classes) > 1 else None,
-        "features": features,
+        "columns": fields,
+        "members": owned,  # for each feature, the columns that hold its values
+        "drawnBy": drawn_by,  # for each feature, the column that gives its dots' places
         "classes": described,
         "unit": float(unit),
         "top": top,
@@ -134,7 +141,7 @@ def _errors(sample: Explanation, top: int) -> Array:
     return np.column_stack([np.hypot(sample.std_errors, sample.background_errors), np.sqrt(rest)])
 
 
-def _feature(name: str, cells: pd.Series) -> tuple[dict[str, Any], Array]:
+def _column(cells: pd.Series) -> tuple[dict[str, Any], Array]:
     """Its values are numbers or dates in rising order, or levels, commonest first. 0 is a blank."""
     numbers = as_numbers(cells)
     if numbers is not None:
@@ -151,7 +158,7 @@ def _feature(name: str, cells: pd.Series) -> tuple[dict[str, Any], Array]:
         distinct = texts.value_counts().index
         codes = distinct.get_indexer(texts)
         kind, values = "level", [_text(each) for each in distinct]
-    return {"name": _text(name), "kind": kind, "values": [None, *values]}, codes + 1
+    return {"name": _text(cells.name), "kind": kind, "values": [None, *values]}, codes + 1
 
 
 def _text(text: str) -> str:

@@ -56,6 +56,13 @@ def label(text: str, width: int = 34) -> str:
     return "\n".join(line.strip() for line in lines)
 
 
+def set_title(axes: Any, title: str, width: int = 56) -> None:
+    """If it takes two lines, the second starts at its last part, such as the class."""
+    start, _, end = title.rpartition(" · ")
+    parts = [start, end] if len(title) > width >= len(start) > 0 else [title]
+    axes.set_title("\n".join(label(part, width) for part in parts))
+
+
 def rows_height(rows: int) -> float:
     return 1.5 + 0.36 * rows
 
@@ -67,13 +74,13 @@ def by_rows(axes: Any, labels: list[str], title: str, x_label: str, width: int =
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
-    axes.set_title(label(title, 56))
+    set_title(axes, title)
     axes.set_xlabel("\n".join(map(printable, x_label.split("\n"))), size=9, wrap=True)
     plain_ticks(axes.xaxis)
 
 
-def plain_ticks(axis: Any, thousands: str = ",") -> None:
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+def plain_ticks(axis: Any, thousands: str = ",", most: int = 5) -> None:
+    axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 2.5, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value + 0.0:{thousands}.10g}"))
 
 

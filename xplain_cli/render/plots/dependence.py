@@ -7,15 +7,30 @@ import pandas as pd
 from matplotlib.cm import ScalarMappable
 from matplotlib.lines import Line2D
 
-from xplain_cli.analysis.buckets import BLANK, OTHER, as_numbers, bucket
+from xplain_cli.analysis.buckets import BLANK, OTHER, as_numbers, bucket, stand_in
 from xplain_cli.analysis.dependence import Dependence
 from xplain_cli.arrays import Array
 from xplain_cli.explanation import plain
 from xplain_cli.options import Options
-from xplain_cli.render.plots.canvas import GREY, Panel, by_rows, label, plain_ticks, rows_height
+from xplain_cli.render.plots.canvas import (
+    GREY,
+    Panel,
+    by_rows,
+    label,
+    plain_ticks,
+    rows_height,
+    set_title,
+)
 from xplain_cli.render.plots.points import LOW_TO_HIGH, shades_of, some_rows, typical_margins
-from xplain_cli.render.wording import LEVEL_COLOURS, axis_label, cell, file_caption, titled
-from xplain_cli.text import count, printable, shorten
+from xplain_cli.render.wording import (
+    LEVEL_COLOURS,
+    axis_label,
+    cell,
+    file_caption,
+    rows_title,
+    titled,
+)
+from xplain_cli.text import printable, shorten
 
 _FEW_VALUES = 8
 _DOTS = {"s": 14, "linewidths": 0, "alpha": 0.75, "rasterized": True}
@@ -31,21 +46,21 @@ def dependence_plot(result: Dependence, options: Options) -> Panel:
     sample = some_rows(result.sample, 3000)
     name, cells = sample.features[result.feature], sample.values.iloc[:, result.feature]
     sizes, (levels, codes) = sample.contributions[:, result.feature], bucket(cells)
+    cells = stand_in(cells)
     error = typical_margins(sample, options)[result.feature]
     what = f"contribution to {axis_label(result.setting)}"
     how = file_caption(result.summary, options, bool(error))
-    dots = f"{len(sample):,} of {count(result.summary.rows_in_file, 'row')} drawn"
+    dots = rows_title(len(sample), result.summary.rows_in_file)
     how = f"{dots}{f', a dot typically {error}' * bool(error)}\n{how}"
     title = titled(shorten(name, 60), result.setting.class_)
     jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(sizes))
-
+    height = 4.6 if _is_continuous(cells) else max(3.4, rows_height(len(levels)) + 0.2)
     gap = 0.11 * (_is_continuous(cells) and cells.isna().any())
 
     def draw(axes: Any) -> None:
         colours = np.full(len(sizes), LEVEL_COLOURS[0])
         if result.color is not None:
-            by = sample.features[result.color]
-            colours = _colour(axes, by, sample.values.iloc[:, result.color], gap)
+            colours = _colour(axes, stand_in(sample.values.iloc[:, result.color]), gap, height)
         if not _is_continuous(cells):
             axes.scatter(sizes, codes + jitter, color=colours, **_DOTS)
             axes.axvline(0, color=GREY, lw=0.8, zorder=0.9)
@@ -55,15 +70,17 @@ def dependence_plot(result: Dependence, options: Options) -> Panel:
         places = cells[~blank] if numbers is None else numbers[~blank]
         axes.scatter(places, sizes[~blank], color=colours[~blank], **_DOTS)
         axes.axhline(0, color=GREY, lw=0.8, zorder=0.9)
-        axes.set_title(label(title, 56))
+        set_title(axes, title)
         axes.set_ylabel(label(what, 44), size=9)
-        axes.set_xlabel("\n".join(map(printable, [shorten(name, 60), *how.split("\n")])), size=9)
+        axes.set_xlabel(
+            "\n".join(map(printable, [shorten(cells.name, 60), *how.split("\n")])), size=9
+        )
         axes.grid()
-        plain_ticks(axes.yaxis)
+        plain_ticks(axes.yaxis, most=7)
         if numbers is None:
             axes.tick_params(axis="x", labelrotation=30)
         else:
-            plain_ticks(axes.xaxis, "")
+            plain_ticks(axes.xaxis, "", 7)
         if blank.any():
             strip = axes.inset_axes((1.02, 0, 0.08, 1), sharey=axes, xlim=(-0.5, 0.5))
             strip.scatter(jitter[blank], sizes[blank], color=colours[blank], **_DOTS)
@@ -72,14 +89,15 @@ def dependence_plot(result: Dependence, options: Options) -> Panel:
             strip.spines["left"].set_visible(False)
             strip.grid(axis="y")
 
-    return 4.6 if _is_continuous(cells) else max(3.4, rows_height(len(levels)) + 0.2), draw
+    return height, draw
 
 
-def _colour(axes: Any, name: str, cells: pd.Series, gap: float) -> Array:
+def _colour(axes: Any, cells: pd.Series, gap: float, height: float) -> Array:
     """Each dot's colour. The key is drawn beside the axes, past a `gap` for the blanks."""
-    shades = shades_of(cells)
+    name, shades = cells.name, shades_of(cells)
     if shades is not None and _is_continuous(cells):
-        scale = axes.figure.colorbar(ScalarMappable(cmap=LOW_TO_HIGH), ax=axes, aspect=30, pad=0.02)
+        colours = ScalarMappable(cmap=LOW_TO_HIGH)
+        scale = axes.figure.colorbar(colours, ax=axes, aspect=7 * height, pad=0.02)
         # Colour goes by rank, so that a few extreme values do not take the whole scale.
         known = np.flatnonzero(~np.isnan(shades))
         marks = np.unique([known[np.abs(shades[known] - q / 4).argmin()] for q in range(5)])

@@ -35,6 +35,7 @@ from xplain_cli.text import printable, shorten
 
 _MOST_DOTS = 1500
 _MOST_LEVELS = 10
+_LETTER = 0.016  # a small letter's width, as a share of the beeswarm's
 LOW_TO_HIGH = LinearSegmentedColormap.from_list("value", [DOWN, "#D9D2C0", UP]).with_extremes(
     bad=GREY
 )
@@ -76,10 +77,12 @@ def _name_levels(axes: Any, effects: list[Effect], y: float, span: float) -> Non
     for effect in filter(None, strongest(effects)):
         x = effect.mean_contribution
         if abs(x) > 0.01 * span:
-            # Away from 0, where the two labels would meet, unless that would leave the plot.
-            side = "left" if (x > 0) == (abs(x) < 0.25 * span) else "right"
-            words = printable(shorten(effect.value, 20))
-            axes.text(x, y, words, size=7.5, ha=side, va="center")
+            words = printable(shorten(effect.value, 26))
+            width = _LETTER * len(words) * span
+            # Toward 0 only if the words end before it, since the other label lies beyond.
+            end = x - np.sign(x) * width if abs(x) > width else x + np.sign(x) * width
+            axes.text(x, y, words, size=7.5, ha="left" if end > x else "right", va="center")
+            axes.update_datalim([(end, y)])
 
 
 def beeswarm(summary: Summary, each: ClassSummary, options: Options, top: int) -> Panel:
