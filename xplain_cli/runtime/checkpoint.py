@@ -5,7 +5,9 @@ docs/batches.md gives the format.
 """
 
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +29,11 @@ _KEYS = {"made", "next_row", "rows", "unconverged", "bytes", "crc32"}  # "made" 
 _RESUME = option("resume")
 
 
+def add_counts(totals: Sequence[int], more: Sequence[int]) -> list[int]:
+    """A chunk's header and lines may be followed by counts, which are summed over the chunks."""
+    return list(map(sum, zip_longest(totals, more, fillvalue=0)))
+
+
 class Checkpoint:
     """While entered, it holds the lock on an output file."""
 
@@ -41,6 +48,7 @@ class Checkpoint:
         self._provenance: dict[str, Any] = {}
         self._resumed: dict[str, Any] | None = None
         self._size = self._checksum = 0
+        self._counts: list[int] = []
 
     def __enter__(self) -> Self:
         with writing(self._output):
@@ -80,19 +88,24 @@ class Checkpoint:
         elif self._state.exists():
             notice(f"Starting {self._output} again. With {_RESUME}, an unfinished run carries on.")
 
-    def write(self, job: Job, encode: Format, workers: Executor | None) -> None:
-        """Explain the rows that are left, saving each chunk, and put the output in place."""
+    def write(self, job: Job, encode: Format, workers: Executor | None) -> list[int]:
+        """Explain the rows that are left, saving each chunk, and put the output in place.
+
+        Returns the totals of the chunks' counts, those of the earlier runs included.
+        """
         after = None
         if state := self._resumed:
             with self._rows.open("rb+") as saved:
                 saved.truncate(state["bytes"])
                 check_same_results(job, encode, saved)
             self._size, self._checksum = state["bytes"], state["crc32"]
+            self._counts = state.get("counts", [])
             after = ChunkResult(None, state["next_row"], state["rows"], state["unconverged"])
             notice(f"Resuming after {count(after.rows, 'finished row')}.")
         for chunk in job.run(encode, None, after, workers, encode.holds_background_error):
             self._append(chunk)
         self._finish()
+        return self._counts
 
     def _read_state(self) -> dict[str, Any] | None:
         """None if there is none, or it is damaged."""
@@ -127,7 +140,8 @@ class Checkpoint:
 
     def _append(self, chunk: ChunkResult) -> None:
         """The rows go before the state, so a kill between the two loses only this chunk."""
-        header, body = chunk.result
+        header, body, *counts = chunk.result
+        self._counts = add_counts(self._counts, counts)
         content = body if self._size else header + body
         size, checksum = self._size + len(content), zlib.crc32(content, self._checksum)
         state = {
@@ -138,7 +152,7 @@ class Checkpoint:
             "unconverged": chunk.unconverged,
             "bytes": size,
             "crc32": checksum,
-        }
+        } | ({"counts": self._counts} if counts else {})
         with writing(self._output):
             if not self._size:  # An earlier run's work is kept until there is new work to save.
                 self._state.unlink(missing_ok=True)

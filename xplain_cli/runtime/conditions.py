@@ -63,6 +63,11 @@ class Condition:
         return XplainError(f"In {self.named_by} {quote(self)}, {problem}", fix)
 
 
+def as_texts(given: str | Sequence[str] | None) -> list[str]:
+    """A repeatable option from Python, which may be one text."""
+    return [given] if isinstance(given, str) else [str(each) for each in given or ()]
+
+
 def _unquoted(text: str) -> str:
     text = text.strip()
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text

@@ -29,6 +29,7 @@ _STANDARD_ERRORS = 6  # so that chance does not refuse a sound run
 
 def _defaults() -> dict[str, Any]:
     defaults = stored_options(Options()) | {"layout": "wide", "top": None}
+    defaults |= {"above": None, "below": None, "against": "all", "wording": {}, "protected": []}
     return dict(orjson.loads(orjson.dumps(defaults)))
 
 
@@ -41,7 +42,7 @@ def with_saved_options(given: Mapping[str, Any], saved: Mapping[str, Any]) -> di
     changed = {name: value for name, value in saved.items() if value != defaults[name]}
     if "class" in changed:
         changed["class_"] = changed.pop("class")
-    taken = {name: value for name, value in changed.items() if given.get(name) is None}
+    taken = {name: value for name, value in changed.items() if given.get(name, ()) is None}
     if taken:
         feedback.notice(f"Keeping the saved run's options: {as_arguments(taken)}.")
     return {**given, **taken}
@@ -68,7 +69,7 @@ def check_same_results(job: Job, encode: Format, saved: BinaryIO) -> None:
     with feedback.collecting():  # The run proper says what there is to say.
         pieces = [chunk.result for chunk in job.run(encode, only=rows, workers=Executor())]
     header = pieces[0][0] if pieces else b""
-    after = encode.read(io.BytesIO(header + b"".join(body for _, body in pieces)), _ROWS_COMPARED)
+    after = encode.read(io.BytesIO(header + b"".join(each[1] for each in pieces)), _ROWS_COMPARED)
     for key, record in before.items():
         if key not in after or not _agree(record, after[key], encode, job.options):
             raise XplainError(
