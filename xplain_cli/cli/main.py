@@ -9,12 +9,24 @@ import click
 
 from xplain_cli.cli.batch import batch
 from xplain_cli.cli.commands import compare, explain, inspect, interactions, report, summary
+from xplain_cli.cli.questions import gap, reasons, whatif
 from xplain_cli.text import printable
 from xplain_cli.version import __version__
 
 
 @click.group(
-    commands=(explain, batch, inspect, interactions, compare, summary, report),
+    commands=(
+        explain,
+        batch,
+        inspect,
+        interactions,
+        compare,
+        summary,
+        report,
+        reasons,
+        gap,
+        whatif,
+    ),
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

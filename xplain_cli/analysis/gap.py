@@ -1,0 +1,210 @@
+"""Why does table B score higher than table A, on average?
+
+A feature's share is the mean, over the rows of B, of its contribution with A as the background.
+That is a mean over all pairs of rows, so a two-sample U-statistic. If the tables were drawn again,
+its variance would be var(α)/|A| + var(β)/|B|, where α and β are the means over one row's pairs, as
+in DeLong's test. The same terms give the error of using only a sample of a large table.
+
+The work is always done in one order of the two tables, so swapping them changes only the signs.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.analysis.gap_effects import Effects, find_effects
+from xplain_cli.analysis.gap_tables import Levels, Scoring, Shift, Side
+from xplain_cli.arrays import Array
+from xplain_cli.engine import ModelView, output_named
+from xplain_cli.errors import XplainError
+from xplain_cli.explanation import SCHEMA
+from xplain_cli.games.blocks import Frame
+from xplain_cli.games.players import Players, find_players, with_related
+from xplain_cli.games.related import ROWS_COMPARED
+from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.scanning import Collector, Table
+from xplain_cli.schema.matching import locate
+from xplain_cli.text import count, option, quote
+
+_ROWS_SAMPLED = 96  # of each table, to learn about the model
+_LEVELS_IN_FULL = 3  # More levels than this share the time that so many would get.
+_ROUNDING = 1e-5
+
+
+class Group(NamedTuple):
+    name: str
+    rows: int
+    mean_prediction: float
+
+
+class Share(NamedTuple):
+    feature: str
+    contribution: float
+    std_error: float
+    population_error: float
+    shifts: list[Shift]
+
+    def margin(self, z: float) -> float:
+        return z * float(np.hypot(self.std_error, self.population_error))
+
+
+@dataclass(frozen=True)
+class Gap:
+    class_: str | None
+    scale: str
+    groups: tuple[Group, Group]
+    shares: list[Share]  # largest first
+    tails: list[Share]  # entry t is the sum of `shares[t:]`
+    by: str | None = None  # the column whose levels the groups are
+
+    @property
+    def gap(self) -> float:
+        return self.groups[1].mean_prediction - self.groups[0].mean_prediction
+
+    def largest(self, top: int | None) -> list[Share]:
+        """Features past `top` become one last line, so that the total holds."""
+        return self.shares if top is None else self.shares[:top] + self.tails[top : top + 1]
+
+    def to_json(self, top: int | None) -> dict[str, Any]:
+        keys = Share._fields[:4]
+        return {
+            "schema": SCHEMA,
+            "class": self.class_,
+            "scale": self.scale,
+            "groups": [group._asdict() for group in self.groups],
+            "gap": self.gap,
+            "contributions": [dict(zip(keys, s[:4], strict=True)) for s in self.largest(top)],
+        }
+
+    def to_frame(self) -> pd.DataFrame:
+        a, b = self.groups
+        lines = [(a.name, b.name, self.class_, *share[:4]) for share in self.shares]
+        return pd.DataFrame(lines, columns=["a", "b", "class", *Share._fields[:4]])
+
+
+def gap_between(job: Job, a: Any, b: Any) -> list[Gap]:
+    """One for each class. The job lends only its model and options."""
+    scoring = Scoring(job)
+    tables = [job.open_table(a, "first table"), job.open_table(b, "second table")]
+    sides = [Side(table.name, scoring) for table in tables]
+    for table, side in zip(tables, sides, strict=True):
+        _scan(job, table, side)
+    return list(_gaps(job, scoring, _players(job, sides), *sides))
+
+
+def gap_by(job: Job, rows: Any, column: str) -> list[Gap]:
+    """Between a column's two levels, or from all the others to each one of more."""
+    table, scoring = job.open_table(rows), Scoring(job)
+    reader = table.where.reader
+    table.id_position = locate(column, reader.source.header, option("by"), table.name)
+    column = reader.source.header[table.id_position].strip()
+    _scan(job, table, levels := Levels(column, scoring, reader.decimal))
+    sides = levels.in_order()
+    if len(sides) == 1:
+        raise XplainError(
+            f"Every row has {quote(sides[0].name)} in column {quote(column)}",
+            f"give {option('by')} a column with two or more levels",
+        )
+    players, effort = _players(job, sides), min(1, _LEVELS_IN_FULL / len(sides))
+    gaps: list[Gap] = []
+    for side in sides[1:] if len(sides) == 2 else sides:
+        others = [each for each in sides if each is not side]
+        rest = others[0] if len(others) == 1 else Side.union(f"not {side.name}", others)
+        gaps += _gaps(job, scoring, players, rest, side, effort)
+    return [replace(gap, by=column) for gap in gaps]
+
+
+def _scan(job: Job, table: Table, collector: Collector) -> None:
+    """The collector gets the rows that `where` keeps."""
+    table.background_where = table.where
+    table.scan(job.options, collector, all_used=False)
+
+
+def _players(job: Job, sides: list[Side]) -> Players:
+    """Related columns are looked for in the rows of all the sides."""
+    readers, groups = job.schemas[0].readers[:1], job.options.group
+    frames = Side.union("", sides, ROWS_COMPARED).sample.typical(ROWS_COMPARED).frames
+    return with_related(find_players(readers, groups), readers, frames, groups)[0]
+
+
+def _gaps(
+    job: Job, scoring: Scoring, players: Players, a: Side, b: Side, effort: float = 1
+) -> Iterator[Gap]:
+    options, model = job.options, scoring.model
+    labels = model.labels(len(a.scores))
+    outputs = list(range(len(labels)))
+    if options.class_ is not None:
+        outputs = [output_named(options.class_, labels)]
+    elif model.two_classes and not options.all_classes:
+        outputs = [1]
+    held = [side.sample.typical(side.held) for side in (a, b)]
+    prints = [_fingerprint(rows.frames[0], scoring) for rows in held]
+    sign = 1 if (prints[0], a.rows, *a.scores) <= (prints[1], b.rows, *b.scores) else -1
+    (first, second), held = [a, b][::sign], held[::sign]
+    trial = held[0].take(slice(_ROWS_SAMPLED)).then([held[1].take(slice(_ROWS_SAMPLED))])
+    view = ModelView.of(model, players, trial.frames[0], options)
+    frames, sizes = [rows.frames[0] for rows in held], (first.rows, second.rows)
+    effects = find_effects(view, frames, sizes, outputs, options, job.cores, effort)
+    gaps = (second.scores / second.rows - first.scores / first.rows)[outputs]
+    if prints[0] == prints[1] and a.rows == b.rows and np.allclose(a.scores, b.scores, 1e-14, 0):
+        known: Array | None = np.zeros((len(outputs), len(players)))
+    else:
+        known = _from_terms(first, second, scoring, players, outputs, gaps)
+    shifts = [
+        [shift for column in members if (shift := a.shift(b, column))]
+        for members in players.members
+    ]
+    for place, output in enumerate(outputs):
+        own = effects.of_output(place)
+        values = own.passes.mean(axis=0) if known is None else known[place]
+        values = sign * own.added_up(values, gaps[place]) + 0.0
+        order = np.argsort(-np.abs(values), kind="stable")
+        alone = np.vstack([values, own.errors()])[:, order]
+        tails = np.vstack([values[order][::-1].cumsum()[::-1], _tails(own, order).errors()])
+        if known is not None:
+            alone[1] = tails[1] = 0
+        one, two = (Group(s.name, s.rows, float(s.scores[output] / s.rows)) for s in (a, b))
+        yield Gap(
+            labels[output],
+            model.scale,
+            (one, two),
+            [
+                Share(players.names[player], size, error, chance, shifts[player])
+                for player, (size, error, chance) in zip(order, alone.T.tolist(), strict=True)
+            ],
+            [
+                Share(f"({count(len(order) - rank, 'other feature')})", size, error, chance, [])
+                for rank, (size, error, chance) in enumerate(tails.T.tolist())
+            ],
+        )
+
+
+def _fingerprint(frame: pd.DataFrame, scoring: Scoring) -> bytes:
+    """Equal for equal rows, in the columns that the model reads."""
+    cells = frame.iloc[:, scoring.used]
+    return Frame(cells, np.zeros(cells.shape[1], np.intp)).keys(1).tobytes()
+
+
+def _from_terms(
+    a: Side, b: Side, scoring: Scoring, players: Players, outputs: list[int], gaps: Array
+) -> Array | None:
+    """A linear model's (outputs, players) shares for the whole tables, if they add up."""
+    if not (a.terms.ndim and b.terms.ndim):
+        return None
+    moved = (b.terms / b.rows - a.terms / a.rows)[scoring.players.of_column]
+    shares = np.array([moved[list(columns)].sum(axis=0) for columns in players.members]).T
+    shares = (np.vstack([-shares, shares]) if len(shares) < len(a.scores) else shares)[outputs]
+    scale = np.abs(shares).sum() + np.abs(a.scores).max() / a.rows + np.abs(b.scores).max() / b.rows
+    return shares if (np.abs(shares.sum(axis=1) - gaps) <= _ROUNDING * scale).all() else None
+
+
+def _tails(effects: Effects, order: Array) -> Effects:
+    """The same for the sums of the players `order[t:]`."""
+    passes, a, b = (
+        each[..., order[::-1]].cumsum(axis=-1)[..., ::-1]
+        for each in (effects.passes, *effects.by_row)
+    )
+    return Effects(passes, (a, b), effects.sizes)
