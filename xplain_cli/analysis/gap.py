@@ -92,7 +92,7 @@ def gap_between(job: Job, a: Any, b: Any) -> list[Gap]:
     sides = [Side(table.name, scoring) for table in tables]
     for table, side in zip(tables, sides, strict=True):
         _scan(job, table, side)
-    return list(_gaps(job, scoring, _players(job, sides), *sides))
+    return list(_gaps(job, scoring, _players(job, sides), sides[0], sides[1]))
 
 
 def gap_by(job: Job, rows: Any, column: str) -> list[Gap]:

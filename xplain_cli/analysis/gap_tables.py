@@ -161,7 +161,8 @@ class Levels:
         keys = {code: self._key(texts[code]) for code in np.unique(codes).tolist()}
         if len(set(keys.values()) | self._sides.keys()) > MOST_LEVELS:
             raise XplainError(
-                f"{option('by')} takes at most {MOST_LEVELS} levels, and {quote(self.column)} has more",
+                f"{quote(self.column)} has more than the {MOST_LEVELS} levels that "
+                f"{option('by')} takes",
                 f"choose a column with fewer, or keep some with {option('where')}",
             )
         for key in dict.fromkeys(keys.values()):

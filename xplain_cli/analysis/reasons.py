@@ -21,7 +21,7 @@ from xplain_cli.arrays import Array
 from xplain_cli.engine import Engine
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import Explanation, as_text, join, plain, records, without_replicates
-from xplain_cli.io.formats import Format, Record, json_line
+from xplain_cli.io.formats import Format, Record, _arrow_piece, _csv_cell, _csv_lines, json_line
 from xplain_cli.models.adapters.base import PROBABILITY, RAW
 from xplain_cli.options import check_whole
 from xplain_cli.runtime.conditions import PREDICTION, Condition, as_texts
@@ -367,6 +367,11 @@ class ReasonsFormat(Format):
             for name in frame.select_dtypes("boolean"):
                 frame[name] = frame[name].to_numpy(object, na_value=None)
         return *self.encode_table(frame), *found.counts()
+
+    def encode_table(self, frame: pd.DataFrame) -> tuple[bytes, bytes]:
+        if self.suffix == ".csv":
+            return b",".join(map(_csv_cell, frame.columns)) + b"\n", _csv_lines(frame)
+        return _arrow_piece(frame)
 
     def read(self, file: BinaryIO, rows: int) -> dict[tuple[int, str], Record]:
         found = {}
