@@ -12,7 +12,7 @@ from xplain_cli.cli.streams import Answers, Messages
 from xplain_cli.feedback import Collected
 from xplain_cli.io.destination import check_destination, check_standard_output, write_whole
 from xplain_cli.io.formats import json_line
-from xplain_cli.models.loaders.load import model_path
+from xplain_cli.models.loaders.load import model_files
 from xplain_cli.options import Options, check_whole, number_or_word
 from xplain_cli.render.layout import Block, as_page
 from xplain_cli.render.wording import DEFAULT_TOP
@@ -41,9 +41,8 @@ class Run:
     @property
     def inputs(self) -> list[str]:
         """The files that no output may replace."""
-        models = [str(model_path(model)) for model in self.models]
-        steps = [step for step in self.options.prepare if Path(step).is_file()]
-        return [*models, *steps, *self.options.imports, *filter(None, [self.data, self.background])]
+        files = [file for model in self.models for file in model_files(model, self.options)]
+        return [*dict.fromkeys(files), *filter(None, [self.data, self.background])]
 
     def open(self) -> Job:
         """Load the models and open the tables."""

@@ -66,6 +66,13 @@ def model_path(model: str) -> Path:
     return path.parent if path.name == "MLmodel" else path
 
 
+def model_files(model: str | None, options: Options) -> list[str]:
+    """The files and folders that a model is read from. It is None if it was given in memory."""
+    own = [] if model is None else [str(model_path(model))]
+    steps = [step for step in options.prepare if isinstance(step, str) and Path(step).is_file()]
+    return [*own, *steps, *options.imports]
+
+
 def _load(model: str, trust: Sequence[str]) -> tuple[Any, dict[str, Column]]:
     """What was saved, and any columns that were declared beside it."""
     if re.match(r"(runs|models):/|\w\w+://", model):
