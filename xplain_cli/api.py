@@ -1,11 +1,11 @@
 """The Python API."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,18 +14,24 @@ from xplain_cli import feedback
 from xplain_cli.analysis.common import RowCount
 from xplain_cli.analysis.compare import compare_file, compare_row
 from xplain_cli.analysis.dependence import check_color, dependence
+from xplain_cli.analysis.gap import gap_between, gap_by
+from xplain_cli.analysis.inspection import inspect
 from xplain_cli.analysis.interactions import interactions
+from xplain_cli.analysis.reasons import DEFAULT_REASONS, Rules, reasons_for_table
 from xplain_cli.analysis.summary import notice_related, summarise
+from xplain_cli.analysis.whatif import DEFAULT_OPTIONS, whatif
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import Explanation, join, without_replicates
-from xplain_cli.keywords import ExplainerKeywords, Keywords
+from xplain_cli.keywords import ExplainerKeywords, Keywords, Texts
+from xplain_cli.models.loaders.load import model_files
 from xplain_cli.options import Options, check_whole
-from xplain_cli.render import results
+from xplain_cli.render import questions, results
 from xplain_cli.render.notebook import ProgressBar, Result
 from xplain_cli.render.wording import DEFAULT_TOP
 from xplain_cli.runtime.job import Job, open_model
 from xplain_cli.runtime.provenance import provenance, stored_options
 from xplain_cli.runtime.scanning import Rows
+from xplain_cli.runtime.selection import Threshold
 from xplain_cli.runtime.unused import notice_unused
 from xplain_cli.text import as_keywords, option
 
@@ -68,6 +74,7 @@ class Explainer:
             self._job = Job([self._model], None, background, options, cleanup).prepare()
             notice_unused(self._job)
         self._for_order: dict[int, Job] = {}
+        self._for_reasons: tuple[object, Job] | None = None  # the latest other background
 
     def __repr__(self) -> str:
         engine = self._job.engine
@@ -134,6 +141,96 @@ class Explainer:
         with self._on(rows, self._for_order[order], row=row, id=id) as job:
             return results.interactions_result(interactions(job, order), job.options)
 
+    def reasons(
+        self,
+        rows: Any,
+        *,
+        above: float | None = None,
+        below: float | None = None,
+        against: Literal["all", "passing", "near"] = "all",
+        top: int = DEFAULT_REASONS,
+        wording: Any = None,
+        protected: Texts = None,
+    ) -> Result[Any]:
+        """Why is each of these rows on the wrong side of a cut-off? The other rows are left out.
+
+        Args:
+            above, below: Give one. Rows with a prediction on this side get reasons. It is a
+                classifier's probability, also under `raw=True`.
+            against: Compare with all the background, with its rows on the other side ("passing"),
+                or with the fifth of those that lie nearest the cut-off ("near").
+            top: The most reasons for a row.
+            wording: A table with the columns `code`, `wording` and `columns`. The columns of one
+                line, parted by ";", play as one.
+            protected: Mark the reasons that involve these columns. None is hidden.
+        """
+        threshold = Threshold.of(above, below)
+        with _call(self._options) as cleanup:
+            job = self._job.within(self._options, cleanup)
+            rules = Rules.of(job, threshold, against, top, wording, protected, cleanup)
+            if (key := rules.background_key) is not None:
+                if self._for_reasons is None or self._for_reasons[0] != key:
+                    with feedback.collecting():  # It was all said before.
+                        self._for_reasons = key, rules.applied(job).prepare()
+                job = self._for_reasons[1]
+            found = reasons_for_table(job, rows, rules, cleanup)
+            return questions.reasons_result(found, rules.opening(job), self._options)
+
+    def gap(self, a: Any, b: Any = None, *, by: str | None = None) -> Result[Any]:
+        """Why does table `b` score higher than table `a`, on average?
+
+        Or give one table, and in `by` the column whose levels to compare. Table `a` takes the place
+        of the background. The result has a part for each class, and for each of over two levels.
+        """
+        if (b is None) == (by is None):
+            fix = f"give either a second table or {option('by', 'COL')}"
+            raise UsageError("A gap lies between two sets of rows", fix)
+        with _call(self._options) as cleanup:
+            job = self._job.within(self._options, cleanup)
+            parts = gap_between(job, a, b) if by is None else gap_by(job, a, str(by))
+        return questions.gap_result(parts, self._options)
+
+    def whatif(
+        self,
+        rows: Any,
+        *,
+        row: int | None = None,
+        id: Any = None,
+        set: Mapping[str, Any] | None = None,
+        above: float | None = None,
+        below: float | None = None,
+        fix: Texts = None,
+        allow: Texts = None,
+        top: int = DEFAULT_OPTIONS,
+    ) -> Result[Any]:
+        """What if one row were different, and what would have to change?
+
+        Give a table of one row, or pick one with `row` or `id`. The `status` in `to_dict()` is
+        "found", "none_exists" after a complete search, or "none_found".
+
+        Args:
+            set: Make these changes, such as `{"age": 30}`. A search starts from them.
+            above, below: Find the fewest and smallest changes that take the prediction there. New
+                values come from the background.
+            fix: Leave these columns alone.
+            allow: Change a column only to values that meet a condition, such as `"age>=30"`.
+            top: The most ways to give.
+        """
+        threshold = Threshold.of(above, below)
+        with self._on(rows, row=row, id=id) as job:
+            return questions.whatif_result(whatif(job, set or {}, threshold, top, fix, allow))
+
+    def inspect(self, rows: Any = None) -> Result[Any]:
+        """What does the model need, how will these rows be read, and which method will run?
+
+        With no `rows`, it is about the background. Unlike the other methods, it prepares afresh.
+        """
+        background = self._job.sources[0]
+        tables = (background, None) if rows is None else (rows, background)
+        with _call(self._options) as cleanup:
+            found = inspect(self._model, *tables, self._options, cleanup, as_keywords)
+        return results.inspection_result(found)
+
     def report(
         self,
         rows: Any,
@@ -159,7 +256,7 @@ class Explainer:
         check_whole("top", top, 1)
         check_whole("sample", sample, 1, ["all"])
         background = self._job.sources[0]
-        given = [self._model_path, rows, background.path, *self._options.imports]
+        given = [*model_files(self._model_path, self._options), rows, background.path]
         inputs = [str(each) for each in given if isinstance(each, str | Path)]
         numbers = check_report(Path(path), "report()", inputs, np.ravel(row).tolist(), explore)
         with _call(self._options), _recording() as said, self._on(rows) as job:

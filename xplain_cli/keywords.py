@@ -34,6 +34,10 @@ class ExplainerKeywords(TypedDict, total=False):
     skip_invalid: bool | None
     imports: str | Path | Sequence[str | Path] | None
     key: str | None
+    trust: Texts
+    prepare: Any
+    exposure: str | None
+    offset: str | None
     strict: bool | None
 
 

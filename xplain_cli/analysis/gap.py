@@ -124,7 +124,9 @@ def _scan(job: Job, table: Table, collector: Collector) -> None:
 
 
 def _players(job: Job, sides: list[Side]) -> Players:
-    """Related columns are looked for in the rows of all the sides."""
+    """A prepared job's own. Otherwise related columns are looked for in all the sides' rows."""
+    if job.engines:
+        return job.engine.game.players
     readers, groups = job.schemas[0].readers[:1], job.options.group
     frames = Side.union("", sides, ROWS_COMPARED).sample.typical(ROWS_COMPARED).frames
     return with_related(find_players(readers, groups), readers, frames, groups)[0]

@@ -1,5 +1,6 @@
 """What is this model, how will my file be read, and which method will run?"""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -23,7 +24,12 @@ _TYPE_NAMES = {Kind.LEVELS: "category", Kind.LABEL: "category", Kind.AS_GIVEN: "
 
 
 def inspect(
-    model: Model, data: Any, background: Any, options: Options, cleanup: ExitStack
+    model: Model,
+    data: Any,
+    background: Any,
+    options: Options,
+    cleanup: ExitStack,
+    spell: Callable[[str], str] = as_flags,
 ) -> dict[str, Any]:
     """The answer as JSON. What would stop another command is listed under `problems`."""
     classes = model.adapter.classes
@@ -53,9 +59,9 @@ def inspect(
         except UsageError:
             raise
         except XplainError as error:
-            report["problems"].append(as_flags(error.sentence))
-    report["notices"] = list(map(as_flags, dict.fromkeys(collected.notices)))
-    report["warnings"] = list(map(as_flags, dict.fromkeys(collected.warnings)))
+            report["problems"].append(spell(error.sentence))
+    report["notices"] = list(map(spell, dict.fromkeys(collected.notices)))
+    report["warnings"] = list(map(spell, dict.fromkeys(collected.warnings)))
     return report
 
 

@@ -58,7 +58,7 @@ class Rules:
         against: str,
         top: int,
         wording: Any,
-        protected: str | Sequence[str],
+        protected: str | Sequence[str] | None,
         cleanup: ExitStack,
     ) -> "Rules":
         """Check the options against the model and its table."""
@@ -95,13 +95,19 @@ class Rules:
         return cls(threshold, scorer, against, top, lines, tuple(marked))
 
     @property
-    def changes_background(self) -> bool:
-        return bool(self.wording) or self.against != "all"
+    def _groups(self) -> dict[str, tuple[str, ...]]:
+        return {name: each.columns for name, each in self.wording.items() if len(each.columns) > 1}
+
+    @property
+    def background_key(self) -> object:
+        """Equal for rules that `applied` prepares alike, and None if it changes nothing."""
+        if self.against != "all":
+            return self._groups, self.against, self.threshold
+        return self._groups or None
 
     def applied(self, job: Job) -> Job:
         """The job with the wording's groups and the background asked for, still to be prepared."""
-        groups = {name: e.columns for name, e in self.wording.items() if len(e.columns) > 1}
-        job = job.again(replace(job.options, group=groups or job.options.group))
+        job = job.again(replace(job.options, group=self._groups or job.options.group))
         if self.against != "all":
             background = job.tables[-1].background_where
             background.limit(self.threshold.condition(holds=False), self.scorer)
@@ -301,28 +307,15 @@ def _direction(job: Job, scorer: Scorer) -> int:
     return -1 if steps.sum() < 0 and steps.max() <= -1e-6 * steps.sum() else 1
 
 
-def reasons_for_table(
-    job: Job,
-    table: Any,
-    threshold: Threshold | None,
-    against: str,
-    top: int,
-    wording: Any,
-    protected: str | Sequence[str],
-    cleanup: ExitStack,
-) -> tuple[Reasons, str]:
-    """From a prepared job that holds only a background. Also returns the opening words."""
-    rules = Rules.of(job, threshold, against, top, wording, protected, cleanup)
-    if rules.changes_background:
-        with feedback.collecting():  # It was all said when the job was first prepared.
-            job = rules.applied(job).prepare()
+def reasons_for_table(job: Job, table: Any, rules: Rules, cleanup: ExitStack) -> Reasons:
+    """From a prepared job that holds only a background, to which the rules have been applied."""
     job = job.on(table, job.options, cleanup, rules.keep_adverse)
     parts = [chunk.result for chunk in job.run(begin(job, rules))]
     found = join([part.explanation for part in parts])
     if isinstance(table, pd.DataFrame):
         found = replace(found, _index=table.index[found.row])
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _BY_ROW}
-    return replace(parts[0], explanation=found, **arrays), rules.opening(job)
+    return replace(parts[0], explanation=found, **arrays)
 
 
 def reasons_for_row(job: Job, rules: Rules, pick: Picker) -> Reasons:

@@ -107,8 +107,8 @@ def whatif(
     settings: Sequence[str] | Mapping[str, Any],
     threshold: Threshold | None,
     top: int,
-    fix: str | Sequence[str],
-    allow: str | Sequence[str],
+    fix: str | Sequence[str] | None,
+    allow: str | Sequence[str] | None,
 ) -> WhatIf:
     """For the picked row of a prepared job. With both, the search starts from the `settings`."""
     check_whole("top", top, 1)

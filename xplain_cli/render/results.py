@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from xplain_cli.analysis.summary import Summary, summaries_of
 from xplain_cli.explanation import Explanation, records, split
 from xplain_cli.options import Options
 from xplain_cli.render import tables
+from xplain_cli.render.inspection import inspection_table
 from xplain_cli.render.notebook import Result, as_html
 from xplain_cli.render.wording import DEFAULT_TOP
 
@@ -47,6 +48,15 @@ def explanation_figure(explanation: Explanation, top: int) -> Figure:
         Explanation.to_frame,
         lambda record, top: [waterfall(record, options, top)],
     ).plot(top)
+
+
+def inspection_result(found: dict[str, Any]) -> Result[dict[str, Any]]:
+    return Result(
+        [found],
+        lambda each, _top: each,
+        lambda each, _top: inspection_table(each),
+        lambda each: pd.DataFrame(each["columns"]),
+    )
 
 
 def summary_result(summaries: list[Summary], options: Options) -> Result[Summary]:
