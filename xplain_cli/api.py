@@ -225,10 +225,10 @@ class Explainer:
 
         With no `rows`, it is about the background. Unlike the other methods, it prepares afresh.
         """
-        background = self._job.sources[0]
-        tables = (background, None) if rows is None else (rows, background)
+        own = self._job.sources[0]
+        data, background = (own, None) if rows is None else (rows, own)
         with _call(self._options) as cleanup:
-            found = inspect(self._model, *tables, self._options, cleanup, as_keywords)
+            found = inspect(self._model, data, background, self._options, cleanup, as_keywords)
         return results.inspection_result(found)
 
     def report(

@@ -310,11 +310,13 @@ def _direction(job: Job, scorer: Scorer) -> int:
 def reasons_for_table(job: Job, table: Any, rules: Rules, cleanup: ExitStack) -> Reasons:
     """From a prepared job that holds only a background, to which the rules have been applied."""
     job = job.on(table, job.options, cleanup, rules.keep_adverse)
-    parts = [chunk.result for chunk in job.run(begin(job, rules))]
+    parts: list[Reasons] = [chunk.result for chunk in job.run(begin(job, rules))]
     found = join([part.explanation for part in parts])
     if isinstance(table, pd.DataFrame):
         found = replace(found, _index=table.index[found.row])
-    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _BY_ROW}
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in _BY_ROW
+    }
     return replace(parts[0], explanation=found, **arrays)
 
 

@@ -21,7 +21,6 @@ from xplain_cli.engine import Engine, ModelView, Request
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import SCHEMA, as_text, plain
 from xplain_cli.feedback import collecting, notice, warn
-from xplain_cli.games.blocks import Frame
 from xplain_cli.models.column import Kind
 from xplain_cli.options import Options, check_whole
 from xplain_cli.runtime.conditions import CellTest, Condition, as_texts
@@ -284,10 +283,8 @@ def _notice_range(scores: Array, threshold: Threshold) -> None:
 
 def _way(job: Job, original: pd.DataFrame, changed: pd.DataFrame, scorer: Scorer) -> Way:
     game, output = job.engine.game, scorer.output
-    both = Frame(original, game.players.of_column).then(Frame(changed, game.players.of_column))
-    values = [
-        [plain(cell) for cell in each] for _, each in game.players.values(both.whole()).items()
-    ]
+    cells = (game.players.values(row).astype(object).iloc[0] for row in (original, changed))
+    values = [(plain(old), plain(new)) for old, new in zip(*cells, strict=True)]
     moved = [player for player, (old, new) in enumerate(values) if old != new]
     prediction, score = game.encoder.model.predict(changed)[0, output], scorer(changed)[0]
     if not moved:

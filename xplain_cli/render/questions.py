@@ -89,13 +89,17 @@ def _rows_table(result: Reasons, opening: str) -> list[Block]:
     return [text(opening), Text(), table(columns, rows), *ending]
 
 
+def _is_same(shift: Shift) -> bool:
+    return abs(shift.a - shift.b) <= 1e-12 * abs(shift.a)
+
+
 def _shift_words(shift: Shift, with_name: bool) -> str:
     if shift.is_mean:
         digits = Digits.fitting([shift.a, shift.b])
         moved = f"mean {digits.plain(shift.a)} → {digits.plain(shift.b)}"
     else:
         moved = f"{shorten(cell(shift.level), 30)} {shift.a:.1%} → {shift.b:.1%}"
-    if abs(shift.a - shift.b) <= 1e-12 * abs(shift.a):
+    if _is_same(shift):
         moved = "same mean" if shift.is_mean else "same shares"
     return f"{shift.column}: {moved}" if with_name else moved
 
@@ -151,6 +155,8 @@ def gap_table(result: Gap, options: Options, top: int) -> list[Block]:
     notes += ["~ marks a share that chance or error could explain."] * any(
         is_chance(s, options) for s in shares
     )
+    if any(s.shifts and all(map(_is_same, s.shifts)) and not is_chance(s, options) for s in shares):
+        notes.append("A feature can have a share by its spread, or by what it now occurs with.")
     footers = (text(each, "dim") for each in (*notes, gap_caption(result, options)))
     body = table(columns, [first, *rows, *last])
     return [text(gap_title(result), "bold"), Text(), body, Text(), *footers]

@@ -37,7 +37,7 @@ class Explanation(shap.Explanation):  # type: ignore[misc]
         table = np.column_stack(columns)
         tree = DecisionTreeRegressor(max_leaf_nodes=cohorts, random_state=0)
         nodes, paths = tree.fit(table, self.values).tree_, {0: ""}
-        for node in np.flatnonzero(nodes.children_left >= 0):
+        for node in np.flatnonzero(nodes.children_left >= 0).tolist():
             (name, level), cut = tests[nodes.feature[node]], nodes.threshold[node]
             sides = [f"{name} != {level}", f"{name} = {level}"]
             if level is None and np.isinf(cut):
@@ -49,4 +49,4 @@ class Explanation(shap.Explanation):  # type: ignore[misc]
             children = (nodes.children_left[node], nodes.children_right[node])
             for child, side in zip(children, sides, strict=True):
                 paths[child] = f"{paths[node]} & {side}".removeprefix(" & ")
-        return super().cohorts(np.array([paths[leaf] for leaf in tree.apply(table)]))
+        return super().cohorts(np.array([paths[leaf] for leaf in tree.apply(table).tolist()]))
