@@ -23,7 +23,7 @@ SEVERAL_TARGETS = (
     "CCA",
     "PLSCanonical",
 )
-REFUSED = {"ClassifierChain", "MultiOutputClassifier"}
+REFUSED = {"MultiOutputClassifier"}  # given three classes for each target
 SETTINGS = {"n_estimators": 5, "random_state": 0, "radius": 50.0}
 ESTIMATORS = dict(all_estimators(["classifier", "regressor"]))
 

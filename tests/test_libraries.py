@@ -21,6 +21,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
     BaggingRegressor,
     HistGradientBoostingRegressor,
+    RandomForestClassifier,
     RandomForestRegressor,
     StackingRegressor,
 )
@@ -29,8 +30,11 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
 from tree_models import CAT, LGB, XGB
 
 from xplain_cli import explain
@@ -177,6 +181,35 @@ def test_each_of_two_labels_is_an_output(model):
     for label in (0, 1):
         expected = oracle.shapley(oracle.probability(model, label), NUMBERS[:1], NUMBERS[10:18])
         assert_allclose(found.contributions[label], expected[0], atol=1e-6)
+
+
+def second_classes(model, rows):
+    return np.column_stack([each[:, 1] for each in model.predict_proba(rows)])
+
+
+def members_scores(model, rows):
+    return np.column_stack([each.decision_function(rows) for each in model.estimators_])
+
+
+@pytest.mark.parametrize(
+    ("model", "score", "method"),
+    [
+        (RandomForestClassifier(3, max_depth=4), second_classes, "tree"),
+        (MultiOutputClassifier(RandomForestClassifier(3)), second_classes, "tree"),
+        (MultiOutputClassifier(LogisticRegression()), second_classes, "enumerate"),
+        (MultiOutputClassifier(LinearSVC()), members_scores, "additive"),
+        (KNeighborsClassifier(), second_classes, "enumerate"),
+        (ClassifierChain(LogisticRegression()), ClassifierChain.predict_proba, "enumerate"),
+    ],
+)
+def test_labels_that_each_have_their_own_classes(xplain, save, model, score, method):
+    model.fit(NUMBERS, np.c_[LABEL, NUMBERS.x0 > 0].astype(int))
+    found = xplain("explain", *save(model, NUMBERS[:9]), "--row", 0, "--json").records
+    assert [(each["class"], each["method"]) for each in found] == [("0", method), ("1", method)]
+    for label, record in enumerate(found):
+        own = oracle.shapley(lambda f, n=label: score(model, f)[:, n], NUMBERS[:1], NUMBERS[:9])
+        by_name = {each["feature"]: each["contribution"] for each in record["contributions"]}
+        assert_allclose([by_name[name] for name in NUMBERS], own[0], atol=1e-6)
 
 
 @pytest.mark.parametrize("prepend", [True, False])

@@ -50,7 +50,7 @@ class Adapter:
             return None
         if isinstance(classes, list) and any(np.ndim(labels) for labels in classes):
             raise XplainError(
-                "This classifier predicts several targets at once",
+                "This classifier predicts several targets at once, and not all are yes-or-no",
                 "save and explain one classifier per target",
             )
         return list(np.asarray(classes).tolist())

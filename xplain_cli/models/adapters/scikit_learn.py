@@ -61,11 +61,19 @@ class ScikitLearn(Adapter):
             return list(
                 range(len(model.means_ if hasattr(model, "means_") else model.cluster_centers_))
             )
-        return super().classes
+        return list(range(len(model.classes_))) if self._lists_labels else super().classes
+
+    @cached_property
+    def _lists_labels(self) -> bool:
+        """Whether `classes_` has two classes for each of several labels, as a forest's may."""
+        classes = getattr(self.estimator, "classes_", None)
+        return isinstance(classes, list) and {np.shape(each) for each in classes} == {(2,)}
 
     @property
     def multilabel(self) -> bool:
         model = self.estimator
+        if self._lists_labels:
+            return True
         if is_a(model, "MLPClassifier"):
             return bool(model.out_activation_ == "logistic" and model.n_outputs_ > 1)
         if is_a(model, "RidgeClassifier", "RidgeClassifierCV"):
@@ -92,12 +100,18 @@ class ScikitLearn(Adapter):
             return RAW
         # These have a link, but no method that stops short of it.
         hidden = self._has_log_link() or is_a(model, "MLPClassifier")
+        raw = raw or (self._lists_labels and not hasattr(model, "predict_proba"))
         if raw and (hidden or scikit_learn_wrappers.has_raw_members(model)):
             return RAW
         return super().scale(raw)
 
     def scores(self, rows: Any, scale: str) -> Any:
         model = self.estimator
+        if scale != RAW and self._lists_labels:
+            if not hasattr(model, "predict_proba"):
+                return model.predict(rows) == [classes[1] for classes in model.classes_]
+            shares = model.predict_proba(rows)  # A chain's has only the second classes already.
+            return np.transpose(shares)[1] if isinstance(shares, list) else shares
         if scale != RAW:
             return super().scores(rows, scale)
         if is_a(model, "_BaseKMeans"):

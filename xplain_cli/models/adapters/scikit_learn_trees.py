@@ -90,13 +90,15 @@ def _tree(estimator: Any, weight: float, levels: dict[int, Array], output: int =
             categories[node] = _set_bits(words[node])
         for node in np.flatnonzero(kinds == _HASHED).tolist():
             categories[node] = _hashed_codes(words[node][0], len(levels[features[node]]))
+    # A classifier of several labels has two classes for each, and the second is the output.
+    value = tree.value[:, :, -1] if tree.n_outputs > 1 else tree.value[:, 0]
     return Tree(
         tree.children_left,
         tree.children_right,
         tree.feature,
         tree.threshold,
         tree.missing_go_to_left,
-        tree.value.reshape(tree.node_count, -1) * weight,
+        value * weight,
         output,
         categories,
     )

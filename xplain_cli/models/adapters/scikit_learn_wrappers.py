@@ -23,7 +23,7 @@ from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import UnsupportedModel
 
 _DELEGATING = ("BaseThresholdClassifier", "SelfTrainingClassifier", "RANSACRegressor", "RFE")
-_ONE_PER_OUTPUT = ("OneVsRestClassifier", "MultiOutputRegressor")
+_ONE_PER_OUTPUT = ("OneVsRestClassifier", "MultiOutputRegressor", "MultiOutputClassifier")
 _SCALES = {"predict_proba": PROBABILITY, "decision_function": RAW, "predict": VALUE}
 
 
@@ -67,8 +67,10 @@ def decompose(model: Any, scale: str) -> Decomposition | None:
     if not (parts := _members(model, [scale] * len(members(model)))):
         return None
     if is_a(model, *_ONE_PER_OUTPUT):
-        exclusive = scale == PROBABILITY and len(parts) > 1 and not model.multilabel_
-        return side_by_side(parts).then(links.normalise if exclusive else None)
+        exclusive = len(parts) > 1 and not getattr(model, "multilabel_", True)
+        return side_by_side(parts).then(
+            links.normalise if exclusive and scale == PROBABILITY else None
+        )
     if is_a(model, "RFE"):
         return _on_columns(parts[0], model.get_support(indices=True), model, model.transform)
     if is_a(model, "BaseBagging"):
