@@ -196,6 +196,16 @@ def test_a_callable_in_python():
     assert_allclose(by_method.contributions, explain(model, NUMBERS, row=0).contributions)
 
 
+def test_a_function_may_name_its_columns():
+    def predict(rows):
+        return rows.to_numpy() @ [1, 2]
+
+    predict.feature_names_in_ = ["x3", "x1"]
+    found = explain(predict, NUMBERS, row=0, jobs=1).to_frame("long").set_index("feature")
+    expected = (NUMBERS.iloc[0] - NUMBERS.mean())[["x3", "x1"]] * [1, 2]
+    assert found.contribution.to_dict() == pytest.approx(expected.to_dict())
+
+
 def test_clusterers(xplain):
     means = make_pipeline(StandardScaler(), KMeans(3, random_state=0)).fit(NUMBERS)
     joblib.dump(means, "means.pkl")

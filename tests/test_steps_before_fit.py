@@ -133,12 +133,13 @@ def test_dummies_in_doubt(xplain, save):
 
 
 def test_a_file_of_dummies_gets_the_flags_that_group_them(xplain, save):
-    dummies = pd.get_dummies(TABLE).assign(has_a=TABLE.x0 > 0, has_b=TABLE.x1 > 0)
+    table = TABLE.rename(columns={"size": "box_size"})
+    dummies = pd.get_dummies(table).assign(has_a=TABLE.x0 > 0, has_b=TABLE.x1 > 0)
     files = save(Ridge().fit(dummies, TARGET), dummies)
     flags = shlex.split(xplain("explain", *files, "--row", 0).err.rpartition(" add ")[2])
     grouped = xplain("explain", *files, "--row", 0, "--json", *flags)
     features = {each["feature"] for each in grouped.json["contributions"]}
-    assert features == {*TABLE, "has_a", "has_b"} and "dummies" not in grouped.err
+    assert features == {*table, "has_a", "has_b"} and "dummies" not in grouped.err
 
 
 POLICIES = TABLE.assign(years=np.random.default_rng(0).uniform(0.1, 2, 200).round(2))

@@ -18,7 +18,7 @@ from xplain_cli.models.lineage import model_inputs, separable_steps, trace
 from xplain_cli.models.model_code import model_code
 from xplain_cli.models.rebuilding import in_front
 from xplain_cli.models.structure import takes_text, unroll
-from xplain_cli.text import option
+from xplain_cli.text import count, option
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Model:
             )
         if answer.ndim not in (1, 2) or len(answer) != size:
             raise ModelError(
-                f"The model gave an answer of shape {answer.shape} for {size:,} rows",
+                f"The model gave an answer of shape {answer.shape} for {count(size, 'row')}",
                 "xplain needs one number, or one per class, for each row",
             )
         scores = answer.astype(float).reshape(size, -1)
@@ -188,7 +188,7 @@ def check_usable(estimator: Any) -> Adapter:
     if not can_predict(final):
         raise XplainError(
             f"The model is a {type(final).__name__}, which has no predict method",
-            "save the fitted classifier, regressor or whole pipeline",
+            "save the fitted classifier, regressor or whole pipeline, or call it from a function",
         )
     adapter = adapter_for(final)
     adapter.check_usable()

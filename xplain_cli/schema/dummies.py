@@ -168,7 +168,8 @@ def suggest_groups(reader: Reader) -> None:
         members = by_stem[stem]
         is_new = stem not in taken and not any(members[0] in each for each in groups.values())
         if len(members) > 1 and is_new and _are_dummies(reader, members):
-            groups[stem] = members
+            longest = max((each for each in by_stem if by_stem[each] == members), key=len)
+            groups[stem if longest in taken else longest] = members
     if groups:
         flags = option("group", {s: list(map(reader.label, each)) for s, each in groups.items()})
         notice(

@@ -116,7 +116,10 @@ class CatBoost(Adapter):
             raise UnsupportedModel("it computes features from text or embeddings")
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.json")
-            model.save_model(str(path), format="json")
+            try:
+                model.save_model(str(path), format="json")
+            except catboost.CatBoostError as error:  # such as for a leaf that is NaN
+                raise UnsupportedModel("CatBoost cannot write out its trees") from error
             dump = orjson.loads(path.read_bytes())
             recode = None if self._all_numbers() else CategoryFeatures(dump, self.width(), path)
         floats = {e["feature_index"]: e for e in dump["features_info"].get("float_features", ())}

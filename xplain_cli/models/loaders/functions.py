@@ -23,8 +23,8 @@ class Function:
         self, function: Callable[[Any], Any], origin: tuple[Path, bytes, str] | None = None
     ) -> None:
         self.function, self._origin = function, origin
-        # A fitted model's method, such as `model.predict_proba`, takes that model's columns.
-        owner = getattr(function, "__self__", None)
+        # A function may name its columns. A method, such as `model.predict`, takes its model's.
+        owner = getattr(function, "__self__", function)
         self.feature_names_in_ = getattr(owner, "feature_names_in_", None)
 
     def predict(self, rows: Any) -> Any:

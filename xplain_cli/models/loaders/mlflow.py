@@ -9,6 +9,7 @@ import os
 import platform
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -86,7 +87,8 @@ class PyFunc:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # xplain contacts no one.
         pyfunc = require("mlflow.pyfunc", "A custom MLflow model", "mlflow-skinny")
         try:
-            self._model = pyfunc.load_model(str(self._folder), suppress_warnings=True)
+            with warnings.catch_warnings(action="ignore"):  # They are for the model's author.
+                self._model = pyfunc.load_model(str(self._folder), suppress_warnings=True)
         except Exception as error:  # It runs the model's own code.
             raise XplainError(
                 f"MLflow cannot load {folder} ({describe(error)})",
