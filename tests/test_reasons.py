@@ -19,8 +19,8 @@ from xplain_cli.runtime.checkpoint import Checkpoint
 
 TABLE, TARGET = mixed(60)
 FOREST = RandomForestClassifier(8, max_depth=4, random_state=0)
-FOREST = encoded(FOREST, TABLE).fit(TABLE, TARGET > TARGET.median())
-LOGISTIC = encoded(LogisticRegression(), TABLE).fit(TABLE, TARGET > TARGET.median())
+FOREST = encoded(FOREST, TABLE).fit(TABLE, TARGET > 1)
+LOGISTIC = encoded(LogisticRegression(), TABLE).fit(TABLE, TARGET > 1)
 WORDING = """code,wording,columns
 007,"Too high, for now",x0;x1
 B,=1+1,x2

@@ -1,6 +1,8 @@
 """Warnings, notices and progress, for code that knows nothing of a terminal."""
 
 import re
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,14 +14,22 @@ from xplain_cli.errors import XplainError, XplainWarning
 from xplain_cli.text import as_keywords, option
 
 
+def _callers_level() -> int:
+    """The `stacklevel` at which a warning names the user's own line."""
+    for level, (frame, _) in enumerate(traceback.walk_stack(sys._getframe(1)), start=1):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in (__package__, "contextlib"):
+            return level
+    return 1
+
+
 class Listener:
     """Hears what the library has to say. Python callers get it through `warnings`."""
 
     def warn(self, text: str) -> None:
-        warnings.warn(as_keywords(text), XplainWarning, stacklevel=2)
+        warnings.warn(as_keywords(text), XplainWarning, stacklevel=_callers_level())
 
     def notice(self, text: str) -> None:
-        warnings.warn(as_keywords(text), UserWarning, stacklevel=2)
+        warnings.warn(as_keywords(text), UserWarning, stacklevel=_callers_level())
 
     def aside(self, text: str) -> None:
         self.notice(text)

@@ -119,6 +119,8 @@ def as_html(blocks: Sequence[Block]) -> str:
 class ProgressBar:
     """Appears on standard error once a piece of work has taken two seconds, and goes after it."""
 
+    delay = 2
+
     def __init__(self) -> None:
         self._bar: Any = None
         self._label = ""
@@ -130,7 +132,12 @@ class ProgressBar:
             self.close()
             self._label = label
             self._bar = tqdm(
-                desc=printable(label), total=total, initial=done, unit="", delay=2, leave=False
+                desc=printable(label),
+                total=total,
+                initial=done,
+                unit="",
+                delay=self.delay,
+                leave=False,
             )
         self._bar.update(done - self._bar.n)
 

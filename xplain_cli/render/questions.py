@@ -10,7 +10,7 @@ from xplain_cli.analysis.common import Setting
 from xplain_cli.analysis.gap import Gap, Share
 from xplain_cli.analysis.gap_tables import Shift
 from xplain_cli.analysis.reasons import Reasons
-from xplain_cli.analysis.whatif import NONE_EXISTS, WhatIf
+from xplain_cli.analysis.whatif import NONE_EXISTS, Change, WhatIf
 from xplain_cli.options import Options, check_whole
 from xplain_cli.render.layout import BARS, Block, Cell, bars, figures, table, text, toned, words
 from xplain_cli.render.notebook import Result
@@ -71,19 +71,21 @@ def reasons_table(result: Reasons, opening: str, options: Options) -> list[Block
 
 def _rows_table(result: Reasons, opening: str) -> list[Block]:
     """The first few of several rows, a line for each."""
+    first = result[:_ROWS_SHOWN]
+    digits = Digits.fitting(first.explanation.prediction)
     rows = [
         [
-            str(record["row"]),
+            str(label),
             record["id"] or "",
-            f"{record['prediction']:.4g}",
+            digits.plain(record["prediction"]),
             "; ".join(
                 each["wording"] + " (protected)" * each["protected"] for each in record["reasons"]
             ),
             "close call" * record["close_call"],
         ]
-        for record in result[:_ROWS_SHOWN].records()
+        for label, record in zip(first.explanation.index, first.records(), strict=True)
     ]
-    columns = [figures("Row"), words("Id"), figures("Prediction"), words("Reasons"), words("")]
+    columns = [words("Index"), words("Id"), figures("Prediction"), words("Reasons"), words("")]
     more = len(result) - len(rows)
     ending = [text(f"And {count(more, 'more row')}; to_frame() has all.", "dim")] * bool(more)
     return [text(opening), Text(), table(columns, rows), *ending]
@@ -166,6 +168,14 @@ def whatif_title(result: WhatIf) -> str:
     return row_title(result.row, result.id, result.class_)
 
 
+def changed_columns(change: Change) -> list[tuple[str, str, str]]:
+    """The name, old value and new value. A group has those of each column that changes."""
+    name, old, new, _ = change
+    if not isinstance(old, dict):
+        return [(name, cell(old), cell(new))]
+    return [(each, cell(old[each]), cell(new[each])) for each in old if old[each] != new[each]]
+
+
 def whatif_table(result: WhatIf) -> list[Block]:
     sizes = [change.contribution for way in result.options for change in way.changes]
     digits = Digits.fitting(sizes or [result.prediction])
@@ -179,12 +189,14 @@ def whatif_table(result: WhatIf) -> list[Block]:
     page: list[Block] = [text(whatif_title(result), "bold"), text(now), Text()]
     rows: list[list[Cell]] = []
     for index, way in enumerate(result.options):
-        rows += [[""]] * bool(index and len(sizes) > len(result.options))
-        for place, (feature, old, new, size) in enumerate(way.changes):
-            option = str(index + 1) * (not place and result.threshold is not None)
-            after = outcome(way.prediction, way.score) * (place == len(way.changes) - 1)
-            signed = toned(digits.signed(size), size)
-            rows.append([option, feature, cell(old), cell(new), signed, text(after, "bold")])
+        lines: list[list[Cell]] = []
+        for change in way.changes:
+            lines += [["", *each, "", ""] for each in changed_columns(change)]
+            lines[-1][4] = toned(digits.signed(change.contribution), change.contribution)
+        if lines:
+            lines[0][0] = str(index + 1) * (result.threshold is not None)
+            lines[-1][5] = text(outcome(way.prediction, way.score), "bold")
+        rows += [[""]] * bool(rows) + lines
     if rows:
         columns = [figures("Way"), words("Feature"), words("From"), words("To")]
         page.append(table([*columns, figures("Contribution"), figures("Prediction")], rows))

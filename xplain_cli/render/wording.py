@@ -67,7 +67,10 @@ def row_title(row: int, id: str | None, class_: str | None) -> str:
 
 
 def record_title(record: Explanation) -> str:
-    return row_title(record.row[0], record.id[0], record.class_[0])
+    row, id, label = record.row[0], record.id[0], str(record.index[0])
+    if id is None and label != str(row):  # A DataFrame's rows are known by their labels.
+        return titled(f"Index {shorten(label, 60)}", record.class_[0])
+    return row_title(row, id, record.class_[0])
 
 
 def rows_title(rows: int, rows_in_file: int) -> str:

@@ -41,6 +41,8 @@ _ERROR_BARS = {"ecolor": "black", "elinewidth": 1, "capsize": 2}
 
 
 def _named(feature: str, value: Any) -> str:
+    if isinstance(value, dict) and feature == " + ".join(value):  # The name would say it twice.
+        return ", ".join(_named(*each) for each in value.items())
     return f"{shorten(feature, 44)} = {shorten(cell(value), 60 if isinstance(value, dict) else 26)}"
 
 

@@ -10,8 +10,15 @@ from xplain_cli.arrays import Array
 from xplain_cli.options import Options
 from xplain_cli.render.plots.bars import _signed_bars, _write_at
 from xplain_cli.render.plots.canvas import GREY, Panel, by_rows, rows_height
-from xplain_cli.render.questions import gap_caption, gap_title, is_chance, score_label, whatif_title
-from xplain_cli.render.wording import Digits, cell
+from xplain_cli.render.questions import (
+    changed_columns,
+    gap_caption,
+    gap_title,
+    is_chance,
+    score_label,
+    whatif_title,
+)
+from xplain_cli.render.wording import Digits
 from xplain_cli.text import shorten
 
 
@@ -35,9 +42,9 @@ def gap_waterfall(result: Gap, options: Options, top: int) -> Panel:
     def draw(axes: Any) -> None:
         sizes, errors = np.array([(s.contribution, s.margin(options.z)) for s in shares]).T
         _steps(axes, a.mean_prediction, sizes, errors)
-        below = (
-            f"{gap_caption(result, options)}\n~ marks a share that chance or error could explain"
-        )
+        below = gap_caption(result, options)
+        if any(is_chance(share, options) for share in shares):
+            below += "\n~ marks a share that chance or error could explain"
         by_rows(axes, [f"A: {a.name}", *names, f"B: {b.name}"], gap_title(result), below)
 
     return rows_height(len(names) + 2), draw
@@ -53,6 +60,8 @@ def whatif_waterfalls(result: WhatIf) -> list[Panel]:
                 axes.axvline(result.threshold.value, color="black", lw=0.8, linestyle="--")
                 below += f"; wanted: {result.threshold}, the dashed line"
             _steps(axes, result.prediction, sizes, np.zeros(len(sizes)))
+            for figure in axes.texts:  # The dashed line passes behind them.
+                figure.set_bbox({"facecolor": "white", "linewidth": 0, "pad": 1})
             way = f" · way {number}" * (len(result.options) > 1)
             way += " · no way found" * (not result.options)
             by_rows(axes, ["Now", *names, "After"], whatif_title(result) + way, below)
@@ -62,7 +71,7 @@ def whatif_waterfalls(result: WhatIf) -> list[Panel]:
     return [
         panel(
             number,
-            [f"{c.feature}: {cell(c.old)} → {cell(c.new)}" for c in changes],
+            [", ".join("{}: {} → {}".format(*e) for e in changed_columns(c)) for c in changes],
             np.array([change.contribution for change in changes]),
         )
         for number, changes in enumerate([way.changes for way in result.options] or [[]], start=1)
