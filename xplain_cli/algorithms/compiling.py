@@ -47,7 +47,7 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A helper for kernels' inner loops."""
-    return cast(Function, numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function))
+    return cast(Function, numba.njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 @cache
