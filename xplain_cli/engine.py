@@ -51,7 +51,7 @@ class ModelView(NamedTuple):
         """For the `auto` size. `order` is that of the interactions wanted, or 0 for none."""
         rows, sums, each = self.encoder.encode(samples), self.sums, 0.0
         keys, plain_sum = rows.keys(len(self.players)).T, sums is not None and sums.link is None
-        if order and not (sums is not None and plain_sum and sums.trees is None):
+        if order and not plain_sum:
             each = count_sets(int((keys != keys[::-1]).sum(axis=1).mean()), order)
         elif options.method in ("exact", "enumerate") and not plain_sum:
             each = cost.typical_evaluations(keys, keys) / len(keys)

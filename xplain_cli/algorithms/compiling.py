@@ -33,11 +33,20 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
 
 def kernel(function: Function) -> Function:
+    """One that makes no arrays, so it can do without reference counts, which compile slowly."""
+    return _cached(function, counts_references=False)
+
+
+def allocating_kernel(function: Function) -> Function:
+    return _cached(function, counts_references=True)
+
+
+def _cached(function: Function, counts_references: bool) -> Function:
     global _can_cache
     # numba watches only a kernel's own file, and would miss a change to a helper that it inlines.
     # The cache goes by the kernel's name, so the name carries the sources.
     function.__qualname__ += f"_{source_digest()}"
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(_nrt=counts_references, **_OPTIONS)(function)
     try:
         compiled._cache = _Cache(function)  # as numba's `cache=True` does with its own class
     except RuntimeError:  # No cache folder is writable.
@@ -47,13 +56,14 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A helper for kernels' inner loops."""
-    return cast(Function, numba.njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+    compiler = numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+    return cast(Function, compiler(function))
 
 
 @cache
 def _announce() -> None:
     if _can_cache:
-        aside("Compiling the tree code. This takes up to half a minute, and is then cached.")
+        aside("Compiling the tree code. This takes about ten seconds, and is then cached.")
     else:
         aside(
             "Compiling the tree code. No cache folder is writable, so every run will do this; "

@@ -33,7 +33,7 @@ _LARGE_TREE_NODES = 600  # TreeSHAP's time for a smaller tree hardly grows with 
 _PAIRS_COMPARED = 100_000
 _TYPICAL_EVALUATIONS = 5000
 TYPICAL_DRAWS = 1000
-COMPILING_SECONDS = 12.0  # Compiling takes about twice this, but later runs gain from it too.
+COMPILING_SECONDS, LOADING_KERNELS_SECONDS = 6.0, 0.5
 SECONDS_PER_TASK = 0.5
 _CELLS_PER_TASK = 4_000_000
 
@@ -121,12 +121,24 @@ def of_link_sampling(game: Game, model: LinkedSum) -> tuple[float, float]:
 
 def uncompiled_predict_seconds(levels: int, rows: int) -> float:
     """To take rows down so many levels of trees in numpy."""
-    return levels * (3e-5 + 3e-8 * rows)
+    return 1.5e-8 * levels * rows
 
 
-def uncompiled_link_seconds(slots: int, background_rows: int, rows: int, draws: int) -> float:
+def uncompiled_shapley_seconds(leaves: int, on_path: int, background_rows: int, rows: int) -> float:
+    """For TreeSHAP in numpy, with at most `on_path` players on a path."""
+    if on_path > 63:  # The kernels then take another way, with other rounding.
+        return np.inf
+    per_leaf = 5e-7 + 1e-10 * on_path * background_rows
+    return (rows + 0.5) * (3e-4 * on_path + leaves * per_leaf)
+
+
+def tree_interactions_seconds(leaves: int, sets_on_path: int, background_rows: int) -> float:
+    return leaves * sets_on_path * (2e-8 + 5e-11 * background_rows)
+
+
+def uncompiled_link_seconds(slots: int, rows: int, draws: int) -> float:
     """To sample rows in numpy, for trees with so many slots; see `link.leaf_sets`."""
-    return slots * (1e-4 + 4e-9 * background_rows + draws * 5e-8 * (1 + rows))
+    return slots * draws * 3e-8 * (1 + rows)
 
 
 def _nodes(ensemble: TreeEnsemble) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """A `TreeEnsemble` as one table of nodes, which every tree algorithm works from."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -36,16 +37,23 @@ class Forest:
         self.outputs = len(ensemble.intercept)
         self._ensemble = replace(ensemble, trees=[])  # for how it reads its input
         self.nodes = np.zeros(sizes.sum(), NODE)
-        self.values = np.hstack([tree.value.T for tree in trees])  # (outputs of a tree, nodes)
+        # (outputs of a tree, nodes)
+        self.values = np.ascontiguousarray(np.vstack([tree.value for tree in trees]).T, float)
         self._join(ensemble, sizes, player_of_feature)
         self.codes = self._category_table(ensemble)
         self._cuts = self._set_thresholds(ensemble)
         self.first_outputs = np.array([tree.first_output for tree in trees])
+        self.heights = np.zeros(len(self.nodes), np.int32)
         self.splits_by_depth = self._count_leaves()
         self.deepest = len(self.splits_by_depth)
+        players = player_of_feature[self.features]
+        self.players_tested, self.last_player = len(np.unique(players)), int(players.max())
+        self.players_on_path = min(self.deepest, self.players_tested)  # at most
+        leaves = np.where(self.heights == 0, np.abs(self.values).max(axis=0), 0)
+        self.largest_sum = float(np.fmax.reduceat(leaves, self.roots).sum())
 
     def _count_leaves(self) -> list[Array]:
-        """Fill in the leaves below each node. Returns the splits at each depth."""
+        """Fill in each node's leaves and height. Returns the splits at each depth."""
         left, right, leaves = (self.nodes[name] for name in ("left", "right", "leaves"))
         level, levels = self.roots, []
         while len(level := level[left[level] != level]):
@@ -54,6 +62,7 @@ class Forest:
         leaves[:] = 1
         for level in reversed(levels):
             leaves[level] = leaves[left[level]] + leaves[right[level]]
+            self.heights[level] = 1 + np.maximum(*self.heights[[left[level], right[level]],])
         return levels
 
     def _join(self, ensemble: TreeEnsemble, sizes: Array, player_of_feature: Array) -> None:
@@ -108,6 +117,22 @@ class Forest:
         column = output % len(self.values)
         return self.roots[self.first_outputs == output - column], self.values[column]
 
+    def size_of(self, roots: Array) -> int:
+        """The leaves of these trees."""
+        return int(self.nodes["leaves"][roots].sum())
+
+    @cached_property
+    def distinct_tests(self) -> tuple[Array, Array]:
+        """One split for each distinct test, sorted by column, and each split's place among them."""
+        splits, places = np.flatnonzero(self.heights), np.zeros(len(self.nodes), np.int32)
+        nodes = self.nodes[splits]
+        kind = (
+            4 * nodes["column"].astype(np.int64) + 2 * (nodes["codes"] > 0) + nodes["missing_left"]
+        )
+        test = np.where(nodes["codes"] > 0, nodes["codes"], nodes["threshold"].view(np.uint32))
+        _, first, places[splits] = np.unique(kind << 32 | test, True, True)
+        return splits[first], places
+
     def table(self, block: Block) -> Array:
         """The columns that the trees test, as they see them: float32, (columns, rows)."""
         ensemble = self._ensemble
@@ -144,26 +169,27 @@ class Forest:
 
     def predict(self, table: Array) -> Array:
         """(rows, outputs): the sum of the leaves reached, without the intercept."""
-        sums, nodes = np.zeros((self.outputs, table.shape[1])), self.nodes
-        compiled = worth_compiling(
-            cost.uncompiled_predict_seconds(len(self.roots) * self.deepest, table.shape[1])
-        )
+        sums, rows = np.zeros((self.outputs, table.shape[1])), table.shape[1]
+        levels = int(self.heights[self.roots].sum())
+        compiled = worth_compiling(cost.uncompiled_predict_seconds(levels, rows))
         for output, own in enumerate(sums):
             roots, values = self.roots_of(output)
             if compiled:
                 from xplain_cli.algorithms.treeshap.nodes import add_leaves
 
-                add_leaves(nodes, self.codes, values, roots, table, own)
+                add_leaves(self.nodes, self.codes, values, roots, table, np.empty(64, "u4"), own)
                 continue
-            for root in roots:
-                own += values[self._leaves_reached(root, table)]
+            for some in np.array_split(roots, min(len(roots), len(roots) * rows >> 14) or 1):
+                for leaves in self._leaves_reached(some, table):  # in the kernel's order
+                    own += values[leaves]
         return sums.T
 
-    def _leaves_reached(self, root: int, table: Array) -> Array:
-        nodes, at, rows = self.nodes, np.full(table.shape[1], root), np.arange(table.shape[1])
-        while True:
-            left = self.goes_left(at, table.take(nodes["column"][at] * np.intp(len(rows)) + rows))
-            below = np.where(left, nodes["left"][at], nodes["right"][at])
-            if (below == at).all():
-                return at
-            at = below
+    def _leaves_reached(self, roots: Array, table: Array) -> Array:
+        """(trees, rows)."""
+        rows, children = np.arange(table.shape[1]), self.nodes.view(np.int32)
+        at, width = roots[:, None].repeat(len(rows), axis=1), len(NODE)
+        for _ in range(self.heights[roots].max(initial=0)):
+            start = at * np.intp(width)  # `left`, `right` and `column` are a node's first words.
+            values = table.take(children.take(start + 2) * np.intp(len(rows)) + rows)
+            at = children.take(start + ~self.goes_left(at, values))
+        return at

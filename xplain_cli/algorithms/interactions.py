@@ -42,7 +42,7 @@ def find_interactions(
         )
     subsets, exact = Subsets(players, order), plan.exact
     try:
-        if isinstance(exact, ExactSums) and (exact.name == "additive" or not background.is_listed):
+        if isinstance(exact, ExactSums) and _is_affordable(exact, order):
             return subsets, _from_sums(exact, batch, subsets)[:, :, outputs]
     except UnsupportedModel as reason:
         report_fallback(reason)
@@ -53,12 +53,24 @@ def find_interactions(
     return subsets, _against_rows(batch, outputs, subsets)
 
 
+def _is_affordable(exact: ExactSums, order: int) -> bool:
+    forest, background = exact.sums.forest, exact.game.background
+    if forest is None or not background.is_listed:
+        return True
+    sizes = (forest.size_of(forest.roots), count_sets(forest.players_on_path, order))
+    seconds = cost.tree_interactions_seconds(*sizes, len(background))
+    return seconds < cost.LONGEST_INTERACTIONS_SECONDS
+
+
 def _weightings(batch: Batch) -> Array:
-    """(weightings, background rows) shares."""
+    """(weightings, background rows)."""
     background = batch.game.background
-    weights = background.weights[None]
-    if background.variance_factor:
-        weights = np.vstack([weights, background.folds])
+    folds = [background.folds] if background.variance_factor else []
+    return np.vstack([background.weights, *folds])
+
+
+def _shares(batch: Batch) -> Array:
+    weights = _weightings(batch)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
@@ -83,18 +95,20 @@ def _from_sums(exact: ExactSums, batch: Batch, subsets: Subsets) -> Array:
     sums.check_masked_samples(batch)
     row = sums.features(batch.rows)
     sums.check(sums.predict(row), batch.predictions, "the explained row")
-    if sums.forest is not None:
+    if sums.forest is not None and not background.is_listed:
         parts = np.array_split(subsets.members, 1 + len(subsets) // 256)
         values = [exact.coalition_values(batch.rows, subsets.as_coalitions(p)) for p in parts]
         return subsets.to_interactions(np.vstack(values))[None]
-    means = background.player_means(sums.pool.terms)[None]
-    if background.variance_factor:
-        means = np.einsum("wr,prk->wpk", _weightings(batch), sums.pool.terms)
-    found = np.zeros((len(means), len(subsets), means.shape[2]))
-    found[:, 1 : 1 + subsets.players] = row.terms[:, 0] - means
+    weightings = _weightings(batch)
+    found = np.zeros((len(weightings), len(subsets), len(sums.intercept)))
+    for own, weights in zip(found, weightings, strict=True):
+        if sums.forest is not None:
+            own += sums.treeshap.interactions(row.tested, weights, subsets)
+        for index, values in enumerate(own[1 : 1 + subsets.players].T):
+            values += sums.linear_shapley(row, index, weights if background.is_listed else None)[0]
     if found.shape[2] < len(exact.baseline):  # two classes that share one sum
         found = np.concatenate([-found, found], axis=2)
-    found[:, 0] = batch.predictions - found.sum(axis=1)
+    found[:, 0] = _shares(batch) @ background.scores
     found[0, 0] = exact.baseline
     return found
 
@@ -125,7 +139,7 @@ def _on_grid(
 
 def _against_rows(batch: Batch, outputs: Array, subsets: Subsets) -> Array:
     """Against one background row, only sets of the players that differ can interact."""
-    background, differing, shares = batch.game.background, batch.differing(0), _weightings(batch)
+    background, differing, shares = batch.game.background, batch.differing(0), _shares(batch)
     sizes, starts = differing.sum(axis=1), background.scores[:, outputs]
     total = np.zeros((len(shares), len(subsets), len(outputs)))
     for size in np.unique(sizes[sizes > 0]).tolist():

@@ -6,23 +6,20 @@ predict: on the background, on masked samples and on every explained row.
 """
 
 from functools import cached_property
-from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from xplain_cli.algorithms.base import Algorithm, Attribution
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.linear import player_terms
+from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
 from xplain_cli.arrays import Array
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.models.sums import LinkedSum
 from xplain_cli.models.trees import UnsupportedModel
 from xplain_cli.uncertainty import from_folds
-
-if TYPE_CHECKING:
-    from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
 
 _MASKED_SAMPLES_CHECKED = 256
 _BACKGROUND_ROWS_CHECKED = 4096
@@ -86,9 +83,7 @@ class Sums:
         self.used = used_players(model, pool, players)
 
     @cached_property
-    def treeshap(self) -> "TreeSHAP":
-        from xplain_cli.algorithms.treeshap.explainer import TreeSHAP  # This starts numba.
-
+    def treeshap(self) -> TreeSHAP:
         assert self.forest is not None
         return TreeSHAP(self.forest, len(self.game.players), self.game.background, self.pool.tested)
 
@@ -171,10 +166,6 @@ class ExactSums(Algorithm):
     def __init__(self, model: LinkedSum, samples: Batch) -> None:
         self.name = "additive" if model.trees is None else "tree"
         self.game = game = samples.game
-        if (
-            model.trees is not None
-        ):  # TreeSHAP needs the kernels, so the checks may as well use them.
-            import_module("xplain_cli.algorithms.compiling")
         self.sums = sums = Sums(model, game)
         sums.check_masked_samples(samples)
         self._baseline = game.background.baseline

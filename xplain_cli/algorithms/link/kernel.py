@@ -10,15 +10,32 @@ nothing, and takes only an AND. Sets are (slots, lanes) bytes, and leaf values a
 see `leaf_sets`.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from xplain_cli.algorithms.compiling import inlined, kernel
 from xplain_cli.algorithms.link.leaf_sets import PLACE_OF_SET, Pieces
 from xplain_cli.algorithms.link.vector import walk_piece
 from xplain_cli.algorithms.treeshap.nodes import goes_left
-from xplain_cli.arrays import Array
+from xplain_cli.arrays import Array, aligned_zeros
 
 U = np.uint32  # Unsigned indices spare numba its check for negative ones.
+
+
+class Space(NamedTuple):
+    """Working space for one thread."""
+
+    work: Array  # (players, lanes) the steps so far in a tile
+    plan: Array  # for each step of a piece: where its sets start, where its result goes, b's part
+    slots: Array  # each piece's, in the order of the permutation
+    players: Array  # of those slots
+    free: Array  # (pieces,) the next place in `slots`
+
+
+def new_space(pieces: Pieces, players: int, lanes: int) -> Space:
+    work, plan = aligned_zeros((players, lanes), np.int16), np.empty((players, 3), np.int64)
+    return Space(work, plan, *np.empty((2, len(pieces.piece)), U), np.empty(len(pieces.values), U))
 
 
 @kernel
@@ -55,19 +72,15 @@ def _sort_slots(
 
 @kernel
 def add_steps(
-    pieces: Pieces, sets: Array, others: Array, orders: Array, avx2: bool, work: Array, out: Array
+    pieces: Pieces, sets: Array, others: Array, orders: Array, avx2: bool, space: Space, out: Array
 ) -> None:
     """Add the trees' steps to `out`, which is (2, draws, sums, players + 1, lanes) float32.
 
     A draw is a row of `others` (draws, slots) and of `orders` (draws, players). Its permutation is
-    walked forward and in reverse, and step i of a walk goes to place i + 1. `work` is
-    (players, lanes) int16 zeros.
+    walked forward and in reverse, and step i of a walk goes to place i + 1.
     """
-    players, lanes = work.shape
-    slots, player_at = np.empty(len(pieces.piece), U), np.empty(len(pieces.piece), U)
-    free, outputs = np.empty(len(pieces.values), U), pieces.values.shape[1]
-    # For each step of a piece: where its sets start, where its result goes, and b's part.
-    plan = np.empty((players, 3), np.int64)
+    work, plan, slots, player_at, free = space
+    (players, lanes), outputs = work.shape, pieces.values.shape[1]
     for tile in range(len(pieces.units)):
         starts = pieces.player_starts[tile]
         for draw in range(len(orders)):

@@ -39,8 +39,7 @@ class Pieces(NamedTuple):
     player: Array  # (slots,)
     tested: Array  # (slots,) the leaves with this player on their path
     by_player: Array  # (slots,) each tile's slots, sorted by player
-    leaves: Array  # (pieces, outputs of a tree, 8) the leaves' values
-    values: Array  # (pieces, outputs of a tree, 16) the same in units, by place
+    values: Array  # (pieces, outputs of a tree, 16) the leaves' values in units, by place
     tables: Array  # (pieces, outputs of a tree, 2, 16) their low and high bytes
     first_slot: Array  # (pieces + 1,)
     first_piece: Array  # (tiles + 1,)
@@ -65,8 +64,6 @@ def cut_into_pieces(forest: Forest, place_of_player: Array) -> Pieces:
     starts = leaf_piece.searchsorted(first_pieces)
     group, units = _units(values, starts, sums)
     whole = np.zeros((len(tree), values.shape[1], 16), "<i2")
-    exact = np.zeros((*whole.shape[:2], _LEAVES))
-    exact[leaf_piece, :, leaf] = values
     # Only differences within a tree count, so whole numbers may wrap around.
     values = (values - values[starts][tree[leaf_piece]]) / units[group[tree[leaf_piece]]]
     whole[leaf_piece, :, PLACES[leaf]] = values.round()
@@ -82,7 +79,6 @@ def cut_into_pieces(forest: Forest, place_of_player: Array) -> Pieces:
         player,
         tested,
         by_player.astype(np.uint32),
-        exact,
         whole,
         whole.view(np.uint8).reshape(*whole.shape, 2).swapaxes(2, 3).copy(),
         first_slot.astype(np.uint32),

@@ -33,40 +33,32 @@ class Paths:
         self.lanes = int(np.clip(vectors * LANES, LANES, _MOST_LANES))
         self._run = max(1, _CELLS_PER_RUN // (cells * self.lanes))
 
-    def _compiles(self, rows: int, draws: int) -> bool:
-        seconds = cost.uncompiled_link_seconds(self._slots, len(self.starts), rows, draws)
-        return self._forest is not None and worth_compiling(seconds)
-
     def shapley(self, rows: Features, stratum: Array, threads: int) -> Array:
         """(strata, sums, rows, players): each stratum's part of the sums' exact Shapley values."""
         sums, background = self._sums, self._sums.game.background
         shape = (stratum.max() + 1, self.starts.shape[1], rows.tested.shape[1], self.players)
-        total, compiled = np.zeros(shape), self._compiles(shape[2], cost.TYPICAL_DRAWS)
-        if self._forest is not None and not compiled:
-            tables = (rows.tested, sums.pool.tested)
-            total += uncompiled.shapley(
-                self._forest, self._pieces, *tables, stratum, background.shares
-            )
+        total = np.zeros(shape)
         for each, index in np.ndindex(shape[:2]):
             weights = background.weights * (stratum == each)
             values = sums.linear_shapley(rows, index, weights)
-            if compiled:
+            if self._forest is not None:
                 values += sums.treeshap.shapley(rows.tested, index, weights, threads)
-            total[each, index] += weights.sum() / background.weights.sum() * values[:, self._used]
+            total[each, index] = weights.sum() / background.weights.sum() * values[:, self._used]
         return total
 
     def to(self, rows: Features, ends: Array, distinct: int, draws: int) -> Walk:
-        """For a multiple of `LANES` rows, of which some are `distinct`, and `draws` in all.
+        """For a multiple of `LANES` rows, of which some are `distinct`, and so many `draws`.
 
         `ends` are the rows' own (sums, rows). The walk gives float32 arrays of
         (sums, 2, draws, players + 1, rows): the sums after each step, forward and in reverse.
         """
         sums, lanes, players = self._sums, ends.shape[1], self.players
-        compiled = self._compiles(distinct, draws)
+        seconds = cost.uncompiled_link_seconds(self._slots, distinct, draws)
+        compiled = self._forest is not None and worth_compiling(seconds)
         if compiled:
             from xplain_cli.algorithms.link import kernel, vector
 
-            work = aligned_zeros((players, lanes), np.int16)
+            space = kernel.new_space(self._pieces, players, lanes)
             order = np.arange(lanes).reshape(-1, 32)[:, vector.ROW_OF_BYTE].ravel()
         sets = self._sets(rows.tested.take(order, axis=1) if compiled else rows.tested, compiled)
         if sums.model.terms is not None:
@@ -86,7 +78,7 @@ class Paths:
                 walks = levels.reshape(-1, players + 1, lanes)
                 if compiled:
                     kernel.add_steps(
-                        self._pieces, sets, theirs[run], order, vector.HAS_AVX2, work, levels
+                        self._pieces, sets, theirs[run], order, vector.HAS_AVX2, space, levels
                     )
                     kernel.accumulate(walks)
                 else:

@@ -95,11 +95,7 @@ class LinkSampler(Algorithm):
 
     def _exact_part(self, rows: Rows, threads: int) -> Array:
         """(c, players, rows): the mean of the control variate."""
-        values = self._paths.shapley(rows.features, self._stratum, threads)
-        # Rounded, since the order of their sums varies with the size of the job.
-        sizes = self._spread + 1e-3 * np.abs(self._centres).max(axis=0) + 1e-30
-        grid = 2.0**-28 * sizes[:, None, None]
-        values = np.round(values / grid) * (grid / self._steps.unit)
+        values = self._paths.shapley(rows.features, self._stratum, threads) / self._steps.unit
         total = np.zeros((len(rows.wanted), self._paths.players, rows.wanted.shape[1]))
         for stratum, index in np.ndindex(values.shape[:2]):
             total += rows.slopes[index, :, stratum, None] * values[stratum, index].T

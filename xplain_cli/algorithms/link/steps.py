@@ -63,8 +63,8 @@ class Steps:
 
         Yields a block's number, a run of its draws, and their steps.
         """
-        rows, in_all = rows.take(index), done * GROUPS + draws.others.size
-        walk = self._paths.to(rows.features, rows.ends, len(np.unique(index)), in_all)
+        rows = rows.take(index)
+        walk = self._paths.to(rows.features, rows.ends, len(np.unique(index)), draws.others.size)
         select, players = _selector(rows.wanted), self._paths.players
         for block, (others, weights, orders) in enumerate(zip(*draws, strict=True), done):
             factors = (weights / (2 * self.unit)).astype(np.float32)[:, None, None]

@@ -1,16 +1,14 @@
 """The trees' part of the sampler in numpy alone, so that a few rows never wait for the compiler.
 
 `allowed_leaves` and `add_steps` give the same digits as their namesakes in `kernel`, with the draws
-as the long axis in place of the rows. `shapley` is the formula of `treeshap.masks`.
+as the long axis in place of the rows.
 """
-
-from math import comb
 
 import numpy as np
 import pandas as pd
 
 from xplain_cli.algorithms.forest import Forest
-from xplain_cli.algorithms.link.leaf_sets import LEAF_BITS, PLACE_OF_SET, Pieces
+from xplain_cli.algorithms.link.leaf_sets import PLACE_OF_SET, Pieces
 from xplain_cli.arrays import Array
 
 
@@ -58,55 +56,3 @@ def _before(sets: Array, piece: Array) -> Array:
         found[..., step:] &= found[..., :-step] | apart * np.uint8(255)
         step *= 2
     return found
-
-
-def shapley(
-    forest: Forest, pieces: Pieces, rows: Array, background: Array, stratum: Array, shares: Array
-) -> Array:
-    """(strata, sums, rows, players): each stratum's part of the trees' Shapley values."""
-    strata, most = stratum.max() + 1, int(np.diff(pieces.first_slot).max())
-    sizes = range(most + 1)
-    weights = np.array([[a and 1 / (a * comb(a + c, a)) for c in sizes] for a in sizes], float)
-    total = np.zeros((strata, forest.outputs, rows.shape[1], pieces.player_starts.shape[1] - 1))
-    own_sets = allowed_leaves(forest, pieces.tests, rows)
-    bounds = pieces.tests["slot"].searchsorted(pieces.first_slot)
-    for piece in np.flatnonzero(np.diff(bounds)):
-        tests, slots = (
-            pieces.tests[bounds[piece] : bounds[piece + 1]],
-            slice(*pieces.first_slot[piece:][:2]),
-        )
-        kind, example = _kinds(forest, tests["node"], background)
-        mass = np.bincount(kind * strata + stratum, shares, len(example) * strata).reshape(
-            -1, strata
-        )
-        # 1 where a player's value rules a leaf out: (leaves, slots, kinds or rows)
-        theirs, own = (
-            (sets & LEAF_BITS[:, None, None] == 0).astype(float)
-            for sets in (allowed_leaves(forest, tests, background[:, example]), own_sets[slots])
-        )
-        partners = theirs.swapaxes(1, 2) @ own == 0
-        a, c = theirs.sum(axis=1).astype(int)[:, :, None], own.sum(axis=1).astype(int)[:, None]
-        gains, losses = (
-            (w * partners)[..., None] * mass[:, None] for w in (weights[a, c], weights[c, a])
-        )
-        by_leaf = (theirs @ gains.reshape(*gains.shape[:2], -1)).reshape(*own.shape, strata)
-        by_leaf -= own[..., None] * losses.sum(axis=1)[:, None]
-        first = pieces.first_sum[pieces.first_piece.searchsorted(piece, "right") - 1]
-        sums = slice(first, first + len(forest.values))
-        total[:, sums, :, pieces.player[slots]] += np.einsum(
-            "ol,lsrm->mors", pieces.leaves[piece], by_leaf
-        )
-    return total
-
-
-def _kinds(forest: Forest, splits: Array, table: Array) -> tuple[Array, Array]:
-    """Number the ways in which rows take these splits. Also returns one row of each kind."""
-    kind = np.zeros(table.shape[1], np.int64)
-    for start in range(0, len(splits), 16):
-        bits = np.zeros(len(kind), np.uint16)
-        for node in splits[start : start + 16]:
-            bits += bits + forest.goes_left(node, table[forest.nodes["column"][node]])
-        kind, distinct = pd.factorize(kind << 16 | bits if start else bits)
-    example = np.empty(len(distinct), np.intp)
-    example[kind] = np.arange(len(kind))
-    return kind, example

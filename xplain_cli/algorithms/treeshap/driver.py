@@ -1,6 +1,5 @@
-"""Run the kernels over a list of parts, for one output and one table of rows."""
+"""Run the kernels over the parts of a forest, for one output and one table of rows."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.treeshap import masks, pairwise, pieces, uniform
+from xplain_cli.algorithms.treeshap.fixed_point import FixedPoint, shares_of
 from xplain_cli.algorithms.treeshap.partition import new_side
 from xplain_cli.algorithms.treeshap.runs import Part, Run
 from xplain_cli.arrays import Array, aligned_zeros
@@ -15,16 +15,9 @@ from xplain_cli.arrays import Array, aligned_zeros
 
 class WeightedRows(NamedTuple):
     table: Array
-    weights: Array  # whole numbers, so that their sums do not depend on the order
+    weights: Array
     # For each piece met so far: one row of each kind, and the weights of their kinds.
     kinds: dict[tuple[int, int], tuple[Array, Array]]
-
-
-@cache
-def _shares(players: int) -> Array:
-    """[a, c] is 1 / (a C(a+c, a)), or 0 where a is 0."""
-    a, c = np.arange(1, players + 1)[:, None], np.arange(players + 1)
-    return np.vstack([np.zeros(players + 1), np.cumprod(a / (a + c), axis=0) / a])
 
 
 @cache
@@ -41,12 +34,13 @@ class _Grouping:
         self.everyone = np.arange(table.shape[1], dtype=np.uint32)
         self.kinds = np.empty((pieces_kept, table.shape[1]), np.uint16)
         self._leaders = np.empty(table.shape[1], np.uint32)
-        self._seen = np.zeros(1 << pieces.MAX_SPLITS, np.uint32)
+        sizes = (1 << pieces.MAX_SPLITS, pieces.BLOCK, table.shape[1])
+        self._space = [np.zeros(size, np.uint32) for size in sizes]
 
     def leaders(self, splits: Array, place: int) -> Array:
         """One row for each way of taking these splits. `kinds[place]` then says whose is whose."""
         tree, kinds = (self._forest.nodes, self._forest.codes, splits), self.kinds[place]
-        count = pieces.group_rows(*tree, self._table, kinds, self._leaders, self._seen)
+        count = pieces.group_rows(*tree, self._table, kinds, self._leaders, *self._space)
         return self._leaders[:count]
 
 
@@ -57,65 +51,63 @@ class Driver:
         self,
         forest: Forest,
         reference: WeightedRows | Array,
+        fixed: FixedPoint,
         table: Array,
         players: int,
-        on_path: int,
     ) -> None:
-        """`on_path` is the most players on one path."""
-        self._shares = _shares(on_path)
-        self._forest, self._reference, self._table = forest, reference, table
+        self._forest, self._reference, self._fixed, self._table = forest, reference, fixed, table
         size = table.shape[1]
         self._rows = _Grouping(forest, table, pieces.MAX_RUN)
-        self._of_leaders = np.zeros((size, players))
-        self._lines = aligned_zeros(
-            (pieces.MAX_RUN * min(size, 1 << pieces.MAX_SPLITS), pieces.WIDTH), float
-        )
+        self.total, self._of_leaders = np.zeros((2, size, players), np.int64)
+        lines = pieces.MAX_RUN * min(size, 1 << pieces.MAX_SPLITS) + 1
+        self._lines = aligned_zeros((lines, pieces.WIDTH), np.int64)
         if isinstance(reference, WeightedRows):
-            on_path = min(on_path, masks.MAX_PLAYERS_ON_PATH)
+            on_path = min(len(fixed.shares) - 1, masks.MAX_PLAYERS_ON_PATH)
             self._background = _Grouping(forest, reference.table, 1)
-            self._pooled = np.empty(len(reference.weights))
+            self._pooled = np.empty_like(fixed.weights)
             x = new_side(forest.deepest, size, on_path)
-            b = new_side(forest.deepest, len(reference.weights), on_path)
-            self._space = (x, b, masks.new_scratch(x.masks.shape[1], on_path))
+            b = new_side(forest.deepest, len(fixed.weights), on_path)
+            self._space = (x, b, masks.new_scratch(forest.deepest, x.masks.shape[1], on_path))
 
-    def run(self, runs: Sequence[Run], values: Array) -> Array:
-        """(rows, players)."""
-        out = np.zeros(self._of_leaders.shape)
-        for run in runs:
-            if run.players is None:
-                self._walk(run.parts[0], values, self._rows.everyone, out)
-                continue
-            starts = [0]
-            for place, part in enumerate(run.parts):
-                assert part.splits is not None
-                leaders = self._rows.leaders(part.splits, place)
-                self._walk(part, values, leaders, self._of_leaders)
-                pieces.collect(leaders, run.players, self._of_leaders, self._lines[starts[-1] :])
-                starts.append(starts[-1] + len(leaders))
-            pieces.hand_out(self._rows.kinds, np.array(starts[:-1]), self._lines, run.players, out)
-        return out
+    def add(self, run: Run, values: Array) -> None:
+        """Add to `total`, which is (rows, players) in fixed point."""
+        if run.players is None:
+            self._walk(run.parts[0], values, self._rows.everyone, self.total)
+            return
+        starts = [0]
+        for place, part in enumerate(run.parts):
+            assert part.splits is not None
+            leaders = self._rows.leaders(part.splits, place)
+            self._walk(part, values, leaders, self._of_leaders)
+            pieces.collect(leaders, run.players, self._of_leaders, self._lines[starts[-1] :])
+            starts.append(starts[-1] + len(leaders))
+        kinds = self._rows.kinds
+        pieces.hand_out(kinds, np.array(starts[:-1]), self._lines, run.players, self.total)
 
     def _walk(self, part: Part, values: Array, rows: Array, out: Array) -> None:
         """Add one part's values for these rows to `out`, by the kernel that suits it."""
-        forest, reference = self._forest, self._reference
-        tree = (forest.nodes, forest.codes, values, part.root)
-        span = (part.first_leaf, part.end_leaf, self._table, rows)
+        forest, reference, (weights, shares, factor, unit) = (
+            self._forest,
+            self._reference,
+            self._fixed,
+        )
+        tree = (forest.nodes, forest.codes, values)
+        span = (part.root, part.first_leaf, part.end_leaf, self._table, rows)
         if not isinstance(reference, WeightedRows):
             rule = _quadrature(part.players_on_path)
-            uniform.against_space(*tree, *span, forest.deepest, reference, *rule, out)
+            uniform.against_space(*tree, unit, *span, forest.deepest, reference, *rule, out)
             return
-        shares, weights = self._shares, reference.weights
         if part.players_on_path > masks.MAX_PLAYERS_ON_PATH:
-            both = (self._table, reference.table)
-            pairwise.against_each_row(*tree, forest.deepest, *both, weights, shares, out)
+            both = (self._table, reference.table, weights * (unit / weights.sum()))
+            shares = shares_of(len(shares) - 1)
+            pairwise.against_each_row(*tree, part.root, forest.deepest, *both, shares, out)
             return
         background_rows = self._background.everyone
         if part.splits is not None:
             if (key := (part.root, part.first_leaf)) not in reference.kinds:
                 leaders = self._background.leaders(part.splits, 0).copy()
-                pieces.pool_weights(self._background.kinds[0], leaders, weights, self._pooled)
-                reference.kinds[key] = leaders, self._pooled[leaders]
+                reference.kinds[key] = leaders, np.bincount(self._background.kinds[0], weights)
             (background_rows, pooled), weights = reference.kinds[key], self._pooled
             weights[background_rows] = pooled
         against = (reference.table, background_rows, weights, shares)
-        masks.against_background(*tree, *span, *against, *self._space, out)
+        masks.against_background(*tree, factor, *span, *against, *self._space, out)

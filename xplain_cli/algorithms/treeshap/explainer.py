@@ -3,73 +3,69 @@
 A tree is a sum over its leaves, and a leaf is reached if one condition per player on its path
 holds. Such a game has Shapley values in closed form: `masks` gives them against background rows,
 and `uniform` against the uniform reference. `pieces` lets one row stand for all that a small tree
-routes alike.
+routes alike. For a few rows, `uncompiled` gives the same digits without the compiler.
 
 Source: Lundberg and others, From local explanations to global understanding with explainable AI
 for trees, Nature Machine Intelligence 2 (2020), for the interventional values. Tables are float32
 arrays of (columns, rows), from `Forest.table`.
 """
 
-import threading
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xplain_cli.algorithms.base import in_threads
+from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.forest import Forest
-from xplain_cli.algorithms.treeshap import uniform
-from xplain_cli.algorithms.treeshap.driver import Driver, WeightedRows
-from xplain_cli.algorithms.treeshap.runs import Run, runs_of
+from xplain_cli.algorithms.kernel_cache import worth_compiling
+from xplain_cli.algorithms.mobius import Subsets
+from xplain_cli.algorithms.treeshap import uncompiled
+from xplain_cli.algorithms.treeshap.bitsets import BitBackground
+from xplain_cli.algorithms.treeshap.fixed_point import fixed_point
 from xplain_cli.arrays import Array
-from xplain_cli.games.background import Background, UniformBackground
+from xplain_cli.games.background import Background
 
-# Trees are summed in batches that depend on the model alone, so threads cannot change the result.
-_NODES_PER_BATCH = 5000
-_MOST_BATCHES = 32
+if TYPE_CHECKING:
+    from xplain_cli.algorithms.treeshap.compiled import Compiled
 
 
 class TreeSHAP:
     def __init__(self, forest: Forest, players: int, background: Background, pool: Array) -> None:
         """`pool` is the table of the background's pool."""
-        self.forest, self._players, self._pool = forest, players, pool
-        firsts = np.unique(forest.first_outputs).tolist()
-        self._runs = {
-            first: runs_of(forest, forest.roots_of(first)[0], players) for first in firsts
-        }
-        self._reference: WeightedRows | Array = WeightedRows(self._pool, background.weights, {})
-        if isinstance(background, UniformBackground):
-            self._reference = chances = np.ones(len(forest.nodes))
-            trees = (forest.nodes, forest.codes, forest.roots, forest.deepest)
-            uniform.find_chances(*trees, self._pool, background.levels, chances)
+        self.forest, self._players = forest, players
+        self._background, self._pool = background, pool
+
+    @cached_property
+    def _compiled(self) -> "Compiled":
+        from xplain_cli.algorithms.treeshap.compiled import Compiled  # This starts numba.
+
+        return Compiled(self.forest, self._players, self._background, self._pool)
 
     def shapley(self, table: Array, output: int, weights: Array | None, threads: int) -> Array:
         """(rows, players), against the background or its rows with other `weights`."""
-        reference = self._reference
-        if weights is not None:
-            kept = np.flatnonzero(weights)
-            reference = WeightedRows(self._pool.take(kept, axis=1), weights[kept], {})
-        runs = self._runs.get(output - output % len(self.forest.values), [])
-        values = self.forest.roots_of(output)[1]
-        on_path = max((part.players_on_path for run in runs for part in run.parts), default=0)
-        batches = 2 * int(np.clip(len(self.forest.nodes) // _NODES_PER_BATCH, 1, _MOST_BATCHES / 2))
-        local = threading.local()
+        forest, (roots, values) = self.forest, self.forest.roots_of(output)
+        own = self._background.weights if weights is None else weights
+        seconds = cost.uncompiled_shapley_seconds(
+            forest.size_of(roots), forest.players_on_path, np.count_nonzero(own), table.shape[1]
+        )
+        if not self._background.is_listed or worth_compiling(seconds):
+            return self._compiled.shapley(table, output, weights, threads)
+        fixed = fixed_point(own, forest.largest_sum, forest.players_on_path)
+        background = BitBackground(forest, self._pool, fixed.weights)
+        total = np.zeros((table.shape[1], self._players), np.int64)
+        for row, out in zip(table.T, total, strict=True):
+            uncompiled.add_shapley(background, roots, values, row, fixed, out)
+        return np.asarray(total / fixed.unit)
 
-        def run(start: int) -> Array:
-            if not hasattr(local, "driver"):
-                local.driver = Driver(self.forest, reference, table, self._players, on_path)
-            batch: list[Run] = runs[start::batches]
-            return np.asarray(local.driver.run(batch, values))
-
-        total = np.zeros((table.shape[1], self._players))
-        for result in in_threads(run, range(batches), threads):
-            total += result
-        return total / reference.weights.sum() if isinstance(reference, WeightedRows) else total
+    def interactions(self, row: Array, weights: Array, subsets: Subsets) -> Array:
+        """(sets, outputs) against the background's rows with these `weights`."""
+        background = BitBackground(self.forest, self._pool, weights.astype(np.int64))
+        sums = [
+            uncompiled.interactions(background, *self.forest.roots_of(output), row.ravel(), subsets)
+            for output in range(self.forest.outputs)
+        ]
+        return np.asarray(np.column_stack(sums) / weights.sum())
 
     def coalition_values(self, row: Array, coalitions: Array) -> Array:
         """(coalitions, outputs) under the uniform reference, for (coalitions, players)."""
-        forest, chances, sums = self.forest, self._reference, []
-        assert isinstance(chances, np.ndarray)
-        for output in range(forest.outputs):
-            roots, values = forest.roots_of(output)
-            trees = (forest.nodes, forest.codes, values, roots, forest.deepest)
-            sums.append(uniform.coalition_values(*trees, chances, row.ravel(), coalitions))
-        return np.column_stack(sums)
+        return self._compiled.coalition_values(row, coalitions)

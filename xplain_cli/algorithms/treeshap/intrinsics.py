@@ -1,5 +1,6 @@
-"""Machine instructions that numba has no name for: bit tricks, and sums of eight floats at once."""
+"""Machine instructions that numba has no name for: bit tricks, and sums of eight integers at once."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -7,7 +8,8 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 LANES = 8
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_of = partial(ir.VectorType, count=LANES)
+_VECTOR = _of(ir.IntType(64))
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
@@ -31,7 +33,7 @@ def _lowest_bit(_typing: Any, _bits: Any) -> Any:
 
 
 def _no_lanes(_typing: Any) -> Any:
-    return _lanes(), lambda *_: ir.Constant(_VECTOR, [0.0] * LANES)
+    return _lanes(), lambda *_: ir.Constant(_VECTOR, [0] * LANES)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
@@ -39,17 +41,19 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
     return builder.bitcast(builder.gep(start, [offset]), _VECTOR.as_pointer())
 
 
-def _add_lanes(_typing: Any, _sums: Any, array: Any, _offset: Any, _factor: Any) -> Any:
-    """sums + factor * array.flat[offset : offset + LANES]"""
+def _repeated(builder: Any, value: Any) -> Any:
+    one = builder.insert_element(_of(value.type)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(one, one, _of(ir.IntType(32))(None))
+
+
+def _add_lanes(_typing: Any, _sums: Any, array: Any, _offset: Any, _mask: Any) -> Any:
+    """sums + (mask & array.flat[offset : offset + LANES])"""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         loaded = builder.load(_address(context, builder, array, args[1], args[2]), align=8)
-        factors = ir.Constant(_VECTOR, None)
-        for lane in range(LANES):
-            factors = builder.insert_element(factors, args[3], ir.IntType(32)(lane))
-        return builder.fadd(args[0], builder.fmul(loaded, factors))
+        return builder.add(args[0], builder.and_(loaded, _repeated(builder, args[3])))
 
-    return _lanes(_lanes, array, types.int64, types.float64), generate
+    return _lanes(_lanes, array, types.int64, types.int64), generate
 
 
 def _store_lanes(_typing: Any, _sums: Any, array: Any, _offset: Any) -> Any:
@@ -60,6 +64,20 @@ def _store_lanes(_typing: Any, _sums: Any, array: Any, _offset: Any) -> Any:
     return types.void(_lanes, array, types.int64), generate
 
 
+def _scale_lanes(_typing: Any, array: Any, _offset: Any, _factor: Any) -> Any:
+    """Multiply array.flat[offset : offset + LANES] by a float, and round towards zero."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address, floats = _address(context, builder, array, *args[:2]), _of(ir.DoubleType())
+        loaded = builder.sitofp(builder.load(address, align=8), floats)
+        scaled = builder.fmul(loaded, _repeated(builder, args[2]))
+        builder.store(builder.fptosi(scaled, _VECTOR), address, align=8)
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64, types.float64), generate
+
+
+scale_lanes = intrinsic(_scale_lanes)
 bit_count = intrinsic(_bit_count)
 lowest_bit = intrinsic(_lowest_bit)
 no_lanes = intrinsic(_no_lanes)

@@ -21,6 +21,7 @@ from xplain_cli.algorithms.treeshap.intrinsics import (
     bit_count,
     lowest_bit,
     no_lanes,
+    scale_lanes,
     store_lanes,
 )
 from xplain_cli.algorithms.treeshap.partition import Side, U, descend, route, split
@@ -29,7 +30,7 @@ from xplain_cli.arrays import Array
 MAX_PLAYERS_ON_PATH = 63
 # What the walk keeps for each depth of the current path.
 _NODE, _SIDE, _LEAF, _PLAYERS, _SLOT, _ROWS, _CLASSES, _BACKGROUND_ROWS, _PARTNERS = range(9)
-_BITS_OF_BYTE = (np.arange(256)[:, None] >> np.arange(LANES) & 1).astype(float)
+_BITS_OF_BYTE = -(np.arange(256, dtype=np.int64)[:, None] >> np.arange(LANES) & 1)
 
 
 class Scratch(NamedTuple):
@@ -37,13 +38,16 @@ class Scratch(NamedTuple):
     clashes: Array  # (16, 16) for each 4 bits of a mask, the set of 64 classes that share a bit
     gains: Array  # (64,)
     hits: Array  # (64,)
-    bits_of_byte: Array
+    bits_of_byte: Array  # (256, 8) each bit as a word of all zeros or all ones
+    path: Array  # (depth, 9)
+    on_path: Array  # the player that each bit of a mask stands for
 
 
-def new_scratch(classes: int, players_on_path: int) -> Scratch:
+def new_scratch(depth: int, classes: int, players_on_path: int) -> Scratch:
     width = -(-players_on_path // LANES) * LANES
-    work = (np.empty((16, 16), np.int64), np.empty(64), np.empty(64, np.int64))
-    return Scratch(np.empty((classes, width)), *work, _BITS_OF_BYTE)
+    work = (np.empty(shape, np.int64) for shape in ((classes, width), (16, 16), 64, 64))
+    path = np.zeros((depth + 1, 9), np.int64)
+    return Scratch(*work, _BITS_OF_BYTE, path, np.empty(MAX_PLAYERS_ON_PATH + 1, U))
 
 
 @inlined
@@ -101,10 +105,7 @@ def _lines(
     shares: Array,
     work: Scratch,
 ) -> None:
-    """What a leaf gives each player on its path, for each class that has a partner.
-
-    Sums run in the order of the background's classes, so other rows cannot change a digit.
-    """
+    """What a leaf gives each player on its path, for each class that has a partner."""
     masks, theirs, lines, width = x.masks[depth], b.masks[depth], work.lines, work.lines.shape[1]
     for each in range(classes):
         x.partnered[each] = 0
@@ -119,21 +120,19 @@ def _lines(
             # them, since the background's classes come 64 at a time.
             fails, spare = U(bit_count(mask)), U(lowest_bit(mask) if mask else 0)
             is_first, x.partnered[each] = x.partnered[each] == 0, 1
-            loss, found = 0.0 if is_first or not mask else lines[each, spare], 0
+            loss, found = 0 if is_first or not mask else lines[each, spare], 0
             while partners:
                 other = U(start + lowest_bit(partners))
                 partners &= partners - 1
-                weight, size = b.weights[other] * value, U(bit_count(theirs[other]))
-                work.hits[U(found)], work.gains[U(found)] = (
-                    theirs[other],
-                    weight * shares[size, fails],
-                )
+                weight, size = b.weights[other], U(bit_count(theirs[other]))
+                work.hits[U(found)] = theirs[other]
+                work.gains[U(found)] = weight * shares[size, fails]
                 loss -= weight * shares[fails, size]
                 found += 1
             for first in range(0, players, LANES):
                 sums = no_lanes()
                 if not is_first:
-                    sums = add_lanes(sums, lines, each * width + first, 1.0)
+                    sums = add_lanes(sums, lines, each * width + first, -1)
                 for hit in range(found):
                     byte = work.hits[hit] >> first & 255
                     sums = add_lanes(sums, work.bits_of_byte, byte * LANES, work.gains[hit])
@@ -141,6 +140,9 @@ def _lines(
             while mask:
                 lines[each, U(lowest_bit(mask))] = loss
                 mask &= mask - 1
+    for each in range(classes):
+        for first in range(0, players * x.partnered[each], LANES):
+            scale_lanes(lines, each * width + first, value)
 
 
 @inlined
@@ -174,6 +176,7 @@ def against_background(
     nodes: Array,
     codes: Array,
     values: Array,
+    factor: float,
     root: int,
     first_leaf: int,
     end_leaf: int,
@@ -191,20 +194,16 @@ def against_background(
     """Add to `out` (rows, players) the values of one tree's leaves from first to before end.
 
     `table` and `background` are (columns, rows), and `rows` and `background_rows` list those that
-    play. `shares[a, c]` is 1 / (a C(a+c, a)).
+    play. `shares`, `factor` and `out` are as `fixed_point` has them.
     """
-    path = np.zeros((len(x.rows), 9), np.int64)
-    on_path = np.empty(MAX_PLAYERS_ON_PATH + 1, U)
+    path, on_path = work.path, work.on_path
     for i in range(len(rows)):
         x.rows[0, i], x.keys[0, i] = rows[i], 0
     for i in range(len(background_rows)):
         b.rows[0, i], b.keys[0, i] = background_rows[i], 0
     x.masks[0, 0] = b.masks[0, 0] = 0
-    path[0, _NODE], path[0, _ROWS], path[0, _BACKGROUND_ROWS] = (
-        root,
-        len(rows),
-        len(background_rows),
-    )
+    path[0, _NODE], path[0, _SIDE] = root, 0
+    path[0, _ROWS], path[0, _BACKGROUND_ROWS] = len(rows), len(background_rows)
     path[0, _CLASSES] = path[0, _PARTNERS] = 1
     unweighted = weights[:0]
     depth = len(unweighted)  # With a literal 0, numba would compile each helper twice.
@@ -236,7 +235,7 @@ def against_background(
         keys, classes = split(x, depth, here[_CLASSES], right, bit, is_new)
         their_keys, others = split(b, depth, here[_PARTNERS], right, bit, is_new)
         if is_leaf:
-            _lines(x, b, depth + 1, classes, others, players, values[child], shares, work)
+            _lines(x, b, depth + 1, classes, others, players, values[child] * factor, shares, work)
             _give(x, depth, here[_ROWS], keys, players, on_path, work.lines, out)
         elif _match(x, b, depth + 1, classes, others, players, work):
             below = path[depth + 1]

@@ -18,16 +18,14 @@ def goes_left(node: Any, codes: Array, value: float) -> bool:
 
 
 @kernel
-def measure(nodes: Array, root: int, size: int, players: int) -> tuple[int, int]:
-    """A tree's depth, which is at most `size`, and the most players on one path."""
-    path, sides_done = np.empty(size + 1, np.int64), np.zeros(size + 1, np.int64)
-    uses = np.zeros(players, np.int64)
-    path[0] = root
-    depth = deepest = on_path = most = 0
+def most_players(nodes: Array, root: int, path: Array, sides_done: Array, uses: Array) -> int:
+    """The most players on one path of a tree. `uses` is a 0 for each player, and is left so."""
+    path[0], sides_done[0] = root, 0
+    depth = on_path = most = 0
     while depth >= 0:
         node = nodes[path[depth]]
         if node.left == path[depth]:
-            deepest, most = max(deepest, depth), max(most, on_path)
+            most = max(most, on_path)
             depth -= 1
         elif sides_done[depth] == 2:
             uses[node.player] -= 1
@@ -41,21 +39,23 @@ def measure(nodes: Array, root: int, size: int, players: int) -> tuple[int, int]
             sides_done[depth] += 1
             depth += 1
             sides_done[depth] = 0
-    return deepest, most
+    return most
 
 
 @kernel
 def add_leaves(
-    nodes: Array, codes: Array, values: Array, roots: Array, table: Array, sums: Array
+    nodes: Array, codes: Array, values: Array, roots: Array, table: Array, at: Array, sums: Array
 ) -> None:
-    """Add to `sums` the leaves that each row of `table` (columns, rows) reaches."""
-    block = 64  # Rows step down together, so that their memory reads overlap.
-    at = np.empty(block, np.uint32)
-    children = nodes.view(np.int32).reshape(len(nodes), -1)
+    """Add to `sums` the leaves that each row of `table` (columns, rows) reaches.
+
+    As many rows as `at` holds step down together, so that their memory reads overlap.
+    """
+    block = len(at)
     for root in roots:
         for start in range(0, len(sums), block):
             size = min(block, len(sums) - start)
-            at[:] = root
+            for row in range(size):
+                at[row] = root
             moving = True
             while moving:
                 moving = False
@@ -63,8 +63,8 @@ def add_leaves(
                     here = at[row]
                     node = nodes[here]
                     value = table[np.uint32(node.column), np.uint32(start + row)]
-                    # Looked up, since a branch would be mispredicted half the time.
-                    at[row] = children[here, np.uint32(not goes_left(node, codes, value))]
+                    # A branch would be mispredicted half the time.
+                    at[row] = node.right + (node.left - node.right) * goes_left(node, codes, value)
                     moving |= at[row] != here
             for row in range(size):
                 sums[start + row] += values[at[row]]

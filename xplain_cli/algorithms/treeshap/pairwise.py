@@ -7,14 +7,14 @@ but takes any number of players on a path. Source: Lundberg and others (2020), a
 
 import numpy as np
 
-from xplain_cli.algorithms.compiling import kernel
+from xplain_cli.algorithms.compiling import allocating_kernel
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.arrays import Array
 
 _FREE, _ROW, _BACKGROUND = 0, 1, 2  # whose value a player takes on the current path
 
 
-@kernel
+@allocating_kernel
 def against_each_row(
     nodes: Array,
     codes: Array,
@@ -27,7 +27,7 @@ def against_each_row(
     shares: Array,
     out: Array,
 ) -> None:
-    """Add one tree's values to `out` (rows, players). See `masks` for the formula."""
+    """Add one tree's values to `out` (rows, players). `weights` add up to its unit."""
     takes = np.zeros(out.shape[1], np.int8)
     # One entry per fork: a split at which the two rows part, on a player that is still free.
     players, others = np.empty(deepest + 1, np.int64), np.empty(deepest + 1, np.int64)
@@ -56,11 +56,11 @@ def against_each_row(
                 while forks and at < 0:
                     player = players[forks - 1]
                     if takes[player] == _ROW:
-                        out[row, player] += gain
+                        out[row, player] += int(gain)
                         gains[forks - 1], losses[forks - 1] = gain, loss
                         takes[player], at, from_row = _BACKGROUND, others[forks - 1], from_row - 1
                     else:
-                        out[row, player] -= loss
+                        out[row, player] -= int(loss)
                         forks -= 1
                         gain, loss = gain + gains[forks], loss + losses[forks]
                         takes[player] = _FREE

@@ -36,8 +36,8 @@ def new_side(depth: int, rows: int, players_on_path: int) -> Side:
         np.empty((depth + 1, rows + 1), U),
         np.empty((depth + 1, rows + 1), U),
         np.empty((depth + 1, classes), np.int64),
-        np.empty((depth + 1, 2 * classes)),
-        np.empty(classes),
+        np.empty((depth + 1, 2 * classes), np.int64),
+        np.empty(classes, np.int64),
         np.empty(2 * classes, U),
         np.empty(2 * classes, U),
         np.empty(classes, np.int64),
@@ -60,19 +60,19 @@ def route(
     listed, keys, totals = side.rows[depth], side.keys[depth], side.totals[depth]
     column, threshold, missing_right = table[node.column], node.threshold, not node.missing_left
     for each in range(2 * classes):
-        totals[each] = 0.0
+        totals[each] = 0
     if len(weights) or node.codes:
         for i in range(rows):
             keys[i] = key = U(2 * keys[i] + 1 - goes_left(node, codes, column[listed[i]]))
-            totals[key] += weights[listed[i]] if len(weights) else 1.0
+            totals[key] += weights[listed[i]] if len(weights) else 1
     elif missing_right:  # Most of the time goes here, so the test is spelled out.
         for i in range(rows):
             keys[i] = key = U(2 * keys[i] + (not column[listed[i]] <= threshold))
-            totals[key] = 1.0
+            totals[key] = 1
     else:
         for i in range(rows):
             keys[i] = key = U(2 * keys[i] + (column[listed[i]] > threshold))
-            totals[key] = 1.0
+            totals[key] = 1
 
 
 @inlined
@@ -105,7 +105,7 @@ def split(
         key = present[i]
         mask = masks[U(key >> 1)] | (bit * ((key & 1) ^ right))
         # A free bucket points at the spare class, made ready, so only collisions cause a branch.
-        formed[U(count)], weights[U(count)] = mask, 0.0
+        formed[U(count)], weights[U(count)] = mask, 0
         bucket = ((mask ^ (mask >> 31)) * 0x2545F4914F6CDD1D >> 32) & (size - 1)
         while True:
             entry = np.int64(buckets[U(bucket)])

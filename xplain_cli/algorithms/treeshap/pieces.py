@@ -15,16 +15,17 @@ MAX_SPLITS = 16
 MAX_LEAVES = 300  # In a larger tree few rows reach each leaf, and walking them all is quicker.
 WIDTH = 2 * LANES  # the most players in a run of pieces that are handed out together
 MAX_RUN = 16
-_BLOCK = 2048
+BLOCK = 2048
 U = np.uint32
 
 
 @kernel
-def cut(nodes: Array, root: int, most: int) -> tuple[Array, Array]:
-    """Returns each piece's (first leaf, end leaf, number of splits), and a row of its splits."""
-    leaves = nodes[root].leaves
-    spans, splits = np.zeros((leaves, 3), np.int64), np.zeros((leaves, most), np.int64)
-    path = np.empty(most, np.int64)
+def cut(nodes: Array, root: int, spans: Array, splits: Array) -> int:
+    """Fill in each piece's (first leaf, end leaf, number of splits) and its row of `splits`.
+
+    `spans` starts as zeros. Returns the number of pieces.
+    """
+    leaves, most, path = nodes[root].leaves, splits.shape[1], splits[-1]
     piece = 0
     for leaf in range(leaves):
         # The splits below this leaf's last right turn are above no earlier leaf.
@@ -43,7 +44,7 @@ def cut(nodes: Array, root: int, most: int) -> tuple[Array, Array]:
             splits[piece, spans[piece, 2]] = path[step]
             spans[piece, 2] += 1
         spans[piece, 1] = leaf + 1
-    return spans[: piece + 1], splits[: piece + 1]
+    return piece + 1
 
 
 @kernel
@@ -55,14 +56,16 @@ def group_rows(
     kinds: Array,
     leaders: Array,
     seen: Array,
+    ways: Array,
+    found: Array,
 ) -> int:
     """Number the ways in which rows take the splits, and list the first row of each kind.
 
-    `seen` is all zeros, and is left so.
+    `seen` is all zeros, and is left so. `ways` and `found` are working space.
     """
-    ways, found, count = np.empty(_BLOCK, U), np.empty(min(len(kinds), len(seen)), U), 0
-    for start in range(0, len(kinds), _BLOCK):
-        size = min(_BLOCK, len(kinds) - start)
+    count = 0
+    for start in range(0, len(kinds), len(ways)):
+        size = min(len(ways), len(kinds) - start)
         for row in range(size):
             ways[row] = 0
         for split in splits:
@@ -89,40 +92,24 @@ def group_rows(
 
 
 @kernel
-def pool_weights(kinds: Array, leaders: Array, weights: Array, pooled: Array) -> None:
-    """Give each leader the weight of all the rows of its kind."""
-    totals = np.zeros(
-        (4, len(leaders))
-    )  # Four sums, so that neighbours need not wait on each other.
-    for row in range(len(kinds)):
-        totals[row & 3, kinds[row]] += weights[row]
-    for kind in range(len(leaders)):
-        pooled[leaders[kind]] = (
-            totals[0, kind] + totals[1, kind] + totals[2, kind] + totals[3, kind]
-        )
-
-
-@kernel
 def collect(leaders: Array, players: Array, results: Array, lines: Array) -> None:
     """Move the leaders' `results` (rows, all players) to `lines` (kinds, WIDTH)."""
     for kind in range(len(leaders)):
         result = results[leaders[kind]]
-        for slot in range(WIDTH):
-            lines[kind, slot] = 0.0
         for slot in range(len(players)):
-            lines[kind, slot], result[players[slot]] = result[players[slot]], 0.0
+            lines[kind, slot], result[players[slot]] = result[players[slot]], 0
 
 
 @kernel
 def hand_out(kinds: Array, starts: Array, lines: Array, players: Array, out: Array) -> None:
     """Add to each row of `out` the line of its kind in each piece. `kinds` is (pieces, rows)."""
-    total = np.empty(WIDTH)
+    total = lines[-1]  # a spare one
     for row in range(len(out)):
         low = high = no_lanes()
         for piece in range(len(starts)):
             offset = (starts[piece] + kinds[piece, row]) * WIDTH
-            low = add_lanes(low, lines, offset, 1.0)
-            high = add_lanes(high, lines, offset + LANES, 1.0)
+            low = add_lanes(low, lines, offset, -1)
+            high = add_lanes(high, lines, offset + LANES, -1)
         store_lanes(low, total, 0)
         store_lanes(high, total, LANES)
         for slot in range(len(players)):

@@ -6,7 +6,8 @@ import numpy as np
 
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.treeshap import pieces
-from xplain_cli.algorithms.treeshap.nodes import measure
+from xplain_cli.algorithms.treeshap.masks import MAX_PLAYERS_ON_PATH
+from xplain_cli.algorithms.treeshap.nodes import most_players
 from xplain_cli.arrays import Array
 
 
@@ -16,7 +17,7 @@ class Part(NamedTuple):
     root: int
     first_leaf: int
     end_leaf: int
-    players_on_path: int
+    players_on_path: int  # at most
     splits: Array | None  # for a piece
 
 
@@ -27,9 +28,9 @@ class Run(NamedTuple):
     players: Array | None  # for pieces
 
 
-def runs_of(forest: Forest, roots: Array, players: int) -> list[Run]:
+def runs_of(forest: Forest, roots: Array) -> list[Run]:
     """Neighbouring pieces go together for as long as their players fit one line of results."""
-    parts = [part for root in roots.tolist() for part in _parts(forest, root, players)]
+    parts = [part for root in roots.tolist() for part in _parts(forest, root)]
     player_of = forest.nodes["player"]
     groups: list[tuple[list[Part], set[int]]] = []
     for part in parts:
@@ -44,15 +45,23 @@ def runs_of(forest: Forest, roots: Array, players: int) -> list[Run]:
     return whole + [Run(run, np.array(sorted(own), np.uint32)) for run, own in groups]
 
 
-def _parts(forest: Forest, root: int, players: int) -> list[Part]:
+def _parts(forest: Forest, root: int) -> list[Part]:
     nodes = forest.nodes
-    depth, players_on_path = measure(nodes, root, forest.deepest, players)
+    depth = int(forest.heights[root])
+    players_on_path = min(depth, forest.players_tested)
+    if players_on_path > MAX_PLAYERS_ON_PATH:  # The true number may spare the tree `pairwise`.
+        sizes = (depth + 1, depth + 1, forest.last_player + 1)
+        players_on_path = most_players(nodes, root, *(np.zeros(n, np.int64) for n in sizes))
     if depth == 0:  # A tree with no split gives nothing to any player.
         return []
     if depth > pieces.MAX_SPLITS or nodes["leaves"][root] > pieces.MAX_LEAVES:
         return [Part(root, 0, len(nodes), players_on_path, None)]
-    spans, splits = pieces.cut(nodes, root, min(max(depth + 6, 12), pieces.MAX_SPLITS))
+    room, most = nodes["leaves"][root] + 1, min(max(depth + 6, 12), pieces.MAX_SPLITS)
+    spans, splits = np.zeros((room, 3), np.int64), np.empty((room, most), np.int64)
+    count = pieces.cut(nodes, root, spans, splits)
     return [
         Part(root, first, end, players_on_path, row[:size])
-        for (first, end, size), row in zip(spans.tolist(), splits, strict=True)
+        for (first, end, size), row in zip(
+            spans[:count].tolist(), splits[:count].copy(), strict=True
+        )
     ]

@@ -12,14 +12,14 @@ multilinear extension (Management Science 18, 1972).
 
 import numpy as np
 
-from xplain_cli.algorithms.compiling import kernel
+from xplain_cli.algorithms.compiling import allocating_kernel
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.arrays import Array
 
 _BLOCK = 128
 
 
-@kernel
+@allocating_kernel
 def find_chances(
     nodes: Array,
     codes: Array,
@@ -68,7 +68,7 @@ def find_chances(
             path[depth, 0], path[depth, 1] = child, 0
 
 
-@kernel
+@allocating_kernel
 def coalition_values(
     nodes: Array,
     codes: Array,
@@ -101,11 +101,12 @@ def coalition_values(
     return totals
 
 
-@kernel
+@allocating_kernel
 def against_space(
     nodes: Array,
     codes: Array,
     values: Array,
+    unit: float,
     root: int,
     first_leaf: int,
     end_leaf: int,
@@ -151,7 +152,7 @@ def against_space(
                 for i in range(size):
                     fails = goes_left(node, codes, table[node.column, rows[start + i]]) == side
                     states[depth, i] = 2 if states[earlier, i] else fails
-                value = values[child] if nodes[child].left == child else 0.0
+                value = values[child] * unit if nodes[child].left == child else 0.0
                 for q in range(len(ts)):
                     was = before + ts[q] * (1 - before)
                     ratios = (
@@ -175,7 +176,7 @@ def against_space(
                 for i in range(size):
                     state = states[depth, i]
                     factor = meets if state == 0 else failed if state == 1 else 0.0
-                    out[rows[start + i], player] += factor * sums[depth, q, i]
+                    out[rows[start + i], player] += int(factor * sums[depth, q, i])
                     sums[depth - 1, q, i] += sums[depth, q, i]
             latest[player] = earlier
             depth -= 1

@@ -1,0 +1,37 @@
+"""Shapley values of trees as 64-bit integers, whose sums do not depend on their order.
+
+So a row gets the same digits alone or in a batch, on any number of threads, and with or without
+the compiler. A leaf of value v gives a player trunc(L · (v · factor)), where L is the whole number
+Σ weight · share over the background's rows. The rounding is about 1e-14 of the largest output.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from xplain_cli.arrays import Array
+
+_MOST_WEIGHT = 2**30  # Only the uniform reference's combinations can count more.
+
+
+class FixedPoint(NamedTuple):
+    weights: Array  # the background's, as integers
+    shares: Array  # [a, c] is 1 / (a C(a+c, a)) as an integer, or 0 where a is 0
+    factor: float
+    unit: float  # how many of the results make 1
+
+
+def fixed_point(weights: Array, largest: float, players_on_path: int) -> FixedPoint:
+    """`largest` bounds the sum of the trees. `weights` are whole numbers."""
+    weights = np.rint(weights * min(1.0, _MOST_WEIGHT / weights.sum())).astype(np.int64)
+    total = int(weights.sum())
+    scale, unit = 2.0 ** (62 - total.bit_length()), 2.0 ** (58 - max(np.frexp(largest)[1], -900))
+    shares = np.rint(shares_of(players_on_path) * scale).astype(np.int64)
+    return FixedPoint(weights, shares, unit / (scale * total), unit)
+
+
+@cache
+def shares_of(players: int) -> Array:
+    a, c = np.arange(1, players + 1)[:, None], np.arange(players + 1)
+    return np.vstack([np.zeros(players + 1), np.cumprod(a / (a + c), axis=0) / a])
