@@ -3,12 +3,15 @@
 import os
 import subprocess
 import sys
+from itertools import product
 
+import catboost
 import joblib
 import lightgbm
 import xgboost
 from numpy.testing import assert_array_equal
 from samples import mixed, thirds, with_categories
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
 
 from xplain_cli import explain
 from xplain_cli.algorithms import compiling  # noqa: F401 - This process uses the kernels.
@@ -16,10 +19,22 @@ from xplain_cli.algorithms import compiling  # noqa: F401 - This process uses th
 ALONE = """
 import sys, joblib, xplain_cli
 models, frame = joblib.load("given.pkl")
-options = {"method": "sample", "background_size": 150}
-found = [xplain_cli.explain(model, frame[:2], frame, **options) for model in models]
+found = [xplain_cli.explain(model, frame[:2], frame, **options) for model, options in models]
 assert "numba" not in sys.modules
 joblib.dump(found, "found.pkl")
+"""
+AFTER_COMPILE = """
+import sys, joblib, xplain_cli
+from numba.core import event
+from xplain_cli.algorithms import compiling
+from xplain_cli.cli.main import run
+assert run(["compile"]) == 0
+models, frame = joblib.load("given.pkl")
+with event.install_recorder("numba:compile") as compilations:
+    for model in models:
+        for options in ({"method": "sample"}, {"raw": True}, {"raw": True, "reference": "uniform"}):
+            xplain_cli.explain(model, frame[:40], frame, background_size=50, **options)
+assert not compilations.buffer, compilations.buffer[0][1].data
 """
 KERNEL = """
 import numpy as np
@@ -29,8 +44,8 @@ print(walks.max(), len(accumulate.stats.cache_hits))
 """
 
 
-def python(code, folder):
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}
+def python(code, folder, own_cache=True):
+    environment = os.environ | ({"NUMBA_CACHE_DIR": str(folder / "cache")} if own_cache else {})
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=folder, env=environment, capture_output=True
     )
@@ -42,19 +57,35 @@ def test_a_few_rows_get_the_kernels_digits_without_the_compiler(tmp_path):
     frame, target = mixed()
     frame = with_categories(frame)
     vector_leaves = {"multi_strategy": "multi_output_tree", "n_estimators": 6}
-    models = [
+    boosters = [
         xgboost.XGBClassifier(n_estimators=30, enable_categorical=True).fit(frame, target > 1),
         lightgbm.LGBMClassifier(n_estimators=8, min_data_per_group=2, verbose=-1).fit(
             frame, thirds(target)
         ),
         xgboost.XGBClassifier(**vector_leaves).fit(frame.iloc[:, :4], thirds(target)),
     ]
+    forest = RandomForestRegressor(4, random_state=0).fit(frame.iloc[:, :4], target)
+    ways = [{"method": "sample", "background_size": 150}, {"raw": True, "background_size": 150}]
+    models = [*product(boosters, ways), (forest, {}), (forest, {"background_size": 70})]
     joblib.dump((models, frame), tmp_path / "given.pkl")
     python(ALONE, tmp_path)
-    for model, alone in zip(models, joblib.load(tmp_path / "found.pkl"), strict=True):
-        batch = explain(model, frame[:80], frame, method="sample", background_size=150)
+    for (model, options), alone in zip(models, joblib.load(tmp_path / "found.pkl"), strict=True):
+        batch = explain(model, frame[:80], frame, **options)
         for name in ("contributions", "std_errors", "background_errors"):
             assert_array_equal(getattr(alone, name), getattr(batch, name)[:2])
+
+
+def test_the_compile_command_leaves_nothing_for_any_library_to_compile(tmp_path):
+    frame, target = mixed()
+    frame = frame.iloc[:, :4].fillna(0).round()
+    models = [
+        xgboost.XGBClassifier(n_estimators=5),
+        lightgbm.LGBMClassifier(n_estimators=5, verbose=-1),
+        catboost.CatBoostClassifier(iterations=5, verbose=0, allow_writing_files=False),
+        HistGradientBoostingClassifier(max_iter=5),
+    ]
+    joblib.dump(([m.fit(frame, thirds(target)) for m in models], frame), tmp_path / "given.pkl")
+    assert "compiled" in python(AFTER_COMPILE, tmp_path, own_cache=False)
 
 
 def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path):

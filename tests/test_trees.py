@@ -21,7 +21,6 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
@@ -216,7 +215,7 @@ def test_a_link_function_gives_the_predictions_units_unless_raw(model):
     ("model", "reason"),
     [
         (lightgbm.LGBMRegressor(linear_tree=True, **LGB), "leaves are linear"),
-        (GradientBoostingRegressor(init=Ridge(), n_estimators=5), "another model"),
+        (GradientBoostingRegressor(init=DecisionTreeRegressor(max_depth=2)), "another model"),
         (make_pipeline(PCA(), DecisionTreeRegressor()), "PCA step mixes columns"),
     ],
 )

@@ -1,7 +1,7 @@
 """One model and background, prepared once, which then turns chunks of rows into explanations."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -198,6 +198,7 @@ class Engine:
         values = self.game.players.values(batch.frame)
         if each > 1:
             values = values.iloc[np.repeat(values.index, each)].reset_index(drop=True)
+        errors = error_fields(contributions, found.sampling_error, found.background_error)
         return Explanation(
             features=self.game.players.names,
             scale=self.model.scale,
@@ -218,7 +219,7 @@ class Engine:
             .repeat(each),
             values=values,
             _predicted=labels[batch.predictions.argmax(axis=1)].repeat(each),
-            **error_fields(contributions, found.sampling_error, found.background_error),
+            **cast(dict[str, Any], errors),
         )
 
 

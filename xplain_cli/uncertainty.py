@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from xplain_cli.arrays import Array
 
@@ -36,6 +35,8 @@ def in_groups(deviations: Array) -> Array:
 
 def student_widening(parts: float) -> float:
     """A variance from few parts is rough, so Student's t takes the place of the normal quantile."""
+    from scipy.special import ndtri, stdtrit  # Most small jobs never need it.
+
     return float(stdtrit(parts - 1, 0.975) / ndtri(0.975))
 
 

@@ -1,17 +1,23 @@
-"""Whole commands, start-up included."""
+"""Whole commands, start-up included, beside the baseline commit and plain scripts."""
 
-import os
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+import time
+from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import joblib
-from cases import adult, boosted_trees, coded
-from measuring import XPLAIN, best_of, print_header, print_row, timed
+import lightgbm
+import numpy as np
+import pandas as pd
+import psutil
+from cases import adult, ames, boosted_trees, coded, german, one_hot
+from measuring import in_turns, print_header, print_row, timed
+from sklearn.linear_model import LogisticRegression
+from versions import BASELINE, ROOT, checkout, environment, xplain
 
-ROOT = Path(__file__).resolve().parents[2]
 ONLY_PREDICT = """
 import sys, joblib, pandas
 model = joblib.load(sys.argv[1])
@@ -19,67 +25,106 @@ print(model.predict_proba(pandas.read_csv(sys.argv[2]).iloc[[5]][model.feature_n
 """
 
 
-def seconds(*command, times=5, **settings):
-    def run():
-        subprocess.run(list(map(str, command)), check=True, capture_output=True, **settings)
+def saved(name, model, frame):
+    files = Path(f"{name}.pkl").resolve(), Path(f"{name}.csv").resolve()
+    joblib.dump(model, files[0])
+    frame.to_csv(files[1], index=False)
+    return files
 
-    return best_of(times, run)[0]
+
+def with_empty_cache(folder, *arguments):
+    with tempfile.TemporaryDirectory() as cache:
+        xplain(folder, *arguments, NUMBA_CACHE_DIR=cache)
 
 
-def stages(arguments):
-    """Seconds in each stage of a batch, run in this process, where the imports are done."""
-    from xplain_cli.cli.main import run
-    from xplain_cli.engine import Engine
-    from xplain_cli.io.formats import Format
-    from xplain_cli.runtime.checkpoint import Checkpoint
-    from xplain_cli.runtime.job import Job
+def one_row(folder):
+    subprocess.run([sys.executable, ROOT / "scripts/train_samples.py", "."], check=True)
+    cases = {"Forest, Titanic sample": (Path("titanic.pkl"), ROOT / "sample_data/titanic.csv")}
+    frame, target = german(folder)
+    model = one_hot(frame, LogisticRegression()).fit(frame, target)
+    cases["Logistic pipeline, German credit"] = saved("german", model, frame)
+    frame, target = adult(folder)
+    model = one_hot(frame, boosted_trees()).fit(frame, target)
+    cases["XGBoost pipeline, Adult"] = saved("adult", model, frame)
+    titles = ("Script", BASELINE, "xplain", "Ratio", "xplain, empty cache", "Ratio")
+    print_header("Seconds for `explain --row 5`", *titles)
+    for name, files in cases.items():
+        script = [sys.executable, "-c", ONLY_PREDICT, *files]
+        command = ("explain", *files, "--row", 5)
+        plain, old, warm, cold = in_turns(
+            3,
+            partial(subprocess.run, script, check=True, capture_output=True),
+            partial(xplain, checkout(), *command),
+            partial(xplain, ROOT, *command),
+            partial(with_empty_cache, ROOT, *command),
+        )
+        print_row(name, plain, old, warm, f"{warm / plain:.2f}×", cold, f"{cold / plain:.2f}×")
 
-    spent = Counter()
 
-    def watch(stage, owner, name):
-        method = getattr(owner, name)
+def compiling(folder):
+    """The first batch's time, less that of the same batch again."""
+    frame, target = adult(folder)
+    frame = coded(frame).astype(int)
+    models = {"XGBoost": boosted_trees(), "Then LightGBM": lightgbm.LGBMClassifier(verbose=-1)}
+    print_header("Seconds compiling", BASELINE, "xplain")
+    for name, model in models.items():
+        command = (
+            "batch",
+            *saved("coded", model.fit(frame, target), frame),
+            "--raw",
+            "-o",
+            "o.csv",
+        )
+        seconds = []
+        for index, version in enumerate((checkout(), ROOT)):
+            run = partial(xplain, version, *command, NUMBA_CACHE_DIR=str(Path.cwd() / str(index)))
+            seconds.append(max(0.0, timed(run)[0] - timed(run)[0]))
+        print_row(name, *seconds)
 
-        def watched(*given, **named):
-            taken, result = timed(lambda: method(*given, **named))
-            spent[stage] += taken
-            return result
 
-        setattr(owner, name, watched)
+def default_batch(folder):
+    frame, target = adult(folder)
+    files = saved("adult", one_hot(frame, boosted_trees()).fit(frame, target), frame)
+    run = partial(xplain, ROOT, "batch", *files, "-o", "out.csv")
+    print_header(f"`batch`, XGBoost pipeline, {len(frame):,} rows of Adult", "Seconds")
+    print_row("No flags", *in_turns(2, run))
+    print_row("`--raw`", *in_turns(2, partial(run, "--raw")))
 
-    assert run(arguments) == 0
-    watch("Reading", Job, "__init__"), watch("Reading", Job, "_scan")
-    watch("Computing", Engine, "__init__"), watch("Computing", Engine, "explain")
-    watch("Writing", Format, "__call__")
-    watch("Writing", Checkpoint, "append"), watch("Writing", Checkpoint, "finish")
-    for _ in range(5):
-        run(arguments)
-    return {stage: total / 5 for stage, total in spent.items()}
+
+def interactions(folder):
+    frame, target = ames(folder)
+    model = one_hot(frame, lightgbm.LGBMRegressor(verbose=-1)).fit(frame, target)
+    files = saved("ames", model, frame)
+    print_header("Seconds for one row of Ames, LightGBM pipeline", BASELINE, "xplain")
+    for command in ("interactions", "explain"):
+        runs = (partial(xplain, each, command, *files, "--row", 5) for each in (checkout(), ROOT))
+        print_row(f"`{command}`", *in_turns(2, *runs))
+
+
+def wide_tables():
+    print_header("Features of a logistic regression", "Seconds for one row", "Peak memory, MB")
+    for width in (1250, 2500, 5000):
+        cells = np.random.default_rng(0).normal(size=(1000, width)).round(3)
+        frame = pd.DataFrame(cells).add_prefix("x")
+        files = saved("wide", LogisticRegression().fit(frame, cells[:, :20].sum(axis=1) > 0), frame)
+        command = [sys.executable, "-m", "xplain_cli", "explain", *files, "--row", "5"]
+        seconds, peak = timed(partial(peak_memory, command))
+        print_row(f"{width:,}", seconds, peak)
+
+
+def peak_memory(command):
+    process = psutil.Popen(command, env=environment(ROOT), stdout=subprocess.DEVNULL)
+    peak = 0
+    while process.poll() is None:
+        peak = max(peak, process.memory_info().rss)
+        time.sleep(0.01)
+    assert process.returncode == 0
+    return peak / 2**20
 
 
 def main(folder):
-    with tempfile.TemporaryDirectory() as name:
-        work = Path(name)
-        subprocess.run([sys.executable, ROOT / "scripts/train_samples.py", work], check=True)
-        titanic = (work / "titanic.pkl", ROOT / "sample_data/titanic.csv")
-        explain = (XPLAIN, "explain", *titanic, "--row", 5)
-        no_cache = {**os.environ, "NUMBA_CACHE_DIR": name}
-        frame, target = adult(folder)
-        joblib.dump(boosted_trees().fit(coded(frame), target), work / "adult.pkl")
-        coded(frame).astype(int).to_csv(work / "adult.csv", index=False)
-        batch = ["batch", f"{work}/adult.pkl", f"{work}/adult.csv", "-o", f"{work}/out.csv"]
-        batch += ["--raw", "--background-size", "100"]
-        print_header("Command", "Seconds")
-        print_row("`xplain --help`", seconds(XPLAIN, "--help"))
-        print_row("`explain` on the Titanic sample", seconds(*explain))
-        print_row(
-            "A script that only loads and predicts",
-            seconds(sys.executable, "-c", ONLY_PREDICT, *titanic),
-        )
-        print_row("The first `explain`, which compiles", seconds(*explain, times=1, env=no_cache))
-        print_row("`batch`, XGBoost on Adult, all cores", seconds(XPLAIN, *batch))
-        whole = seconds(XPLAIN, *batch, "--jobs", 1)
-        print_row("The same on one core", whole)
-        parts = stages([*batch, "--jobs", "1"])
-        parts["Starting Python and loading the model"] = whole - sum(parts.values())
-        for stage, taken in parts.items():
-            print_row(f"… {stage.lower()} ({taken / whole:.0%})", taken)
+    with tempfile.TemporaryDirectory() as name, chdir(name):
+        xplain(ROOT, "compile")
+        for table in (one_row, compiling, default_batch, interactions):
+            table(folder)
+        wide_tables()

@@ -12,6 +12,7 @@ from measuring import best_of, figure, print_header, print_row, timed
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import xplain_cli
+from xplain_cli.algorithms import compiling  # noqa: F401 - Even the warm-up then uses the kernels.
 from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
 
 LONGEST_SECONDS = 25  # A row-by-row peer that would take longer is timed on fewer rows.

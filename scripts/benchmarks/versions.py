@@ -34,6 +34,12 @@ def environment(folder, **more):
     return os.environ | {"PYTHONPATH": str(folder)} | more
 
 
+def xplain(folder, *arguments, **variables):
+    """Run a command of the package in this folder."""
+    command = [sys.executable, "-m", "xplain_cli", *map(str, arguments)]
+    subprocess.run(command, env=environment(folder, **variables), check=True, capture_output=True)
+
+
 class Version:
     def __init__(self, folder, **variables):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

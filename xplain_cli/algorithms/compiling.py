@@ -1,5 +1,6 @@
 """Compile kernels with numba, and keep them on disk where that is allowed."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -13,6 +14,7 @@ from xplain_cli.feedback import aside
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_folder: str | None = None
 _can_cache = True
 
 
@@ -28,8 +30,16 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
             return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):
+        global _can_cache
+        try:
             super().save_overload(signature, compiled)
+        except Exception:
+            _can_cache = False
+
+
+def cache_folder() -> str | None:
+    """Where the kernels used so far are kept, or None if some could not be saved."""
+    return _folder if _can_cache else None
 
 
 def kernel(function: Function) -> Function:
@@ -42,13 +52,14 @@ def allocating_kernel(function: Function) -> Function:
 
 
 def _cached(function: Function, counts_references: bool) -> Function:
-    global _can_cache
+    global _can_cache, _folder
     # numba watches only a kernel's own file, and would miss a change to a helper that it inlines.
     # The cache goes by the kernel's name, so the name carries the sources.
     function.__qualname__ += f"_{source_digest()}"
     compiled = numba.njit(_nrt=counts_references, **_OPTIONS)(function)
     try:
         compiled._cache = _Cache(function)  # as numba's `cache=True` does with its own class
+        _folder = os.environ.get("NUMBA_CACHE_DIR") or compiled._cache.cache_path
     except RuntimeError:  # No cache folder is writable.
         _can_cache = False
     return cast(Function, compiled)
@@ -63,7 +74,7 @@ def inlined(function: Function) -> Function:
 @cache
 def _announce() -> None:
     if _can_cache:
-        aside("Compiling the tree code. This takes about ten seconds, and is then cached.")
+        aside("Compiling the tree code. This takes some seconds, and is then cached.")
     else:
         aside(
             "Compiling the tree code. No cache folder is writable, so every run will do this; "

@@ -62,7 +62,8 @@ class Forest:
         leaves[:] = 1
         for level in reversed(levels):
             leaves[level] = leaves[left[level]] + leaves[right[level]]
-            self.heights[level] = 1 + np.maximum(*self.heights[[left[level], right[level]],])
+            below = self.heights[left[level]], self.heights[right[level]]
+            self.heights[level] = 1 + np.maximum(*below)
         return levels
 
     def _join(self, ensemble: TreeEnsemble, sizes: Array, player_of_feature: Array) -> None:
@@ -187,7 +188,7 @@ class Forest:
     def _leaves_reached(self, roots: Array, table: Array) -> Array:
         """(trees, rows)."""
         rows, children = np.arange(table.shape[1]), self.nodes.view(np.int32)
-        at, width = roots[:, None].repeat(len(rows), axis=1), len(NODE)
+        at, width = roots[:, None].repeat(len(rows), axis=1), NODE.itemsize // 4
         for _ in range(self.heights[roots].max(initial=0)):
             start = at * np.intp(width)  # `left`, `right` and `column` are a node's first words.
             values = table.take(children.take(start + 2) * np.intp(len(rows)) + rows)

@@ -9,6 +9,7 @@ import click
 
 from xplain_cli.cli.batch import batch
 from xplain_cli.cli.commands import compare, explain, inspect, interactions, report, summary
+from xplain_cli.cli.compile import compile_kernels
 from xplain_cli.cli.questions import gap, reasons, whatif
 from xplain_cli.text import printable
 from xplain_cli.version import __version__
@@ -26,6 +27,7 @@ from xplain_cli.version import __version__
         reasons,
         gap,
         whatif,
+        compile_kernels,
     ),
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -54,6 +56,8 @@ def run(arguments: Sequence[str]) -> int:
         stop = "" if message.endswith((".", "?", ")")) else "."
         print(f"Error: {message}{stop} See: {name} --help", file=sys.stderr)
         return 2
+    except click.Abort:
+        return 130
 
 
 def main() -> None:

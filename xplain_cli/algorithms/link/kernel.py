@@ -35,7 +35,8 @@ class Space(NamedTuple):
 
 def new_space(pieces: Pieces, players: int, lanes: int) -> Space:
     work, plan = aligned_zeros((players, lanes), np.int16), np.empty((players, 3), np.int64)
-    return Space(work, plan, *np.empty((2, len(pieces.piece)), U), np.empty(len(pieces.values), U))
+    slots, of_slots = np.empty((2, len(pieces.piece)), U)
+    return Space(work, plan, slots, of_slots, np.empty(len(pieces.values), U))
 
 
 @kernel

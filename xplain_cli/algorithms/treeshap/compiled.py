@@ -35,10 +35,8 @@ class Compiled:
         runs = self._runs.get(output - output % len(forest.values), [])
         on_path = max((part.players_on_path for run in runs for part in run.parts), default=0)
         weights = reference.weights if isinstance(reference, WeightedRows) else np.ones(1)
-        fixed, values = (
-            fixed_point(weights, forest.largest_sum, on_path),
-            forest.roots_of(output)[1],
-        )
+        fixed = fixed_point(weights, forest.largest_sum, on_path)
+        values = forest.roots_of(output)[1]
         drivers: dict[int, Driver] = {}
 
         def run(index: int) -> None:
@@ -52,6 +50,7 @@ class Compiled:
 
     def coalition_values(self, row: Array, coalitions: Array) -> Array:
         forest, chances, sums = self._forest, self._reference, []
+        coalitions = np.ascontiguousarray(coalitions)  # Another layout would be compiled apart.
         assert isinstance(chances, np.ndarray)
         for output in range(forest.outputs):
             roots, values = forest.roots_of(output)

@@ -86,16 +86,14 @@ class Driver:
 
     def _walk(self, part: Part, values: Array, rows: Array, out: Array) -> None:
         """Add one part's values for these rows to `out`, by the kernel that suits it."""
-        forest, reference, (weights, shares, factor, unit) = (
-            self._forest,
-            self._reference,
-            self._fixed,
-        )
+        forest, reference = self._forest, self._reference
+        weights, shares, factor, unit = self._fixed
         tree = (forest.nodes, forest.codes, values)
         span = (part.root, part.first_leaf, part.end_leaf, self._table, rows)
         if not isinstance(reference, WeightedRows):
             rule = _quadrature(part.players_on_path)
-            uniform.against_space(*tree, unit, *span, forest.deepest, reference, *rule, out)
+            given = (*tree, unit, *span, forest.deepest, reference, *rule)
+            uniform.against_space(*given, out)
             return
         if part.players_on_path > masks.MAX_PLAYERS_ON_PATH:
             both = (self._table, reference.table, weights * (unit / weights.sum()))
@@ -109,5 +107,5 @@ class Driver:
                 reference.kinds[key] = leaders, np.bincount(self._background.kinds[0], weights)
             (background_rows, pooled), weights = reference.kinds[key], self._pooled
             weights[background_rows] = pooled
-        against = (reference.table, background_rows, weights, shares)
-        masks.against_background(*tree, factor, *span, *against, *self._space, out)
+        against = (*tree, factor, *span, reference.table, background_rows, weights, shares)
+        masks.against_background(*against, *self._space, out)

@@ -45,9 +45,8 @@ class TreeSHAP:
         """(rows, players), against the background or its rows with other `weights`."""
         forest, (roots, values) = self.forest, self.forest.roots_of(output)
         own = self._background.weights if weights is None else weights
-        seconds = cost.uncompiled_shapley_seconds(
-            forest.size_of(roots), forest.players_on_path, np.count_nonzero(own), table.shape[1]
-        )
+        sizes = (forest.size_of(roots), forest.players_on_path, int(np.count_nonzero(own)))
+        seconds = cost.uncompiled_shapley_seconds(*sizes, table.shape[1])
         if not self._background.is_listed or worth_compiling(seconds):
             return self._compiled.shapley(table, output, weights, threads)
         fixed = fixed_point(own, forest.largest_sum, forest.players_on_path)

@@ -1,4 +1,4 @@
-"""Machine instructions that numba has no name for: bit tricks, and sums of eight integers at once."""
+"""Machine instructions that numba has no name for: bit tricks, and sums of eight integers."""
 
 from functools import partial
 from typing import Any

@@ -45,9 +45,11 @@ class Scratch(NamedTuple):
 
 def new_scratch(depth: int, classes: int, players_on_path: int) -> Scratch:
     width = -(-players_on_path // LANES) * LANES
-    work = (np.empty(shape, np.int64) for shape in ((classes, width), (16, 16), 64, 64))
-    path = np.zeros((depth + 1, 9), np.int64)
-    return Scratch(*work, _BITS_OF_BYTE, path, np.empty(MAX_PLAYERS_ON_PATH + 1, U))
+    shapes = ((classes, width), (16, 16), 64, 64, (depth + 1, 9))
+    lines, clashes, gains, hits, path = (np.empty(shape, np.int64) for shape in shapes)
+    path[:] = 0
+    on_path = np.empty(MAX_PLAYERS_ON_PATH + 1, U)
+    return Scratch(lines, clashes, gains, hits, _BITS_OF_BYTE, path, on_path)
 
 
 @inlined

@@ -1,0 +1,44 @@
+"""A deep forest on few columns, as a whole command, against a script that uses Woodelf."""
+
+import subprocess
+import sys
+import tempfile
+from contextlib import chdir
+
+import joblib
+import numpy as np
+import pandas as pd
+from cases import california
+from measuring import print_header, print_row, timed
+from sklearn.ensemble import RandomForestRegressor
+from versions import ROOT, xplain
+
+COLUMNS = ["longitude", "latitude", "housing_median_age", "population", "median_income"]
+WOODELF = """
+import joblib, pandas, woodelf
+rows = pandas.read_csv("rows.csv")
+explainer = woodelf.WoodelfExplainer(joblib.load("model.pkl"), pandas.read_csv("background.csv"))
+pandas.DataFrame(explainer.shap_values(rows, verbose=False)).to_csv("theirs.csv", index=False)
+"""
+
+
+def main(folder):
+    frame, target = california(folder)
+    rows = frame[COLUMNS].sample(8000, random_state=0)
+    model = RandomForestRegressor(100, random_state=0).fit(rows, target[rows.index])
+    with tempfile.TemporaryDirectory() as name, chdir(name):
+        joblib.dump(model, "model.pkl")
+        rows.to_csv("rows.csv", index=False)
+        rows[:1000].to_csv("background.csv", index=False)
+        xplain(ROOT, "compile")
+        command = ("batch", "model.pkl", "rows.csv", "--background", "background.csv")
+        every = timed(lambda: xplain(ROOT, *command, "-o", "ours.csv"))[0]
+        one = timed(lambda: xplain(ROOT, *command, "-o", "ours.csv", "--jobs", 1))[0]
+        theirs = timed(lambda: subprocess.run([sys.executable, "-c", WOODELF], check=True))[0]
+        values = pd.read_csv("ours.csv").filter(regex="|".join(COLUMNS)).to_numpy()[:, :5]
+        gap = np.abs(values - pd.read_csv("theirs.csv").to_numpy()).max() / np.abs(values).max()
+    print_header("Whole command", "Seconds", "Ratio")
+    print_row("Woodelf script", theirs, "")
+    print_row("`xplain batch`", every, f"{theirs / every:.1f}×")
+    print_row("The same on one core", one, f"{theirs / one:.1f}×")
+    print(f"\nLargest gap {gap:.0e}")

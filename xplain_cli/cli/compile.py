@@ -1,0 +1,40 @@
+"""`xplain compile`, which fills the cache of compiled kernels."""
+
+import click
+
+
+@click.command("compile")
+def compile_kernels() -> int:
+    """Compile the tree code now, so that no later run waits for it.
+
+    Run it while building a container image. NUMBA_CACHE_DIR chooses the folder.
+    """
+    from xplain_cli import feedback
+    from xplain_cli.algorithms import compiling
+    from xplain_cli.cli.streams import Messages
+
+    with feedback.listening(Messages(quiet=True)):
+        _use_every_kernel()
+    if (folder := compiling.cache_folder()) is None:
+        problem = "The compiled code could not be saved; set NUMBA_CACHE_DIR to a writable folder."
+        click.echo(f"Error: {problem}", err=True)
+        return 1
+    click.echo(f"The compiled code is in {folder}")
+    return 0
+
+
+def _use_every_kernel() -> None:
+    import numpy as np
+    from sklearn.ensemble import GradientBoostingClassifier
+    from sklearn.tree import DecisionTreeRegressor
+
+    from xplain_cli.api import Explainer
+
+    rows = np.random.default_rng(0).integers(0, 4, (60, 4)).astype(float)
+    booster = GradientBoostingClassifier(n_estimators=3).fit(rows, rows.sum(axis=1) > 6)
+    Explainer(booster, rows, method="sample").explain(rows)
+    uniform = Explainer(booster, rows, raw=True, reference="uniform")
+    uniform.explain(rows)
+    uniform.interactions(rows[:1])
+    rows = np.eye(70)  # A path with more players than a word has bits takes its own kernel.
+    Explainer(DecisionTreeRegressor().fit(rows, np.arange(70.0) ** 2), rows).explain(rows[:1])
