@@ -118,7 +118,9 @@ def test_trees_of_thousands_of_leaves():
     frame, target = numbers(9000, 6, decimals=3)
     noisy = target + np.random.default_rng(0).normal(0, 3, len(frame)) > 0
     forest = RandomForestClassifier(2, random_state=0)
-    model = CalibratedClassifierCV(forest, cv=5, ensemble=False).fit(frame, noisy)
+    model = CalibratedClassifierCV(forest, method="isotonic", cv=5, ensemble=False).fit(
+        frame, noisy
+    )
     assert model.calibrated_classifiers_[0].estimator[0].get_n_leaves() > 1000
     found = sample(model, frame[:3], frame[-40:], error=0.01)
     truth = oracle.shapley(oracle.probability(model), frame[:3], frame[-40:])
@@ -144,7 +146,7 @@ def test_max_evals_is_never_passed(boosted):
 def test_misread_trees_leave_the_work_to_the_model(monkeypatch, fault):
     gappy = numbers(600, 5, blanks=0.15)[0]
     forest = RandomForestClassifier(3, max_depth=5, random_state=0)
-    model = CalibratedClassifierCV(forest, cv=2).fit(gappy, TARGET[:600] > 0)
+    model = CalibratedClassifierCV(forest, method="isotonic", cv=2).fit(gappy, TARGET[:600] > 0)
     full = gappy.dropna()
     rows, background = pd.concat([full[:70], full[:5].assign(x0=np.nan)]), full[-4:]
     misread_trees(monkeypatch, fault)
