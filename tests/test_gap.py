@@ -151,6 +151,16 @@ def test_by_two_levels_and_by_each_of_more(xplain, save, gap):
     assert_allclose(shares(records[2], TABLE), shares(expected, TABLE), atol=1e-12)
 
 
+def test_the_table_says_how_the_values_differ(gap):
+    b = A.assign(x3=(A.x3 + 1).where(A.index < 12), colour="red")
+    lines = {line.partition(" ")[0]: line for line in gap(FOREST, A, b).out.splitlines()}
+    means = map(float, re.search(r"mean (\S+) → (\S+),", lines["x3"]).groups())
+    assert list(means) == pytest.approx([A.x3.mean(), b.x3.mean()], abs=0.005)
+    assert f"(blank) {A.x3.isna().mean():.1%} → {b.x3.isna().mean():.1%}" in lines["x3"]
+    assert f"red {(A.colour == 'red').mean():.1%} → 100.0%" in lines["colour"]
+    assert "same mean" in lines["x0"] and "same shares" in lines["size"]
+
+
 def test_groups_top_and_the_plot(gap):
     flags = ("--group", "$x$=x0,x1", "--json", "--top", 1, "--plot", "gap.svg")
     found = gap(FOREST, A, B, *flags).json

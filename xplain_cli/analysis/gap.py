@@ -156,7 +156,7 @@ def _gaps(
     else:
         known = _from_terms(first, second, scoring, players, outputs, gaps)
     shifts = [
-        [shift for column in members if (shift := a.shift(b, column))]
+        [shift for column in members for shift in a.shifts(b, column)]
         for members in players.members
     ]
     for place, output in enumerate(outputs):

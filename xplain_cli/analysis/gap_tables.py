@@ -28,6 +28,7 @@ MOST_LEVELS = 50
 _MOST_ROWS_HELD = 50_000
 _MOST_VALUES_COUNTED = 1000
 _ROWS_SAMPLED = 192
+_NOTABLE_BLANKS = 0.02  # A column's share of blanks is shown if it moves by more.
 _QUANTITIES = (Kind.NUMBER, Kind.INTEGER, Kind.AS_GIVEN)
 
 
@@ -120,21 +121,23 @@ class Side:
                 counts.update(more)
         return whole
 
-    def shift(self, other: "Side", index: int) -> Shift | None:
+    def shifts(self, other: "Side", index: int) -> list[Shift]:
         """From this table to the other, in one of the model's columns."""
         name, sides = self._scoring.players.labels[index], (self, other)
         (total_a, filled_a), (total_b, filled_b) = (side._numbers[index] for side in sides)
         if filled_a or filled_b:
             blanks = 1 - filled_a / self.rows, 1 - filled_b / other.rows
-            if not (filled_a and filled_b) or abs(blanks[1] - blanks[0]) > 0.1:
-                return Shift(name, False, None, *blanks)
-            return Shift(name, True, None, total_a / filled_a, total_b / filled_b)
+            of_blanks = [Shift(name, False, None, *blanks)]
+            if not (filled_a and filled_b):
+                return of_blanks
+            means = Shift(name, True, None, total_a / filled_a, total_b / filled_b)
+            return [means, *(of_blanks if abs(blanks[1] - blanks[0]) > _NOTABLE_BLANKS else [])]
         a, b = (side._levels[index] for side in sides)
         if not 0 < max(len(a), len(b)) < _MOST_VALUES_COUNTED:
-            return None
+            return []
         moves = {level: b[level] / other.rows - a[level] / self.rows for level in a | b}
         level = max(moves, key=lambda each: (round(abs(moves[each]), 12), moves[each], str(each)))
-        return Shift(name, False, level, a[level] / self.rows, b[level] / other.rows)
+        return [Shift(name, False, level, a[level] / self.rows, b[level] / other.rows)]
 
 
 @dataclass

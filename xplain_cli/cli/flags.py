@@ -61,8 +61,9 @@ _COMMON = [
     flag("debug", None, "Show the traceback of an error."),
 ]
 _FILES = (
-    "MODEL is a pickle, joblib or skops file. DATA is a CSV (perhaps compressed), Parquet or "
-    "Excel file, or - for standard input."
+    "MODEL is a pickle, joblib or skops file; an XGBoost, LightGBM, CatBoost or ONNX file; an "
+    "MLflow folder; or a function, as score.py:predict. DATA is a CSV (perhaps compressed), "
+    "Parquet or Excel file, or - for standard input."
 )
 
 

@@ -130,7 +130,9 @@ def gap_table(result: Gap, options: Options, top: int) -> list[Block]:
     rows: list[list[Cell]] = [
         [
             share.feature,
-            ", ".join(_shift_words(each, len(share.shifts) > 1) for each in share.shifts[:3]),
+            ", ".join(
+                _shift_words(each, each.column != share.feature) for each in share.shifts[:3]
+            ),
             toned(digits.signed(sizes[index]), sizes[index]),
             text(computing[index], "dim"),
             text(chance[index], "dim"),
