@@ -118,28 +118,32 @@ def whatif(
     original, needed_by = row.frames[0], None if threshold is None else "A threshold"
     scorer = Scorer.of(job.schemas[0], replace(job.options, all_classes=False), needed_by)
     no_effect(["all_classes"] * job.options.all_classes, "a what-if is for one class")
-    if scorer.output is None:
-        scorer = replace(scorer, output=int(scorer.model.predict(original).argmax()))
+    if (output := scorer.output) is None:
+        output = int(scorer.model.predict(original).argmax())
+        scorer = replace(scorer, output=output)
     fixed, allowed = _constraints(job, as_texts(fix), as_texts(allow))
     start, changed = _with_settings(job, original, settings, fixed, allowed)
-    rows, complete, evaluations, nearest = [start], True, 0, None
+    rows, complete, evaluations, nearest = start, True, 0, None
+    score = scorer(original)
     if threshold is not None:
         threshold.check_range(scorer)
-        if not threshold.holds(scorer(start))[0]:
+        if not threshold.holds(scorer(start) if changed else score)[0]:
             goal = (scorer, threshold, top)
             rows, complete, evaluations, nearest = _search(
                 job, start, *goal, fixed | changed, allowed
             )
         elif not changed:
             notice(f"Row {row.numbers[0]} is already {threshold}, so nothing needs to change.")
-    first, *ways = (_way(job, original, each, scorer) for each in [original, *rows])
+    ways = _ways(job, original, rows, scorer) if len(rows) else []
+    model = job.engine.model
+    prediction = score if model.scale == scorer.model.scale else model.predict(original)[:, output]
     return WhatIf(
         int(row.numbers[0]),
         row.ids[0],
         scorer.class_,
-        job.engine.model.scale,
-        first.prediction,
-        first.score,
+        model.scale,
+        float(prediction[0]),
+        float(score[0]),
         threshold,
         FOUND if ways else NONE_EXISTS if complete else NONE_FOUND,
         complete,
@@ -242,7 +246,7 @@ def _search(
     top: int,
     fixed: set[int],
     allowed: Mapping[int, Sequence[CellTest]],
-) -> tuple[list[pd.DataFrame], bool, int, float | None]:
+) -> tuple[pd.DataFrame, bool, int, float | None]:
     """The changed rows, and then `WhatIf`'s `complete`, `evaluations` and `nearest`."""
     game, background = job.engine.game, job.sample.smallest(np.inf).frames[0]
     encoder = replace(game.encoder, model=scorer.model)
@@ -261,12 +265,13 @@ def _search(
     )
     search = Search(moves.owner, moves.distance, margin, top, budget)
     answers, complete = search.run()
-    rows = [moves.row(answer).set_axis(start.index) for answer in answers]
+    rows = valid = moves.rows(answers)
     # The search took the encoder's shortcut, and this is the model's own predict.
-    valid = [row for row in rows if threshold.holds(scorer(row))[0]]
+    if answers:
+        valid = rows[threshold.holds(scorer(rows))].reset_index(drop=True)
     complete &= len(background) == job.sample.population and len(valid) == len(rows)
     nearest = None
-    if not valid:
+    if not len(valid):
         _notice_range(scorer(background), threshold)
         if search.best_margin > -np.inf:
             nearest = threshold.value + threshold.sign * search.best_margin
@@ -281,23 +286,24 @@ def _notice_range(scores: Array, threshold: Threshold) -> None:
         )
 
 
-def _way(job: Job, original: pd.DataFrame, changed: pd.DataFrame, scorer: Scorer) -> Way:
-    game, output = job.engine.game, scorer.output
-    cells = (game.players.values(row).astype(object).iloc[0] for row in (original, changed))
-    values = [(plain(old), plain(new)) for old, new in zip(*cells, strict=True)]
-    moved = [player for player, (old, new) in enumerate(values) if old != new]
-    prediction, score = game.encoder.model.predict(changed)[0, output], scorer(changed)[0]
-    if not moved:
-        return Way(float(prediction), float(score), [])
-    method = "enumerate" if len(moved) <= _MOST_ENUMERATED else "sample"
+def _ways(job: Job, original: pd.DataFrame, changed: pd.DataFrame, scorer: Scorer) -> list[Way]:
+    """One for each of the `changed` rows. A model's calls are slow, so the rows share them."""
+    game, players = job.engine.game, job.engine.game.players
+    (old,), news = (
+        [list(map(plain, row)) for row in players.values(rows).astype(object).to_numpy()]
+        for rows in (original, changed)
+    )
+    moved = [[p for p in range(len(players)) if old[p] != new[p]] for new in news]
+    method = "enumerate" if max(map(len, moved)) <= _MOST_ENUMERATED else "sample"
     options = Options(class_=scorer.class_, method=method, seed=job.options.seed)
     if method == "sample":
         notice("With so many changes, each one's contribution is sampled, and so approximate.")
-    view = ModelView(game.encoder, game.players, None)
-    engine = Engine.prepare(view, original, 1, changed, options)
-    sizes = engine.explain(changed, np.array([None]), Request()).contributions[0]
-    changes = [
-        Change(game.players.names[p], values[p][0], values[p][1], float(sizes[p])) for p in moved
-    ]
-    changes.sort(key=lambda change: -abs(change.contribution))
-    return Way(float(prediction), float(score), changes)
+    engine = Engine.prepare(ModelView(game.encoder, players, None), original, 1, changed, options)
+    found = engine.explain(changed, np.full(len(changed), None), Request())
+    scores = found.prediction if found.scale == scorer.model.scale else scorer(changed)
+    ways = []
+    for n, (new, sizes) in enumerate(zip(news, found.contributions.tolist(), strict=True)):
+        changes = [Change(players.names[p], old[p], new[p], sizes[p]) for p in moved[n]]
+        changes.sort(key=lambda change: -abs(change.contribution))
+        ways.append(Way(float(found.prediction[n]), float(scores[n]), changes))
+    return ways

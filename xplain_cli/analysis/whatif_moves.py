@@ -46,8 +46,12 @@ class Moves:
         parts = np.split(candidates, range(step, len(candidates), step))
         return np.vstack([encoder.predict_mixes(self.pool, self.sources(part)) for part in parts])
 
-    def row(self, moves: Sequence[int]) -> pd.DataFrame:
-        return self.table.mix(self.sources(np.array([moves], np.intp)).__getitem__, 1).whole()
+    def rows(self, answers: Sequence[Sequence[int]]) -> pd.DataFrame:
+        """The start, changed by each list of move numbers."""
+        if not answers:
+            return self.table.whole()[:0]
+        sources = np.hstack([self.sources(np.array([each], np.intp)) for each in answers])
+        return self.table.mix(sources.__getitem__, len(answers)).whole()
 
 
 def find_moves(
