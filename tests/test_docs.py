@@ -45,13 +45,14 @@ def test_a_command_prints_the_figures_shown(checkout, block):
 def test_the_python_example(checkout, capfd):
     (example,) = blocks("python")
     exec(example, {})
-    assert "10 rows" in capfd.readouterr().out
+    printed = capfd.readouterr().out
+    assert all(words in printed for words in ("10 rows", "is adverse", "wanted: above 0.5"))
 
 
 def test_every_command_and_flag_is_in_the_reference():
     reference = (ROOT / "docs/reference.md").read_text("utf-8")
     for name, command in app.commands.items():
-        assert f"`xplain {name} " in reference
+        assert re.search(f"`xplain {name}[` ]", reference), name
         for flag in (flag for each in command.params for flag in each.opts if flag[0] == "-"):
             assert re.search(f"`{flag}[` ]", reference), flag
 

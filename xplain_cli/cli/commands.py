@@ -48,7 +48,7 @@ def inspect(run: Run) -> None:
 
     if run.data is None:
         given = changed(run.options) + ["background"] * bool(run.background)
-        about_model = ("raw", "imports", "key", "strict")
+        about_model = ("raw", "imports", "key", "prepare", "trust", "strict")
         no_effect([name for name in given if name not in about_model], "no DATA is given")
     else:
         no_effect(changed(run.options, "jobs"), "no row is explained")
