@@ -347,6 +347,17 @@ def test_a_cell_that_the_model_cannot_take(batch, xplain, text, shown):
 
 
 @pytest.mark.parametrize("row", [3, 150])
+def test_blanks_in_many_columns_are_tried_in_one_row(xplain, save, monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(40, 60))).add_prefix("x")
+    frame = frame.mask(rng.random(frame.shape) < 0.1)
+    model = make_pipeline(SimpleImputer(), Ridge()).fit(frame, rng.normal(size=40))
+    expected, calls, predict = model.predict(frame), [], Ridge.predict
+    monkeypatch.setattr(Ridge, "predict", lambda *given: calls.append(1) or predict(*given))
+    found = xplain("explain", *save(model, frame), "--row", 3, "--json").json
+    assert found["prediction"] == pytest.approx(expected[3]) and len(calls) < 15
+
+
 def test_a_value_that_only_the_model_can_refuse(batch, row):
     frame = numbers(200)[0].abs() + 1
     logged = make_pipeline(FunctionTransformer(np.log), Ridge()).fit(frame, frame.x0)

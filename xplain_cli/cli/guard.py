@@ -1,13 +1,15 @@
 """The one place where errors and signals become a message and an exit status."""
 
+import atexit
+import gc
 import mmap
 import os
 import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,9 @@ def run_guarded(command: Callable[..., None], given: dict[str, Any]) -> int:
                 die_with(int(os.environ.pop(_PARENT)))
             elif any(map(_holds_bytecode, given["models"])):
                 return _run_in_child()
-            from xplain_cli.cli.run import Run
+            cleanup.callback(gc.unfreeze)
+            with loading():
+                from xplain_cli.cli.run import Run
 
             run = Run(given, messages, cleanup)
             with feedback.strictly(run.options.strict):
@@ -49,6 +53,22 @@ def run_guarded(command: Callable[..., None], given: dict[str, Any]) -> int:
         messages.say(" ".join([message, *getattr(error, "__notes__", ())]))
         return status
     return 0
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Keep the garbage collector off what is imported or loaded in here, now and at exit.
+
+    Searching those objects for cycles frees nothing, and takes a fifth of a short run.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.unregister(gc.freeze)
+        atexit.register(gc.freeze)
 
 
 def _stop(*_: object) -> None:

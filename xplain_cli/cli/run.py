@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from xplain_cli.analysis.common import RowCount
+from xplain_cli.cli.guard import loading
 from xplain_cli.cli.streams import Answers, Messages
 from xplain_cli.feedback import Collected
 from xplain_cli.io.destination import check_destination, check_standard_output, write_whole
@@ -48,7 +49,8 @@ class Run:
         """Load the models and open the tables."""
         if self.plot is not None:
             check_destination(self.plot, "--plot", (".png", ".svg"), self.inputs)
-        models = [open_model(model, self.options) for model in self.models]
+        with loading():
+            models = [open_model(model, self.options) for model in self.models]
         return Job(models, self.data, self.background, self.options, self.cleanup)
 
     def messages_without_folders(self) -> Collected:

@@ -31,10 +31,11 @@ def find_layout(
         records = _split(lines, candidate)
         if not records:
             continue
-        matched = [
-            len(keys.intersection(map(name_key, fields))) if keys else 0
-            for _, fields in records[: 1 if header_first else HEADER_LINES]
-        ]
+        matched = []
+        for _, fields in records[: 1 if header_first else HEADER_LINES]:
+            matched.append(len(keys.intersection(map(name_key, fields))) if keys else 0)
+            if matched[-1] == len(keys):  # No later line can do better.
+                break
         start = matched.index(max(matched))
         if not max(matched) and not header_first:
             start = _first_full_line(records)
@@ -70,7 +71,7 @@ def _split(lines: list[str], sep: str) -> list[_Record]:
 
 
 def _filled_width(fields: list[str]) -> int:
-    return max((index + 1 for index, field in enumerate(fields) if field.strip()), default=0)
+    return next((width for width in range(len(fields), 0, -1) if fields[width - 1].strip()), 0)
 
 
 def _first_full_line(records: list[_Record]) -> int:

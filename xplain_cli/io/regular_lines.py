@@ -15,10 +15,13 @@ from xplain_cli.arrays import Array
 from xplain_cli.io.header import is_empty
 
 _QUOTE, _CR, _LF = b'"\r\n'
+_NARROW = 100
 
 
 def read_regular(lines: list[str], sep: str, width: int) -> Array | None:
     """A (lines, width) array of texts, or None if any line is irregular or empty."""
+    if width > max(len(lines), _NARROW):  # pandas' cost for each column would outweigh its speed.
+        return None
     content = "".join(lines).encode(errors="surrogatepass")
     content += b"" if content.endswith(b"\n") else b"\n"
     if not sep.isascii() or not _is_regular(content, ord(sep), len(lines), width):

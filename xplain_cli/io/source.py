@@ -39,7 +39,8 @@ class Source:
         self.header = header
         self.path, self._stamp = path, _stamp(path)
         self.missing = dict.fromkeys(missing, False)  # whether each has been met
-        self.rows_per_chunk = CELLS_PER_CHUNK // max(len(header), 6)
+        # Each column of each chunk has a fixed cost, so ever shorter chunks would be quadratic.
+        self.rows_per_chunk = CELLS_PER_CHUNK // min(max(len(header), 6), 1200)
 
     def chunks(self) -> Iterator[RawChunk]:
         """All but the last have at least `rows_per_chunk` rows."""

@@ -55,7 +55,7 @@ def _convert(
     # Each distinct cell is read once. Code -1, a typed blank, picks the last entry.
     codes, distinct = factorize(cells) if typed else by_identity(cells.to_numpy())
     may_be_plain = kind == Kind.NUMBER and not typed
-    if may_be_plain and (numbers := _plain_numbers(distinct, decimal)) is not None:
+    if may_be_plain and (numbers := plain_numbers(distinct, decimal)) is not None:
         return numbers[codes], all_ok
     distinct = [*distinct.astype(object), None]
     if kind in (Kind.TEXT, Kind.UNUSED):
@@ -128,7 +128,7 @@ def _with_dtype(values: Array, codes: Array, column: Column) -> Any:
     return values.astype(float)[codes]
 
 
-def _plain_numbers(texts: Array, decimal: str | None) -> Array | None:
+def plain_numbers(texts: Array, decimal: str | None) -> Array | None:
     """The fast path: None unless every text is a blank or a number as Python writes them."""
     joined = "\n".join(texts.tolist())
     if "_" in joined or (decimal == "," and "." in joined):  # Python reads 1_2 as twelve.

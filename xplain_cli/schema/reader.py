@@ -9,15 +9,18 @@ import pandas as pd
 
 from xplain_cli.arrays import Array
 from xplain_cli.io.source import RawChunk, Source
-from xplain_cli.models.column import Column
-from xplain_cli.schema.conversion import convert
+from xplain_cli.models.column import Column, Kind
+from xplain_cli.schema.conversion import convert, plain_numbers
 from xplain_cli.schema.dates import ISO
+
+_SHORT_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class Converted:
     raw: RawChunk
     frame: pd.DataFrame  # the model's columns; the index holds the row numbers
+    values: Sequence[Any]  # the same columns as arrays, which are far quicker to reach
     status: Sequence[Array]  # of each column's cells: see `conversion`
 
 
@@ -30,16 +33,29 @@ class Reader:
     date_formats: Mapping[int, str] = field(default_factory=dict)  # by column; ISO if absent
 
     def convert(self, raw: RawChunk) -> Converted:
-        size = len(raw.cells)
-        converted = [
-            (np.full(size, np.nan, object), np.zeros(size, np.int8))
-            if position is None
-            else self._convert(index, self.columns[index], raw.cells[position], self.source.typed)
-            for index, position in enumerate(self.positions)
-        ]
-        values, status = zip(*converted, strict=True)
+        size, done = len(raw.cells), self._numbers_at_once(raw)
+        for index, (column, position) in enumerate(zip(self.columns, self.positions, strict=True)):
+            if position is None:
+                done[index] = np.full(size, np.nan, object), np.zeros(size, np.int8)
+            elif index not in done:
+                done[index] = self._convert(index, column, raw.cells[position], self.source.typed)
+        values, status = zip(*map(done.__getitem__, range(len(done))), strict=True)
         names = [column.name for column in self.columns]
-        return Converted(raw, as_frame(values, names, raw.cells.index), status)
+        return Converted(raw, as_frame(values, names, raw.cells.index), values, status)
+
+    def _numbers_at_once(self, raw: RawChunk) -> dict[int, tuple[Any, Array]]:
+        """The number columns of a short chunk, if all are plain. A call each would cost more."""
+        wanted = [
+            i for i, c in enumerate(self.columns) if c.kind == Kind.NUMBER and c.dtype is None
+        ]
+        if self.source.typed or len(raw.cells) > _SHORT_ROWS or not wanted:
+            return {}
+        texts = raw.cells.to_numpy()[:, [self.positions[index] for index in wanted]]
+        if (numbers := plain_numbers(texts.ravel("F"), self.decimal)) is None:
+            return {}
+        all_ok = np.zeros(len(texts), np.int8)
+        columns = numbers.reshape(len(wanted), len(texts))
+        return {index: (column, all_ok) for index, column in zip(wanted, columns, strict=True)}
 
     def convert_column(self, index: int, raw: RawChunk) -> pd.Series:
         column, cells = self.columns[index], raw.cells[self.positions[index]]

@@ -4,6 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +18,15 @@ from xplain_cli.schema.conversion import RESPELLED, UNREADABLE, UNSEEN, factoriz
 from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.plausibility import implausible
 from xplain_cli.schema.probing import Probe
-from xplain_cli.schema.reader import Converted, Reader
+from xplain_cli.schema.reader import Converted, Reader, as_frame
 from xplain_cli.text import count, listing, option, quote
 
 _MOST_VALUES_COUNTED = 1000
+_REFUSALS = {
+    "blank": "the model does not take",
+    "unseen": "the model never saw and refuses",
+    "infinite": "the model does not take",
+}
 _ROWS_PER_TRIAL = 10_000
 _ROWS_COMPARED = 4000  # of the first chunk; each later one adds fewer
 
@@ -56,31 +63,50 @@ class Validator:
             rows = [row for row, its in chunk.raw.broken.items() if its == problem]
             fix = "check its separators and quotation marks" if "field" in problem else "remove it"
             found.append(Fault(np.array(rows), problem, fix))
-        for index, column in enumerate(self.reader.columns):
-            if column.kind != Kind.UNUSED:
-                found += self._column_faults(chunk, index)
+        odd = {(index, kind): mask for index, kind, mask in self._oddities(chunk)}
+        for kind in _REFUSALS:
+            new = [key[0] for key in odd if key[1] == kind and key not in self._accepts]
+            self._ask(chunk, kind, {index: odd[index, kind].argmax() for index in new})
+        for (index, kind), mask in odd.items():
+            if kind == "unreadable":
+                wanted = "date" if self.reader.columns[index].kind == Kind.DATE else "number"
+                found.append(self._fault(chunk, index, mask, f"is not a {wanted}"))
+            elif not self._accepts[index, kind]:
+                found.append(self._fault(chunk, index, mask, _REFUSALS[kind]))
         return found
 
-    def _column_faults(self, chunk: Converted, index: int) -> Iterator[Fault]:
-        values, status = chunk.frame.iloc[:, index], chunk.status[index]
-        blank = factorize(values)[0] < 0 if values.dtype == object else values.isna().to_numpy()
-        unreadable = status == UNREADABLE
-        if unreadable.any():
-            wanted = "date" if self.reader.columns[index].kind == Kind.DATE else "number"
-            yield self._fault(chunk, index, unreadable, f"is not a {wanted}")
-        oddities = {
-            "blank": (blank & ~unreadable, "the model does not take"),
-            "unseen": ((status == UNSEEN) & ~blank, "the model never saw and refuses"),
-        }
-        if values.dtype in (np.float64, np.float32):
-            oddities["infinite"] = (np.isinf(values.to_numpy()), "the model does not take")
-        for oddity, (mask, verdict) in oddities.items():
-            if mask.any():
-                if (index, oddity) not in self._accepts:
-                    trial = _with_cell(self._good_row, chunk.frame.iloc[[mask.argmax()], index])
-                    self._accepts[index, oddity] = self._refusal(trial) is None
-                if not self._accepts[index, oddity]:
-                    yield self._fault(chunk, index, mask, verdict)
+    def _oddities(self, chunk: Converted) -> Iterator[tuple[int, str, Array]]:
+        """Each column's index, with each kind of odd value that it holds and a mask of those."""
+        for index, (values, status) in enumerate(zip(chunk.values, chunk.status, strict=True)):
+            is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f"
+            if self.reader.columns[index].kind == Kind.UNUSED or (
+                is_float and not status.any() and np.isfinite(values).all()
+            ):
+                continue
+            blank = factorize(values)[0] < 0 if values.dtype == object else pd.isna(values)
+            masks = {"unreadable": status == UNREADABLE}
+            masks["blank"] = blank & ~masks["unreadable"]
+            masks["unseen"] = (status == UNSEEN) & ~blank
+            if values.dtype in (np.float64, np.float32):
+                masks["infinite"] = np.isinf(np.asarray(values))
+            yield from ((index, kind, mask) for kind, mask in masks.items() if mask.any())
+
+    def _ask(self, chunk: Converted, kind: str, places: dict[int, Any]) -> None:
+        """Learn whether the model takes the cell at each column's place, all in one row if so."""
+        cells = {index: chunk.values[index][place : place + 1] for index, place in places.items()}
+        takes_all = len(cells) > 1 and self._takes(cells)
+        for index, cell in cells.items():
+            self._accepts[index, kind] = takes_all or self._takes({index: cell})
+
+    def _takes(self, cells: dict[int, Any]) -> bool:
+        """Whether the model takes the good row with these cells, each an array of one value."""
+        row = self._good_row
+        columns = [cells.get(index, own) for index, own in enumerate(self._good_cells)]
+        return self._refusal(as_frame(columns, row.columns, row.index)) is None
+
+    @cached_property
+    def _good_cells(self) -> list[Any]:
+        return [_array(cell) for _, cell in self._good_row.items()]
 
     def _fault(self, chunk: Converted, index: int, mask: Array, verdict: str) -> Fault:
         rows = chunk.frame.index.to_numpy()[mask]
@@ -110,7 +136,7 @@ class Validator:
         reason = refusal.message[0].lower() + refusal.message[1:]
         problem = f"fails: {reason}"
         for index, (_, cell) in enumerate(frame.items()):
-            if self._refusal(_with_cell(self._good_row, cell)) is not None:
+            if not self._takes({index: _array(cell)}):
                 column, value = quote(self.reader.label(index)), quote(plain(cell.iloc[0]))
                 problem = f"has {value} in column {column}, for which {reason}"
                 break
@@ -170,7 +196,5 @@ class Validator:
         return texts
 
 
-def _with_cell(row: pd.DataFrame, cell: pd.Series) -> pd.DataFrame:
-    row = row.copy()
-    row[cell.name] = cell.set_axis(row.index)
-    return row
+def _array(cells: pd.Series) -> Any:
+    return cells.to_numpy() if isinstance(cells.dtype, np.dtype) else cells.array
