@@ -17,6 +17,7 @@ from samples import Formula, encoded, mixed, numbers, with_categories
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, VotingRegressor
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
@@ -347,17 +348,6 @@ def test_a_cell_that_the_model_cannot_take(batch, xplain, text, shown):
 
 
 @pytest.mark.parametrize("row", [3, 150])
-def test_blanks_in_many_columns_are_tried_in_one_row(xplain, save, monkeypatch):
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(40, 60))).add_prefix("x")
-    frame = frame.mask(rng.random(frame.shape) < 0.1)
-    model = make_pipeline(SimpleImputer(), Ridge()).fit(frame, rng.normal(size=40))
-    expected, calls, predict = model.predict(frame), [], Ridge.predict
-    monkeypatch.setattr(Ridge, "predict", lambda *given: calls.append(1) or predict(*given))
-    found = xplain("explain", *save(model, frame), "--row", 3, "--json").json
-    assert found["prediction"] == pytest.approx(expected[3]) and len(calls) < 15
-
-
 def test_a_value_that_only_the_model_can_refuse(batch, row):
     frame = numbers(200)[0].abs() + 1
     logged = make_pipeline(FunctionTransformer(np.log), Ridge()).fit(frame, frame.x0)
@@ -465,3 +455,14 @@ def test_the_background_is_a_uniform_sample_whatever_the_chunks(xplain, save, mo
 )
 def test_files_past_the_limits_or_with_no_rows(batch, table, words):
     assert batch(MODEL, table).fails(*words)
+
+
+def test_blanks_in_many_columns_are_tried_in_one_row(xplain, save, monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(40, 60))).add_prefix("x")
+    frame = frame.mask(rng.random(frame.shape) < 0.1)
+    model = make_pipeline(SimpleImputer(), Ridge()).fit(frame, rng.normal(size=40))
+    expected, calls, predict = model.predict(frame), [], Ridge.predict
+    monkeypatch.setattr(Ridge, "predict", lambda *given: calls.append(1) or predict(*given))
+    found = xplain("explain", *save(model, frame), "--row", 3, "--json").json
+    assert found["prediction"] == pytest.approx(expected[3]) and len(calls) < 15
