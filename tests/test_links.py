@@ -40,7 +40,9 @@ def test_sampling_through_the_link_is_within_its_error(name):
     model, frame = fitted(name)
     rows, background = rows_and_background(frame)
     class_ = model.classes_[-1] if hasattr(model, "predict_proba") else None
-    found = explain(model, rows, background, method="sample", class_=class_)
+    # A fifth of the default error, so that a small bias shows and few draws' long tails do not.
+    error = 0.001 * np.ptp(last_output(model)(frame))
+    found = explain(model, rows, background, method="sample", class_=class_, error=error)
     assert set(found.method) == {"sample"} and not (found.evaluations % 64).any()
     gap = found.contributions - oracle.shapley(last_output(model), rows, background)
     assert (np.abs(gap) <= 4 * found.std_errors + 1e-5).all()

@@ -152,20 +152,25 @@ class Forest:
             table[column] = np.where(np.isnan(cells), np.nan, np.searchsorted(cuts, cells))
         return table
 
+    @cached_property
+    def _field(self) -> dict[str, Array]:
+        """Copies of the nodes' fields, which numpy gathers from several times faster."""
+        names = ("column", "threshold", "codes", "missing_left")
+        children = np.column_stack([self.nodes["right"], self.nodes["left"]])
+        return {name: self.nodes[name].copy() for name in names} | {"children": children}
+
     def goes_left(self, index: Array, values: Array) -> Array:
         """For nodes and values that broadcast together. `treeshap.nodes` has the compiled form."""
-        threshold, starts, missing_left = (
-            self.nodes[n][index] for n in ("threshold", "codes", "missing_left")
-        )
-        left = values <= threshold
-        if starts.any():
+        left = values <= self._field["threshold"].take(index)
+        if len(self.codes) > 1:
+            starts = self._field["codes"].take(index)
             known = (starts > 0) & (values > -1) & (values < self.codes[starts])
             codes = np.where(known, values, 0).astype(np.intp)
             left = np.where(
                 starts > 0, known & (self.codes.take(starts + 1 + codes, mode="clip") > 0), left
             )
-        if missing_left.any():
-            left |= np.isnan(values) & (missing_left > 0)
+        if (missing := np.isnan(values)).any():
+            left |= missing & (self._field["missing_left"].take(index) > 0)
         return np.asarray(left)
 
     def predict(self, table: Array) -> Array:
@@ -187,10 +192,9 @@ class Forest:
 
     def _leaves_reached(self, roots: Array, table: Array) -> Array:
         """(trees, rows)."""
-        rows, children = np.arange(table.shape[1]), self.nodes.view(np.int32)
-        at, width = roots[:, None].repeat(len(rows), axis=1), NODE.itemsize // 4
+        rows = np.arange(table.shape[1])
+        at = roots[:, None].repeat(len(rows), axis=1)
         for _ in range(self.heights[roots].max(initial=0)):
-            start = at * np.intp(width)  # `left`, `right` and `column` are a node's first words.
-            values = table.take(children.take(start + 2) * np.intp(len(rows)) + rows)
-            at = children.take(start + ~self.goes_left(at, values))
+            values = table.take(self._field["column"].take(at) * np.intp(len(rows)) + rows)
+            at = self._field["children"].take(2 * at + self.goes_left(at, values)).astype(np.intp)
         return at

@@ -31,7 +31,9 @@ class Paths:
             self._slots = len(self._pieces.piece)
         vectors = _BYTES_PER_BLOCK // (16 * cells + self._slots) // LANES
         self.lanes = int(np.clip(vectors * LANES, LANES, _MOST_LANES))
-        self._run = max(1, _CELLS_PER_RUN // (cells * self.lanes))
+        self.run = max(1, _CELLS_PER_RUN // (cells * self.lanes))
+        # Rows come in multiples of this. With one row alone, numpy would add in another order.
+        self.vector = 2 if self._forest is None else LANES
 
     def shapley(self, rows: Features, stratum: Array, threads: int) -> Array:
         """(strata, sums, rows, players): each stratum's part of the sums' exact Shapley values."""
@@ -47,7 +49,7 @@ class Paths:
         return total
 
     def to(self, rows: Features, ends: Array, distinct: int, draws: int) -> Walk:
-        """For a multiple of `LANES` rows, of which some are `distinct`, and so many `draws`.
+        """For a multiple of `vector` rows, of which some are `distinct`, and so many `draws`.
 
         `ends` are the rows' own (sums, rows). The walk gives float32 arrays of
         (sums, 2, draws, players + 1, rows): the sums after each step, forward and in reverse.
@@ -64,10 +66,12 @@ class Paths:
         if sums.model.terms is not None:
             terms = np.ascontiguousarray(rows.terms[self._used].transpose(0, 2, 1), np.float32)
 
+        size = self.run * max(1, self.lanes // lanes)
+
         def walk(others: Array, orders: Array) -> Iterator[tuple[slice, Array]]:
             theirs = self._sets(sums.pool.tested.take(others, axis=1), compiled).T.copy()
-            for start in range(0, len(others), self._run):
-                run = slice(start, start + self._run)
+            for start in range(0, len(others), size):
+                run = slice(start, min(start + size, len(others)))
                 other, order = others[run], orders[run]
                 levels = aligned_zeros((2, len(other), len(ends), players + 1, lanes), np.float32)
                 if sums.model.terms is not None:
@@ -84,8 +88,7 @@ class Paths:
                 else:
                     if self._slots:
                         uncompiled.add_steps(self._pieces, sets, theirs[run], order, levels)
-                    for place in range(1, players):  # cumsum is slow on any axis but the last
-                        walks[:, place] += walks[:, place - 1]
+                    uncompiled.accumulate(walks)
                 levels[..., players, :] = ends  # free of the steps' rounding
                 yield run, levels.transpose(2, 0, 1, 3, 4)
 

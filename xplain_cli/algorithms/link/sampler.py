@@ -120,9 +120,9 @@ class LinkSampler(Algorithm):
         blocks, converged = np.zeros(size, np.int64), np.zeros(size, bool)
         # Rows of one class go together, which makes their output quicker to pick.
         active = rows.wanted[0].argsort(kind="stable")
-        moments = Moments.zeros(outputs, players, len(_padded(active)))
+        moments = Moments.zeros(outputs, players, len(self._padded(active)))
         for done, end in pairwise([0, *rounds]):
-            lanes, draws = _padded(active), self._steps.draw(done, end - done)
+            lanes, draws = self._padded(active), self._steps.draw(done, end - done)
             add = partial(self._add_round, rows, lanes, moments, draws, done)
             list(in_threads(add, self._parts(len(lanes), batch.threads), batch.threads))
             *found, shares = moments.estimate(end, exact[..., lanes], totals[:, lanes])
@@ -140,14 +140,14 @@ class LinkSampler(Algorithm):
             if not len(staying):
                 break
             if len(leaving):
-                active, moments = active[staying], moments.rows(_padded(staying))
+                active, moments = active[staying], moments.rows(self._padded(staying))
             if batch.shows_progress:
                 progress("Explaining", size - len(active), size)
         return values, Uncertainty(variances, replicates), blocks, converged
 
     def _parts(self, lanes: int, threads: int) -> list[slice]:
         """Cut a whole number of vectors into even runs, enough for the threads."""
-        vectors = lanes // LANES
+        vectors = -(-lanes // LANES)
         parts = min(vectors, -(-lanes // (self._paths.lanes * threads)) * threads)
         return [slice(*ends) for ends in pairwise(np.arange(parts + 1) * vectors // parts * LANES)]
 
@@ -167,7 +167,7 @@ class LinkSampler(Algorithm):
         ones, parts = np.ones(others.shape), []
 
         def steps(index: Array, permutations: Array) -> Array:
-            runs = self._steps.of(rows, _padded(index), Draws(others, ones, permutations), 0)
+            runs = self._steps.of(rows, self._padded(index), Draws(others, ones, permutations), 0)
             return np.moveaxis(np.hstack([run for *_, run in runs]), 3, 0)[: len(index)].copy()
 
         for index in np.split(np.arange(len(values)), range(2 * LANES, len(values), 2 * LANES)):
@@ -175,7 +175,6 @@ class LinkSampler(Algorithm):
             parts.append(from_repeats(first, second, values[index], weights.ravel(), background))
         return Uncertainty(*map(np.concatenate, zip(*parts, strict=True)))
 
-
-def _padded(index: Array) -> Array:
-    """Repeat the last row, up to a whole number of vectors."""
-    return np.pad(index, (0, -len(index) % LANES), mode="edge")
+    def _padded(self, index: Array) -> Array:
+        """Repeat the last row, up to a whole number of vectors."""
+        return np.pad(index, (0, -len(index) % self._paths.vector), mode="edge")

@@ -65,7 +65,7 @@ class Steps:
         """
         rows = rows.take(index)
         walk = self._paths.to(rows.features, rows.ends, len(np.unique(index)), draws.others.size)
-        select, players = _selector(rows.wanted), self._paths.players
+        select, players, size = _selector(rows.wanted), self._paths.players, self._paths.run
         for block, (others, weights, orders) in enumerate(zip(*draws, strict=True), done):
             factors = (weights / (2 * self.unit)).astype(np.float32)[:, None, None]
             slopes, places = rows.slopes[:, :, self._stratum[others], None], orders.argsort(axis=1)
@@ -78,7 +78,11 @@ class Steps:
                 steps = odd[:, :, 1:] - odd[:, :, :-1]
                 steps *= factors[run]
                 by_player = places[run] + players * np.arange(steps.shape[1])[:, None]
-                yield block, run, steps.reshape(len(steps), -1, len(index)).take(by_player, axis=1)
+                steps = steps.reshape(len(steps), -1, len(index)).take(by_player, axis=1)
+                # Runs of one length for any number of rows, so that their sums round alike.
+                for start in range(0, steps.shape[1], size):
+                    groups = slice(run.start + start, run.start + start + size)
+                    yield block, groups, steps[:, start : start + size]
 
 
 def _selector(wanted: Array) -> Callable[[Array], Array]:

@@ -1,7 +1,7 @@
 """The trees' part of the sampler in numpy alone, so that a few rows never wait for the compiler.
 
-`allowed_leaves` and `add_steps` give the same digits as their namesakes in `kernel`, with the draws
-as the long axis in place of the rows.
+The functions give the same digits as their namesakes in `kernel`, with the draws as the long axis
+in place of the rows.
 """
 
 import numpy as np
@@ -46,6 +46,15 @@ def add_steps(pieces: Pieces, sets: Array, others: Array, orders: Array, out: Ar
             for index, own_steps in enumerate(steps.T.reshape(-1, draws, players, len(first))):
                 scaled = own_steps * pieces.units[index, output]
                 out[reverse, :, pieces.first_sum[index] + output, 1:] += scaled[..., lane_of]
+
+
+def accumulate(walks: Array) -> None:
+    """Sum (walks, players + 1, rows) along the second axis, but for its last place."""
+    if walks[:, 0].size < 500:
+        np.cumsum(walks[:, :-1], axis=1, out=walks[:, :-1])
+        return
+    for place in range(1, walks.shape[1] - 1):  # cumsum takes ten times as long for each number.
+        walks[:, place] += walks[:, place - 1]
 
 
 def _before(sets: Array, piece: Array) -> Array:
