@@ -38,7 +38,8 @@ from tree_models import (
     misread_trees,
 )
 
-from xplain_cli import explain
+from xplain_cli import XplainError, explain
+from xplain_cli.algorithms import cost
 
 
 def score(model, raw=True):
@@ -240,6 +241,26 @@ def test_misread_trees_are_caught(monkeypatch, fault):
     rows = pd.concat([FRAME[:70], GAPPY[:10]])
     with pytest.warns(UserWarning, match="as read"):
         check(model, rows, FRAME[100:104], method="enumerate")
+
+
+def test_threads_that_find_misread_trees_all_fall_back(monkeypatch):
+    model = RandomForestRegressor(3, random_state=0).fit(GAPPY, TARGET)
+    misread_trees(monkeypatch, "only for blanks")
+    monkeypatch.setattr(cost, "rows_per_task", lambda *_: 10)
+    rows, background = pd.concat([FRAME[:70], GAPPY[:60]]), FRAME[100:104]
+    with pytest.warns(UserWarning, match="as read"):
+        found = explain(model, rows, background, jobs=4)
+    assert set(found.method) == {"tree", "enumerate"}
+    assert_allclose(found.contributions, oracle.shapley(model.predict, rows, background), atol=1e-9)
+
+
+def test_exact_values_after_a_fallback_are_refused_if_the_whole_run_would_take_hours(monkeypatch):
+    model = RandomForestRegressor(3, random_state=0).fit(GAPPY, TARGET)
+    misread_trees(monkeypatch, "only for blanks")
+    monkeypatch.setattr(cost, "measured_seconds", lambda _: 0.1)
+    rows = pd.concat([FRAME[:70], GAPPY[:230]])
+    with pytest.raises(XplainError, match="for 300 rows"), pytest.warns(UserWarning):
+        explain(model, rows, FRAME[100:200], method="exact")
 
 
 def test_a_release_that_moves_private_attributes_gets_a_general_method():

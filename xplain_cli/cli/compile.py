@@ -5,7 +5,7 @@ import click
 
 @click.command("compile")
 def compile_kernels() -> int:
-    """Compile the tree code now, so that no later run waits for it.
+    """Compile the tree code ahead of its first use.
 
     Run it while building a container image. NUMBA_CACHE_DIR chooses the folder.
     """
