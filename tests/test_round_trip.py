@@ -131,7 +131,10 @@ def random_model(rng, frame, coded):
     return model, frame.astype(dict.fromkeys(coded, "category"))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("XPLAIN_ROUND_TRIPS", 15))))
+SEEDS = {*range(int(os.environ.get("XPLAIN_ROUND_TRIPS", 15))), 60, 393, 587}  # Those once failed.
+
+
+@pytest.mark.parametrize("seed", sorted(SEEDS))
 def test_the_models_own_predictions_or_a_message_that_names_the_column(xplain, save, seed):
     rng = np.random.default_rng(seed)
     while True:

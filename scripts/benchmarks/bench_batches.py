@@ -1,6 +1,11 @@
-"""Time and peak memory as a batch grows, and the gain from a second core."""
+"""Time and peak memory as a batch grows, against the first release, and a second core's gain.
 
+XPLAIN_BENCH_ROWS sets the largest batch, in place of ten million rows.
+"""
+
+import os
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -9,13 +14,18 @@ from pathlib import Path
 import joblib
 import psutil
 from cases import adult, boosted_trees, one_hot
-from measuring import XPLAIN, print_header, print_row
+from measuring import print_header, print_row
+from versions import BASELINE, ROOT, checkout, environment
+
+BLOCK = 100_000
+MOST_ROWS = int(os.environ.get("XPLAIN_BENCH_ROWS", 10_000_000))
 
 
-def measure(*arguments):
+def measure(version, *arguments):
     """Seconds, and the peak of all processes' resident memory in MB."""
+    command = [sys.executable, "-P", "-m", "xplain_cli", *map(str, arguments), "--quiet"]
     start, peak = time.perf_counter(), 0
-    process = psutil.Popen([XPLAIN, *map(str, arguments), "--quiet"], stdout=subprocess.DEVNULL)
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, env=environment(version))
     while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
@@ -30,20 +40,29 @@ def main(folder):
     with tempfile.TemporaryDirectory() as name:
         model, data, out = (Path(name, each) for each in ("model.pkl", "data.csv", "out.csv"))
         joblib.dump(one_hot(frame, boosted_trees()).fit(frame, target), model)
-        block = frame.sample(100_000, replace=True, random_state=0)
+        block = frame.sample(BLOCK, replace=True, random_state=0)
         lines = block.to_csv(index=False, header=False)
-        block[:1000].to_csv(data, index=False)
-        measure("batch", model, data, "--method", "sample")  # Compiling is timed apart.
-        print_header("Rows", "Seconds", "µs per row", "Peak memory, MB")
-        for repeats in (1, 10, 30):
+        raw, same = ("batch", model, data, "--raw", "-o", out), ("--background-size", 1000)
+        block[:5000].to_csv(data, index=False)
+        for version in (checkout(), ROOT):  # Compiling is timed apart.
+            measure(version, *raw)
+        print_header("Rows", "Version", "Seconds", "µs per row", "Peak memory, MB", "Times faster")
+        for rows in sorted({BLOCK, MOST_ROWS}):
             with data.open("w") as file:
-                file.writelines([",".join(frame) + "\n", *[lines] * repeats])
-            seconds, memory = measure("batch", model, data, "--raw", "-o", out)
-            print_row(repeats * len(block), seconds, seconds / repeats / len(block) * 1e6, memory)
-        frame.to_csv(data, index=False)
+                file.writelines([",".join(frame) + "\n", *[lines] * (rows // BLOCK)])
+            runs = {
+                f"{BASELINE}, by default 1,000 background rows": measure(checkout(), *raw),
+                "Now, 1,000 background rows": measure(ROOT, *raw, *same),
+                "Now, by default": measure(ROOT, *raw),
+            }
+            before = next(iter(runs.values()))[0]
+            for label, (seconds, memory) in runs.items():
+                print_row(rows, label, seconds, seconds / rows * 1e6, memory, before / seconds)
+        frame[:4000].to_csv(data, index=False)
+        measure(ROOT, "batch", model, data, "-o", out)
         print_header(
-            "Cores", "Seconds for all of Adult, no flags", "Rows a second", "Peak memory, MB"
+            "Cores", "Seconds for 4,000 rows, no flags", "Rows a second", "Peak memory, MB"
         )
         for jobs in (1, 2):
-            seconds, memory = measure("batch", model, data, "--jobs", jobs, "-o", out)
-            print_row(jobs, seconds, len(frame) / seconds, memory)
+            seconds, memory = measure(ROOT, "batch", model, data, "--jobs", jobs, "-o", out)
+            print_row(jobs, seconds, 4000 / seconds, memory)

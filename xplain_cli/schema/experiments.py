@@ -27,6 +27,7 @@ from xplain_cli.text import loose, names, quote
 SETTLE_IT = "To settle it, give the data as Parquet or a DataFrame, typed as it was for training."
 _CELLS = 12  # of each sort: doubtful and ordinary
 _FEW_LEVELS = 30
+_COMMON = 5  # times in the sample
 _NUMBERS = (Kind.NUMBER, Kind.INTEGER, Kind.BOOLEAN)
 # Both numbers are small as nanoseconds, so a model that takes them for dates answers them alike.
 _MADE_UP = {
@@ -240,7 +241,23 @@ def _best(
             "text and as a number, and answers differently. It is read as a number, as pandas "
             f"reads it. {SETTLE_IT}"
         )
+    _warn_of_merged_levels(sample, index, column)
     return column
+
+
+def _warn_of_merged_levels(sample: Sample, index: int, column: Column) -> None:
+    """A common spelling may be a level of its own, which trees happen to score as unknown."""
+    counts = Counter(sample.raw.cells[sample.reader.positions[index]].dropna().tolist())
+    for cell, times in counts.items():
+        if not column.respell or not isinstance(cell, str) or cell in column.levels:
+            continue
+        if times >= _COMMON and (other := column.respell(cell)) != cell and other in counts:
+            warn(
+                f"Column {quote(sample.reader.label(index))} has both {quote(cell)} and "
+                f"{quote(other)}. The model answers the first as it does a made-up value, so both "
+                f"are read as the second, which is wrong if training kept them apart. {SETTLE_IT}"
+            )
+            return
 
 
 def _keep_words(

@@ -216,6 +216,9 @@ def _trials(
     dates = every("date")
     amounts = {i: column for i, column in every("number").items() if columns[i].kind == Kind.TEXT}
     changes = [dates, amounts, dates | amounts, every("object") | dates]
+    # An encoder further in knows these columns by their texts.
+    worded = {index: column for index, column in every("text").items() if column.levels}
+    changes += [worded, dates | worded]
     changes += [every("category") | dates, every("category") | every("coded category") | dates]
     for name in ("serial date", "text", "number", "integer", "coded category"):
         changes += [dates | {index: column} for index, column in every(name).items()]
