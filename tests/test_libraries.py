@@ -31,7 +31,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
@@ -396,3 +396,27 @@ def test_a_chosen_decision_threshold():
     booster.set_probability_threshold(0.7)
     found = [adapter_for(model).decision_threshold() for model in (tuned, fixed, booster)]
     assert found == [tuned.best_threshold_, 0.2, 0.7]
+
+
+@pytest.mark.parametrize("model", [Ridge(), RandomForestRegressor(3), KNeighborsRegressor()])
+def test_outputs_far_apart_in_scale(model):
+    model.fit(NUMBERS, np.c_[TARGET * 1e6, NUMBERS.x0 * NUMBERS.x1 * 1e-6])
+    found = explain(model, NUMBERS[:1], NUMBERS[10:18], all_classes=True)
+    expected = oracle.shapley(lambda f: model.predict(f)[:, 1], NUMBERS[:1], NUMBERS[10:18])
+    assert_allclose(found.contributions[1] * 1e6, expected[0] * 1e6, atol=1e-7)
+
+
+def test_a_uniform_reference_keeps_a_group_of_dummies_together():
+    dummies = pd.get_dummies(FRAME[["colour"]], drop_first=True).assign(up=FRAME.x0 > 0)
+    model, group = Ridge().fit(dummies, TARGET), {"colour": list(dummies)[:-1]}
+    found = explain(model, dummies, row=0, reference="uniform", group=group)
+    space = oracle.feature_space(dummies, [group["colour"], ["up"]])
+    assert_allclose(found.baseline, model.predict(space).mean())
+
+
+def test_compare_pairs_words_with_codes(xplain, save):
+    words = LogisticRegression().fit(NUMBERS, np.where(LABEL, "good", "bad"))
+    codes = save(LogisticRegression().fit(NUMBERS, LABEL.astype(int)), name="codes")
+    model, data = save(words, NUMBERS[:9])
+    found = xplain("compare", model, codes, data, "--row", 0)
+    assert "paired with" in found.err and "class good" in found.out.splitlines()[0]
