@@ -283,6 +283,17 @@ def test_progress_is_a_bar_on_a_terminal_and_a_rare_line_in_a_log(monkeypatch, i
     assert shown.endswith("\x1b[2KNotice: Done.\n" if is_terminal else "left\nNotice: Done.\n")
 
 
+def test_the_time_left_leaves_out_a_slow_start(monkeypatch):
+    screen, clock = io.StringIO(), iter([0, 100, 110])
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr(streams, "time", SimpleNamespace(monotonic=clock.__next__))
+    messages = streams.Messages(quiet=False)
+    for done in range(3):
+        messages.progress("Explaining", done, 4)
+    first, second = screen.getvalue().splitlines()
+    assert first == "Explaining: 1 of 4 (25%)" and second.endswith("about 20 seconds left")
+
+
 def test_a_closed_pipe_is_no_error(titanic):
     command = [sys.executable, "-m", "xplain_cli", "batch", *titanic, "--json", "--quiet"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

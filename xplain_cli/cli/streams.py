@@ -64,7 +64,7 @@ class Messages(Listener):
         self._quiet, self._is_terminal = quiet, sys.stderr.isatty()
         self._lock = threading.RLock()
         self._bar: Any = None
-        # The present work's label and total, and the count and time at which it was first heard of.
+        # The present work's label and total, and the count and time that its rate is measured from.
         self._work: tuple[str, int | None, int, float] = ("", None, 0, 0.0)
         self._due = 0.0
 
@@ -100,13 +100,16 @@ class Messages(Listener):
             self.clear()
             self._work = (label, total, done, now)
             self._due = max(self._due, now + (0.7 if self._is_terminal else 3))
+        elif done and not self._work[2]:  # The first step's time is mostly set-up and compiling.
+            self._work = (label, total, done, now)
         if self._quiet or done == total or now < self._due:
             return
         *_, first, began = self._work
         line = f"{label}: {done:,}"
+        if total:
+            line += f" of {total:,} ({done / total:.0%})"
         if total and done > first:
-            left = duration((now - began) / (done - first) * (total - done))
-            line += f" of {total:,} ({done / total:.0%}), {left} left"
+            line += f", {duration((now - began) / (done - first) * (total - done))} left"
         if self._is_terminal:
             self._show_bar(printable(line), done, total)
         else:
