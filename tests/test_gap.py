@@ -161,6 +161,12 @@ def test_the_table_says_how_the_values_differ(gap):
     assert "same mean" in lines["x0"] and "same shares" in lines["size"]
 
 
+def test_a_date_differs_by_its_mean():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=9), "x": 1.0})
+    explainer = xplain_cli.Explainer(Formula(lambda table: table.day.dt.day), days)
+    assert "mean 2024-01-02 → 2024-01-07" in repr(explainer.gap(days[:3], days[4:]))
+
+
 def test_groups_top_and_the_plot(gap):
     flags = ("--group", "$x$=x0,x1", "--json", "--top", 1, "--plot", "gap.svg")
     found = gap(FOREST, A, B, *flags).json

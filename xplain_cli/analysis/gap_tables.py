@@ -70,6 +70,7 @@ class Shift(NamedTuple):
     level: Any  # None is a blank
     a: float
     b: float
+    is_date: bool = False  # The means are then seconds since 1970.
 
 
 class Side:
@@ -85,6 +86,7 @@ class Side:
         self.terms: Array = np.zeros(())
         self._numbers = np.zeros((len(columns), 2))  # each column's sum, and its filled cells
         self._levels: list[Counter[Any]] = [Counter() for _ in columns]
+        self._dates: set[int] = set()
 
     def add(self, rows: Rows) -> None:
         frame = rows.frames[0]
@@ -95,7 +97,10 @@ class Side:
         for index in self._scoring.used:
             cells, kind = frame.iloc[:, index], self._scoring.model.columns[index].kind
             is_flag = index in self._scoring.players.true_or_false
-            if kind in _QUANTITIES and cells.dtype.kind in "fiu" and not is_flag:
+            if is_date := cells.dtype.kind == "M":
+                self._dates.add(index)
+                cells = (cells.dt.tz_localize(None) - pd.Timestamp(0, unit="s")).dt.total_seconds()
+            if is_date or (kind in _QUANTITIES and cells.dtype.kind in "fiu" and not is_flag):
                 numbers = cells.to_numpy(float, na_value=np.nan)
                 numbers = numbers[np.isfinite(numbers)]
                 self._numbers[index] += numbers.sum(), len(numbers)
@@ -117,6 +122,7 @@ class Side:
             whole.rows += side.rows
             whole.scores, whole.terms = whole.scores + side.scores, whole.terms + side.terms
             whole._numbers += side._numbers
+            whole._dates |= side._dates
             for counts, more in zip(whole._levels, side._levels, strict=True):
                 counts.update(more)
         return whole
@@ -130,7 +136,9 @@ class Side:
             of_blanks = [Shift(name, False, None, *blanks)]
             if not (filled_a and filled_b):
                 return of_blanks
-            means = Shift(name, True, None, total_a / filled_a, total_b / filled_b)
+            means = Shift(
+                name, True, None, total_a / filled_a, total_b / filled_b, index in self._dates
+            )
             return [means, *(of_blanks if abs(blanks[1] - blanks[0]) > _NOTABLE_BLANKS else [])]
         a, b = (side._levels[index] for side in sides)
         if not 0 < max(len(a), len(b)) < _MOST_VALUES_COUNTED:

@@ -96,7 +96,10 @@ def _is_same(shift: Shift) -> bool:
 
 
 def _shift_words(shift: Shift, with_name: bool) -> str:
-    if shift.is_mean:
+    if shift.is_date:
+        a, b = (pd.Timestamp(round(mean), unit="s").date() for mean in (shift.a, shift.b))
+        moved = f"mean {a} → {b}"
+    elif shift.is_mean:
         digits = Digits.fitting([shift.a, shift.b])
         moved = f"mean {digits.plain(shift.a)} → {digits.plain(shift.b)}"
     else:
@@ -198,7 +201,7 @@ def whatif_table(result: WhatIf) -> list[Block]:
         if lines:
             lines[0][0] = str(index + 1) * (result.threshold is not None)
             lines[-1][5] = text(outcome(way.prediction, way.score), "bold")
-        rows += [[""]] * bool(rows) + lines
+        rows += [[""], *lines] if rows else lines
     if rows:
         columns = [figures("Way"), words("Feature"), words("From"), words("To")]
         page.append(table([*columns, figures("Contribution"), figures("Prediction")], rows))
