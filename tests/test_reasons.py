@@ -82,6 +82,16 @@ def test_reasons_are_the_largest_adverse_contributions(xplain, save, against, si
     assert all(sign * each["contribution"] > 0 for record in records for each in record["reasons"])
 
 
+def test_a_file_of_only_adverse_rows_needs_a_background(xplain, save):
+    TABLE.to_csv("all.csv", index=False)
+    flags = ("--above", 0.5, "--against", "passing", "--json", "--jobs", 1, "--strict")
+    expected = xplain("reasons", save(FOREST), "all.csv", *flags).records
+    files = save(FOREST, TABLE.iloc[[record["row"] for record in expected]])
+    assert xplain("reasons", *files, "--above", 0.5, "--strict").fails("--background")
+    found = xplain("reasons", *files, *flags, "--background", "all.csv").records
+    assert [each["reasons"] for each in found] == [each["reasons"] for each in expected]
+
+
 def test_a_sampled_reason_exceeds_its_error(xplain, save):
     flags = ("--above", 0.5, "--json", "--jobs", 1, "--top", 6, "--background-size", 12)
     records = xplain("reasons", *save(FOREST, TABLE), *flags).records

@@ -120,7 +120,7 @@ class Explanation:
 
 def error_fields(
     contributions: Array, sampling: Uncertainty | None, background: Uncertainty | None
-) -> dict[str, Any]:
+) -> dict[str, Array]:
     """The fields of an `Explanation` that hold its two kinds of error.
 
     Entry t of the tail variances is for the sum of all but the t largest contributions.

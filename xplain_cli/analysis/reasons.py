@@ -288,6 +288,7 @@ class Picker:
 
 def begin(job: Job, rules: Rules) -> Picker:
     """Set a prepared job to give reasons."""
+    _check_background(job, rules)
     engine, players, sign = job.engine, job.engine.game.players, rules.threshold.sign
     if engine.model.scale != rules.scorer.model.scale:
         same = {each.name: getattr(engine, each.name) for each in fields(Engine)}
@@ -297,6 +298,19 @@ def begin(job: Job, rules: Rules) -> Picker:
     marked = [any(players.labels[c] in rules.protected for c in own) for own in players.members]
     top = min(rules.top, max(len(players), DEFAULT_REASONS))
     return Picker(sign, top, job.options.z, wordings, np.array(marked))
+
+
+def _check_background(job: Job, rules: Rules) -> None:
+    """A file of only declined rows is easily left as its own background."""
+    if job.options.background_where or job.options.against_row is not None:
+        return
+    for size in (_ROWS_SAMPLED, np.inf):  # A few rows nearly always settle it.
+        if not rules.threshold.holds(rules.scorer(job.sample.smallest(size).frames[0])).all():
+            return
+    feedback.warn(
+        f"Every background row is {rules.threshold}, so adverse rows are compared only with each "
+        f"other. Give the whole population as {option('background')}, such as the training data."
+    )
 
 
 def _direction(job: Job, scorer: Scorer) -> int:
