@@ -6,10 +6,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import catboost
 import joblib
 import numpy as np
 import pandas as pd
 import xgboost
+from cases import telco, text_columns
 from link_cases import link_cases, same_terms, with_shap
 from measuring import geometric_mean, in_turns, print_header, print_row, timed
 from versions import BASELINE, ROOT, Version, checkout, environment
@@ -64,8 +66,21 @@ def memory():
     print(f"\n1,000 rows against 100,000 of 100 features: {seconds:.1f} s, peak {peak:.0f} MB")
 
 
+def counters(folder):
+    """CatBoost's counters that combine columns need the general sampler."""
+    frame, target = telco(folder)
+    print_header("CatBoost, 200 trees, Telco's text columns", "Milliseconds a row")
+    new = Version(ROOT)
+    for most, size in ((1, 2000), (4, 40)):
+        settings = {"max_ctr_complexity": most, "verbose": 0, "allow_writing_files": False}
+        model = catboost.CatBoostClassifier(200, cat_features=text_columns(frame), **settings)
+        new.explain(model.fit(frame, target), frame[: size // 10], frame)
+        seconds = new.explain(model, frame[:size], frame)[0]
+        print_row(f"`max_ctr_complexity={most}`, {size:,} rows", seconds * 1e3 / size)
+
+
 def one_row(cases):
-    print_header("Seconds for `explain --row 5`", BASELINE, "xplain", "With an empty kernel cache")
+    print_header("Seconds for `explain --row 5`", BASELINE, "xplain")
     with tempfile.TemporaryDirectory() as name:
         model, data = Path(name, "model.pkl"), Path(name, "data.csv")
         command = [sys.executable, "-m", "xplain_cli", "explain", model, data, "--row", "5"]
@@ -73,8 +88,11 @@ def one_row(cases):
         settings = (
             environment(checkout()),
             environment(ROOT),
-            environment(ROOT, NUMBA_CACHE_DIR=name),
         )
+        for each in settings:  # Compiling is timed apart.
+            joblib.dump(cases[0].model, model)
+            cases[0].frame.to_csv(data, index=False)
+            run(env=each)
         for case in cases:
             joblib.dump(case.model, model)
             case.frame.to_csv(data, index=False)
@@ -85,4 +103,5 @@ def main(folder):
     cases = list(link_cases(folder))
     rates(cases)
     memory()
+    counters(folder)
     one_row(cases)
