@@ -44,14 +44,17 @@ class Tables:
 
     def levels(self, index: int) -> tuple[Any, ...]:
         values: set[Any] = set()
+        are_texts = False
         for reader in self.readers:
             dtype = reader.source.first.cells[reader.positions[index]].dtype
             if isinstance(dtype, pd.CategoricalDtype):
                 return tuple(dtype.categories)
-            for cells in reader.distinct(index):
-                values.update(plain(cell) for cell in cells if cell not in MISSING)
+            own = {plain(c) for cells in reader.distinct(index) for c in cells if c not in MISSING}
+            # A table that has both 1.5 and 1.50 was not written from numbers.
+            are_texts |= len({parse_number(str(cell), reader.decimal) for cell in own}) < len(own)
+            values |= own
         numbers = [parse_number(str(value), self.readers[0].decimal) for value in values]
-        if None in numbers:
+        if are_texts or None in numbers:
             return tuple(sorted(map(str, values)))
         return tuple(sorted({plain(number) for number in numbers if number == number}))
 

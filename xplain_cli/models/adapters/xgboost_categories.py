@@ -116,7 +116,8 @@ def check_assumed(
     # If every other code is named many times, one that is never named did not exist. A rare last
     # level may just have been absent from training, which shifts nothing.
     common = cells.isin(levels[needed:]).sum() >= max(3, len(cells) / 100)
-    if common and needed > 1 and all(tested[code] >= _OFTEN for code in range(needed)):
+    # Splits on two levels of three already set the third apart, so that shows nothing either.
+    if common and needed > 2 and all(tested[code] >= _OFTEN for code in range(needed)):
         warn(
             f"Column {quote(column)} has {len(levels)} levels, but this XGBoost model's trees know "
             f"only {needed}. It stored no labels, so a new level shifts the codes of those after "
