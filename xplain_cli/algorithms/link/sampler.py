@@ -35,6 +35,8 @@ from xplain_cli.models.trees import UnsupportedModel
 from xplain_cli.uncertainty import GROUPS, Uncertainty
 
 FIRST_DRAWS = 2 * GROUPS
+# With few players, steps take few distinct values, and a short first round can miss the large one.
+_FIRST_EVALUATIONS = 1200
 _MOST_BLOCKS = 4096
 _GROWTH = 0.15
 _BLOCKS_FOR_BACKGROUND_ERROR = 6
@@ -103,8 +105,9 @@ class LinkSampler(Algorithm):
 
     def _rounds(self) -> list[int]:
         """The blocks of draws made by the end of each round. They are the same for every row."""
-        budget, ends = self._rule.max_evals, [FIRST_DRAWS // GROUPS]
-        most = _MOST_BLOCKS if budget is None else budget // self._evaluations_per_block
+        budget, per_block = self._rule.max_evals, self._evaluations_per_block
+        most = _MOST_BLOCKS if budget is None else budget // per_block
+        ends = [max(FIRST_DRAWS // GROUPS, min(most, _FIRST_EVALUATIONS // per_block))]
         while ends[-1] < most:
             ends.append(min(most, ends[-1] + min(int(np.ceil(_GROWTH * ends[-1])), 128)))
         return ends
