@@ -88,7 +88,7 @@ class Engine:
     ) -> "Engine":
         """The background `rows` were drawn from `population`. `head` has a few rows of the data."""
         encoder, players, sums = view
-        if options.reference == "uniform":
+        if options.reference == "uniform" and options.against_row is None:
             game = Game(encoder, players, uniform_background(encoder, players, rows))
         else:
             game = Game(encoder, players, data_background(encoder, players, rows, population))
