@@ -333,8 +333,11 @@ def test_trees_work_where_no_cache_folder_is_writable(titanic, fresh_xplain):
     # This leaves numba no place to look, as a read-only install and home would.
     environment = {**os.environ, "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     environment.pop("NUMBA_CACHE_DIR", None)
-    found = fresh_xplain("explain", *titanic, "--row", 5, "--json", env=environment)
-    assert found.json["method"] == "tree" and "NUMBA_CACHE_DIR" in found.err
+    command = ("explain", *titanic, "--row", 5, "--json")
+    small = fresh_xplain(*command, env=environment)
+    assert small.json["method"] == "tree" and small.err == ""
+    compiled = fresh_xplain(*command, "--reference", "uniform", env=environment)
+    assert compiled.json["method"] == "tree" and "NUMBA_CACHE_DIR" in compiled.err
 
 
 def test_a_long_batch_of_probabilities_is_told_of_raw(xplain, save, monkeypatch):
