@@ -48,8 +48,12 @@ def main(folder):
             times[name], runs[name] = first_close_run(problem, PEERS[name], longest)
         fastest = min(times, key=times.get)
         ours = (problem.prepared(), problem.explain)
+        if runs[fastest] is None:
+            nobody = f"None within {LONGEST_SECONDS} seconds"
+            print_row(problem.name, *in_turns(3, *ours), nobody, None, None, None)
+            continue
         rows, whole, theirs = in_turns(3, *ours, runs[fastest])
-        if problem.case.name == NAMED[0]:
+        if problem.case.name == NAMED[0] and runs[NAMED[1]]:
             *own, named = in_turns(3, *ours, runs[NAMED[1]])
             gains = f"{named / own[0]:.1f}×, or {named / own[1]:.1f}× with set-up"
             notes.append(f"{NAMED[0]}: {NAMED[1]} {figure(named)} s, {gains}")
