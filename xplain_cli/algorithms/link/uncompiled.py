@@ -4,6 +4,8 @@ The functions give the same digits as their namesakes in `kernel`, with the draw
 in place of the rows.
 """
 
+from math import prod
+
 import numpy as np
 import pandas as pd
 
@@ -14,9 +16,10 @@ from xplain_cli.arrays import Array
 
 def allowed_leaves(forest: Forest, tests: Array, table: Array) -> Array:
     """(slots, rows) for the slots of these tests."""
-    nodes = tests["node"][:, None]
-    left = forest.goes_left(nodes, table[forest.nodes["column"][nodes[:, 0]]])
-    sets = np.where(left, tests["left"][:, None], tests["right"][:, None])
+    nodes, places = forest.distinct_tests
+    left = forest.goes_left(nodes[:, None], table[forest.nodes["column"][nodes]])
+    sets = left.take(places[tests["node"]], axis=0) * (tests["left"] ^ tests["right"])[:, None]
+    sets ^= tests["right"][:, None]
     starts = np.flatnonzero(np.diff(tests["slot"].astype(int), prepend=-1))
     return np.bitwise_and.reduceat(sets, starts)
 
@@ -27,23 +30,29 @@ def add_steps(pieces: Pieces, sets: Array, others: Array, orders: Array, out: Ar
     _, first, lane_of = np.unique(
         pd.factorize(np.array([row.tobytes() for row in sets.T], object))[0], True, True
     )
-    piece, places = pieces.piece.astype(np.intp), orders.argsort(axis=1)[:, pieces.player]
-    slots = (piece * players + places).argsort(axis=1, kind="stable")
-    theirs, places = (np.take_along_axis(each, slots, axis=1) for each in (others, places))
+    piece, places = pieces.piece.astype(np.intp), orders.argsort(axis=1)
+    slots = (piece * players + places.take(pieces.player, axis=1)).argsort(axis=1, kind="stable")
+    theirs = others.take(slots + len(piece) * np.arange(draws)[:, None])
+    own = sets.T[first].take(slots, axis=1)
     tile = pieces.first_piece.searchsorted(piece, "right") - 1
-    cells = (tile * draws + np.arange(draws)[:, None]) * players
-    for reverse, way in enumerate((slice(None), slice(None, None, -1))):
-        along, other, own = piece[way], theirs[:, way], sets.T[first][:, slots[:, way]]
-        to_come, so_far = _before(other[:, ::-1], along[::-1])[:, ::-1], _before(own, along)
-        now, before = PLACE_OF_SET[so_far & own & to_come], PLACE_OF_SET[so_far & other & to_come]
-        bins = (cells + (players - 1 - places if reverse else places))[:, way].ravel()
+    shape = (len(pieces.units), draws, players, len(first))
+    forward = _before(own, piece) & _after(theirs, piece)
+    backward = _after(own, piece) & _before(theirs, piece)
+    for reverse, allowed in enumerate((forward, backward)):
+        # Few steps change a piece's leaf, so only those are looked up.
+        changed = np.flatnonzero((allowed & (own ^ theirs)) != 0)
+        row, cell = np.divmod(changed, slots.size)
+        draw, slot, allowed = cell // len(piece), slots.take(cell), allowed.take(changed)
+        now, before = (
+            16 * piece.take(slot) + PLACE_OF_SET.take(allowed & each)
+            for each in (own.take(changed), theirs.take(cell))
+        )
+        place = places[draw, pieces.player.take(slot)]
+        place = players - 1 - place if reverse else place
+        bins = np.ravel_multi_index((tile.take(slot), draw, place, row), shape)
         for output, values in enumerate(pieces.values.transpose(1, 0, 2)):
-            changes = values.take(16 * along + now) - values.take(16 * along + before)
-            size = len(pieces.units) * draws * players
-            steps = np.array(
-                [np.bincount(bins, each.ravel(), size) for each in changes], np.float32
-            )
-            for index, own_steps in enumerate(steps.T.reshape(-1, draws, players, len(first))):
+            steps = np.bincount(bins, values.take(now) - values.take(before), prod(shape))
+            for index, own_steps in enumerate(steps.astype(np.float32).reshape(shape)):
                 scaled = own_steps * pieces.units[index, output]
                 out[reverse, :, pieces.first_sum[index] + output, 1:] += scaled[..., lane_of]
 
@@ -65,3 +74,8 @@ def _before(sets: Array, piece: Array) -> Array:
         found[..., step:] &= found[..., :-step] | apart * np.uint8(255)
         step *= 2
     return found
+
+
+def _after(sets: Array, piece: Array) -> Array:
+    # Reversed views would be read a byte at a time.
+    return _before(sets[..., ::-1].copy(), piece[::-1])[..., ::-1]
