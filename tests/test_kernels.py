@@ -14,7 +14,7 @@ from samples import mixed, thirds, with_categories
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
 
 from xplain_cli import explain
-from xplain_cli.algorithms import compiling  # noqa: F401 - This process uses the kernels.
+from xplain_cli.algorithms import compiling, prediction, sums  # noqa: F401 - It starts the kernels.
 
 ALONE = """
 import sys, joblib, xplain_cli
@@ -73,6 +73,45 @@ def test_a_few_rows_get_the_kernels_digits_without_the_compiler(tmp_path):
         batch = explain(model, frame[:80], frame, **options)
         for name in ("contributions", "std_errors", "background_errors"):
             assert_array_equal(getattr(alone, name), getattr(batch, name)[:2])
+
+
+def test_each_way_to_add_up_leaves_gives_the_same_digits(monkeypatch):
+    frame, target = mixed(rows=333)
+    frame = with_categories(frame)
+    plain = frame.iloc[:, :4]
+    vector_leaves = {"multi_strategy": "multi_output_tree", "n_estimators": 6}
+    models = [
+        xgboost.XGBClassifier(n_estimators=30, enable_categorical=True).fit(frame, target > 1),
+        xgboost.XGBRegressor(n_estimators=30, gamma=5).fit(plain, target),  # with unsplit trees
+        xgboost.XGBClassifier(**vector_leaves).fit(plain, thirds(target)),
+        lightgbm.LGBMClassifier(min_data_per_group=2, verbose=-1).fit(frame, thirds(target)),
+        RandomForestRegressor(4, bootstrap=False).fit(plain, target),  # with over 256 leaves
+    ]
+    found = []
+
+    def every_way(forest, table):
+        ways = (prediction._compiled, prediction._by_rows, prediction._by_bits)
+        found.append([way(forest, table) for way in ways])
+        return found[-1][-1].T
+
+    monkeypatch.setattr(sums, "sum_of_leaves", every_way)
+    for model in models:
+        found.clear()
+        explain(model, frame[:2], frame, raw=True)
+        assert found
+        for compiled, by_rows, by_bits in found:
+            assert_array_equal(by_rows, compiled)
+            assert_array_equal(by_bits, compiled)
+
+
+def test_one_row_of_a_large_table_does_not_load_even_cached_kernels(tmp_path):
+    frame, target = mixed(rows=30_000)
+    frame = frame.iloc[:, :4]
+    model = xgboost.XGBClassifier(n_estimators=100, max_depth=6).fit(frame, target > 1)
+    joblib.dump(([(model, {})], frame), tmp_path / "given.pkl")
+    explain(model, frame[:80], frame)  # This fills the cache.
+    python(ALONE.replace("[:2]", "[:1]"), tmp_path, own_cache=False)
+    assert joblib.load(tmp_path / "found.pkl")[0].method[0] == "sample"
 
 
 def test_the_compile_command_leaves_nothing_for_any_library_to_compile(tmp_path):

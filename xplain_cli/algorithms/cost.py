@@ -33,7 +33,8 @@ _LARGE_TREE_NODES = 600  # TreeSHAP's time for a smaller tree hardly grows with 
 _PAIRS_COMPARED = 100_000
 _TYPICAL_EVALUATIONS = 5000
 TYPICAL_DRAWS = 1000
-COMPILING_SECONDS, LOADING_KERNELS_SECONDS = 6.0, 0.5
+COMPILING_SECONDS, LOADING_KERNELS_SECONDS = 6.0, 0.8
+_BITS_HELD = 2**30
 SECONDS_PER_TASK = 0.5
 _CELLS_PER_TASK = 4_000_000
 
@@ -119,9 +120,16 @@ def of_link_sampling(game: Game, model: LinkedSum) -> tuple[float, float]:
     return 2 * players * TYPICAL_DRAWS, TYPICAL_DRAWS * per_draw + exact_part
 
 
-def uncompiled_predict_seconds(levels: int, rows: int) -> float:
+def predict_by_rows_seconds(levels: int, rows: int) -> float:
     """To take rows down so many levels of trees in numpy."""
     return 1.5e-8 * levels * rows
+
+
+def predict_by_bits_seconds(levels: int, leaves: int, rows: int) -> float:
+    """The same with sets of rows as bits. Each distinct test holds a bit for each row."""
+    if leaves * rows > _BITS_HELD:
+        return np.inf
+    return 3e-5 * levels + rows * (1e-9 * levels + 3e-10 * leaves)
 
 
 def uncompiled_shapley_seconds(leaves: int, on_path: int, background_rows: int, rows: int) -> float:

@@ -5,8 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from xplain_cli.algorithms import cost
-from xplain_cli.algorithms.kernel_cache import worth_compiling
 from xplain_cli.arrays import Array
 from xplain_cli.games.blocks import Block
 from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
@@ -173,24 +171,7 @@ class Forest:
             left |= missing & (self._field["missing_left"].take(index) > 0)
         return np.asarray(left)
 
-    def predict(self, table: Array) -> Array:
-        """(rows, outputs): the sum of the leaves reached, without the intercept."""
-        sums, rows = np.zeros((self.outputs, table.shape[1])), table.shape[1]
-        levels = int(self.heights[self.roots].sum())
-        compiled = worth_compiling(cost.uncompiled_predict_seconds(levels, rows))
-        for output, own in enumerate(sums):
-            roots, values = self.roots_of(output)
-            if compiled:
-                from xplain_cli.algorithms.treeshap.nodes import add_leaves
-
-                add_leaves(self.nodes, self.codes, values, roots, table, np.empty(64, "u4"), own)
-                continue
-            for some in np.array_split(roots, min(len(roots), len(roots) * rows >> 14) or 1):
-                for leaves in self._leaves_reached(some, table):  # in the kernel's order
-                    own += values[leaves]
-        return sums.T
-
-    def _leaves_reached(self, roots: Array, table: Array) -> Array:
+    def leaves_reached(self, roots: Array, table: Array) -> Array:
         """(trees, rows)."""
         rows = np.arange(table.shape[1])
         at = roots[:, None].repeat(len(rows), axis=1)

@@ -13,6 +13,7 @@ import numpy as np
 from xplain_cli.algorithms.base import Algorithm, Attribution
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.linear import player_terms
+from xplain_cli.algorithms.prediction import sum_of_leaves
 from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
 from xplain_cli.arrays import Array
 from xplain_cli.games.blocks import Block
@@ -103,7 +104,7 @@ class Sums:
 
     def predict(self, rows: Features) -> Array:
         """(rows, sums)."""
-        leaves = 0.0 if self.forest is None else self.forest.predict(rows.tested)
+        leaves = 0.0 if self.forest is None else sum_of_leaves(self.forest, rows.tested)
         return np.asarray(self.intercept + rows.terms.sum(axis=0) + leaves)
 
     def outputs(self, sums: Array) -> Array:

@@ -54,6 +54,25 @@ class BitBackground:
             counts = _BITS_IN_BYTE[sets.view(np.uint8)].reshape(*sets.shape, 8).sum(axis=-1)
         return np.asarray(counts.astype(float) @ self._word_weights, np.int64)
 
+    def values_reached(self, root: int, values: Array) -> Array:
+        """The value of each listed row's own leaf in one tree, padded to whole words."""
+        nodes, places = self._forest.nodes, self._forest.distinct_tests[1]
+        at, rows, found = np.array([root]), self._everyone[None], []
+        while len(at):
+            is_leaf = nodes["leaves"][at] == 1
+            found.append((at[is_leaf], rows[is_leaf]))
+            at, rows = at[~is_leaf], rows[~is_leaf]
+            left = rows & self._going_left[places[at]]
+            at = np.concatenate([nodes["left"][at], nodes["right"][at]])
+            rows = np.concatenate([left, rows ^ left])
+        at, rows = map(np.concatenate, zip(*found, strict=True))
+        # Each row's place among the leaves is put together a binary digit at a time.
+        place = np.zeros(64 * rows.shape[1], np.min_scalar_type(len(at)))
+        for digit in reversed(range((len(at) - 1).bit_length())):
+            having = np.bitwise_or.reduce(rows[np.arange(len(at)) >> digit & 1 == 1])
+            place += place + np.unpackbits(having.view(np.uint8))
+        return values[at].take(place)
+
     def leaves(self, roots: Array, row: Array) -> Iterator[Leaves]:
         """`row` is one column of a `Forest.table`."""
         sizes = 2 * self._forest.nodes["leaves"][roots].astype(np.int64)
