@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from xplain_cli.arrays import Array, scramble
+from xplain_cli.schema.conversion import factorize
 from xplain_cli.schema.reader import as_frame
 
 # For a player, the row to take its value from in each mixed row.
@@ -196,6 +197,6 @@ def _hash(cells: Any) -> Array:
         floats = cells.astype(np.float64)
         return np.where(np.abs(floats) < 2**53, floats.view(np.uint64), cells.astype(np.uint64))
     # By repr, so that 1 and '1' differ.
-    codes, distinct = pd.factorize(cells)
+    codes, distinct = factorize(cells)
     texts = np.array([*map(repr, np.asarray(distinct, object)), ""], object)
     return np.asarray(pd.util.hash_array(texts, categorize=False)[codes])
