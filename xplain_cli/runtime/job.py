@@ -294,8 +294,6 @@ class Job:
             engine.plan.check_affordable(total - first.rows)
         if any(engine.plan.evaluations for engine in self.engines):  # Fail now, not hours from now.
             self.check_rows(first.next_row, only)
-        if not background_error:
-            self._report_background_error()
         request = Request(background_error, total - first.rows)
         if workers is None:
             workers, threads = self._local_workers(request.rows_in_job)
@@ -311,6 +309,8 @@ class Job:
             if latest is first:
                 seconds = (time.perf_counter() - began) / chunk.rows / workers.size
                 self._suggest_raw(seconds * (request.rows_in_job - chunk.rows), request.rows_in_job)
+                if not background_error:  # By now a large job has started the compiled kernels.
+                    self._report_background_error()
             rows, unconverged = latest.rows + chunk.rows, latest.unconverged + chunk.unconverged
             latest = replace(chunk, rows=rows, unconverged=unconverged)
             yield latest
