@@ -71,7 +71,7 @@ class BitBackground:
         for digit in reversed(range((len(at) - 1).bit_length())):
             having = np.bitwise_or.reduce(rows[np.arange(len(at)) >> digit & 1 == 1])
             place += place + np.unpackbits(having.view(np.uint8))
-        return values[at].take(place)
+        return np.asarray(values[at].take(place))
 
     def leaves(self, roots: Array, row: Array) -> Iterator[Leaves]:
         """`row` is one column of a `Forest.table`."""
