@@ -34,11 +34,13 @@ def main(folder):
         command = ("batch", "model.pkl", "rows.csv", "--background", "background.csv")
         every = timed(lambda: xplain(ROOT, *command, "-o", "ours.csv"))[0]
         one = timed(lambda: xplain(ROOT, *command, "-o", "ours.csv", "--jobs", 1))[0]
+        cold = timed(lambda: xplain(ROOT, *command, "-o", "ours.csv", NUMBA_CACHE_DIR="empty"))[0]
         theirs = timed(lambda: subprocess.run([sys.executable, "-c", WOODELF], check=True))[0]
         values = pd.read_csv("ours.csv").filter(regex="|".join(COLUMNS)).to_numpy()[:, :5]
         gap = np.abs(values - pd.read_csv("theirs.csv").to_numpy()).max() / np.abs(values).max()
     print_header("Whole command", "Seconds", "Ratio")
     print_row("Woodelf script", theirs, "")
-    print_row("`xplain batch`", every, f"{theirs / every:.1f}×")
-    print_row("The same on one core", one, f"{theirs / one:.1f}×")
+    runs = {"`xplain batch`": every, "With an empty kernel cache": cold, "On one core": one}
+    for label, seconds in runs.items():
+        print_row(label, seconds, f"{theirs / seconds:.0f}×")
     print(f"\nLargest gap {gap:.0e}")
