@@ -1,6 +1,8 @@
 """A batch parses a CSV file once, and gets the same rows back from its temporary copy."""
 
+import gc
 import tempfile
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -50,3 +52,18 @@ def test_a_batch_parses_each_line_once_if_it_can_keep_a_copy(xplain, save, monke
     assert_allclose(found.predictions, model.predict(FRAME[["x", "n"]]))
     assert [record["id"] for record in found.records] == list(map(str, FRAME.id))
     assert len(parsed) == (95 if can_write else 95 + 85)
+
+
+def test_a_spool_holds_no_memory_for_each_row():
+    spool, rows = Spool(), 50_000
+    tracemalloc.start()
+    for start in range(0, 10 * rows, rows):
+        frame = pd.DataFrame({"x": 1.0}, pd.RangeIndex(start, start + rows))
+        np.asarray(frame.index)  # The scan asks for this array, and pandas keeps it.
+        spool.add([frame], np.full(rows, None, object))
+    assert sum(len(np.asarray(frames[0].index)) for frames, _ in spool.chunks(0)) == 10 * rows
+    del frame
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 10 * rows

@@ -20,7 +20,8 @@ class Spool:
     def __init__(self) -> None:
         self.is_whole = True
         self._file: IO[bytes] | None = None
-        self._places: list[tuple[pd.Index, int]] = []  # each chunk's row numbers, and its offset
+        # Each chunk's row numbers, and its offset. A pandas index would keep an array of them all.
+        self._places: list[tuple[range, int]] = []
 
     def add(self, frames: list[pd.DataFrame], ids: Array) -> None:
         if not self.is_whole:
@@ -30,7 +31,8 @@ class Spool:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            self._places.append((frames[0].index, self._file.tell()))
+            index = frames[0].index
+            self._places.append((range(index[0], index[-1] + 1), self._file.tell()))
             content = pickle.dumps((packed, _pack(pd.Series(ids, dtype=object))), protocol=5)
             self.is_whole = self._file.write(content) == len(content)
         except OSError:
@@ -40,11 +42,12 @@ class Spool:
 
     def chunks(self, start: int) -> Iterator[tuple[list[pd.DataFrame], Array]]:
         """What was added, from the chunk that holds row number `start`."""
-        for index, offset in self._places:
-            if index[-1] >= start:
+        for numbers, offset in self._places:
+            if numbers[-1] >= start:
                 assert self._file is not None
                 self._file.seek(offset)
                 packed, ids = pickle.load(self._file)
+                index = pd.RangeIndex.from_range(numbers)
                 frames = [as_frame(list(map(_unpack, cs)), names, index) for names, cs in packed]
                 yield frames, _unpack(ids)
 
