@@ -52,7 +52,7 @@ def one_row(folder):
         script = [sys.executable, "-c", ONLY_PREDICT, *files]
         command = ("explain", *files, "--row", 5)
         plain, old, warm, cold = in_turns(
-            5,
+            9,
             partial(subprocess.run, script, check=True, capture_output=True),
             partial(xplain, checkout(), *command),
             partial(xplain, ROOT, *command),

@@ -4,6 +4,8 @@ import subprocess
 import sys
 import tempfile
 from contextlib import chdir
+from functools import cache
+from itertools import permutations
 
 import joblib
 import numpy as np
@@ -22,6 +24,20 @@ pandas.DataFrame(explainer.shap_values(rows, verbose=False)).to_csv("theirs.csv"
 """
 
 
+def brute_force(model, row, background):
+    """Shapley values from the model's own predict, over every order of the columns."""
+
+    @cache
+    def worth(known):
+        return model.predict(background.assign(**row[list(known)])).mean()
+
+    def gain(name, order):
+        before = frozenset(order[: order.index(name)])
+        return worth(before | {name}) - worth(before)
+
+    return np.mean([[gain(name, order) for name in COLUMNS] for order in permutations(COLUMNS)], 0)
+
+
 def main(folder):
     frame, target = california(folder)
     rows = frame[COLUMNS].sample(8000, random_state=0)
@@ -37,10 +53,13 @@ def main(folder):
         cold = timed(lambda: xplain(ROOT, *command, "-o", "ours.csv", NUMBA_CACHE_DIR="empty"))[0]
         theirs = timed(lambda: subprocess.run([sys.executable, "-c", WOODELF], check=True))[0]
         values = pd.read_csv("ours.csv").filter(regex="|".join(COLUMNS)).to_numpy()[:, :5]
-        gap = np.abs(values - pd.read_csv("theirs.csv").to_numpy()).max() / np.abs(values).max()
+        others = pd.read_csv("theirs.csv").to_numpy()
+    worst = np.abs(values - others).max(axis=1).argmax()
+    truth = brute_force(model, rows.iloc[worst], rows[:1000])
+    gaps = [np.abs(each[worst] - truth).max() / np.abs(values).max() for each in (values, others)]
     print_header("Whole command", "Seconds", "Ratio")
     print_row("Woodelf script", theirs, "")
     runs = {"`xplain batch`": every, "With an empty kernel cache": cold, "On one core": one}
     for label, seconds in runs.items():
         print_row(label, seconds, f"{theirs / seconds:.0f}×")
-    print(f"\nLargest gap {gap:.0e}")
+    print("\nOff brute force where they differ most: xplain {:.0e}, Woodelf {:.0e}".format(*gaps))
