@@ -4,8 +4,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import chdir
-from functools import cache
-from itertools import permutations
+from runpy import run_path
 
 import joblib
 import numpy as np
@@ -22,20 +21,6 @@ rows = pandas.read_csv("rows.csv")
 explainer = woodelf.WoodelfExplainer(joblib.load("model.pkl"), pandas.read_csv("background.csv"))
 pandas.DataFrame(explainer.shap_values(rows, verbose=False)).to_csv("theirs.csv", index=False)
 """
-
-
-def brute_force(model, row, background):
-    """Shapley values from the model's own predict, over every order of the columns."""
-
-    @cache
-    def worth(known):
-        return model.predict(background.assign(**row[list(known)])).mean()
-
-    def gain(name, order):
-        before = frozenset(order[: order.index(name)])
-        return worth(before | {name}) - worth(before)
-
-    return np.mean([[gain(name, order) for name in COLUMNS] for order in permutations(COLUMNS)], 0)
 
 
 def main(folder):
@@ -55,7 +40,8 @@ def main(folder):
         values = pd.read_csv("ours.csv").filter(regex="|".join(COLUMNS)).to_numpy()[:, :5]
         others = pd.read_csv("theirs.csv").to_numpy()
     worst = np.abs(values - others).max(axis=1).argmax()
-    truth = brute_force(model, rows.iloc[worst], rows[:1000])
+    brute_force = run_path(str(ROOT / "tests/oracle.py"))["shapley"]
+    (truth,) = brute_force(model.predict, rows.iloc[[worst]], rows[:1000])
     gaps = [np.abs(each[worst] - truth).max() / np.abs(values).max() for each in (values, others)]
     print_header("Whole command", "Seconds", "Ratio")
     print_row("Woodelf script", theirs, "")
