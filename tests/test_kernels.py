@@ -10,7 +10,7 @@ import joblib
 import lightgbm
 import xgboost
 from numpy.testing import assert_array_equal
-from samples import mixed, thirds, with_categories
+from samples import mixed, numbers, thirds, with_categories
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
 
 from xplain_cli import explain
@@ -105,8 +105,7 @@ def test_each_way_to_add_up_leaves_gives_the_same_digits(monkeypatch):
 
 
 def test_one_row_of_a_large_table_does_not_load_even_cached_kernels(tmp_path):
-    frame, target = mixed(rows=30_000)
-    frame = frame.iloc[:, :4]
+    frame, target = numbers(rows=20_000, width=20)
     model = xgboost.XGBClassifier(n_estimators=100, max_depth=6).fit(frame, target > 1)
     joblib.dump(([(model, {})], frame), tmp_path / "given.pkl")
     explain(model, frame[:80], frame)  # This fills the cache.
