@@ -39,7 +39,8 @@ from tree_models import CAT, LGB, XGB
 
 from xplain_cli import explain
 from xplain_cli.models.adapters import adapter_for
-from xplain_cli.models.stored import stored_ranges
+from xplain_cli.models.structure import unroll
+from xplain_cli.schema.observation import remembered_inputs
 
 FRAME, TARGET = mixed()
 FULL, LABEL = FRAME.fillna({"x3": 0}), (TARGET > 1).astype(int)
@@ -380,6 +381,11 @@ def test_trees_store_the_range_of_each_column_and_signs_of_blanks(model):
     ranges = stored_ranges(model.fit(frame, target), 4)
     assert frame.x0.min() <= ranges[0].low < 100 < ranges[0].high <= frame.x0.max()
     assert [ranges[index].knew_blanks for index in range(4)] == [False, False, False, True]
+
+
+def stored_ranges(model, width):
+    found = remembered_inputs(*unroll(model), width, {})
+    return {index: each.memory for index, each in found.items()}
 
 
 def test_a_scaler_stores_the_range_of_each_column():

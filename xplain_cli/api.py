@@ -20,15 +20,17 @@ from xplain_cli.analysis.interactions import interactions
 from xplain_cli.analysis.reasons import DEFAULT_REASONS, Rules, reasons_for_table
 from xplain_cli.analysis.summary import notice_related, summarise
 from xplain_cli.analysis.whatif import DEFAULT_OPTIONS, whatif
-from xplain_cli.errors import UsageError, XplainError
+from xplain_cli.errors import UsageError, XplainError, in_python
 from xplain_cli.explanation import Explanation, join, without_replicates
+from xplain_cli.io.destination import check_destination, write_whole
 from xplain_cli.keywords import ExplainerKeywords, Keywords, Texts
-from xplain_cli.models.loaders.load import model_files
+from xplain_cli.model_file import Stated, read_models
+from xplain_cli.models.loaders.project import model_files, open_project
 from xplain_cli.options import Options, check_whole
 from xplain_cli.render import questions, results
 from xplain_cli.render.notebook import ProgressBar, Result
 from xplain_cli.render.wording import DEFAULT_TOP
-from xplain_cli.runtime.job import Job, open_model
+from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.provenance import provenance, stored_options
 from xplain_cli.runtime.scanning import Rows
 from xplain_cli.runtime.selection import Threshold
@@ -40,7 +42,7 @@ class Explainer:
     """A model and its background, prepared once, so that each call costs only its own rows.
 
     Args:
-        model: A fitted model, or the path of one.
+        model: A fitted model, a dict that holds one with its steps, or the path of either.
         background: The rows that stand for "unknown", such as the training data. Here and in every
             method, a table is a pandas or Polars DataFrame, an Arrow table, an array or a path.
         **keywords: Each does what the command line's flag of that name does. The usual ones:
@@ -48,10 +50,11 @@ class Explainer:
             `class_="yes"` or `all_classes=True` chooses the class;
             `group={"family": ["sibsp", "parch"]}` or `group="auto"` lets columns play as one;
             `id_column="name"` carries a column's text into the results;
-            `error=0.01` says how closely to sample, and `strict=True` stops at a warning.
+            `error=0.01` says how closely to sample, and `accept="scale"` carries on past a doubt.
 
-    Notices come as `UserWarning`, doubts about the result as `XplainWarning`, and a fault in the
-    input raises `XplainError`. Long work shows a progress bar in a terminal or a notebook.
+    Notices come as `UserWarning`. A fault in the input, or a doubt about the result, raises
+    `XplainError`, and an accepted doubt is an `XplainWarning`. Long work shows a progress bar in a
+    terminal or a notebook.
 
     Example:
         explainer = Explainer(model, training_rows)
@@ -59,7 +62,8 @@ class Explainer:
     """
 
     def __init__(self, model: Any, background: Any, **keywords: Unpack[ExplainerKeywords]) -> None:
-        self._options = options = Options.from_keywords(**keywords)
+        (stated,), self._options = _stated([model], keywords)
+        options = self._options
         for name in ("row", "id", "against_row"):
             if getattr(options, name) is not None:
                 hint = (
@@ -68,10 +72,9 @@ class Explainer:
                     else "give it to explain()"
                 )
                 raise UsageError(f"An Explainer takes no {option(name)}", hint)
-        self._model_path = str(model) if isinstance(model, str | Path) else None
         with _call(options) as cleanup, _recording() as self._said:
-            self._model = open_model(model, options)
-            self._job = Job([self._model], None, background, options, cleanup).prepare()
+            self._project = open_project(stated.model, options)
+            self._job = Job([self._project], None, background, options, cleanup).prepare()
             notice_unused(self._job)
         self._for_order: dict[int, Job] = {}
         self._for_reasons: tuple[object, Job] | None = None  # the latest other background
@@ -136,7 +139,8 @@ class Explainer:
         check_whole("order", order, 1)
         if order not in self._for_order:
             with _call(self._options) as cleanup, feedback.collecting():  # It was all said before.
-                job = Job([self._model], None, self._job.sources[0], self._options, cleanup)
+                (chain,), background = self._job.chains, self._job.sources[0]
+                job = Job([self._project], None, background, self._options, cleanup, chain)
                 self._for_order[order] = job.prepare(order=order)
         with self._on(rows, self._for_order[order], row=row, id=id) as job:
             return results.interactions_result(interactions(job, order), job.options)
@@ -220,15 +224,19 @@ class Explainer:
         with self._on(rows, row=row, id=id) as job:
             return questions.whatif_result(whatif(job, set or {}, threshold, top, fix, allow))
 
-    def inspect(self, rows: Any = None) -> Result[Any]:
+    def inspect(self, rows: Any = None, *, save: str | Path | None = None) -> Result[Any]:
         """What does the model need, how will these rows be read, and which method will run?
 
         With no `rows`, it is about the background. Unlike the other methods, it prepares afresh.
+        `save` names a `.toml` file to write, which can then be given as the model.
         """
         own = self._job.sources[0]
         data, background = (own, None) if rows is None else (rows, own)
         with _call(self._options) as cleanup:
-            found = inspect(self._model, data, background, self._options, cleanup, as_keywords)
+            path, chain = None if save is None else Path(save), self._job.chains[0]
+            if path is not None:
+                check_destination(path, option("save"), (".toml",), ())
+            found = inspect(self._project, data, background, cleanup, in_python, chain, path)
         return results.inspection_result(found)
 
     def report(
@@ -250,20 +258,19 @@ class Explainer:
             top: How many features to show. By default, 15.
             sample: As for `summary`.
         """
-        from xplain_cli.io.destination import write_whole
         from xplain_cli.render.report import Report, check_report
 
         check_whole("top", top, 1)
         check_whole("sample", sample, 1, ["all"])
         background = self._job.sources[0]
-        given = [*model_files(self._model_path, self._options), rows, background.path]
+        given = [*model_files(self._project.given, self._options).values(), rows, background.path]
         inputs = [str(each) for each in given if isinstance(each, str | Path)]
         numbers = check_report(Path(path), "report()", inputs, np.ravel(row).tolist(), explore)
         with _call(self._options), _recording() as said, self._on(rows) as job:
             chosen = [_row(job, number) for number in numbers]
             job.sources = [*job.sources, background]
             made = Report.of(job, chosen, sample, top or DEFAULT_TOP, explore)
-        origin = provenance(job, self._model_path)
+        origin = provenance(job)
         asked = {"row": numbers, "explore": explore, "top": top, "sample": sample}
         call = _as_call(origin, asked)
         said = feedback.Collected(
@@ -282,9 +289,9 @@ def explain(
     The background defaults to `frame`. The other arguments are those of `Explainer`, which is
     quicker for more than one call.
     """
-    options = Options.from_keywords(**keywords)
+    (stated,), options = _stated([model], keywords)
     with _call(options) as cleanup:
-        job = Job([open_model(model, options)], frame, background, options, cleanup)
+        job = Job([open_project(stated.model, options)], frame, background, options, cleanup)
         notice_unused(job.prepare(one_row=options.row is not None or options.id is not None))
         return _explain(job, frame)
 
@@ -303,26 +310,31 @@ def compare(
     Compares them over all the `rows`, or on one `row` or `id`. The background defaults to `rows`.
     `sample` is as for `Explainer.summary`, and the keywords are those of `explain`.
     """
-    options = Options.from_keywords(**keywords)
+    stated, options = _stated([model_a, model_b], keywords)
     check_whole("sample", sample, 1, ["all"])
     one_row = options.row is not None or options.id is not None
     if one_row and sample is not None:
         raise UsageError(f"{option('sample')} is for a whole table, not one row", "leave it out")
     with _call(options) as cleanup:
-        models = [open_model(model, options) for model in (model_a, model_b)]
-        job = Job(models, rows, background, options, cleanup).prepare(one_row)
+        projects = [open_project(each.model, each.options(options)) for each in stated]
+        job = Job(projects, rows, background, options, cleanup).prepare(one_row)
         parts = compare_row(job) if one_row or job.table.size == 1 else compare_file(job, sample)
         notice_unused(job, draws_rows=parts[0].rows < parts[0].rows_in_file)
     names = [
-        Path(given).name if isinstance(given, str | Path) else model.description
-        for given, model in zip((model_a, model_b), models, strict=True)
+        Path(given).name if isinstance(given, str | Path) else schema.model.description
+        for given, schema in zip((model_a, model_b), job.schemas, strict=True)
     ]
     return results.comparison_result(parts, names, options)
 
 
+def _stated(models: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[Stated], Options]:
+    stated, keywords = read_models(models, keywords)
+    return stated, Options.from_keywords(**keywords)
+
+
 @contextmanager
 def _call(options: Options) -> Iterator[ExitStack]:
-    with feedback.strictly(options.strict), ExitStack() as cleanup:
+    with feedback.judging(options.strict, options.accept), ExitStack() as cleanup:
         if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
             cleanup.enter_context(feedback.watching(cleanup.enter_context(closing(ProgressBar()))))
         yield cleanup
@@ -333,7 +345,7 @@ def _recording() -> Iterator[feedback.Collected]:
     """Keeps the warnings and notices for a report, and passes them on at the end."""
     said = feedback.Collected()
     try:
-        with feedback.collecting() as said:
+        with feedback.collecting(stops=False) as said:
             yield said
     finally:
         said.replay()

@@ -21,6 +21,7 @@ from xplain_cli.games.game import Batch, Game, OrderedMap
 from xplain_cli.games.players import Players
 from xplain_cli.models.adapters.base import PROBABILITY, VALUE
 from xplain_cli.models.model import Model
+from xplain_cli.models.parts import parts
 from xplain_cli.models.sums import LinkedSum
 from xplain_cli.models.trees import UnsupportedModel
 from xplain_cli.options import Options
@@ -76,6 +77,7 @@ class Engine:
     background_of: int
     labels: list[str | None]  # of the model's outputs
     fixed_outputs: list[int] | None  # None stands for each row's predicted class.
+    lacks_offset: bool
 
     @classmethod
     def prepare(
@@ -100,7 +102,15 @@ class Engine:
         except UnsupportedModel as reason:
             report_fallback(reason)
             plan = make_plan(samples, None, options)
-        return cls(game, plan, len(rows), population, labels, outputs)
+        return cls(
+            game,
+            plan,
+            len(rows),
+            population,
+            labels,
+            outputs,
+            encoder.model.adapter.may_need_offset(),
+        )
 
     @property
     def model(self) -> Model:
@@ -156,14 +166,14 @@ class Engine:
     def _follow(
         self, plan: Plan, batch: Batch, ids: Array, outputs: Array, request: Request
     ) -> Explanation:
-        parts = []
+        pieces = []
         for algorithm, rows in plan.assign(batch):
             some = replace(batch.only(rows), game=algorithm.game)
             found = self._attribute(algorithm, some, outputs[rows], plan.used, request)
-            parts.append(self._records(algorithm, some, ids[rows], outputs[rows], found))
-        if len(parts) == 1:
-            return parts[0]
-        joined = join(parts)
+            pieces.append(self._records(algorithm, some, ids[rows], outputs[rows], found))
+        if len(pieces) == 1:
+            return pieces[0]
+        joined = join(pieces)
         return select(joined, np.argsort(joined.row, kind="stable"))
 
     def _attribute(
@@ -219,6 +229,7 @@ class Engine:
             .repeat(each),
             values=values,
             _predicted=labels[batch.predictions.argmax(axis=1)].repeat(each),
+            _lacks_offset=self.lacks_offset,
             **cast(dict[str, Any], errors),
         )
 
@@ -249,7 +260,7 @@ def _added_up(algorithm: Algorithm, batch: Batch, outputs: Array, values: Array)
 
 def _outputs_asked_for(game: Game, labels: list[str | None], options: Options) -> list[int] | None:
     model = game.encoder.model
-    has_probability = hasattr(model.adapter.estimator, "predict_proba")
+    has_probability = hasattr(next(parts(model.adapter.estimator), None), "predict_proba")
     votes = not has_probability and np.isin(game.background.scores, (0, 1)).all()
     if model.scale == PROBABILITY and votes:
         notice("The model gives only a class, so its probability counts as 1 or 0.")

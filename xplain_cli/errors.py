@@ -1,18 +1,24 @@
 """The errors that users see: a cause and a fix, with no traceback."""
 
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
 from xplain_cli.text import as_keywords
 
+# Options that make the same command work, by keyword. "model" stands for another MODEL.
+Fix = Mapping[str, Any]
+
 
 class XplainError(Exception):
-    """Something that the user can mend. `message` names the cause and `hint` the fix."""
+    """Something that the user can mend. `message` names the cause, and `hint` what to do.
 
-    def __init__(self, message: str, hint: str = "") -> None:
-        super().__init__(message, hint)
-        self.message = message
-        self.hint = hint
+    The command line prints each of the `fixes` as a whole command, ready to paste.
+    """
+
+    def __init__(self, message: str, hint: str = "", fixes: Sequence[Fix] = ()) -> None:
+        super().__init__(message, hint, fixes)
+        self.message, self.hint, self.fixes = message, hint, fixes
 
     @property
     def sentence(self) -> str:
@@ -20,7 +26,19 @@ class XplainError(Exception):
         return f"{self.message}; {self.hint}." if self.hint else f"{self.message}."
 
     def __str__(self) -> str:
-        return as_keywords(self.sentence)
+        return in_python(self.sentence, self.fixes)
+
+
+def in_python(message: str, fixes: Sequence[Fix] = ()) -> str:
+    """A message with its options as keywords, and then any fixes."""
+    calls = [", ".join(f"{k}={v!r}" for k, v in fix.items() if k != "save") for fix in fixes]
+    return "\n".join([as_keywords(message), *offered(calls)])
+
+
+def offered(fixes: Sequence[str]) -> list[str]:
+    """The lines that follow an error's sentence."""
+    title = ["Try:" if len(fixes) == 1 else "Try the one that matches training:"] * bool(fixes)
+    return title + [f"  {fix}" for fix in fixes]
 
 
 class UsageError(XplainError):
@@ -32,7 +50,7 @@ class ModelError(XplainError):
 
 
 class XplainWarning(UserWarning):
-    """The numbers are probably not the ones that the caller means."""
+    """A doubt that was accepted: the numbers may not be the ones that the caller means."""
 
 
 def describe(error: BaseException) -> str:

@@ -60,6 +60,7 @@ class Explanation:
     # These two are (n, 0, p) where there is no error; see `error_fields`.
     _tail_variances: Array  # (n, 2, p)
     _replicates: Array  # (n, groups and folds, p)
+    _lacks_offset: bool = False  # The model may have been fitted with one, and none was added.
     _index: pd.Index | None = None
     _confidence: float = 0.95  # of the ± in tables and plots
 

@@ -1,4 +1,4 @@
-"""Warnings, notices and progress, for code that knows nothing of a terminal."""
+"""Doubts, notices and progress, for code that knows nothing of a terminal."""
 
 import re
 import sys
@@ -10,8 +10,38 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from xplain_cli.errors import XplainError, XplainWarning
+from xplain_cli.errors import Fix, XplainError, XplainWarning
 from xplain_cli.text import as_keywords, option
+
+# The short names that `accept` takes. docs/doubts.md says what each one means.
+DOUBTS = (
+    "background",
+    "blank-code",
+    "calibrator",
+    "column-order",
+    "column-type",
+    "condition",
+    "constant",
+    "levels",
+    "offset",
+    "scale",
+    "sparse",
+    "unused-step",
+)
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Evidence that the numbers would not be the ones that the user means."""
+
+    name: str
+    text: str  # the evidence and what settles it, in full sentences
+    fixes: Sequence[Fix] = ()
+
+    @property
+    def error(self) -> XplainError:
+        accept = option("accept", self.name)
+        return XplainError(f"{self.text} To carry on regardless, add {accept}", "", self.fixes)
 
 
 def _callers_level() -> int:
@@ -44,12 +74,15 @@ class Collected:
 
     warnings: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    stops: list[XplainError] = field(default_factory=list)  # the errors that were not raised
 
     def replay(self) -> None:
         for text in self.notices:
             notice(text)
         for text in self.warnings:
-            warn(text)
+            _warn(text)
+        for error in self.stops:
+            _stop(error)
 
     def without_folders(self, files: Sequence[str]) -> "Collected":
         """With these files known by name alone, for a page that is sent to others."""
@@ -70,7 +103,9 @@ _collected: ContextVar[Collected | None] = ContextVar("collected", default=None)
 _watcher: ContextVar[Callable[[str, int, int | None], None] | None] = ContextVar(
     "watcher", default=None
 )
+_holds_stops = ContextVar("holds_stops", default=False)
 _strict = ContextVar("strict", default=False)
+_accepted: ContextVar[Sequence[str]] = ContextVar("accepted", default=())
 
 
 @contextmanager
@@ -85,13 +120,14 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def collecting() -> Iterator[Collected]:
-    """Hold back this thread's warnings and notices."""
-    token = _collected.set(collected := Collected())
+def collecting(stops: bool = True) -> Iterator[Collected]:
+    """Hold back this thread's warnings and notices, and with `stops` carry on past its doubts."""
+    messages, holds = _collected.set(collected := Collected()), _holds_stops.set(stops)
     try:
         yield collected
     finally:
-        _collected.reset(token)
+        _collected.reset(messages)
+        _holds_stops.reset(holds)
 
 
 @contextmanager
@@ -105,21 +141,46 @@ def watching(watcher: Callable[[str, int, int | None], None]) -> Iterator[None]:
 
 
 @contextmanager
-def strictly(strict: bool) -> Iterator[None]:
-    """With `strict`, this thread's warnings are raised as errors."""
-    token = _strict.set(strict)
+def judging(strict: bool, accepted: Sequence[str]) -> Iterator[None]:
+    """Say whether a shortfall stops this thread, and which doubts do not."""
+    strictness, names = _strict.set(strict), _accepted.set(accepted)
     try:
         yield
     finally:
-        _strict.reset(token)
+        _strict.reset(strictness)
+        _accepted.reset(names)
 
 
-def warn(text: str) -> None:
-    """Say, in full sentences, that the numbers are probably not the ones that the user means."""
+def doubt(name: str, text: str, *fixes: Fix) -> None:
+    """Stop the run, unless the user has accepted doubts of this name."""
+    report(Doubt(name, text, fixes))
+
+
+def report(found: Doubt) -> None:
+    """As `doubt`, for one that was found earlier."""
+    if {found.name, "all"}.isdisjoint(_accepted.get()):
+        _stop(found.error)
+    else:
+        _warn(f"{found.text} (Accepted as {found.name}.)")
+
+
+def shortfall(text: str) -> None:
+    """Say that the answer is less than was asked for. Under `strict`, that stops the run."""
+    if _strict.get():
+        _stop(XplainError(text.removesuffix("."), f"{option('strict')} stops at this"))
+    else:
+        notice(text)
+
+
+def _stop(error: XplainError) -> None:
+    if not (collected := _collected.get()) or not _holds_stops.get():
+        raise error
+    collected.stops.append(error)
+
+
+def _warn(text: str) -> None:
     if collected := _collected.get():
         collected.warnings.append(text)
-    elif _strict.get():
-        raise XplainError(text.removesuffix("."), f"{option('strict')} stops at this warning")
     else:
         _listener.warn(text)
 

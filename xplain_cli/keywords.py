@@ -35,9 +35,13 @@ class ExplainerKeywords(TypedDict, total=False):
     imports: str | Path | Sequence[str | Path] | None
     key: str | None
     trust: Texts
+    derive: Texts
     prepare: Any
+    finish: Any
+    classes: str | Sequence[Any] | None
     exposure: str | None
     offset: str | None
+    accept: Texts
     strict: bool | None
 
 

@@ -3,6 +3,7 @@
 A field of `Options` is the only declaration of its flag and of its keyword.
 """
 
+import csv
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -12,11 +13,15 @@ from statistics import NormalDist
 from typing import Any, Literal, NoReturn, Self
 
 from xplain_cli.errors import UsageError
+from xplain_cli.feedback import DOUBTS
 from xplain_cli.text import nearest, option, quote
 
 METHODS = ("auto", "exact", "enumerate", "sample")
 AUTO = "auto"  # In `group`, this name with no columns stands for groups that are to be found.
 REFERENCES = ("data", "uniform")
+NONE = "none"  # In `prepare` or `finish`, this says that there is no such step.
+# The options that state a model's chain. In a comparison, each model may have its own.
+CHAIN = ("imports", "trust", "key", "derive", "prepare", "ignore", "finish", "classes")
 
 
 def _option(default: Any, metavar: str | None, help: str, kind: type = str) -> Any:
@@ -68,14 +73,22 @@ class Options:
     ignore: Sequence[str] = _option((), "COL", "Leave out a column, if the model stored no names.")
     skip_invalid: bool = _option(False, None, "Leave out the rows that the model cannot take.")
     imports: Sequence[str] = _option((), "FILE.py", "Code that the pickle refers to.")
-    key: str | None = _option(None, "NAME", "The model's entry in a pickled dict.")
-    trust: Sequence[str] = _option((), "TYPE|all", "Let a .skops file hold this type.")
-    prepare: Sequence[Any] = _option(
-        (), "FILE|KEY", "A fitted transformer to apply first, in a file or in the model's dict."
+    key: str | None = _option(
+        None, "NAME|all", "The model's entry in a dict or folder, or the mean of all."
     )
+    trust: Sequence[str] = _option((), "TYPE|all", "Let a .skops file hold this type.")
+    derive: Sequence[str] = _option((), "COL=FORMULA", "Compute a column that the model needs.")
+    prepare: Sequence[Any] = _option(
+        (), "STEP|none", "Apply this first: a file, a key, FILE:KEY or FILE.py:function."
+    )
+    finish: Sequence[Any] = _option(
+        (), "STEP|none", "Apply this to the output: a calibrator, a target's scaler, exp."
+    )
+    classes: Sequence[str] | None = _option(None, "a,b,c", "Labels, for a model that stores none.")
     exposure: str | None = _option(None, "COL", "Add this column's log to the raw score.")
     offset: str | None = _option(None, "COL", "Add this column to the raw score.")
-    strict: bool = _option(False, None, "Stop at a warning, with exit status 1.")
+    accept: Sequence[str] = _option((), "NAME|all", "Carry on past this doubt, with a warning.")
+    strict: bool = _option(False, None, "Also fail on skipped or unconverged rows and new levels.")
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> Self:
@@ -108,6 +121,14 @@ class Options:
         for name, allowed in (("method", METHODS), ("reference", REFERENCES)):
             if getattr(self, name) not in allowed:
                 _refuse(name, getattr(self, name), f"choose from {', '.join(allowed)}")
+        for name in set(self.accept) - {*DOUBTS, "all"}:
+            _refuse("accept", name, f"choose from {', '.join(DOUBTS)}, or all")
+        for name in ("prepare", "finish"):
+            steps = getattr(self, name)
+            if len(steps) > 1 and any(isinstance(step, str) and step == NONE for step in steps):
+                _refuse(name, NONE, "give either that or steps")
+        if self.classes is not None and not 2 <= len(set(self.classes)) == len(self.classes):
+            _refuse("classes", ",".join(self.classes), "give two or more different labels")
         error: object = 0 if self.error is None else self.error
         if not (isinstance(error, Real) and 0 <= float(error) < math.inf):
             _refuse("error", error, "give 0 or a positive number")
@@ -140,7 +161,7 @@ class Options:
 def _normalise(name: str, value: Any) -> Any:
     """One option's value, in the type that `Options` holds."""
     match name:
-        case "id" | "id_column" | "class_" | "exposure" | "offset":
+        case "id" | "id_column" | "class_" | "exposure" | "offset" | "key":
             return str(value)
         case "method" | "reference":
             return str(value).lower()
@@ -148,11 +169,14 @@ def _normalise(name: str, value: Any) -> Any:
             return number_or_word(value)
         case "sep":
             return "\t" if value in ("tab", "\\t") else str(value)
-        case "where" | "background_where":
+        case "where" | "background_where" | "derive" | "accept":
             return _texts(value)
         case "ignore" | "imports" | "missing" | "trust":
             return _texts(value)
-        case "prepare":  # In Python, a step may be the transformer itself.
+        case "classes":
+            is_text = isinstance(value, str)
+            return _texts(next(csv.reader([value], skipinitialspace=True)) if is_text else value)
+        case "prepare" | "finish":  # In Python, a step may be the object itself.
             steps = value if isinstance(value, list | tuple) else [value]
             return tuple(str(step) if isinstance(step, PathLike) else step for step in steps)
         case "group" if isinstance(value, str) and value.lower() == AUTO:

@@ -111,6 +111,8 @@ def as_arguments(keywords: Mapping[str, Any]) -> str:
     """Options as a shell would take them again. Those that are None or False are left out."""
     words = []
     for name, value in keywords.items():
+        if name == "classes" and value:
+            value = ",".join(map(_as_field, value))
         if isinstance(value, Mapping):
             lists = {group: ",".join(map(_as_field, value[group])) for group in value}
             value = [f"{group}={columns}" if columns else group for group, columns in lists.items()]
@@ -145,7 +147,9 @@ def as_keywords(message: str) -> str:
         if name.endswith(_MAPPING):
             return f"{name.removesuffix(_MAPPING)}={json.loads(value)!r}"
         name = "sample" if name == "rows" else name  # In Python, `rows` is the table.
-        is_word = re.fullmatch("[a-z]+|[.,]", value)  # Capitals stand for the caller's own value.
+        is_word = re.fullmatch(
+            "[a-z][a-z-]*|[.,]", value
+        )  # Capitals stand for the caller's own value.
         return f"{name}={value!r}" if is_word else f"{name}={value}" if value else f"`{name}`"
 
     return _OPTION.sub(spell, message)

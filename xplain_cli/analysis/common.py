@@ -25,12 +25,13 @@ class Setting:
     reference: str
     background_rows: int
     background_of: int
+    lacks_offset: bool = False
 
     @classmethod
     def of(cls, job: Job, class_: str | None) -> "Setting":
         engine = job.engine
         sizes = (engine.background_rows, engine.background_of)
-        return cls(class_, engine.model.scale, job.options.reference, *sizes)
+        return cls(class_, engine.model.scale, job.options.reference, *sizes, engine.lacks_offset)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -10,7 +10,7 @@ from xplain_cli.algorithms import cost
 from xplain_cli.analysis.gap_pairs import pairs_in_pass, sample_pairs
 from xplain_cli.arrays import Array
 from xplain_cli.engine import Engine, ModelView, Request
-from xplain_cli.feedback import notice, progress
+from xplain_cli.feedback import progress, shortfall
 from xplain_cli.options import Options
 from xplain_cli.text import option
 from xplain_cli.uncertainty import student_widening
@@ -92,7 +92,7 @@ def find_effects(
         of_a, of_b = (np.broadcast_to(each, (2, *each.shape)) for each in (-by_row[0], by_row[1]))
         effects = Effects(by_row[1].mean(axis=0)[None], (of_a, of_b), sizes)
     if options.error and options.z * effects.errors()[0].max() > options.error:
-        notice(f"Sampling stopped short of {option('error')}; the errors say how close it is.")
+        shortfall(f"Sampling stopped short of {option('error')}; the errors say how close it is.")
     return effects
 
 

@@ -1,68 +1,129 @@
 """What is this model, how will my file be read, and which method will run?"""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from xplain_cli import feedback
 from xplain_cli.analysis.common import Setting
-from xplain_cli.errors import UsageError, XplainError
+from xplain_cli.errors import Fix, UsageError, XplainError
 from xplain_cli.explanation import SCHEMA, plain
+from xplain_cli.io.destination import write_whole
 from xplain_cli.io.opening import open_source
 from xplain_cli.io.source import Source
+from xplain_cli.model_file import SAVED, as_toml
 from xplain_cli.models.column import Column, Kind
+from xplain_cli.models.loaders.project import Project
 from xplain_cli.models.model import Model
-from xplain_cli.options import Options
 from xplain_cli.runtime.job import Job
-from xplain_cli.runtime.unused import notice_unused
+from xplain_cli.runtime.unused import changed, notice_unused
+from xplain_cli.schema.chains.settling import as_named, without_table
+from xplain_cli.schema.chains.trial import Chain
 from xplain_cli.schema.matching import match
-from xplain_cli.text import as_flags
 
 _TYPE_NAMES = {Kind.LEVELS: "category", Kind.LABEL: "category", Kind.AS_GIVEN: "unknown"}
 
 
 def inspect(
-    model: Model,
+    project: Project,
     data: Any,
     background: Any,
-    options: Options,
     cleanup: ExitStack,
-    spell: Callable[[str], str] = as_flags,
+    spell: Callable[[str, Sequence[Fix]], str],
+    chain: Chain | None = None,
+    save: Path | None = None,
 ) -> dict[str, Any]:
-    """The answer as JSON. What would stop another command is listed under `problems`."""
-    classes = model.adapter.classes
+    """The answer as JSON. What would stop another command is listed under `problems`.
+
+    With `save` or `strict`, the first problem stops this one too.
+    """
     report: dict[str, Any] = {
         "schema": SCHEMA,
-        "model": model.description,
-        "classes": None if classes is None else [str(label) for label in classes],
-        "threshold": model.adapter.decision_threshold(),
-        "scale": model.scale,
-        "columns": [_column(column) for column in model.columns],
-        "data": None,
-        "method": None,
-        "background": None,
-        "cost": None,
-        "problems": [],
-        "notices": [],
-        "warnings": [],
+        "model": None,
+        "chain": None,
+        "classes": None,
+        "threshold": None,
+        "scale": None,
+        "columns": [],
+        **dict.fromkeys(("data", "method", "background", "cost")),
     }
-    if data is None:
-        return report
-    with feedback.collecting() as collected:
-        expected = [column.name for column in model.columns if model.named]
-        source = open_source(data, "data", expected, options, cleanup)
-        _describe_file(report, source, expected)
-        try:
-            _describe_job(report, Job([model], source, background, options, cleanup))
-        except UsageError:
-            raise
-        except XplainError as error:
-            report["problems"].append(spell(error.sentence))
-    report["notices"] = list(map(spell, dict.fromkeys(collected.notices)))
-    report["warnings"] = list(map(spell, dict.fromkeys(collected.warnings)))
+    with feedback.collecting() as said:
+        if data is None:
+            chain = as_named(project)
+            _describe_model(report, without_table(project, chain), chain)
+        else:
+            chain = _describe_table(report, project, data, background, cleanup, chain, said)
+    if said.stops and (save or project.options.strict):
+        raise said.stops[0]
+    feedback.Collected(said.warnings).replay()
+    problems = (spell(error.sentence, error.fixes) for error in said.stops)
+    report["problems"] = list(dict.fromkeys(problems))
+    for name in ("notices", "warnings"):
+        report[name] = [spell(text, ()) for text in dict.fromkeys(getattr(said, name))]
+    if save is not None and chain is not None:
+        _save(save, project, chain, is_settled=data is not None)
     return report
+
+
+def _describe_table(
+    report: dict[str, Any],
+    project: Project,
+    data: Any,
+    background: Any,
+    cleanup: ExitStack,
+    chain: Chain | None,
+    said: feedback.Collected,
+) -> Chain | None:
+    """Returns the chain, if one was found."""
+    source = open_source(data, "data", project.column_names, project.options, cleanup)
+    try:
+        job = Job([project], source, background, project.options, cleanup, chain)
+    except UsageError:
+        raise
+    except XplainError as error:
+        said.stops.append(error)
+        wanted = []
+        with feedback.collecting(), suppress(XplainError):  # Show what can be shown.
+            chain = as_named(project)
+            _describe_model(report, model := chain.model(project, None), chain)
+            wanted = [column.name for column in model.columns if model.named]
+        _describe_file(report, source, wanted)
+        return None
+    _describe_model(report, job.schemas[0].model, job.chains[0])
+    try:
+        _describe_job(report, job)
+    except UsageError:
+        raise
+    except XplainError as error:
+        said.stops.append(error)
+    return job.chains[0]
+
+
+def _describe_model(report: dict[str, Any], model: Model, chain: Chain) -> None:
+    classes = model.adapter.classes
+    report["model"] = model.description
+    report["chain"] = {
+        "prepare": [step.label for step in chain.steps],
+        "key": chain.key or None,
+        "finish": [label for label, _ in chain.finish],
+    }
+    report["classes"] = None if classes is None else [str(label) for label in classes]
+    report["threshold"], report["scale"] = model.adapter.decision_threshold(), model.scale
+    report["columns"] = [_column(column) for column in model.columns]
+
+
+def _save(path: Path, project: Project, chain: Chain, is_settled: bool) -> None:
+    """With the chain spelled out, if a table has settled it."""
+    options = project.options
+    keywords = {name: getattr(options, name) for name in changed(options, *SAVED)}
+    keywords |= chain.as_fix(project) if is_settled else {}
+    steps = [*keywords.get("prepare", ()), *keywords.get("finish", ())]
+    if project.given is None or not all(isinstance(step, str) for step in steps):
+        raise UsageError("Only what is in files can be saved", "give the model and steps as paths")
+    write_whole(path, as_toml(path, project.given, keywords, list(project.entries)))
 
 
 def _column(column: Column) -> dict[str, Any]:

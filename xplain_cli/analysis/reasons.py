@@ -307,9 +307,10 @@ def _check_background(job: Job, rules: Rules) -> None:
     for size in (_ROWS_SAMPLED, np.inf):  # A few rows nearly always settle it.
         if not rules.threshold.holds(rules.scorer(job.sample.smallest(size).frames[0])).all():
             return
-    feedback.warn(
+    feedback.doubt(
+        "background",
         f"Every background row is {rules.threshold}, so adverse rows are compared only with each "
-        f"other. Give the whole population as {option('background')}, such as the training data."
+        f"other. Give the whole population as {option('background')}, such as the training data.",
     )
 
 

@@ -9,8 +9,7 @@ import click
 
 from xplain_cli.cli.flags import DATA, ID, MODEL, PLOT, ROW, ROWS, TOP, command, flag
 from xplain_cli.errors import UsageError
-from xplain_cli.feedback import warn
-from xplain_cli.options import check_whole
+from xplain_cli.options import CHAIN, check_whole
 
 if TYPE_CHECKING:
     from xplain_cli.analysis.dependence import Dependence
@@ -38,24 +37,28 @@ def explain(run: Run) -> None:
     )
 
 
-@command(MODEL, click.Argument(["data"], required=False))
-def inspect(run: Run) -> None:
+@command(
+    MODEL,
+    click.Argument(["data"], required=False),
+    flag("save", "FILE", "Write how to load and feed the model to this .toml file.", kind=Path),
+)
+def inspect(run: Run, save: Path | None = None) -> None:
     """What does this model need, and how will my file be read?"""
     from xplain_cli.analysis.inspection import inspect
+    from xplain_cli.io.destination import check_destination
     from xplain_cli.render.inspection import inspection_table
-    from xplain_cli.runtime.job import open_model
     from xplain_cli.runtime.unused import changed, no_effect
 
-    if run.data is None:
-        given = changed(run.options) + ["background"] * bool(run.background)
-        about_model = ("raw", "imports", "key", "prepare", "trust", "strict")
-        no_effect([name for name in given if name not in about_model], "no DATA is given")
-    else:
+    if save is not None:
+        check_destination(save, "--save", (".toml",), run.inputs)
+    if run.data is not None:
         no_effect(changed(run.options, "jobs"), "no row is explained")
-    model = open_model(run.models[0], run.options)
-    found = inspect(model, run.data, run.background, run.options, run.cleanup)
-    for text in found["warnings"]:
-        warn(text)
+    elif save is None:
+        given = changed(run.options) + ["background"] * bool(run.background)
+        about_model = ("raw", "strict", *CHAIN)
+        no_effect([name for name in given if name not in about_model], "no DATA is given")
+    (project,) = run.projects()
+    found = inspect(project, run.data, run.background, run.cleanup, run.spell, save=save)
     run.answer([found], dict, inspection_table)
 
 
@@ -188,7 +191,7 @@ def report(run: Run, output: Path, chosen: tuple[int, ...] = (), explore: bool =
     made = Report.of(job, list(map(job.table.row, numbers)), run.rows, run.shown, explore)
     notice_unused(job, draws_rows=made.summary.rows < made.summary.rows_in_file)
     asked = {"row": numbers, "id": None, "rows": run.rows, "top": run.top, "explore": explore}
-    origin = provenance(job, run.models[0], **asked)
+    origin = provenance(job, **asked)
     said = run.messages.said.without_folders(run.inputs)
     write_whole(output, made.page(origin, as_command(origin), said))
     _show_summary(run, made.summary)

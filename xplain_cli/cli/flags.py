@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from xplain_cli.cli.guard import run_guarded
+from xplain_cli.cli.suggestions import Typed
 from xplain_cli.options import AUTO, Options
 from xplain_cli.text import flag_of, quote
 
@@ -57,13 +58,14 @@ _COMMON = [
     flag("json", None, "Write JSON to standard output."),
     flag("background", "FILE", "The rows that stand for 'unknown'. By default, DATA."),
     *_OPTIONS,
-    flag("quiet", None, "No progress or notices. Warnings are still shown."),
+    flag("quiet", None, "No progress or notices. Accepted doubts are still shown."),
     flag("debug", None, "Show the traceback of an error."),
 ]
 _FILES = (
     "MODEL is a pickle, joblib or skops file; an XGBoost, LightGBM, CatBoost or ONNX file; an "
-    "MLflow folder; or a function, as score.py:predict. DATA is a CSV (perhaps compressed), "
-    "Parquet or Excel file, or - for standard input."
+    "MLflow folder; a folder of saved objects; a model's .toml file; or a function, as "
+    "score.py:predict. DATA is a CSV (perhaps compressed), Parquet or Excel file, or - for "
+    "standard input."
 )
 
 
@@ -77,7 +79,14 @@ def command(*parameters: click.Parameter) -> Callable[[Callable[..., None]], cli
     def decorate(function: Callable[..., None]) -> click.Command:
         def call(**values: Any) -> int:
             given = {k: v for k, v in values.items() if v not in (None, ()) and v is not False}
-            return run_guarded(function, given)
+            context = click.get_current_context()
+            spellings = {
+                spelling: (str(each.name), each.is_flag)
+                for each in context.command.params
+                if isinstance(each, click.Option)
+                for spelling in each.opts
+            }
+            return run_guarded(function, given, Typed(context.obj, spellings))
 
         return click.Command(
             function.__name__,

@@ -15,7 +15,8 @@ from typing import Any
 
 from xplain_cli import feedback
 from xplain_cli.cli.streams import Messages
-from xplain_cli.errors import UsageError, XplainError, describe
+from xplain_cli.cli.suggestions import Typed
+from xplain_cli.errors import UsageError, XplainError, describe, offered
 
 _PARENT = "XPLAIN_WATCHED_BY"
 
@@ -24,7 +25,7 @@ class Terminated(BaseException):
     """What SIGTERM raises, so that it cleans up as Ctrl-C does."""
 
 
-def run_guarded(command: Callable[..., None], given: dict[str, Any]) -> int:
+def run_guarded(command: Callable[..., None], given: dict[str, Any], typed: Typed) -> int:
     """Run a command with the flags that the user gave, and return its exit status."""
     messages, debug = Messages(given.pop("quiet", False)), given.pop("debug", False)
     try:
@@ -41,9 +42,7 @@ def run_guarded(command: Callable[..., None], given: dict[str, Any]) -> int:
             with loading():
                 from xplain_cli.cli.run import Run
 
-            run = Run(given, messages, cleanup)
-            with feedback.strictly(run.options.strict):
-                command(run, **given)
+            command(Run(given, typed, messages, cleanup), **given)
     except BrokenPipeError:  # The reader has what it wanted.
         pass
     except (Exception, KeyboardInterrupt, Terminated) as error:
@@ -51,6 +50,8 @@ def run_guarded(command: Callable[..., None], given: dict[str, Any]) -> int:
         if debug:
             traceback.print_exc()
         messages.say(" ".join([message, *getattr(error, "__notes__", ())]))
+        for line in offered([typed.with_fix(fix) for fix in getattr(error, "fixes", ())]):
+            messages.say(line)
         return status
     return 0
 
@@ -91,6 +92,10 @@ def _message_and_status(error: BaseException) -> tuple[str, int]:
 
 
 def _holds_bytecode(model: str) -> bool:
+    if Path(model).is_dir() and not Path(model, "MLmodel").exists():
+        return any(
+            _holds_bytecode(str(file)) for file in Path(model).glob("*.pkl") if file.is_file()
+        )
     if not Path(model).is_file():
         return False
     with (

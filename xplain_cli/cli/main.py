@@ -49,7 +49,7 @@ def app() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Run a command, and return its exit status."""
     try:
-        return int(app(list(arguments), prog_name="xplain", standalone_mode=False))
+        return int(app(list(arguments), "xplain", standalone_mode=False, obj=list(arguments)))
     except click.UsageError as error:
         name = error.ctx.command_path if error.ctx else "xplain"
         message = printable(error.format_message())

@@ -91,7 +91,7 @@ def gap(run: Run, second: str | None = None, by: str | None = None) -> None:
     from xplain_cli.io.destination import check_destination, check_standard_output
     from xplain_cli.io.opening import open_source
     from xplain_cli.render.questions import gap_table
-    from xplain_cli.runtime.job import Job, open_model
+    from xplain_cli.runtime.job import Job
     from xplain_cli.runtime.unused import changed, no_effect
 
     if (second is None) == (by is None):
@@ -107,11 +107,11 @@ def gap(run: Run, second: str | None = None, by: str | None = None) -> None:
     check_standard_output(inputs)
     if run.plot is not None:
         check_destination(run.plot, "--plot", (".png", ".svg"), inputs)
-    model = open_model(run.models[0], options)
+    (project,) = run.projects()
     # Opened here, B is read with the options for DATA, which a background is not.
-    expected = [column.name for column in model.columns if model.named]
+    expected = project.column_names
     other = second and open_source(second, "second table", expected, options, run.cleanup)
-    job = Job([model], run.data, other, options, run.cleanup)
+    job = Job([project], run.data, other, options, run.cleanup)
     results = gap_between(job, *job.sources) if by is None else gap_by(job, job.sources[0], by)
     if run.plot:
         from xplain_cli.render.plots.questions import gap_waterfall

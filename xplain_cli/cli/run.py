@@ -1,6 +1,5 @@
 """What a command is handed: the shared flags, checked, and the ways to give an answer."""
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
@@ -10,21 +9,26 @@ from typing import Any
 from xplain_cli.analysis.common import RowCount
 from xplain_cli.cli.guard import loading
 from xplain_cli.cli.streams import Answers, Messages
-from xplain_cli.feedback import Collected
+from xplain_cli.cli.suggestions import Typed
+from xplain_cli.errors import Fix, offered
+from xplain_cli.feedback import judging
 from xplain_cli.io.destination import check_destination, check_standard_output, write_whole
 from xplain_cli.io.formats import json_line
-from xplain_cli.models.loaders.load import model_files
+from xplain_cli.model_file import read_models
+from xplain_cli.models.loaders.project import Project, model_files, open_project
 from xplain_cli.options import Options, check_whole, number_or_word
 from xplain_cli.render.layout import Block, as_page
 from xplain_cli.render.wording import DEFAULT_TOP
-from xplain_cli.runtime.job import Job, open_model
+from xplain_cli.runtime.job import Job
+from xplain_cli.text import as_flags
 
 
 class Run:
-    def __init__(self, given: dict[str, Any], messages: Messages, cleanup: ExitStack) -> None:
+    def __init__(
+        self, given: dict[str, Any], typed: Typed, messages: Messages, cleanup: ExitStack
+    ) -> None:
         """Takes the shared flags out of `given`, which leaves the command's own."""
-        self.messages, self.cleanup = messages, cleanup
-        self.models: Sequence[str] = given.pop("models")
+        self._typed, self.messages, self.cleanup = typed, messages, cleanup
         self.data: str | None = given.pop("data", None)
         self.background: str | None = given.pop("background", None)
         self.json: bool = given.pop("json", False)
@@ -34,37 +38,36 @@ class Run:
         check_whole("top", self.top, 1)
         check_whole("rows", self.rows, 1, ["all"])
         self.shown = self.top or DEFAULT_TOP
-        self.keywords = {each.name: given.pop(each.name, None) for each in fields(Options)}
+        keywords = {each.name: given.pop(each.name, None) for each in fields(Options)}
+        self.models: Sequence[str] = given.pop("models")
+        self._stated, self.keywords = read_models(self.models, keywords)
         self.options = Options.from_keywords(**self.keywords)
+        cleanup.enter_context(judging(self.options.strict, self.options.accept))
         check_standard_output(self.inputs)
         self._answers = cleanup.enter_context(Answers())
 
     @property
     def inputs(self) -> list[str]:
         """The files that no output may replace."""
-        files = [file for model in self.models for file in model_files(model, self.options)]
-        return [*dict.fromkeys(files), *filter(None, [self.data, self.background])]
+        files = [each.file for each in self._stated if each.file]
+        for each in self._stated:
+            files += model_files(each.model, each.options(self.options)).values()
+        return [*dict.fromkeys(map(str, files)), *filter(None, [self.data, self.background])]
+
+    def projects(self) -> list[Project]:
+        """Load what was saved for each model."""
+        with loading():
+            return [open_project(each.model, each.options(self.options)) for each in self._stated]
 
     def open(self) -> Job:
         """Load the models and open the tables."""
         if self.plot is not None:
             check_destination(self.plot, "--plot", (".png", ".svg"), self.inputs)
-        with loading():
-            models = [open_model(model, self.options) for model in self.models]
-        return Job(models, self.data, self.background, self.options, self.cleanup)
+        return Job(self.projects(), self.data, self.background, self.options, self.cleanup)
 
-    def messages_without_folders(self) -> Collected:
-        """The warnings and notices so far, for a page that is sent to others."""
-        paths = [Path(each) for each in self.inputs]
-        names = {each: Path(each).name for each in self.inputs}
-        names |= {str(form): path.name for path in paths for form in (path, path.resolve())}
-        longest_first = sorted(filter(names.get, names), key=len, reverse=True)
-        pattern = re.compile("|".join(map(re.escape, longest_first)))
-
-        def without(texts: list[str]) -> list[str]:
-            return [pattern.sub(lambda found: names[found[0]], text) for text in texts]
-
-        return Collected(without(self.messages.said.warnings), without(self.messages.said.notices))
+    def spell(self, message: str, fixes: Sequence[Fix] = ()) -> str:
+        """A message with its options as flags, and then any fixes as commands."""
+        return "\n".join([as_flags(message), *offered(list(map(self._typed.with_fix, fixes)))])
 
     def write_data(self, content: bytes) -> None:
         """CSV or JSON, to standard output."""

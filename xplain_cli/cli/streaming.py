@@ -7,6 +7,7 @@ from typing import Any
 
 from xplain_cli.cli.run import Run
 from xplain_cli.errors import UsageError, require
+from xplain_cli.feedback import judging
 from xplain_cli.io.destination import check_destination, check_standard_output
 from xplain_cli.io.formats import SUFFIXES, Format
 from xplain_cli.options import Options
@@ -49,6 +50,7 @@ class Stream:
         keywords = with_saved_options(run.keywords | own | {"top": run.top}, saved)
         run.top, own = keywords.pop("top"), {name: keywords.pop(name) for name in own}
         run.options = Options.from_keywords(**keywords)
+        run.cleanup.enter_context(judging(run.options.strict, run.options.accept))
         return own
 
     def connect(self, scheduler: str | None) -> None:
@@ -59,7 +61,7 @@ class Stream:
     def begin(self, job: Job, **own: Any) -> None:
         """Record what the file is made from, and check that against any saved work."""
         if self._checkpoint:
-            self._checkpoint.begin(provenance(job, self._run.models[0], **own), self._resume)
+            self._checkpoint.begin(provenance(job, **own), self._resume)
 
     def write(self, job: Job, encode: Format) -> list[int]:
         """Explain and write every row. Returns the totals of any counts that `encode` gives."""

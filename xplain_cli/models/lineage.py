@@ -14,10 +14,10 @@ import pandas as pd
 
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import Adapter, stored_names
+from xplain_cli.models.chain.steps import Codes, Dummies, Fill, Rebuild, Zeros
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
 from xplain_cli.models.named_steps import named_outputs
 from xplain_cli.models.offsets import WithOffset
-from xplain_cli.models.rebuilding import Codes, Dummies, Rebuild
 from xplain_cli.models.structure import (
     ENCODERS,
     ONE_TO_ONE,
@@ -86,6 +86,10 @@ class LineageTracer:
             return self._rebuild(step, _per_column(lineages, len(step.feature_names_in_)))
         if isinstance(step, Dummies | Codes):
             return self._all_to_all(lineages, step.column)
+        if isinstance(step, Fill):
+            return [replace(lineage, filled=True) for lineage in _listed(lineages)]
+        if isinstance(step, Zeros):
+            return lineages
         if library_of(step) not in ("sklearn", "imblearn"):
             return self._other_library(step, lineages)
         if is_a(step, "Pipeline"):
@@ -296,6 +300,8 @@ def model_inputs(estimator: Any) -> tuple[list[str] | None, int | None]:
     steps, final = unroll(estimator)
     if steps:
         first = steps[0]
+        if isinstance(first, Zeros):
+            return model_inputs(final)
         while is_a(first, "Pipeline"):
             first = first.steps[0][1]
         names, width = stored_names(first), getattr(first, "n_features_in_", None)

@@ -13,11 +13,11 @@ from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.feedback import notice
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, Adapter
+from xplain_cli.models.chain.steps import in_front, steps_in_front
 from xplain_cli.models.column import UNKNOWN, Column, Kind
 from xplain_cli.models.lineage import model_inputs, separable_steps, trace
 from xplain_cli.models.model_code import model_code
-from xplain_cli.models.rebuilding import in_front
-from xplain_cli.models.structure import takes_text, unroll
+from xplain_cli.models.structure import OwnWrapper, takes_text, unroll
 from xplain_cli.text import count, option
 
 
@@ -85,6 +85,13 @@ class Model:
         declared = {column.name: column for column in self.columns}
         return self._traced(in_front(step, self.estimator), self.adapter, self.scale, declared)
 
+    def with_last_step(self, step: Any) -> "Model":
+        """The same model with one more step just before the estimator as it was saved."""
+        steps, estimator = steps_in_front(self.estimator)
+        for each in reversed([*steps, step]):
+            estimator = in_front(each, estimator)
+        return replace(self, estimator=estimator, steps=unroll(estimator)[0])
+
     def with_columns(self, columns: tuple[Column, ...], as_array: bool) -> "Model":
         """The same model with the columns that schema inference arrived at."""
         return replace(self, columns=columns, takes_array=self.takes_array or as_array)
@@ -93,6 +100,8 @@ class Model:
     def description(self) -> str:
         if self.estimator is self.adapter.estimator:
             return self.adapter.description
+        if steps := steps_in_front(self.estimator)[0]:
+            return f"{self.adapter.description} behind {count(len(steps), 'step')}"
         return f"{type(self.estimator).__name__} ending in {self.adapter.description}"
 
     def labels(self, outputs: int) -> list[str | None]:
@@ -185,7 +194,7 @@ class Model:
 def check_usable(estimator: Any) -> Adapter:
     """The adapter of the estimator at the model's end, if that has a score to explain."""
     final = unroll(estimator)[1]
-    if not can_predict(final):
+    if not can_predict(final) and not isinstance(final, OwnWrapper):
         raise XplainError(
             f"The model is a {type(final).__name__}, which has no predict method",
             "save the fitted classifier, regressor or whole pipeline, or call it from a function",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.models.structure import is_a, library_of
+from xplain_cli.models.structure import OwnWrapper, is_a, library_of
 
 _ROW_BY_ROW = ("sklearn", "imblearn", "xgboost", "lightgbm", "catboost")
 
@@ -20,6 +20,8 @@ def parts(estimator: Any) -> Iterator[Any]:
         seen.add(id(thing))
         if isinstance(thing, Mapping | list | tuple):
             pending += list(thing.values() if isinstance(thing, Mapping) else thing)[:2000]
+        elif isinstance(thing, OwnWrapper):
+            pending += thing.members
         elif thing is estimator or _is_estimator(thing):
             yield thing
             if not is_a(thing, "BaseForest"):  # It holds many trees, and nothing else.

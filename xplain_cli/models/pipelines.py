@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from xplain_cli.arrays import Array
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.components import Decomposition, summed_weights
 from xplain_cli.models.lineage import mixing_step, separable_steps
+from xplain_cli.models.model_code import model_code
 from xplain_cli.models.structure import is_a, library_of, pipeline_steps, unroll
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import UnsupportedModel
@@ -49,6 +52,25 @@ def is_affine(step: Any) -> bool:
         return step.func is None and step.inverse_func is None
     unclipped = is_a(step, "MinMaxScaler", "MaxAbsScaler") and not getattr(step, "clip", False)
     return library_of(step) == "sklearn" and (unclipped or is_a(step, *_AFFINE))
+
+
+def inverted(part: Decomposition, transformer: Any) -> Decomposition:
+    """Follow a regressor with the inverse of its target's transform."""
+    inverse = partial(_inverse_transform, transformer)
+    if is_affine(transformer):
+        # A long step keeps the slope's digits beside a large offset.
+        images = inverse(np.eye(part.outputs, part.outputs + 1, 1) * 2.0**20).T
+        return part.affine((images[1:] - images[0]) / 2.0**20, images[0])
+    function = getattr(transformer, "inverse_func", None)
+    elementwise = isinstance(function, np.ufunc) and not transformer.inv_kw_args
+    return part.then(function if elementwise else inverse)
+
+
+def _inverse_transform(transformer: Any, sums: Array) -> Array:
+    """The transformer gets (rows, targets) in float64, as in training."""
+    with model_code():
+        targets = transformer.inverse_transform(np.array(sums.reshape(len(sums), -1).T, float))
+    return np.asarray(pd.DataFrame(targets), sums.dtype).T.reshape(sums.shape)
 
 
 def behind_mixing_steps(parts: Decomposition, steps: Sequence[Any]) -> Decomposition:

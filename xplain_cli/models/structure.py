@@ -1,5 +1,6 @@
 """How scikit-learn's wrappers and pipelines hold other estimators."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from xplain_cli.errors import XplainError
@@ -39,6 +40,12 @@ ONE_TO_ONE = (
 VECTORIZERS = ("CountVectorizer", "HashingVectorizer")
 
 
+class OwnWrapper:
+    """xplain's own estimators, which pass their input on to their `members`."""
+
+    members: Sequence[Any]
+
+
 def is_a(thing: Any, *class_names: str) -> bool:
     """`isinstance` by name, which imports nothing and survives moves between versions."""
     return any(
@@ -62,6 +69,8 @@ def library_of(estimator: Any) -> str | None:
 
 def members(estimator: Any) -> list[Any]:
     """The fitted estimators that a wrapper calls."""
+    if isinstance(estimator, OwnWrapper):
+        return list(estimator.members)
     if is_a(estimator, "CalibratedClassifierCV"):
         return [part.estimator for part in estimator.calibrated_classifiers_]
     for wrapper, attribute in _WRAPPERS.items():

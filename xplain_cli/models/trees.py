@@ -28,6 +28,7 @@ class Tree:
     value: Array  # (nodes, outputs of this tree)
     first_output: int = 0
     categories: dict[int, Sequence[int]] = field(default_factory=dict)
+    cover: Array | None = None  # the number or weight of the training rows that reached each node
 
 
 @dataclass(frozen=True)

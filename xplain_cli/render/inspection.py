@@ -16,12 +16,17 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs"}
 
 
 def inspection_table(report: dict[str, Any]) -> list[Block]:
-    facts = [("Model", report["model"])]
+    facts = [("Model", report["model"] or "not settled")]
+    if (chain := report["chain"]) and (chain["prepare"] or chain["finish"]):
+        facts.append(
+            ("Chain", " → ".join([*chain["prepare"], chain["key"] or "model", *chain["finish"]]))
+        )
     if report["classes"]:
         facts.append(("Classes", listing(report["classes"], 30)))
     if report["threshold"] is not None:
         facts.append(("Threshold", f"{report['threshold']:.4g}, as set or tuned in the model"))
-    facts.append(("Scale", report["scale"]))
+    if report["scale"]:
+        facts.append(("Scale", report["scale"]))
     if data := report["data"]:
         facts.append(("Data", _reading(data)))
         if data["extra_columns"]:
@@ -39,7 +44,9 @@ def inspection_table(report: dict[str, Any]) -> list[Block]:
     lines: list[Block] = [table([words(""), words("")], rows), Text(), _columns(report)]
     for title, key in (("Notice", "notices"), ("Problem", "problems")):
         for each in report[key]:
-            lines += [Text(), Text.assemble((f"{title}: ", "bold"), text(each))]
+            first, *commands = each.split("\n")
+            lines += [Text(), Text.assemble((f"{title}: ", "bold"), text(first))]
+            lines += map(text, commands)
     return lines
 
 

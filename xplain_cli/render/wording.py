@@ -83,7 +83,12 @@ def setting_of(explanation: Explanation) -> Setting:
     """For an explanation of one record."""
     each = explanation
     return Setting(
-        each.class_[0], each.scale, each.reference, each.background_rows, each.background_of
+        each.class_[0],
+        each.scale,
+        each.reference,
+        each.background_rows,
+        each.background_of,
+        each._lacks_offset,
     )
 
 
@@ -132,6 +137,7 @@ def caption(setting: Setting, method: str = "", confidence: float | None = None)
     scale = "raw score" if setting.scale == "raw" else setting.scale
     interval = "" if confidence is None else f"± at {100 * confidence:g}%"
     method = ", ".join(filter(None, (method, interval)))
+    scale += ", no offset added" * setting.lacks_offset
     return " · ".join(filter(None, (class_, scale, method, background)))
 
 

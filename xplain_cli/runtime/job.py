@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from math import inf
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -24,8 +25,7 @@ from xplain_cli.games.related import ROWS_COMPARED
 from xplain_cli.io.opening import open_source
 from xplain_cli.io.source import Source
 from xplain_cli.models.column import Kind
-from xplain_cli.models.loaders.load import open_model
-from xplain_cli.models.model import Model
+from xplain_cli.models.loaders.project import Project
 from xplain_cli.options import Options
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.executors import Executor, Threads
@@ -41,8 +41,10 @@ from xplain_cli.runtime.tasks import (
     explain_rows,
     report_unconverged,
 )
+from xplain_cli.schema.chains.settling import settle
+from xplain_cli.schema.chains.trial import Chain
 from xplain_cli.schema.dummies import suggest_groups
-from xplain_cli.schema.inference import infer_schema
+from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.matching import locate
 from xplain_cli.schema.reader import Reader
 from xplain_cli.schema.validation import Validator
@@ -53,7 +55,21 @@ _ROWS_SAMPLED = 192  # to learn about a model
 _ROWS_FOR_NOTICE = 5
 
 
-__all__ = ["Job", "open_model"]
+def _settle(
+    project: Project, sources: Sequence[Source], chain: Chain | None, is_compared: bool
+) -> tuple[Chain, Schema]:
+    try:
+        return settle(project, sources, chain)
+    except XplainError as error:
+        if not is_compared or not error.fixes:
+            raise
+        # A flag would hold for both models, so each one's own go into a file.
+        name = f"{Path(project.given or 'model').resolve().stem}.toml"
+        fixes = [{"model": project.given, **fix, "save": name} for fix in error.fixes]
+        hint = f"flags hold for both models, so save this one's and compare {name} in its place"
+        raise XplainError(
+            error.sentence.removesuffix("."), hint, fixes if project.given else ()
+        ) from error
 
 
 class Job:
@@ -61,13 +77,17 @@ class Job:
 
     def __init__(
         self,
-        models: Sequence[Model],
+        projects: Sequence[Project],
         data: Any,
         background: Any,
         options: Options,
         cleanup: ExitStack,
+        chain: Chain | None = None,
     ) -> None:
-        """With no `data`, the job holds only a background, and `on` gives it tables to explain."""
+        """With no `data`, the job holds only a background, and `on` gives it tables to explain.
+
+        `chain` is the one that an earlier job has found for the same project.
+        """
         if background is not None and options.against_row is not None:
             both = f"{option('background')} and {option('against_row')}"
             raise UsageError(f"{both} both set the background", "give only one")
@@ -78,14 +98,16 @@ class Job:
             background = None
         self._start(options, cleanup)
         self._has_data = data is not None
-        expected = [column.name for model in models if model.named for column in model.columns]
+        expected = [name for project in projects for name in project.column_names]
         first = (data, "data") if self._has_data else (background, "background")
         self.sources: list[Source] = [open_source(*first, expected, options, cleanup)]
         if self._has_data and background is not None:
             detected = replace(options, sep=None, encoding=None, skip_rows=None)
             header = expected or self.sources[0].header
             self.sources.append(open_source(background, "background", header, detected, cleanup))
-        self.schemas = [infer_schema(model, self.sources, options) for model in models]
+        settled = [_settle(each, self.sources, chain, len(projects) > 1) for each in projects]
+        self.projects, self.chains = projects, [chain for chain, _ in settled]
+        self.schemas = [schema for _, schema in settled]
         self._players = find_players([each.readers[0] for each in self.schemas], options.group)
         if not options.group:
             suggest_groups(self.schemas[0].readers[-1])
@@ -313,6 +335,8 @@ class Job:
                     self._report_background_error()
             rows, unconverged = latest.rows + chunk.rows, latest.unconverged + chunk.unconverged
             latest = replace(chunk, rows=rows, unconverged=unconverged)
+            if self.options.strict:  # Fail before these rows are written.
+                report_unconverged(unconverged)
             yield latest
             progress("Explaining", latest.rows, total)
         report_unconverged(latest.unconverged)

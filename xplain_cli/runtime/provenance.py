@@ -3,12 +3,14 @@
 import hashlib
 import platform
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from xplain_cli.models.loaders.functions import split_reference
-from xplain_cli.models.loaders.load import model_path
+from xplain_cli.models.loaders.load import is_project_folder, model_path
+from xplain_cli.models.loaders.project import model_files
 from xplain_cli.options import Options
 from xplain_cli.runtime.job import Job
 from xplain_cli.version import __version__
@@ -25,28 +27,34 @@ _LIBRARIES = (
 )
 
 
-def provenance(job: Job, model: str | None, **more_options: Any) -> dict[str, Any]:
+def provenance(job: Job, **more_options: Any) -> dict[str, Any]:
     """Files go by name alone, since a folder may say more than its owner wants to send.
 
     What is only in memory is left out.
     """
-    files = {}
+    model, files = job.projects[0].given, {}
+    held = model_files(model, job.options)
     if model is not None:
         path = model_path(model)
-        files["model"] = (model if split_reference(model)[1] else path.absolute().name, path)
+        name = (
+            model
+            if split_reference(model)[1]
+            else path.resolve().name
+            if path.is_dir()
+            else path.name
+        )
+        # A project's folder may also hold the data, and the output that is being written.
+        own = [file for role, file in held.items() if role.startswith("model")]
+        files["model"] = (name, _hash(path, own) if is_project_folder(path) else _hash(path))
     for role, source in zip(("data", "background"), job.sources, strict=False):
         if source.path is not None:
-            files[role] = (source.name, source.path)
-    for index, script in enumerate(job.options.imports, start=1):
-        files[f"import {index}"] = (script, Path(script))
-    for index, step in enumerate(job.options.prepare, start=1):
-        if isinstance(step, str) and Path(step).is_file():
-            files[f"prepare {index}"] = (step, Path(step))
+            files[role] = (source.name, _hash(source.path))
+    files |= {role: (str(p), _hash(p)) for role, p in held.items() if not role.startswith("model")}
     libraries = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
     return {
         "files": {
-            role: {"name": Path(name).name, "sha256": _hash(path)}
-            for role, (name, path) in files.items()
+            role: {"name": Path(name).name, "sha256": digest}
+            for role, (name, digest) in files.items()
         },
         "versions": {"xplain": __version__, "python": platform.python_version(), **libraries},
         "options": stored_options(job.options) | more_options,
@@ -55,18 +63,21 @@ def provenance(job: Job, model: str | None, **more_options: Any) -> dict[str, An
 
 def stored_options(options: Options) -> dict[str, Any]:
     """Those that bear on the result. The imports are among the files."""
-    steps = [Path(s).name if isinstance(s, str) else type(s).__name__ for s in options.prepare]
-    stored = asdict(replace(options, prepare=tuple(steps)))
+    prepare, finish = (
+        tuple(Path(step).name if isinstance(step, str) else type(step).__name__ for step in steps)
+        for steps in (options.prepare, options.finish)
+    )
+    stored = asdict(replace(options, prepare=prepare, finish=finish))
     del stored["jobs"], stored["strict"], stored["imports"], stored["trust"]
     stored["class"] = stored.pop("class_")
     return stored
 
 
-def _hash(path: Path) -> str:
-    """A folder's is the hash of its files' names and hashes."""
+def _hash(path: Path, only: Sequence[Path] = ()) -> str:
+    """A folder's is the hash of the names and hashes of its files, or of `only` some."""
     if path.is_dir():
         # Importing a model's code leaves a cache beside it.
-        held = [each for each in sorted(path.iterdir()) if each.name != "__pycache__"]
+        held = only or [each for each in sorted(path.iterdir()) if each.name != "__pycache__"]
         listing = "".join(f"{_hash(each)} {each.name}\n" for each in held)
         return hashlib.sha256(listing.encode(errors="replace")).hexdigest()
     with path.open("rb") as file:

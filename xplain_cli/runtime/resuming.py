@@ -15,7 +15,7 @@ import orjson
 from xplain_cli import feedback
 from xplain_cli.errors import XplainError
 from xplain_cli.io.formats import Format, Record
-from xplain_cli.options import Options
+from xplain_cli.options import NONE, Options
 from xplain_cli.runtime.executors import Executor
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.provenance import stored_options
@@ -50,9 +50,15 @@ def with_saved_options(given: Mapping[str, Any], saved: Mapping[str, Any]) -> di
 
 def check_same_inputs(then: dict[str, Any], now: dict[str, Any]) -> None:
     """Compare two provenances. An option that is newer than one of them counts as its default."""
+    before: dict[str, Any]
+    after: dict[str, Any]
     before, after = (
         {f"the {role} file": file["sha256"] for role, file in each["files"].items()}
-        | {option(name): value for name, value in (_defaults() | each["options"]).items()}
+        | {
+            option(name): [] if value == [NONE] else value  # The rows are compared in any case.
+            for name, value in (_defaults() | each["options"]).items()
+            if name != "accept"
+        }
         for each in (then, now)
     )
     if changed := [fact for fact in before | after if before.get(fact) != after.get(fact)]:

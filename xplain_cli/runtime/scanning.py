@@ -12,7 +12,7 @@ import pandas as pd
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.explanation import plain
-from xplain_cli.feedback import notice, progress, warn
+from xplain_cli.feedback import notice, progress, report, shortfall
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.options import Options
 from xplain_cli.runtime.selection import Selection
@@ -245,7 +245,7 @@ class Table:
             reason = f"row {fault.rows[0]} {fault.problem}"
             if len(invalid) == self.size:
                 raise XplainError(f"No row of {self.name} is valid: {reason}", fault.fix)
-            notice(
+            shortfall(
                 f"Left out {count(len(invalid), 'invalid row')} of {self.name}: "
                 f"{listing(invalid.tolist(), 100)}. For example, {reason}."
             )
@@ -253,8 +253,11 @@ class Table:
             text for validator in self.validators for text in validator.notices()
         ):
             notice(text)
-        for text in dict.fromkeys(text for each in self.validators for text in each.warnings()):
-            warn(text)
+        for validator in self.validators:
+            for doubt in validator.doubts():
+                report(doubt)
+        for text in dict.fromkeys(t for each in self.validators for t in each.unseen_levels()):
+            shortfall(text)
 
 
 def _one_row(raw: RawChunk, place: int) -> RawChunk:

@@ -7,7 +7,7 @@ from typing import Any
 from xplain_cli.engine import Engine, Request
 from xplain_cli.errors import XplainError
 from xplain_cli.explanation import Explanation
-from xplain_cli.feedback import notice
+from xplain_cli.feedback import notice, shortfall
 from xplain_cli.runtime.scanning import Rows
 from xplain_cli.text import count, names, option
 
@@ -46,7 +46,7 @@ def count_unconverged(explanations: list[Explanation]) -> int:
 
 def report_unconverged(rows: int) -> None:
     if rows:
-        notice(
+        shortfall(
             f"For {count(rows, 'row')}, sampling reached {option('max_evals')} before "
             f"{option('error')}, so the result has not converged; the standard errors say how "
             "close it is."

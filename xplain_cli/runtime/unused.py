@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 
 from xplain_cli.feedback import notice
+from xplain_cli.models.chain.steps import steps_in_front
 from xplain_cli.options import Options
 from xplain_cli.runtime.job import Job
 from xplain_cli.text import option
@@ -36,7 +37,10 @@ def notice_unused(job: Job, draws_rows: bool = False, always_exact: bool = False
     no_text = all(dtype.kind != "O" for each in job.sources for dtype in each.first.cells.dtypes)
     no_text &= all(source.typed for source in job.sources)
     check(no_text, "the data holds no numbers as text", "decimal")
-    check(all(each.model.named for each in engines), "the model names its columns", "ignore")
+    named = all(
+        each.model.named and not steps_in_front(each.model.estimator)[0] for each in engines
+    )
+    check(named, "the model names its columns", "ignore")
     check(len(job.engine.labels) == 1, "the model has one output", "all_classes")
     one_row = options.against_row is not None
     check(one_row, "the background is one row", "background_size", "reference")

@@ -12,7 +12,7 @@ import pandas as pd
 
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError
-from xplain_cli.feedback import warn
+from xplain_cli.feedback import doubt, notice
 from xplain_cli.models.parts import parts, runs_unknown_code
 from xplain_cli.models.structure import is_a
 from xplain_cli.schema.probing import Probe, Sample, tolerance
@@ -21,7 +21,7 @@ from xplain_cli.text import quote
 
 LEARN_IN_FIT = "make its steps learn from the data in fit, not in transform or predict"
 _ROWS_ALONE = 5  # of each sort: with blanks, and from across the scores
-_ROWS_FOR_CONSTANT = 20_000
+_FEWEST_FOR_CONSTANT, _ROWS_FOR_CONSTANT = 20, 20_000
 
 
 def check_row_independence(probe: Probe, sample: Sample) -> None:
@@ -97,8 +97,13 @@ def _column_at_fault(probe: Probe, sample: Sample, place: int, limit: Array) -> 
     return None
 
 
-def check_output_varies(probe: Probe, sample: Sample, readers: Sequence[Reader]) -> None:
-    """A rare event may not show in the sample, so many more rows are tried before a warning."""
+def check_output_varies(
+    probe: Probe, sample: Sample, readers: Sequence[Reader], has_memory: bool
+) -> None:
+    """A constant output is a doubt only where there is nothing better to check the rows against.
+
+    A rare event may not show in the sample, so many more rows are tried first.
+    """
 
     def is_constant(scores: Array) -> bool:
         return bool((np.ptp(scores, axis=0) <= 1e-9 * probe.magnitudes(scores)).all())
@@ -108,7 +113,9 @@ def check_output_varies(probe: Probe, sample: Sample, readers: Sequence[Reader])
     larger = [probe.sample(replace(r, columns=sample.columns), _ROWS_FOR_CONSTANT) for r in readers]
     scores = np.vstack([each.scores for each in larger if each] or [sample.scores])
     if len(scores) > 1 and is_constant(scores):
-        warn(
-            f"The model gives the same output, {scores[0, -1]:.4g}, for all {len(scores):,} rows "
-            "that were tried. Check that the columns are scaled and coded as for training."
-        )
+        text = f"The model gives the same output, {scores[0, -1]:.4g}, for all {len(scores):,} rows"
+        if has_memory or len(scores) < _FEWEST_FOR_CONSTANT:
+            notice(f"{text} that were tried, so they say little about it.")
+        else:
+            check = "Check that the columns are scaled and coded as for training."
+            doubt("constant", f"{text} that were tried. {check}")

@@ -4,8 +4,9 @@ A name alone proves little, since `fare_log` is no dummy of `fare`. So a column 
 of some dummies only if it holds a level that one of them is named after.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,20 @@ import pandas as pd
 
 from xplain_cli.errors import XplainError
 from xplain_cli.explanation import plain
-from xplain_cli.feedback import notice, warn
+from xplain_cli.feedback import doubt, notice
 from xplain_cli.io.numbers import MISSING, parse_number
 from xplain_cli.io.source import Source
+from xplain_cli.models.chain.preparing import MARKS
+from xplain_cli.models.chain.steps import Dummies, Part, Rebuild
 from xplain_cli.models.column import Kind
 from xplain_cli.models.model import Model
-from xplain_cli.models.rebuilding import Dummies, Part, Rebuild
 from xplain_cli.schema.matching import match
 from xplain_cli.schema.reader import Reader, distinct_cells
 from xplain_cli.text import listing, name_key, names, option, quote
 
 _MOST_LEVELS = 10_000
 _SAMPLE_ROWS = 2000
+Values = dict[Any, list[str]]  # the spellings of a column's values, by their key
 
 
 def with_dummies(model: Model, sources: Sequence[Source]) -> Model:
@@ -32,12 +35,34 @@ def with_dummies(model: Model, sources: Sequence[Source]) -> Model:
     header, inputs = sources[0].header, [column.name for column in model.columns]
     if not model.named:
         return model
-    pairs = zip(model.columns, match(inputs, header), strict=True)
-    absent = [column.name for column, hits in pairs if not hits and column.kind != Kind.UNUSED]
-    suffixes = {name: _suffixes(name, header) for name in absent}
-    if not any(suffixes.values()):
+    found = match(inputs, header)
+    pairs = zip(model.columns, found, strict=True)
+    if not (absent := [c.name for c, hits in pairs if not hits and c.kind != Kind.UNUSED]):
         return model
-    values = _values({stem for each in suffixes.values() for stem in each}, sources)
+    own = {header[hits[0]]: name for name, hits in zip(inputs, found, strict=True) if hits}
+    suffixes = {name: _suffixes(name, header) for name in absent}
+    bare = [name for name in absent if not suffixes[name]]
+    stems = {stem for each in suffixes.values() for stem in each}
+    values = _values(stems | set(header).difference(own) if bare else stems, sources)
+    by_origin = _with_prefix(suffixes, values, own)
+    made = {name for each in by_origin.values() for name in each}
+    spare = {stem: values[stem] for stem in values if stem not in own and stem not in by_origin}
+    by_origin |= _without_prefix([name for name in absent if name not in made], inputs, spare)
+    if not by_origin:
+        return model
+    parts = [_part(own.get(stem, stem), made, values[stem]) for stem, made in by_origin.items()]
+    notice(
+        f"The model takes dummies of {names(by_origin)}. They are built as pd.get_dummies builds "
+        "them, and each column is explained as one feature."
+    )
+    _report_doubts(parts, [values[stem] for stem in by_origin], sources)
+    return model.behind(Rebuild(parts, inputs, model.takes_array))
+
+
+def _with_prefix(
+    suffixes: dict[str, dict[str, str]], values: dict[str, Values], taken: Collection[str]
+) -> dict[str, dict[str, str]]:
+    """By column, its dummies with the level of each. The `taken` columns are inputs too."""
     held = {
         name: [stem for stem, suffix in each.items() if _key(suffix) in values[stem]]
         for name, each in suffixes.items()
@@ -46,6 +71,7 @@ def with_dummies(model: Model, sources: Sequence[Source]) -> Model:
     by_origin: dict[str, dict[str, str]] = defaultdict(dict)
     for name, each in suffixes.items():
         stems = held[name] or [stem for stem in each if stem in origins]
+        stems = stems or [s for s in each if s not in taken and _may_be_dropped(values[s], each[s])]
         if len(stems) > 1:
             raise XplainError(
                 f"The model's column {quote(name)} could be a dummy of any of {names(stems)}",
@@ -54,23 +80,44 @@ def with_dummies(model: Model, sources: Sequence[Source]) -> Model:
         for stem in stems:
             by_origin[stem][name] = each[stem]
     # Among many numbers, one may equal a suffix by chance, as in `sales_1` for a lag.
-    by_origin = {
+    return {
         stem: made
         for stem, made in by_origin.items()
         if any(isinstance(key, str) for key in values[stem]) or len(values[stem]) <= 2 * len(made)
     }
-    if not by_origin:
-        return model
-    own = {
-        header[hits[0]]: n for n, hits in zip(inputs, match(inputs, header), strict=True) if hits
-    }
-    parts = [_part(own.get(stem, stem), made, values[stem]) for stem, made in by_origin.items()]
-    notice(
-        f"The model takes dummies of {names(by_origin)}. They are built as pd.get_dummies builds "
-        "them, and each column is explained as one feature."
-    )
-    _report_doubts(parts, [values[stem] for stem in by_origin])
-    return model.behind(Rebuild(parts, inputs, model.takes_array))
+
+
+def _may_be_dropped(values: Values, suffix: str) -> bool:
+    """Whether a few rows, or a segment, could hold only the level that `drop_first` dropped."""
+    if len(values) != 1 or re.fullmatch(f"{MARKS}|len|length|freq|count|flag", suffix, re.I):
+        return False
+    (key,), level = values, _key(suffix)
+    return isinstance(key, str) == isinstance(level, str) and key < level
+
+
+def _without_prefix(
+    absent: list[str], inputs: list[str], values: dict[str, Values]
+) -> dict[str, dict[str, str]]:
+    """Dummies named after the level alone, as `get_dummies` of one Series names them."""
+    by_origin: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in absent:
+        stems = [
+            stem
+            for stem, held in values.items()
+            if isinstance(_key(name), str) and _key(name) in held
+        ]
+        if len(stems) > 1:
+            raise XplainError(
+                f"The model's column {quote(name)} could be a dummy of any of {names(stems)}",
+                "give a file that holds the dummies, or rename the column that it is not from",
+            )
+        for stem in stems:
+            by_origin[stem][name] = name
+    # The dummies of one column stand together, so a name between two of them is one too.
+    for made in by_origin.values():
+        places = [inputs.index(name) for name in made]
+        made.update({n: n for n in inputs[min(places) : max(places)] if n in absent})
+    return by_origin
 
 
 def _suffixes(name: str, header: Sequence[str]) -> dict[str, str]:
@@ -88,9 +135,8 @@ def _key(level: Any) -> Any:
     return name_key(text) if number is None else number
 
 
-def _values(stems: set[str], sources: Sequence[Source]) -> dict[str, dict[Any, list[str]]]:
-    """For each of these columns, the spellings of its values by their key."""
-    found: dict[str, dict[Any, list[str]]] = {stem: {} for stem in stems}
+def _values(stems: set[str], sources: Sequence[Source]) -> dict[str, Values]:
+    found: dict[str, Values] = {stem: {} for stem in stems}
     for source in sources:
         places = dict(zip(found, match(list(found), source.header), strict=True))
         for raw in source.chunks():
@@ -104,7 +150,7 @@ def _values(stems: set[str], sources: Sequence[Source]) -> dict[str, dict[Any, l
     return found
 
 
-def _part(stem: str, suffixes: dict[str, str], values: dict[Any, list[str]]) -> Part:
+def _part(stem: str, suffixes: dict[str, str], values: Values) -> Part:
     keys = [_key(suffix) for suffix in suffixes.values()]
     others = {k: v[0] for k, v in values.items() if k not in keys and v[0].strip() not in MISSING}
     numeric = not any(isinstance(key, str) and key != "nan" for key in (*keys, *others))
@@ -131,7 +177,9 @@ def _part(stem: str, suffixes: dict[str, str], values: dict[Any, list[str]]) -> 
     return Part(Dummies(levels, tuple(rest[:1])), [stem], list(suffixes))
 
 
-def _report_doubts(parts: Sequence[Part], values: Sequence[dict[Any, list[str]]]) -> None:
+def _report_doubts(
+    parts: Sequence[Part], values: Sequence[Values], sources: Sequence[Source]
+) -> None:
     dropped, empty = [], []
     for part, known in zip(parts, values, strict=True):
         dummies, stem = part.transformer, part.inputs[0]
@@ -140,11 +188,14 @@ def _report_doubts(parts: Sequence[Part], values: Sequence[dict[Any, list[str]]]
         unmet = [name for name, level in pairs if level in named and _key(level) not in known]
         keys = set(map(_key, dummies.levels))
         loose = [v[0] for key, v in known.items() if key not in keys and v[0] not in MISSING]
-        is_first = len(loose) == 1 and all(dummies.others[0] < level for level in named)
-        if unmet and loose and not is_first:
-            warn(
+        # The first level may have been dropped, and a rare one may be new since training.
+        if loose and all(dummies.others[0] < level for level in named):
+            loose = [cell for cell in loose if _key(cell) != _key(dummies.others[0])]
+        if unmet and (loose := _common(loose, stem, sources)):
+            doubt(
+                "levels",
                 f"No value of {quote(stem)} fits {names(unmet, 5)}, and no dummy fits its "
-                f"{names(loose, 5)}. If they are the same levels, spell them as the model does."
+                f"{names(loose, 5)}. If they are the same levels, spell them as the model does.",
             )
         dropped += [f"{quote(level)} in {quote(stem)}" for level in dummies.others]
         empty += unmet
@@ -152,6 +203,16 @@ def _report_doubts(parts: Sequence[Part], values: Sequence[dict[Any, list[str]]]
         notice(f"These levels have no dummy, as after drop_first: {listing(dropped, 6)}.")
     if empty:
         notice(f"No row has the level of {names(empty, 6)}, so that is 0 throughout.")
+
+
+def _common(levels: list[str], column: str, sources: Sequence[Source]) -> list[str]:
+    """Those that many rows of the longer table hold."""
+    source = max(sources, key=lambda source: len(source.first.cells))
+    if not levels or not (hits := match([column], source.header)[0]):
+        return []
+    cells = source.first.cells[hits[0]][:_SAMPLE_ROWS]
+    counts = Counter(str(plain(cell)) for cell in cells.tolist())
+    return [level for level in levels if counts[level] >= max(6, len(cells) / 10)]
 
 
 def suggest_groups(reader: Reader) -> None:

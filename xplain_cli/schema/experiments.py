@@ -18,7 +18,7 @@ import pandas as pd
 
 from xplain_cli.arrays import Array
 from xplain_cli.explanation import plain
-from xplain_cli.feedback import notice, warn
+from xplain_cli.feedback import doubt, notice
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.schema.candidates import LEADING_ZERO, Candidates, Profile
 from xplain_cli.schema.probing import Columns, Probe, Sample, changed, tolerance
@@ -223,7 +223,7 @@ def _best(
         cells = list(dict.fromkeys(odd + cells))
     if not cells:
         return column
-    ours, doubt = _respond(probe, sample, index, column, cells), None
+    ours, unclear = _respond(probe, sample, index, column, cells), None
     for rival in rivals:
         if rival.respell and column.kind == Kind.TEXT and set(cells) >= set(profile.examples):
             # Every cell is being tried, so those that the model knows can be left as they are.
@@ -231,31 +231,33 @@ def _best(
             rival = replace(rival, levels=tuple({*rival.levels, *as_given}))
         theirs = _respond(probe, sample, index, rival, cells, like=ours)
         if _wins(column, ours, rival, theirs):
-            column, ours, doubt = rival, theirs, None
+            column, ours, unclear = rival, theirs, None
         elif column.kind in _NUMBERS and rival.kind == Kind.TEXT and not rival.respell:
             disputed = compress(cells, ours.known & theirs.known & ours.differs(theirs.scores))
-            doubt = next(filter(LEADING_ZERO.fullmatch, disputed), None)
-    if doubt:
-        warn(
-            f"The model takes {quote(doubt)} in column {quote(sample.reader.label(index))} both as "
-            "text and as a number, and answers differently. It is read as a number, as pandas "
-            f"reads it. {SETTLE_IT}"
+            unclear = next(filter(LEADING_ZERO.fullmatch, disputed), None)
+    if unclear:
+        doubt(
+            "column-type",
+            f"The model takes {quote(unclear)} in column {quote(sample.reader.label(index))} both "
+            "as text and as a number, and answers differently. It is read as a number, as pandas "
+            f"reads it. {SETTLE_IT}",
         )
-    _warn_of_merged_levels(sample, index, column)
+    _check_merged_levels(sample, index, column)
     return column
 
 
-def _warn_of_merged_levels(sample: Sample, index: int, column: Column) -> None:
+def _check_merged_levels(sample: Sample, index: int, column: Column) -> None:
     """A common spelling may be a level of its own, which trees happen to score as unknown."""
     counts = Counter(sample.raw.cells[sample.reader.positions[index]].dropna().tolist())
     for cell, times in counts.items():
         if not column.respell or not isinstance(cell, str) or cell in column.levels:
             continue
         if times >= _COMMON and (other := column.respell(cell)) != cell and other in counts:
-            warn(
+            doubt(
+                "levels",
                 f"Column {quote(sample.reader.label(index))} has both {quote(cell)} and "
                 f"{quote(other)}. The model answers the first as it does a made-up value, so both "
-                f"are read as the second, which is wrong if training kept them apart. {SETTLE_IT}"
+                f"are read as the second, which is wrong if training kept them apart. {SETTLE_IT}",
             )
             return
 
@@ -363,13 +365,14 @@ def _respond(
 
 
 def check_category_codes(probe: Probe, sample: Sample) -> None:
-    """Warn if the model reads the codes of a category whose levels were taken from the table."""
+    """Stop if the model reads the codes of a category whose levels were taken from the table."""
     for index, column in enumerate(sample.columns):
         if isinstance(column.dtype, pd.CategoricalDtype):
             shifted = pd.CategoricalDtype(np.roll(np.array(column.levels, object), 1).tolist())
             if list(_with_effect(probe, sample, {index: replace(column, dtype=shifted)})):
-                warn(
+                doubt(
+                    "levels",
                     f"The model reads the category codes of {quote(sample.reader.label(index))}, "
                     "and stored no levels. The sorted values are taken as the levels, which is "
-                    f"right only if training had just those, in that order. {SETTLE_IT}"
+                    f"right only if training had just those, in that order. {SETTLE_IT}",
                 )

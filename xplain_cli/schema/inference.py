@@ -4,7 +4,7 @@ What the model stored comes first. Where it is silent, the table's cells suggest
 and the model is tried on them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,7 +17,6 @@ from xplain_cli.io.source import Source
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.lineage import complete_columns
 from xplain_cli.models.model import Model
-from xplain_cli.models.stored import StoredRange, stored_ranges
 from xplain_cli.options import Options
 from xplain_cli.schema.candidates import (
     Candidates,
@@ -31,10 +30,12 @@ from xplain_cli.schema.dates import SERIALS, check_unambiguous
 from xplain_cli.schema.dummies import with_dummies
 from xplain_cli.schema.experiments import check_category_codes, choose_readings
 from xplain_cli.schema.matching import name_columns, positions
+from xplain_cli.schema.observation import Memories, Place, places_with_memory
 from xplain_cli.schema.offsets import with_offsets
 from xplain_cli.schema.probing import Columns, Probe, changed
 from xplain_cli.schema.reader import Reader, distinct_cells
 from xplain_cli.schema.table_view import Tables
+from xplain_cli.schema.zeros import zeros_step
 from xplain_cli.text import option, quote
 
 _SAMPLE_ROWS = 100
@@ -46,7 +47,7 @@ class Schema:
     model: Model  # its `columns` are the inferred ones
     readers: tuple[Reader, ...]  # of the tables that it was inferred from
     good_row: pd.DataFrame  # one row that the model takes
-    ranges: Mapping[int, StoredRange]  # of the number columns in training, where they are known
+    places: Sequence[Place]  # what the model remembers of its training table
 
     def reader_for(self, source: Source, options: Options) -> Reader:
         """Read another table as these columns, with its own layout, decimal mark and dates."""
@@ -61,9 +62,14 @@ class Schema:
         return _final(_with_date_formats(reader, profiles), columns, profiles)
 
 
-def infer_schema(model: Model, sources: Sequence[Source], options: Options) -> Schema:
-    """`sources` is the data, and then the background if that is another table."""
-    model = with_dummies(model, sources)
+def infer_schema(
+    model: Model, sources: Sequence[Source], options: Options, known: Memories | None = None
+) -> Schema:
+    """`sources` is the data, and then the background if that is another table.
+
+    `known` keeps what has been read of the model's parts, for the next chain that has them.
+    """
+    given, model = model, with_dummies(model, sources)
     model = with_offsets(model, name_columns(model, sources[0], options), sources[0], options)
     columns = model.columns
     readers = [_reader(columns, source, options, source is sources[0]) for source in sources]
@@ -94,11 +100,15 @@ def infer_schema(model: Model, sources: Sequence[Source], options: Options) -> S
         doubts.replay()
         if not any(reader.source.typed for reader in readers):
             check_category_codes(probe, sample)
-        check_output_varies(probe, sample, readers)
     final = tuple(_final(reader, columns, profiles) for reader in readers)
-    stored = stored_ranges(model.estimator, len(columns))
-    ranges = {index: each for index, each in stored.items() if columns[index].kind == Kind.NUMBER}
-    return Schema(model.with_columns(columns, probe.as_array), final, good_row, ranges)
+    model = model.with_columns(columns, probe.as_array)
+    known = {} if known is None else known
+    if sample and (step := zeros_step(model, sample.reader, known)):
+        return infer_schema(given.with_last_step(step), sources, options, known)
+    places = places_with_memory(model, good_row, known)
+    if sample:
+        check_output_varies(probe, sample, readers, has_memory=bool(places))
+    return Schema(model, final, good_row, places)
 
 
 def _choices(

@@ -61,7 +61,9 @@ def name_columns(model: Model, source: Source, options: Options) -> tuple[Column
     else:
         for keyword in ("id_column", "exposure", "offset"):
             name = getattr(options, keyword)
-            if name and len(header) - len(ignored) != len(model.columns):
+            # An exposure may be a feature too. An id never is.
+            fills_up = len(header) - len(ignored) == len(model.columns) and keyword != "id_column"
+            if name and not fills_up:
                 ignored.add(locate(name, header, option(keyword), source.name))
         kept = [name for position, name in enumerate(source.header) if position not in ignored]
         columns = _by_position(model, kept, source)
@@ -82,7 +84,8 @@ def _by_position(model: Model, kept: list[str], source: Source) -> tuple[Column,
             f"but {source.name} has {len(kept)}: {names(kept, 100)}",
             f"leave out the {extra} that it was not trained on with {option('ignore', 'COL')}"
             if extra > 0
-            else "give every column that it was trained on, in the same order",
+            else "give every column that it was trained on, in the same order, or the steps that "
+            f"make them with {option('prepare', 'STEP')}",
         )
     if model.columns and width > 1 and source.path:
         notice("The model stored no column names, so the columns are taken in the file's order.")
@@ -114,12 +117,16 @@ def _missing_columns(
     missing: list[str], spare: list[str], source: Source, nothing_fits: bool
 ) -> XplainError:
     close = nearest(missing[0], spare)
-    fix = f"add {'it' if len(missing) == 1 else 'them'}"
+    them = "it" if len(missing) == 1 else "them"
+    fix = (
+        f"add {them}, or compute {them} with {option('derive', 'COL=FORMULA')} or "
+        f"{option('prepare', 'FILE.py:NAME')}"
+    )
     if close:
-        fix = f"the nearest name to {quote(missing[0])} is {quote(close)}, so rename that or {fix}"
+        fix = f"the nearest name to {quote(missing[0])} is {quote(close)}, so rename that, {fix}"
     elif nothing_fits:
         layout = f"{option('sep')} and {option('skip_rows')}"
-        fix = f"its header reads {names(spare, 5)}, so check the file, {layout}"
+        fix = f"its header reads {names(spare, 5)}, so check the file, {layout}, or {fix}"
     return XplainError(
         f"{source.name} lacks {count(len(missing), 'column')} that the model needs: "
         f"{names(missing)}",

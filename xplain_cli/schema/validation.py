@@ -13,13 +13,14 @@ import pandas as pd
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.explanation import plain
+from xplain_cli.feedback import Doubt
 from xplain_cli.models.column import Kind
+from xplain_cli.schema.comparison import doubts_about
 from xplain_cli.schema.conversion import RESPELLED, UNREADABLE, UNSEEN, factorize
 from xplain_cli.schema.inference import Schema
-from xplain_cli.schema.plausibility import implausible
 from xplain_cli.schema.probing import Probe
 from xplain_cli.schema.reader import Converted, Reader, as_frame
-from xplain_cli.text import count, listing, option, quote
+from xplain_cli.text import count, listing, names, option, quote
 
 _MOST_VALUES_COUNTED = 1000
 _REFUSALS = {
@@ -28,7 +29,8 @@ _REFUSALS = {
     "infinite": "the model does not take",
 }
 _ROWS_PER_TRIAL = 10_000
-_ROWS_COMPARED = 4000  # of the first chunk; each later one adds fewer
+_ROWS_COMPARED = 2000  # of the first chunk; each later one adds fewer
+_FEW_LEVELS, _ROWS_FOR_LEVELS = 30, 10
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,11 @@ class Fault:
     rows: Array  # every row of the chunk with this fault
     problem: str  # what is wrong with the first of them
     fix: str = "correct it"
+    can_skip: bool = True  # Leaving these rows out would leave some.
 
     def error(self, table: str) -> XplainError:
-        return XplainError(
-            f"Row {self.rows[0]} of {table} {self.problem}",
-            f"{self.fix}, or leave such rows out with {option('skip_invalid')}",
-        )
+        skip = f", or leave such rows out with {option('skip_invalid')}" * self.can_skip
+        return XplainError(f"Row {self.rows[0]} of {table} {self.problem}", self.fix + skip)
 
 
 class Validator:
@@ -50,8 +51,9 @@ class Validator:
     def __init__(self, schema: Schema, reader: Reader) -> None:
         self.reader = reader
         self._probe, self._good_row = Probe(schema.model), schema.good_row
-        self._ranges = schema.ranges
-        self._numbers: list[Array] = []  # a sample, (rows, columns with a range), by chunk
+        self._schema = schema
+        self._sample: list[pd.DataFrame] = []  # of the valid rows, by chunk
+        self._valid_rows = 0
         self._accepts: dict[tuple[int, str], bool] = {}
         self._unseen: dict[int, Counter[object]] = defaultdict(Counter)
         self._respelled: dict[int, dict[str, str]] = defaultdict(dict)
@@ -115,6 +117,9 @@ class Validator:
         problem = f"has {shown} in column {quote(self.reader.label(index))}, which {verdict}"
         if "number" in verdict and re.search(r"\d[.,]|[.,]\d", str(cell)):
             return Fault(rows, problem, f"correct it, set {option('decimal')}")
+        if "number" in verdict and holds_words(chunk, index):
+            fix = f"give the encoder or mapping that codes it with {option('prepare', 'STEP')}"
+            return Fault(rows, problem, fix, can_skip=False)
         if verdict.startswith("is not") and not re.match(r"\W?\d", str(cell)):
             as_blank = option("missing", quote(cell))
             return Fault(rows, problem, f"correct it, read it as a blank with {as_blank}")
@@ -147,12 +152,13 @@ class Validator:
         return answer if isinstance(answer, ModelError) else None
 
     def tally(self, chunk: Converted, valid: Array) -> None:
-        """Count the respelled and the unseen levels, and keep a sample of the numbers."""
-        places, size = np.flatnonzero(valid), _ROWS_COMPARED // (1 + len(self._numbers))
-        if self._ranges and size:
+        """Count the respelled and the unseen levels, and keep a sample of the rows."""
+        places, size = np.flatnonzero(valid), _ROWS_COMPARED // (1 + len(self._sample)) ** 2
+        self._valid_rows += len(places)
+        if len(places) and size:
             if len(places) > size:
                 places = np.random.default_rng(0).choice(places, size, replace=False)
-            self._numbers.append(chunk.frame.iloc[places, list(self._ranges)].to_numpy(float))
+            self._sample.append(chunk.frame.iloc[places])
         for index, status in enumerate(chunk.status):
             if not status.any():
                 continue
@@ -167,11 +173,22 @@ class Validator:
                 room = value in counts or len(counts) < _MOST_VALUES_COUNTED
                 counts[value if room else "(others)"] += times
 
-    def warnings(self) -> list[str]:
-        if not self._numbers:
-            return []
-        columns = dict(zip(self._ranges, np.vstack(self._numbers).T, strict=True))
-        return list(implausible(self.reader, self._ranges, columns))
+    def doubts(self) -> Iterator[Doubt]:
+        """Once the whole table has been tallied."""
+        if self._sample:
+            rows = pd.concat(self._sample) if self._sample[1:] else self._sample[0]
+            yield from doubts_about(self._schema.model, self._schema.places, self.reader, rows)
+        for index, counts in self._unseen.items():
+            levels = self.reader.columns[index].levels
+            none_known = counts.total() == self._valid_rows >= _ROWS_FOR_LEVELS
+            if none_known and len(counts) > 1 and len(levels) <= _FEW_LEVELS:
+                yield Doubt(
+                    "levels",
+                    f"The model knows no value of column {quote(self.reader.label(index))} of "
+                    f"{self.reader.source.name}, such as {names(counts, 3)}. It knows "
+                    f"{names(levels, 5)}. Recode the column as for training, or give the step "
+                    f"that does with {option('prepare', 'STEP')}.",
+                )
 
     def notices(self) -> list[str]:
         where = self.reader.source.name
@@ -184,6 +201,10 @@ class Validator:
             pairs = [f"{quote(cell)} as {quote(level)}" for cell, level in changes.items()]
             column = quote(self.reader.label(index))
             texts.append(f"In column {column} of {where}, xplain reads {listing(pairs, 5)}.")
+        return texts
+
+    def unseen_levels(self) -> list[str]:
+        where, texts = self.reader.source.name, []
         for index, counts in self._unseen.items():
             values = [
                 f"{'a blank' if value is None else quote(value)} ({count(times, 'row')})"
@@ -194,6 +215,12 @@ class Validator:
                 f"never saw: {listing(values, 5)}."
             )
         return texts
+
+
+def holds_words(chunk: Converted, index: int) -> bool:
+    """Whether a column that the model takes as numbers has nothing but words and blanks."""
+    unreadable = chunk.status[index] == UNREADABLE
+    return bool(unreadable.any() and pd.isna(chunk.values[index]).all())
 
 
 def _array(cells: pd.Series) -> Any:

@@ -12,12 +12,14 @@ _MODULES = {
     "lightgbm": "lightgbm",
     "catboost": "catboost",
 }
-# xplain's own classes, by the module that defines them.
-_OWN = {"xplain_cli.models.loaders.onnx": "onnx", "xplain_cli.models.offsets": "offset"}
+# xplain's own classes.
+_OWN = {"OnnxModel": "onnx", "WithOffset": "offset", "Finished": "finished", "Mean": "mean"}
 
 
 def adapter_for(estimator: Any) -> Adapter:
-    module = _OWN.get(type(estimator).__module__) or _MODULES.get(library_of(estimator) or "")
+    module = _MODULES.get(library_of(estimator) or "")
+    if type(estimator).__module__.startswith("xplain_cli."):
+        module = _OWN.get(type(estimator).__name__)
     if type(estimator).__module__.startswith("statsmodels."):  # Its results forward `predict`.
         module = "statsmodels"
     if module is None:

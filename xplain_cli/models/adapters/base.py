@@ -129,6 +129,10 @@ class Adapter:
         """Those of "exposure" and "offset" that it shows signs of having been fitted with."""
         return []
 
+    def may_need_offset(self) -> bool:
+        """Whether it is of a kind often fitted with an offset, and does not show if it was."""
+        return False
+
     def link_after_offset(self) -> Link | None:
         """What turns its raw score, once an offset is added, into its usual output."""
         if self.scale(False) != self.scale(True) or self.scale(True) == PROBABILITY:

@@ -72,6 +72,9 @@ class CatBoost(Adapter):
             return None
         return links.sigmoid if self.classes else np.exp
 
+    def may_need_offset(self) -> bool:
+        return self._loss in _LOG_LINKED
+
     def names(self) -> list[str] | None:
         names = list(self.estimator.feature_names_)
         return None if names == [str(i) for i in range(len(names))] else names
@@ -156,7 +159,11 @@ def _symmetric(tree: dict[str, Any], test: _Test, weight: float) -> Tree:
     node = np.arange(2 * leaves - 1)
     left = np.where(node < leaves - 1, 2 * node + 1, -1)
     value = np.vstack([np.zeros_like(values[1:]), values])
-    return Tree(left, left + 1, by_node[:, 0].astype(int), by_node[:, 1], by_node[:, 2] > 0, value)
+    weights = np.array(tree.get("leaf_weights", ()), float)
+    depths = range(len(tests) + 1) if len(weights) == leaves else ()
+    cover = [weights.reshape(2**depth, -1).sum(axis=1) for depth in depths]
+    tested = by_node[:, 0].astype(int), by_node[:, 1], by_node[:, 2] > 0
+    return Tree(left, left + 1, *tested, value, cover=np.concatenate(cover) if cover else None)
 
 
 def _nested(root: dict[str, Any], test: _Test, weight: float) -> Tree:

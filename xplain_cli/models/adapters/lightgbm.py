@@ -164,13 +164,19 @@ class LightGBM(Boosted):
             return link
         return links.chain(links.affine(np.array([[slope]]), np.zeros(1)), link)
 
-    def offsets_in_training(self) -> list[str]:
+    @property
+    def _shows_offsets(self) -> bool:
         """Without an `init_score`, the first tree holds the mean, and its shrinkage is set to 1."""
-        settings = ("[boost_from_average: 1]", "[boosting: gbdt]")
-        if self._slope_and_link[1] is not np.exp or not all(s in self._outline for s in settings):
+        return all(s in self._outline for s in ("[boost_from_average: 1]", "[boosting: gbdt]"))
+
+    def offsets_in_training(self) -> list[str]:
+        if self._slope_and_link[1] is not np.exp or not self._shows_offsets:
             return []
         shrinkage = re.search(r"^shrinkage=(.*)$", self._outline, re.MULTILINE)
         return ["offset"] if shrinkage and float(shrinkage[1]) != 1 else []
+
+    def may_need_offset(self) -> bool:
+        return self._slope_and_link[1] is np.exp and not self._shows_offsets
 
     def _trees(self) -> TreeEnsemble:
         text = self._booster.model_to_string().partition("\nend of trees")[0]
@@ -250,6 +256,9 @@ def _tree(fields: dict[str, str], weight: float, output: int) -> Tree:
         np.concatenate([np.zeros(len(kind)), leaves * weight])[:, None],
         output,
         categories,
+        np.concatenate([numbers("internal_count"), numbers("leaf_count")])
+        if len(kind)
+        else np.ones(1),
     )
 
 

@@ -101,6 +101,7 @@ def _tree(estimator: Any, weight: float, levels: dict[int, Array], output: int =
         value * weight,
         output,
         categories,
+        tree.n_node_samples,
     )
 
 
@@ -108,15 +109,15 @@ def _forest(model: Any, estimators: list[Any]) -> TreeEnsemble:
     levels = category_levels(model)
     trees = [_tree(estimator, 1 / len(estimators), levels) for estimator in estimators]
     recode = partial(_recode, levels) if levels else None
-    blanks = _saw_blanks(trees, [estimator.tree_.n_node_samples for estimator in estimators])
     start = np.zeros(trees[0].value.shape[1])
-    return TreeEnsemble(trees, start, True, recode=recode, saw_blanks=blanks)
+    return TreeEnsemble(trees, start, True, recode=recode, saw_blanks=_saw_blanks(trees))
 
 
-def _saw_blanks(trees: list[Tree], counts: list[Array]) -> frozenset[int]:
+def _saw_blanks(trees: list[Tree]) -> frozenset[int]:
     """Where training saw no blanks, they follow the larger share of the rows."""
     found: set[int] = set()
-    for tree, count in zip(trees[:_TREES_FOR_BLANKS], counts, strict=False):
+    for tree in trees[:_TREES_FOR_BLANKS]:
+        count = np.asarray(tree.cover)
         learned = np.where(
             tree.missing_left,
             count[tree.left] < count[tree.right],
@@ -167,11 +168,9 @@ def _histogram_boosting(model: Any) -> TreeEnsemble:
                     nodes["value"][:, None],
                     output,
                     categories,
+                    nodes["count"],
                 )
             )
     recode = partial(_recode, levels) if levels else None
-    blanks = _saw_blanks(
-        trees, [each.nodes["count"] for stage in model._predictors for each in stage]
-    )
     start = np.ravel(model._baseline_prediction)
-    return TreeEnsemble(trees, start, False, recode=recode, saw_blanks=blanks)
+    return TreeEnsemble(trees, start, False, recode=recode, saw_blanks=_saw_blanks(trees))

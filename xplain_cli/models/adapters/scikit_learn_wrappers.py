@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from xplain_cli.arrays import Array
@@ -16,8 +15,7 @@ from xplain_cli.models.adapters.base import PROBABILITY, RAW, VALUE
 from xplain_cli.models.adapters.scikit_learn_calibration import calibrated, response_scale
 from xplain_cli.models.components import Component, Decomposition, mean, side_by_side, weighted_sum
 from xplain_cli.models.lineage import model_inputs
-from xplain_cli.models.model_code import model_code
-from xplain_cli.models.pipelines import decompose_member, is_affine
+from xplain_cli.models.pipelines import decompose_member, inverted, is_affine
 from xplain_cli.models.structure import STACKING, VOTING, is_a, members, unroll
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import UnsupportedModel
@@ -56,7 +54,9 @@ def decompose(model: Any, scale: str) -> Decomposition | None:
         return mean([calibrated(part, fold) for part, fold in folds]) if parts else None
     if is_a(model, "TransformedTargetRegressor"):
         parts = _members(model, [VALUE])
-        return None if not parts else parts[0] if scale == RAW else _inverted(parts[0], model)
+        if not parts or scale == RAW:
+            return parts[0] if parts else None
+        return inverted(parts[0], model.transformer_)
     if is_a(model, *STACKING):
         return _stacked(model, scale)
     votes = scale == PROBABILITY and not all(hasattr(m, "predict_proba") for m in members(model))
@@ -128,26 +128,6 @@ def _on_columns(part: Decomposition, columns: Array, model: Any, select: Any) ->
         return replace(component, body=replace(body, trees=trees))
 
     return replace(part, components=tuple(map(renumbered, part.components)))
-
-
-def _inverted(part: Decomposition, model: Any) -> Decomposition:
-    """Follow a regressor with the inverse of its target's transform."""
-    transformer = model.transformer_
-    inverse = partial(_inverse_transform, transformer)
-    if is_affine(transformer):
-        # A long step keeps the slope's digits beside a large offset.
-        images = inverse(np.eye(part.outputs, part.outputs + 1, 1) * 2.0**20).T
-        return part.affine((images[1:] - images[0]) / 2.0**20, images[0])
-    function = getattr(transformer, "inverse_func", None)
-    elementwise = isinstance(function, np.ufunc) and not transformer.inv_kw_args
-    return part.then(function if elementwise else inverse)
-
-
-def _inverse_transform(transformer: Any, sums: Array) -> Array:
-    """The transformer gets (rows, targets) in float64, as in training."""
-    with model_code():
-        targets = transformer.inverse_transform(np.array(sums.reshape(len(sums), -1).T, float))
-    return np.asarray(pd.DataFrame(targets), sums.dtype).T.reshape(sums.shape)
 
 
 def _stacked(model: Any, scale: str) -> Decomposition | None:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError
-from xplain_cli.feedback import notice, warn
+from xplain_cli.feedback import notice
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
@@ -34,14 +34,13 @@ from xplain_cli.models.adapters.xgboost_trees import (
     dump,
     ensemble_of,
     read_trees,
-    seems_sparse,
     tree_model,
 )
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.table_view import TableView
-from xplain_cli.text import names, option
+from xplain_cli.text import names
 
 _LOGIT = ("binary:logistic", "reg:logistic")
 _LOG = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
@@ -106,6 +105,9 @@ class XGBoost(Boosted):
             raise self.takes_no_offset()
         return self._link
 
+    def may_need_offset(self) -> bool:
+        return self._objective in _LOG and not self._objective.startswith("survival")
+
     def start_replaced_by_offset(self) -> Array:
         """A `base_margin` takes the place of `base_score`."""
         return self._start
@@ -161,8 +163,6 @@ class XGBoost(Boosted):
         self, columns: list[Column], sources: list[int | None], table: TableView
     ) -> list[Column]:
         if self.names() is None:  # An array holds codes, not labels.
-            if not self._labels and None not in sources:
-                self._warn_if_sparse(table.rows(columns).iloc[:, sources], table.name)
             return columns
         found, assumed = list(columns), []
         unlabelled = any(not labels.levels for labels in self._labels.values())
@@ -194,15 +194,6 @@ class XGBoost(Boosted):
                 "and background hold just those."
             )
         return found
-
-    def _warn_if_sparse(self, rows: pd.DataFrame, table: str) -> None:
-        numbers = rows.select_dtypes("number").to_numpy(float)
-        if numbers.shape == rows.shape and seems_sparse(self._booster, numbers):
-            warn(
-                "This XGBoost model seems to have been trained on a sparse matrix, where zeros "
-                f"count as missing, but {table} gives them as numbers. If so, add "
-                f"{option('missing', 0)}."
-            )
 
     @cached_property
     def _numbers(self) -> "_Numbers":

@@ -17,7 +17,7 @@ import pandas as pd
 import xgboost
 
 from xplain_cli.errors import XplainError
-from xplain_cli.feedback import notice, warn
+from xplain_cli.feedback import doubt, notice
 from xplain_cli.text import names, option, quote
 
 _COUNTS_CHARACTERS = tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4)
@@ -118,8 +118,9 @@ def check_assumed(
     common = cells.isin(levels[needed:]).sum() >= max(3, len(cells) / 100)
     # Splits on two levels of three already set the third apart, so that shows nothing either.
     if common and needed > 2 and all(tested[code] >= _OFTEN for code in range(needed)):
-        warn(
+        doubt(
+            "levels",
             f"Column {quote(column)} has {len(levels)} levels, but this XGBoost model's trees know "
             f"only {needed}. It stored no labels, so a new level shifts the codes of those after "
-            "it. Leave out the rows with new levels, or train with XGBoost 3.1 or later."
+            "it. Leave out the rows with new levels, or train with XGBoost 3.1 or later.",
         )

@@ -49,28 +49,6 @@ def codes_tested(trees: list[Tree]) -> dict[int, Counter[int]]:
     return tested
 
 
-def seems_sparse(booster: Any, numbers: Array) -> bool:
-    """Whether it was trained on a sparse matrix, where zeros are missing. It does not store that.
-
-    The sign is splits that part blanks from all of a column's values, where the table's `numbers`
-    have zeros and no blanks.
-    """
-    with_zeros = (numbers == 0).any(axis=0) & (numbers != 0).any(axis=0)
-    if np.isnan(numbers).any() or not with_zeros.any():
-        return False
-    low, high = numbers.min(axis=0), numbers.max(axis=0)
-    nearest = np.where(numbers > 0, numbers, np.inf).min(axis=0)
-    tested, part_blanks, part_zeros = np.zeros((3, numbers.shape[1]), bool)
-    for tree in read_trees(dump(booster)):
-        splits = tree.left >= 0
-        feature, cut = tree.feature[splits], tree.threshold[splits]
-        tested[feature] = True
-        alone = np.where(tree.missing_left[splits], cut < low[feature], cut >= high[feature])
-        part_blanks[feature[alone]] = True
-        part_zeros[feature[(cut >= 0) & (cut < nearest[feature])]] = True
-    return bool(2 * (with_zeros & part_blanks & ~part_zeros).sum() > (with_zeros & tested).sum())
-
-
 def tree_model(learner: Any) -> Any:
     booster = learner["gradient_booster"]
     return booster.get("gbtree", booster)["model"]
@@ -98,5 +76,6 @@ def _tree(tree: dict[str, Any], weight: float, output: int) -> Tree:
     # Its test is x < t, which in float32 is x <= the number before t.
     threshold = np.nextafter(conditions, np.float32(-np.inf))
     value = np.where(left[:, None] < 0, value.astype(float) * weight, 0.0)
-    feature = np.array(tree["split_indices"])
-    return Tree(left, right, feature, threshold, missing_left, value, output, categories)
+    feature, cover = np.array(tree["split_indices"]), np.array(tree["sum_hessian"], float)
+    known = cover if len(cover) == len(left) else None
+    return Tree(left, right, feature, threshold, missing_left, value, output, categories, known)

@@ -1,36 +1,38 @@
 """Load a model in any format, and say what is wrong with one that will not load."""
 
+import json
 import re
 import struct
 import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import joblib
-import pandas as pd
+import numpy as np
 
 from xplain_cli.errors import XplainError, describe, require
-from xplain_cli.feedback import notice, warn
-from xplain_cli.models.column import UNKNOWN, Column
-from xplain_cli.models.lineage import model_inputs
+from xplain_cli.feedback import notice
+from xplain_cli.models.column import Column
 from xplain_cli.models.loaders import native
-from xplain_cli.models.loaders.functions import as_model, load_function, split_reference
+from xplain_cli.models.loaders.functions import load_function, split_reference
 from xplain_cli.models.loaders.mlflow import load_mlflow
 from xplain_cli.models.loaders.onnx import load_onnx
-from xplain_cli.models.loaders.preparing import listed_names, prepared
-from xplain_cli.models.loaders.recognition import recognise
-from xplain_cli.models.loaders.user_code import offering
-from xplain_cli.models.model import Model, can_predict, check_usable
-from xplain_cli.models.parts import parts
-from xplain_cli.models.structure import is_a
-from xplain_cli.options import Options
-from xplain_cli.text import names, option, quote
+from xplain_cli.models.loaders.recognition import damaged, no_file, recognise
+from xplain_cli.text import option, quote
 
 _PACKAGES = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
 _LIBRARIES = {"xgboost", "lightgbm", "catboost", "cloudpickle", "dill", "pyarrow", *_PACKAGES}
+PICKLES = (".pkl", ".pickle", ".joblib", ".skops")
+_PLAIN = (".json", ".txt", ".npy", ".npz")
+_OTHER_NAMES = (".sav", ".p", ".pk", ".jbl", ".dill", ".bin", ".dat", ".model", ".gz", ".z", "")
+_SUFFIXES = {*PICKLES, *_PLAIN, *_OTHER_NAMES, ".save", ".ubj", ".cbm", ".onnx", ".bst", ".lgb"}
+_LARGEST_PLAIN = 20_000_000
 _READERS: dict[str, Callable[[Path], Any]] = {
     "XGBoost": native.load_xgboost,
     "LightGBM": native.load_lightgbm,
@@ -40,40 +42,30 @@ _READERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def open_model(model: Any, options: Options) -> Model:
-    """`model` is a path, a function's `score.py:predict`, or an object already loaded."""
-    declared: dict[str, Column] = {}
-    path = Path(model) if isinstance(model, str | Path) else None
-    # The scripts also serve a transformer's file.
-    with offering(options.imports if path else (), path or Path()):
-        if path is not None:
-            model, declared = _load(str(model), options.trust)
-        entries = _entries(model)
-        steps = [_step(each, entries, options.trust) for each in options.prepare]
-    estimator = _pick(model, options.key, [step for step, _ in steps])
-    check_usable(estimator)
-    for step, label in reversed(steps):
-        estimator, declared = prepared(estimator, step, label, entries, list(declared)), {}
-    if entries and not declared:
-        stored, width = model_inputs(estimator)
-        declared = {} if stored else dict.fromkeys(listed_names(entries, width) or (), UNKNOWN)
-    return Model.wrap(estimator, options.raw, declared)
-
-
 def model_path(model: str) -> Path:
     """The file or folder that a MODEL argument stands for."""
     path = split_reference(model)[0]
     return path.parent if path.name == "MLmodel" else path
 
 
-def model_files(model: str | None, options: Options) -> list[str]:
-    """The files and folders that a model is read from. It is None if it was given in memory."""
-    own = [] if model is None else [str(model_path(model))]
-    steps = [step for step in options.prepare if isinstance(step, str) and Path(step).is_file()]
-    return [*own, *steps, *options.imports]
+def is_project_folder(path: Path) -> bool:
+    return path.is_dir() and not (path / "MLmodel").is_file()
 
 
-def _load(model: str, trust: Sequence[str]) -> tuple[Any, dict[str, Column]]:
+def saved_files(folder: Path) -> list[Path]:
+    """Those of a folder's files that may hold a model or a step. Nothing is run."""
+    files = sorted(each for each in folder.iterdir() if each.is_file())
+    return [each for each in files if each.suffix.lower() in _SUFFIXES and each.name[0] != "."]
+
+
+def keys_of_files(folder: Path) -> dict[str, Path]:
+    """A file's key is its name, without the suffix where that leaves it unique."""
+    files = saved_files(folder)
+    stems = Counter(file.stem for file in files)
+    return {file.stem if stems[file.stem] == 1 else file.name: file for file in files}
+
+
+def load(model: str, trust: Sequence[str]) -> tuple[Any, dict[str, Column]]:
     """What was saved, and any columns that were declared beside it."""
     if re.match(r"(runs|models):/|\w\w+://", model):
         raise XplainError(
@@ -84,7 +76,44 @@ def _load(model: str, trust: Sequence[str]) -> tuple[Any, dict[str, Column]]:
         return load_function(path, function), {}
     if (path / "MLmodel").is_file():
         return load_mlflow(path, lambda file, listed: _load_file(file, [*trust, *listed]))
+    if is_project_folder(path):
+        return _load_folder(path, trust), {}
     return _load_file(path, trust), {}
+
+
+def _load_folder(folder: Path, trust: Sequence[str]) -> dict[str, Any]:
+    loaded = {}
+    for key, file in keys_of_files(folder).items():
+        # A note or a table may have such a suffix too.
+        may_be_other = file.suffix.lower() not in PICKLES and _format_of(file) is None
+        with suppress(*[XplainError] * may_be_other):
+            loaded[key] = load_step(file, trust)
+    if not loaded:
+        raise no_file(folder)
+    return loaded
+
+
+def _format_of(path: Path) -> str | None:
+    with suppress(XplainError):
+        return recognise(path)
+    return None
+
+
+def load_step(path: Path, trust: Sequence[str]) -> Any:
+    """Any saved object, which may also be JSON, NumPy's arrays, or names on lines of text."""
+    suffix = path.suffix.lower()
+    if suffix not in _PLAIN or not path.is_file() or _format_of(path) is not None:
+        return _load_file(path, trust)
+    if path.stat().st_size > _LARGEST_PLAIN:
+        raise XplainError(f"{path} is too large for a list or a mapping", "give the saved step")
+    try:
+        if suffix in (".npy", ".npz"):
+            arrays = np.load(path, allow_pickle=True)
+            return dict(arrays) if suffix == ".npz" else arrays if arrays.ndim else arrays.item()
+        text = path.read_text("utf-8-sig")
+        return json.loads(text) if suffix == ".json" else list(filter(None, text.splitlines()))
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise damaged(path, suffix, error) from error
 
 
 def _load_file(path: Path, trust: Sequence[str]) -> Any:
@@ -115,23 +144,6 @@ def _load_skops(path: Path, trust: Sequence[str]) -> Any:
             f"if you trust them, add {' '.join(option('trust', name) for name in refused)}",
         )
     return skops.load(path, trusted=untrusted)
-
-
-def _step(given: Any, entries: Mapping[str, Any], trust: Sequence[str]) -> tuple[Any, str]:
-    """One value of `prepare` as a transformer, and its name for messages."""
-    if not isinstance(given, str):
-        return given, type(given).__name__
-    if given in entries:
-        return entries[given], given
-    if entries and not Path(given).exists():
-        raise XplainError(
-            f"{option('prepare', given)} is neither a file nor in the model's dict",
-            f"give a path, or one of {names(entries)}",
-        )
-    if not Path(given).is_file():
-        hint = f"give {option('prepare')} the path of a saved transformer"
-        raise XplainError(f"There is no file {given}", hint)
-    return _load_file(Path(given), trust), given
 
 
 def _check_version(path: Path, caught: list[warnings.WarningMessage]) -> None:
@@ -191,62 +203,3 @@ def _ran_out_of_bytes(error: BaseException) -> bool:
         or isinstance(error, EOFError)
         or bool(re.search("truncated|EOF|exhausted", str(error)))
     )
-
-
-def _entries(loaded: Any) -> dict[str, Any]:
-    """What was saved together in a dict, list or tuple."""
-    if can_predict(loaded) or not isinstance(loaded, Mapping | list | tuple):
-        return {}
-    pairs = loaded.items() if isinstance(loaded, Mapping) else enumerate(loaded)
-    return {str(name): value for name, value in pairs}
-
-
-def _pick(loaded: Any, key: str | None, steps: Sequence[Any]) -> Any:
-    """The model itself, where it was saved with other things. The `steps` will be applied."""
-    if not (entries := _entries(loaded)):
-        if key is not None:
-            raise XplainError("The model file holds no dict", f"leave out {option('key')}")
-        return as_model(loaded)
-    models = [name for name, value in entries.items() if can_predict(value)]
-    models = [name for name in models if not any(entries[name] is step for step in steps)]
-    if not models:
-        raise XplainError(
-            f"The model file holds no entry with a predict method, only {names(entries)}",
-            "save the fitted model itself",
-        )
-    if key is None and len(models) == 1:
-        key = models[0]
-    if key is None or key not in models:
-        problem = "several models" if key is None else f"no model under {quote(key)}"
-        raise XplainError(
-            f"The model file holds {problem}", f"give {option('key')} one of {names(models)}"
-        )
-    # A transformer that the model holds too is applied by it.
-    held = {id(part) for each in (entries[key], *steps) for part in parts(each)}
-    beside = [
-        name
-        for name, value in entries.items()
-        if name not in models
-        and any(_transforms(each) and id(each) not in held for each in _items(value))
-    ]
-    if beside:
-        flags = " ".join(option("prepare", name) for name in beside)
-        warn(
-            f"The model file also holds {names(beside)}, which xplain does not apply. Unless the "
-            f"data is already transformed, the results are wrong: add {flags}, in training's order."
-        )
-    return entries[key]
-
-
-def _items(value: Any) -> list[Any]:
-    """The value, or what it holds if it is a container, such as a dict of encoders by column."""
-    if isinstance(value, Mapping | list | tuple):
-        return list(value.values() if isinstance(value, Mapping) else value)
-    return [value]
-
-
-def _transforms(thing: Any) -> bool:
-    """A label encoder is for the target. Were it for a feature, its words would be refused."""
-    is_for_target = is_a(thing, "LabelEncoder", "LabelBinarizer", "MultiLabelBinarizer")
-    is_data = isinstance(thing, pd.Series | pd.DataFrame)
-    return hasattr(thing, "transform") and not is_for_target and not is_data

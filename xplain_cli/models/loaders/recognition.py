@@ -59,7 +59,7 @@ _NOT_READ = {
 def recognise(path: Path) -> str:
     """The name of a format that xplain reads. Any other file gets an error that says what it is."""
     if not path.is_file():
-        raise _no_file(path)
+        raise no_file(path)
     with path.open("rb") as file:
         head = file.read(_HEAD)
     if not head:
@@ -68,7 +68,7 @@ def recognise(path: Path) -> str:
         raise XplainError(f"{path} is a Git LFS pointer, not the model", "run: git lfs pull")
     if head.startswith(b"PK\x03\x04"):
         found = _of_archive(path)
-    elif (inside := _decompressed(path, head)) is None:
+    elif (inside := decompressed(path, head)) is None:
         found = _of_start(head) or ("pickle" if _is_old_pickle(path) else None)
     elif (found := _of_start(inside)) not in (None, "pickle", *_NOT_READ):
         raise XplainError(f"{path} is a compressed {found} file", "unpack it first")
@@ -105,16 +105,16 @@ def _of_archive(path: Path) -> str | None:
         raise damaged(path, "zip") from None
 
 
-def _decompressed(path: Path, head: bytes) -> bytes | None:
+def decompressed(path: Path, head: bytes, size: int = 512) -> bytes | None:
     """The start of what a compressed file holds, or None for another file."""
     openers = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma, b"]\0\0": lzma}
     try:
         if re.match(rb"x[\x01\x5e\x9c\xda]", head):
-            return zlib.decompressobj().decompress(head, _HEAD) or b"\x80\x04"
+            return zlib.decompressobj().decompress(head, size) or b"\x80\x04"
         for start, library in openers.items():
             if head.startswith(start):
                 with library.open(path) as file:
-                    return bytes(file.read(512))
+                    return bytes(file.read(size))
     except (EOFError, OSError, zlib.error, lzma.LZMAError):
         raise damaged(path, "compressed") from None
     return None
@@ -129,7 +129,7 @@ def _is_old_pickle(path: Path) -> bool:
     return False
 
 
-def _no_file(path: Path) -> XplainError:
+def no_file(path: Path) -> XplainError:
     if not path.is_dir():
         problem = f"{path} is not a file" if path.exists() else f"There is no file {path}"
         return XplainError(problem, "give the path of the saved model")
@@ -138,7 +138,7 @@ def _no_file(path: Path) -> XplainError:
     if (kind := _of_members([each.name for each in path.iterdir()])) in _NOT_READ:
         return _not_read(path, kind, b"")
     return XplainError(
-        f"{path} is not a file, nor a folder with an MLmodel file",
+        f"{path} is a folder with no saved model in it",
         "give the path of the saved model",
     )
 

@@ -1,0 +1,1 @@
+"""A model as a chain: steps before, a predictor, and steps after."""

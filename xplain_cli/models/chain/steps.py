@@ -1,0 +1,239 @@
+"""Steps that redo what was done to a table before `fit`, outside any pipeline."""
+
+import ast
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from xplain_cli.arrays import Array
+from xplain_cli.errors import ModelError, UsageError
+from xplain_cli.models.column import Column, Kind
+from xplain_cli.models.structure import is_a
+from xplain_cli.text import name_key, names, option, quote
+
+_JOINED = "step of the chain"  # its name in a pipeline
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    transformer: Any
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
+class Rebuild:
+    """Gives the columns `outputs`. Its `parts` make some of them, and the rest pass through.
+
+    `categories` has the levels of the outputs that must arrive as pandas categories.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        outputs: Sequence[str],
+        as_array: bool,
+        categories: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        self.parts, self.outputs, self.as_array = parts, outputs, as_array
+        self.categories = categories or {}
+        behind = {name: part.inputs for part in parts for name in part.outputs}
+        inputs = [each for name in outputs for each in behind.get(name, [name])]
+        inputs += [name for part in parts for name in part.inputs]
+        self.feature_names_in_ = list(dict.fromkeys(inputs))
+
+    def transform(self, rows: Any) -> Any:
+        rows = pd.DataFrame(rows).set_axis(self.feature_names_in_, axis=1).reset_index(drop=True)
+        columns = dict(rows.items())
+        for part in self.parts:
+            made = part.transformer.transform(rows[list(part.inputs)])
+            made = pd.DataFrame(made.toarray() if sparse.issparse(made) else made)
+            columns.update(made.set_axis(list(part.outputs), axis=1).items())
+        for name, levels in self.categories.items():
+            codes = pd.Index(levels, object).get_indexer(columns[name].astype(object))
+            columns[name] = pd.Categorical.from_codes(codes, list(levels))
+        frame = pd.DataFrame({name: columns[name] for name in self.outputs})
+        if self.as_array and all(dtype.kind in "fiub" for dtype in frame.dtypes):
+            return frame.to_numpy(float, na_value=np.nan)
+        return frame.to_numpy() if self.as_array else frame
+
+
+@dataclass(frozen=True, eq=False)
+class Dummies:
+    """One column as `pd.get_dummies` codes it. The `others`, and blanks, get only zeros."""
+
+    levels: tuple[Any, ...]
+    others: tuple[Any, ...]
+
+    @property
+    def column(self) -> Column:
+        known = (*self.others, *self.levels)
+        numeric = not any(isinstance(level, str) for level in known)
+        return Column(Kind.LEVELS, known, numeric, filled=True)
+
+    def transform(self, rows: pd.DataFrame) -> Array:
+        codes = pd.Index(self.levels, object).get_indexer(rows.iloc[:, 0].astype(object))
+        return np.asarray(codes[:, None] == np.arange(len(self.levels)), float)
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    """One column as a `LabelEncoder` with these classes codes it, or as a mapping to `values`."""
+
+    levels: tuple[Any, ...]
+    values: tuple[Any, ...] | None = None
+
+    @property
+    def column(self) -> Column:
+        numeric = not any(isinstance(level, str) for level in self.levels)
+        return Column(Kind.LEVELS, self.levels, numeric, filled=self.values is not None)
+
+    def transform(self, rows: pd.DataFrame) -> Array:
+        cells = rows.iloc[:, 0].astype(object)
+        codes = pd.Index(self.levels, object).get_indexer(cells)
+        # As in `Series.map`, a mapping leaves a blank as it is.
+        if ((codes < 0) & (cells.notna() | (self.values is None))).any():
+            raise ModelError("The model takes only the levels that its encoder knows")
+        if self.values is None:
+            return np.asarray(codes)
+        return np.asarray(pd.Series([*self.values, np.nan]).to_numpy()[codes])
+
+
+@dataclass(frozen=True)
+class Fill:
+    """One column with `value` in place of its blanks."""
+
+    value: Any
+
+    def transform(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.mask(rows.isna(), self.value)
+
+
+@dataclass(frozen=True)
+class Zeros:
+    """Passes zeros on as numbers or as blanks, which XGBoost takes a sparse matrix's zeros for."""
+
+    as_blanks: bool
+
+    def transform(self, rows: Any) -> Any:
+        rows = rows.toarray() if sparse.issparse(rows) else rows
+        if not self.as_blanks:
+            return rows
+        numbers = pd.DataFrame(rows).astype(float).replace(0, np.nan)
+        return numbers if isinstance(rows, pd.DataFrame) else numbers.to_numpy()
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A column computed by `DataFrame.eval`."""
+
+    name: str
+    expression: str
+    inputs: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> "Formula":
+        name, _, expression = (part.strip() for part in text.partition("="))
+        quoted = re.findall("`([^`]*)`", expression)
+        try:
+            nodes = list(ast.walk(ast.parse(re.sub("`[^`]*`", "(0)", expression), mode="eval")))
+        except SyntaxError:
+            nodes, quoted = [], []
+        called = [node.func for node in nodes if isinstance(node, ast.Call)]
+        bare = [node.id for node in nodes if isinstance(node, ast.Name) and node not in called]
+        inputs = tuple(dict.fromkeys(each for each in bare + quoted if each != "inf"))
+        if not name or not inputs:
+            raise UsageError(
+                f"{option('derive')} cannot be {quote(text)}",
+                "write it as 'ratio=loan/income', with backticks around a name that has spaces",
+            )
+        return cls(name.strip("`"), expression, inputs)
+
+    def transform(self, rows: pd.DataFrame) -> pd.Series:
+        try:
+            return pd.Series(rows.eval(self.expression, engine="python"), rows.index)
+        except Exception as error:  # It may call any method of a column.
+            flag = f"{option('derive')} {quote(f'{self.name}={self.expression}')}"
+            raise ModelError(f"{flag} raised {type(error).__name__}: {error}") from error
+
+
+@dataclass(frozen=True, eq=False)
+class TableFunction:
+    """The user's function from a DataFrame to a DataFrame.
+
+    It is given the columns `feature_names_in_` and, as blanks, the rest of `given`, which it needs
+    to find but never reads.
+    """
+
+    function: Callable[[pd.DataFrame], Any]
+    feature_names_in_: Sequence[str] | None = None
+    given: Sequence[str] | None = None
+
+    def transform(self, rows: Any) -> Any:
+        rows = pd.DataFrame(rows).set_axis(self.feature_names_in_, axis=1)
+        made = self.function(rows.reindex(columns=self.given or rows.columns).copy())
+        if np.shape(made)[:1] != (len(rows),):
+            raise ModelError(
+                f"The function of {option('prepare')} does not return a row for each row",
+                "have it return the whole DataFrame, with no row dropped",
+            )
+        if isinstance(made, pd.DataFrame) and not made.index.equals(rows.index):
+            return made.sort_index() if made.index.sort_values().equals(rows.index) else made
+        return made
+
+
+@dataclass(frozen=True, eq=False)
+class Select:
+    """Picks `outputs` from computed columns, whose names are not known until they are made.
+
+    A dummy is built if its column is still there. If the column was one of the `coded` and is gone,
+    `get_dummies` has replaced it, and leaves out the levels that these rows lack.
+    """
+
+    outputs: Sequence[str]
+    coded: Sequence[str]
+    optional: frozenset[str] = field(default_factory=frozenset)
+
+    def transform(self, rows: Any) -> pd.DataFrame:
+        if not isinstance(rows, pd.DataFrame):
+            return pd.DataFrame(rows).set_axis(list(self.outputs), axis=1)
+        made = {name_key(str(name)): cells for name, cells in rows.items()}
+        columns = {name: self._column(name, rows, made) for name in self.outputs}
+        if lacking := [name for name, cells in columns.items() if cells is None]:
+            raise ModelError(
+                f"The model needs {names(lacking)}, which its steps do not make",
+                f"have the function of {option('prepare')} return every column that it needs",
+            )
+        return pd.DataFrame(columns, rows.index)
+
+    def _column(self, name: str, rows: pd.DataFrame, made: dict[str, pd.Series]) -> Any:
+        if name in rows or name_key(name) in made:
+            return rows[name] if name in rows else made[name_key(name)]
+        for cut in (found.start() for found in reversed(list(re.finditer("_", name)))):
+            stem, level = name_key(name[:cut]), name_key(name[cut + 1 :])
+            if stem in made and (made[stem].dtype.kind == "O" or level.isdecimal()):
+                codes, values = pd.factorize(made[stem])
+                hits = [name_key(str(value)).removesuffix(".0") == level for value in values]
+                return np.array([*hits, level == "nan"], float)[codes]
+            if stem not in made and stem in map(name_key, self.coded):
+                return 0.0
+        return np.nan if name in self.optional else None
+
+
+def in_front(step: Any, estimator: Any) -> Any:
+    from sklearn.pipeline import Pipeline  # A booster alone does not need it.
+
+    return Pipeline([(_JOINED, step), ("model", estimator)])
+
+
+def steps_in_front(estimator: Any) -> tuple[list[Any], Any]:
+    """The steps that `in_front` has added, and the estimator as it was saved."""
+    steps = []
+    while is_a(estimator, "Pipeline") and estimator.steps[0][0] == _JOINED:
+        (_, step), (_, estimator) = estimator.steps
+        steps.append(step)
+    return steps, estimator

@@ -1,0 +1,1 @@
+"""Find which saved objects make the model's chain, from how the table fits them."""

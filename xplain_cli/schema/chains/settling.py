@@ -1,0 +1,129 @@
+"""From a project and the tables to the one model that is explained, and its schema."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from xplain_cli.errors import XplainError
+from xplain_cli.feedback import Doubt, notice, report
+from xplain_cli.io.source import Source
+from xplain_cli.models.chain.finishing import Mean
+from xplain_cli.models.chain.preparing import NamesNeeded
+from xplain_cli.models.chain.steps import TableFunction
+from xplain_cli.models.lineage import model_inputs
+from xplain_cli.models.loaders.beside import neighbours
+from xplain_cli.models.loaders.load import model_path
+from xplain_cli.models.loaders.project import Project, model_files
+from xplain_cli.models.model import Model
+from xplain_cli.schema.chains.functions import narrowed
+from xplain_cli.schema.chains.leftovers import check_neighbours
+from xplain_cli.schema.chains.search import predictors, search, several_models
+from xplain_cli.schema.chains.table import RawTable
+from xplain_cli.schema.chains.trial import Chain, Trial, Trials
+from xplain_cli.schema.inference import Schema, infer_schema
+from xplain_cli.text import count, names, quote
+
+
+def settle(
+    project: Project, sources: Sequence[Source], chain: Chain | None = None
+) -> tuple[Chain, Schema]:
+    """`sources` is the data, and then any background. `chain` is one that was settled before."""
+    trials = Trials(project, RawTable(sources, project.options))
+    if chain is None:
+        chain = _with_narrow_functions(_choose(trials), trials)
+    model = chain.model(project, trials.table)
+    return chain, infer_schema(model, sources, chain.options(project), trials.known)
+
+
+def without_table(project: Project, chain: Chain) -> Model:
+    """The model with the steps that the user has named, for `inspect` with no DATA."""
+    fitted = [step.label for step in project.saved_steps if not step.is_plain_data]
+    if project.prepare is None and fitted:
+        notice(f"The model was saved with {names(fitted)}. Give DATA to see which it needs.")
+    if project.prepare is None and model_inputs(chain.predictor)[0] is None:
+        width = model_inputs(chain.predictor)[1]
+        lists = [step for step in project.saved_steps if step.is_list and len(step.action) == width]
+        chain = replace(chain, steps=tuple(lists[:1] * (len(lists) == 1)))
+    return chain.model(project, None)
+
+
+def as_named(project: Project) -> Chain:
+    """The chain of just what the user has named."""
+    first, *others = predictors(project)
+    if others:
+        raise several_models(project)
+    return replace(first, steps=tuple(project.prepare or ()), finish=tuple(project.finish or ()))
+
+
+def _choose(trials: Trials) -> Chain:
+    project, doubts = trials.project, list[Doubt]()
+    files = []
+    if project.given is not None:
+        loaded = list(model_files(project.given, project.options).values())
+        loaded += [source.path for source in trials.table.sources if source.path]
+        files = neighbours(model_path(project.given), trials.table.names, loaded)
+    trial: Trial | None = None
+    if project.entries or project.saved_steps:
+        try:
+            trial, doubts = search(trials)
+        except XplainError as error:
+            if files and not error.fixes and len(project.models) == 1:
+                check_neighbours(files, Trial(Chain("", None), error), project)
+            raise
+    chain = trial.chain if trial else as_named(project)
+    if any(file.kind != "model" for file in files):
+        trial = trial or trials.run(chain)
+        doubts += filter(None, [check_neighbours(files, trial, project)])
+    if not project.entries:
+        chain = _with_columns_left_out(chain, trials)
+    _describe(chain, project)
+    for doubt in doubts:
+        report(doubt)
+    return chain
+
+
+def _with_columns_left_out(chain: Chain, trials: Trials) -> Chain:
+    """A lone model gets only what the user has asked for, so the columns are just suggested."""
+    try:
+        found = trials.built(chain)[0]
+    except NamesNeeded:
+        return chain  # Building it again raises this.
+    if not found.ignore or chain.steps:
+        return found
+    try:
+        chain.estimator(trials.project, trials.table)
+    except NamesNeeded as error:
+        raise XplainError(error.message, error.hint, [found.as_fix(trials.project)]) from None
+    return chain
+
+
+def _describe(chain: Chain, project: Project) -> None:
+    """Show a chain of which xplain has chosen some part."""
+    is_named = chain.steps == tuple(project.prepare or ()) and not chain.ignore
+    is_named &= chain.finish == tuple(project.finish or ())
+    if is_named and (len(project.models) == 1 or project.options.key is not None):
+        return
+    model = f"the model {quote(chain.key)}" if chain.key else "the model"
+    if isinstance(chain.predictor, Mean):
+        model = f"the mean of {count(len(chain.predictor.members), 'model')}"
+    links = [quote(step.label) for step in chain.steps if not step.is_list]
+    links += [model, *(quote(label) for label, _ in chain.finish)]
+    lists = [step.label for step in chain.steps if step.is_list]
+    notice(
+        f"The chain is {', then '.join(links)}."
+        + f" The columns are named by {names(lists)}." * bool(lists)
+        + f" The model was not trained on {names(chain.ignore)}." * bool(chain.ignore)
+    )
+
+
+def _with_narrow_functions(chain: Chain, trials: Trials) -> Chain:
+    """Each function that does not name its columns is given only those that it needs."""
+    for place, step in reversed(list(enumerate(chain.steps))):
+        if not isinstance(step.action, TableFunction) or step.action.feature_names_in_ is not None:
+            continue
+        trial = trials.run(chain)
+        if trial.schema and trial.sample:
+            action = narrowed(trial.schema.model, step.action.function, trial.sample.frame)
+            steps = list(chain.steps)
+            steps[place] = replace(step, action=action or step.action)
+            chain = replace(chain, steps=tuple(steps))
+    return chain

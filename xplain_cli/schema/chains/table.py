@@ -1,0 +1,138 @@
+"""The user's table before any model has typed it, as the search for a chain sees it."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.arrays import Array
+from xplain_cli.explanation import plain
+from xplain_cli.io.numbers import MISSING, parse_number
+from xplain_cli.io.source import RawChunk, Source
+from xplain_cli.models.chain.preparing import NamesNeeded
+from xplain_cli.models.memory import Memory, memories
+from xplain_cli.models.structure import unroll
+from xplain_cli.options import Options
+from xplain_cli.schema.comparison import noise
+from xplain_cli.schema.matching import locate, match
+from xplain_cli.schema.observation import remembered_inputs
+from xplain_cli.text import loose, option
+
+_ROWS = 1000
+_MOST_PAIRS = 40_000
+_NEVER = 1e6  # the misfit of words to a column of numbers
+
+
+class Start(Source):
+    """A table's first chunk, which is enough to try a chain on."""
+
+    def __init__(self, whole: Source) -> None:
+        vars(self).update(vars(whole), typed=whole.typed, sep=whole.sep, first=whole.first)
+
+    def chunks(self) -> Iterator[RawChunk]:
+        yield self.first
+
+
+class RawTable:
+    """`sources` is the data, and then any background. The cells come from the longer."""
+
+    def __init__(self, sources: Sequence[Source], options: Options) -> None:
+        self.sources, self.name, header = sources, sources[0].name, sources[0].header
+        ignored = {locate(name, header, option("ignore"), self.name) for name in options.ignore}
+        self.names = [name for place, name in enumerate(header) if place not in ignored]
+        others = [name for name in (options.id_column, options.exposure, options.offset) if name]
+        apart = {header[hit] for name in others for hit in match([name], header)[0]}
+        self.features = [name for name in self.names if name not in apart]
+
+    @cached_property
+    def _cells(self) -> dict[str, pd.Series]:
+        """For each column, how often each text stands in a sample of the rows."""
+        found: dict[str, pd.Series] = {}
+        for source in sorted(self.sources, key=lambda source: len(source.first.cells)):
+            rows = source.first.cells
+            rows = rows.sample(min(len(rows), _ROWS), random_state=0)
+            for name, hits in zip(self.names, match(self.names, source.header), strict=True):
+                for hit in hits[:1]:
+                    texts = pd.Series([str(plain(cell)) for cell in rows[hit].tolist()])
+                    found[name] = texts[~texts.str.strip().isin(MISSING)].value_counts()
+        return found
+
+    def holding(self, levels: Sequence[Any]) -> list[str]:
+        known = {_key(str(plain(level))) for level in levels}
+        return [
+            name
+            for name, counts in self._cells.items()
+            if len(counts) <= 2 * len(known)
+            if sum(times for text, times in counts.items() if _key(text) in known)
+            > counts.sum() / 2
+        ]
+
+    def numbers(self, name: str, encoded: bool = False) -> Array | None:
+        """A column's values, sorted. Words are None or, if `encoded`, numbered alphabetically."""
+        counts = self._cells[name].sort_index()
+        for decimal in ".,":
+            values = np.array([parse_number(text, decimal) for text in counts.index], float)
+            if counts[np.isfinite(values)].sum() > counts.sum() / 2:
+                return np.sort(np.repeat(values, counts.to_numpy() * np.isfinite(values)))
+        return np.repeat(np.arange(len(counts), dtype=float), counts) if encoded else None
+
+    def _misfits(
+        self, offered: Sequence[str], inputs: Sequence[Memory | None], encoded: set[str]
+    ) -> tuple[Array, float]:
+        """(offered, inputs), and the least difference between two of them that is no accident."""
+        costs, rows = np.full((len(offered), len(inputs)), 0.15), 1
+        for place, name in enumerate(offered):
+            if name not in self._cells:  # A step makes it.
+                continue
+            if (values := self.numbers(name, name in encoded)) is None or not len(values):
+                costs[place] = _NEVER
+                continue
+            rows = max(rows, len(values))
+            for index, memory in enumerate(inputs):
+                costs[place, index] = memory.misfit(values) if memory else costs[place, index]
+        return costs, noise(rows)
+
+    def fitting(self, scaler: Any) -> list[str] | None:
+        inputs = list(memories(scaler).values())
+        if not inputs or len(inputs) != scaler.n_features_in_:
+            return None
+        costs, margin = self._misfits(self.features, inputs, set())
+        best, second = np.sort(np.vstack([costs, np.ones(len(inputs))]), axis=0)[:2]
+        chosen = [self.features[place] for place in costs.argmin(axis=0)]
+        is_clear = (best < margin).all() and (second > 2 * best + 0.05).all()
+        return chosen if is_clear and len(set(chosen)) == len(chosen) else None
+
+    def not_trained_on(self, need: NamesNeeded, width: int) -> list[str] | None:
+        """The columns to leave out so that the rest, in order, fit a model that stored no names.
+
+        This aligns two sequences. It is None unless keeping any of those left out fits far worse.
+        """
+        known = remembered_inputs(*unroll(need.estimator), width, {})
+        if len(known) < width / 2 or len(need.offered) * width > _MOST_PAIRS:
+            return None
+        inputs = [known[index].memory if index in known else None for index in range(width)]
+        costs, margin = self._misfits(need.offered, inputs, need.encoded)
+        before, after = _alignments(costs), _alignments(costs[::-1, ::-1])[::-1, ::-1]
+        best = before[-1, -1]
+        if_kept = (before[:-1, :-1] + costs + after[1:, 1:]).min(axis=1)
+        # A memory of drifted columns is a poor guide, so the margin grows with their misfit.
+        worse = if_kept > best + max(margin / 2, best / width)
+        left_out = [name for name, is_worse in zip(need.offered, worse, strict=True) if is_worse]
+        is_clear = len(left_out) == len(need.offered) - width and best < width * margin
+        return left_out if is_clear and set(left_out) <= set(self.names) else None
+
+
+def _key(text: str) -> object:
+    number = parse_number(text, ".")
+    return loose(text) if number is None else number
+
+
+def _alignments(costs: Array) -> Array:
+    """At [i, j], the least cost of giving the first j inputs some of the first i columns."""
+    least = np.full((len(costs) + 1, costs.shape[1] + 1), np.inf)
+    least[:, 0] = 0
+    for place, own in enumerate(costs):
+        least[place + 1, 1:] = np.minimum(least[place, 1:], least[place, :-1] + own)
+    return least
