@@ -88,6 +88,7 @@ def right_tables(test, numbers, rng):
     """Tables that a user may rightly explain."""
     column = rng.choice(numbers)
     ordered, spread = test.sort_values(column), test[numbers].std()
+    amounts = [name for name in numbers if spread[name] > abs(test[name].mean()) / 5]
     size = max(10, len(test) // 40)
     yield "Held-out rows", test
     yield "Five rows", test.sample(5, random_state=rng)
@@ -95,7 +96,7 @@ def right_tables(test, numbers, rng):
     yield "An extreme segment", ordered[-size:]
     yield "The five most extreme rows", test.nlargest(5, rng.choice(numbers))
     yield "Drifted", test.assign(**(test[numbers] + spread * rng.choice([-1, 1], len(numbers))))
-    yield "Drifted", test.assign(**(test[numbers] * 1.4))
+    yield "Drifted", test.assign(**(test[amounts] * 1.4))
     yield "Drifted", test.assign(**{column: test[column] + 3 * spread[column]})
 
 

@@ -21,6 +21,7 @@ _TREES, _DEPTH = 30, 6  # Later trees and deeper splits say little of the whole 
 _QUANTILES = np.linspace(0.02, 0.98, 25)
 _MOST_ROWS, _MOST_COLUMNS = 5000, 5000
 _ROWS_FOR_SPREAD = 20
+_SPLITS = "split thresholds"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,6 +32,10 @@ class Memory:
     low: float
     high: float
     knew_blanks: bool = False  # it is imputed, or the trees learned where its blanks go
+
+    @property
+    def from_splits(self) -> bool:
+        return self.origin == _SPLITS
 
     @property
     def reach(self) -> float:
@@ -48,6 +53,11 @@ class Memory:
     @property
     def has_fractions(self) -> bool:
         return _has_fractions(np.array([self.low, self.high]))
+
+    @property
+    def is_reliable(self) -> bool:
+        """Whether the training table itself would have a small `misfit`."""
+        return True
 
     def misfit(self, values: Array, blanks: int = 0) -> float:
         """For sorted values: near 0 for the training table's own, and about 0.5 for far ones."""
@@ -105,9 +115,16 @@ class Shares(Memory):
 
     @property
     def centre(self) -> float:
-        if not len(self.cuts):
+        middle = self.weights * (0.5 - np.abs(self.shares - 0.5)) ** 2
+        if not middle.sum() > 0.01:
             return float(np.median(self.distinct))
-        return float(self.cuts[np.abs(self.shares - 0.5).argmin()])
+        order = self.cuts.argsort()
+        return float(self.cuts[order[middle[order].cumsum().searchsorted(middle.sum() / 2)]])
+
+    @property
+    def is_reliable(self) -> bool:
+        """A share deep in a tree is that of a few rows, which other columns have picked."""
+        return bool(self.weights.max(initial=0) > 0.1)
 
     @property
     def is_detailed(self) -> bool:
@@ -119,7 +136,9 @@ class Shares(Memory):
 
     def misfit(self, values: Array, blanks: int = 0) -> float:
         if not len(self.cuts):
-            return super().misfit(values)
+            margin = self.high - self.low
+            beyond = (values < self.low - margin) | (values > self.high + margin)
+            return 0.5 * float(beyond.mean()) * self.is_detailed
         below = values.searchsorted(self.cuts + 1e-9 * np.abs(self.cuts), "right")
         found = (below + blanks * self.blanks_left) / (len(values) + blanks)
         return float(np.abs(found - self.shares) @ self.weights / self.weights.sum())
@@ -233,7 +252,7 @@ def _of_trees(adapter: Adapter) -> Iterator[tuple[int, Memory]]:
         yield (
             index,
             Shares(
-                origin="split thresholds",
+                origin=_SPLITS,
                 low=float(distinct[0]),
                 high=float(distinct[-1]),
                 knew_blanks=index in ensemble.saw_blanks,

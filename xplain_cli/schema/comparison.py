@@ -18,13 +18,14 @@ from xplain_cli.feedback import Doubt
 from xplain_cli.models.lineage import MIXED
 from xplain_cli.models.memory import Memory, Moments, Shares
 from xplain_cli.models.model import Model
-from xplain_cli.schema.observation import Observed, Place, observe
+from xplain_cli.schema.observation import Observed, Place, observe, spare_values
 from xplain_cli.schema.probing import Probe
 from xplain_cli.schema.reader import Reader
 from xplain_cli.schema.zeros import fits_better_turned, takes_absent_for_blank
 from xplain_cli.text import names, number, option, quote
 
 _ROWS_FOR_SHAPE = 20  # With fewer, a column has no distribution to match.
+_MANY_ROWS = 100  # So many are seldom the very end of a tail.
 _POOR = 0.3  # A column that lies wholly to one side has a misfit of about 0.5.
 _UNITS = np.array([10, 12, 24, 30, 52, 60, 100, 365, 1e3, 3600, 1e4, 1e5, 1e6])
 _MOST_REORDERED = 150
@@ -52,17 +53,16 @@ def doubts_about(
     table, vouched = reader.source.name, dict[int, float]()
     for place in places:
         columns = observe(model, place, reader, rows)
+        if place.by_position and (moved := misplaced(columns, spare_values(model, place, rows))):
+            yield _order(moved, table)
+            return
         # Drift that an earlier part has let pass may look like anything once it is transformed.
         later = [each for each in columns if each.remembered.source in vouched]
         first = [each for each in columns if each not in later]
-        if place.by_position and (doubt := _order(columns, len(rows), table)):
-            yield doubt
-            return
-        codes = {each: code for each in first if (code := _code_for_blanks(each)) is not None}
+        codes = {each: code for each in first if (code := code_for_blanks(each)) is not None}
         yield from _coded_blanks(codes, model, reader, rows)
         first = [each for each in first if each not in codes]
-        off = _scaled_for_training(first) or _scaled_already(columns) or _in_other_units(first)
-        if off := off or _changed_by_steps(later, vouched):
+        if off := off_scale(first) or _scaled_already(later) or _changed_by_steps(later, vouched):
             yield _scale(off, table, after_steps=place.steps > 0)
         elif not model.steps and takes_absent_for_blank(model) and _seems_sparse(columns):
             text = (
@@ -72,6 +72,10 @@ def doubts_about(
             )
             yield Doubt("sparse", text, [{"missing": [*reader.source.missing, "0"]}])
         vouched |= {e.remembered.source: e.misfit for e in first if e.remembered.source != MIXED}
+
+
+def off_scale(columns: Sequence[Observed]) -> list[Observed]:
+    return _scaled_for_training(columns) or _scaled_already(columns) or _in_other_units(columns)
 
 
 def _seems_sparse(columns: Sequence[Observed]) -> bool:
@@ -107,6 +111,10 @@ def _are_whole(values: Array) -> bool:
     return bool((values == values.round()).all())
 
 
+def _median(each: Observed) -> float:
+    return float(np.median(np.abs(each.values)))
+
+
 def _scaled_for_training(columns: Sequence[Observed]) -> list[Observed]:
     """The columns that are raw, where the model remembers scaled ones."""
     scaled = [each for each in columns if looks_scaled(each.memory)]
@@ -115,44 +123,40 @@ def _scaled_for_training(columns: Sequence[Observed]) -> list[Observed]:
         values = np.concatenate([each.values for each in standard])
         if np.mean((values < 0) & (values > -4) & (values != values.round())) > 0.05:
             return []
-        return [each for each in scaled if _is_raw(each, len(standard))]
-    far = [each for each in scaled if np.median(np.abs(each.values)) > 2.5]
+    raw = [each for each in scaled if _is_raw(each, bool(standard))]
+    # One column between 0 and 1 among unscaled ones is a ratio, which may have a long tail.
     others = sum(each.memory.is_detailed for each in columns if each not in scaled)
-    return (
-        far
-        if len(scaled) > others or len(far) > 1 or max(map(_median, far), default=0) > 20
-        else []
-    )
+    is_clear = standard or len(scaled) > others or len(raw) > 1
+    return raw if is_clear or any(_median(each) > 20 for each in raw) else []
 
 
-def _median(each: Observed) -> float:
-    return float(np.median(np.abs(each.values)))
-
-
-def _is_raw(each: Observed, standardised: int) -> bool:
-    """Of a column that was standardised, in a table that has no small negative values."""
-    values = each.values
-    if _median(each) > max(6, each.memory.reach):
-        return True
-    if standardised < 2 or each.misfit < 0.2 or values[0] == values[-1]:
-        return False
-    return _are_whole(values) or (len(values) >= _ROWS_FOR_SHAPE and not 0.4 < values.std() < 2.5)
+def _is_raw(each: Observed, is_standard: bool) -> bool:
+    """Scaling leaves few whole numbers, and no large ones."""
+    values, memory = each.values, each.memory
+    if _are_whole(values):
+        return bool(values[-1] > max(1, memory.high) and each.misfit > 0.15)
+    if not is_standard:
+        return _median(each) > 2.5
+    return _median(each) > max(8, 2 * memory.reach) and _median(each) > 20 * (memory.low > 0)
 
 
 def _scaled_already(columns: Sequence[Observed]) -> list[Observed]:
-    """The columns that are scaled, where the model remembers raw ones."""
-    raw = [each for each in columns if each.memory.is_detailed and not looks_scaled(each.memory)]
-    large = [each for each in raw if abs(each.memory.centre) > 5]
-    small = [
-        each
-        for each in large
-        if _median(each) < min(2, abs(each.memory.centre) / 6) and not _are_whole(each.values)
-    ]
+    """The columns that are scaled, where the model remembers large or whole numbers."""
+    raw = [each for each in columns if each.memory.reach > 5 or not each.memory.has_fractions]
+    standard = [each for each in columns if looks_scaled(each.memory) and each.memory.low < 0]
+    raw = [each for each in raw if each not in standard and each.memory.reach > 1e-9]
+    off = [each for each in raw if each.misfit > 0.1]
+    small = [each for each in off if _median(each) < 2.5 and not _are_whole(each.values)]
+    if not small or len(small) < 0.7 * len(off) or len(standard) > len(small) / 3:
+        return []
+    large = [each for each in small if abs(each.memory.centre) > max(5, 6 * _median(each))]
+    pooled = np.concatenate([each.values for each in small])
+    is_standard = abs(pooled.mean()) < 0.1 + 2 / np.sqrt(len(pooled)) and 0.7 < pooled.std() < 1.4
+    is_share = pooled.min() >= 0 and pooled.max() <= 1 and all(e.memory.high > 1 for e in small)
     # One column may be a segment, such as the infants among the passengers.
-    if len(small) > len(large) / 2 and (len(small) > 1 or small[0].values[0] < 0):
-        return small
-    are_standard = (is_standardised(each.values) and each.misfit > 0.2 for each in raw)
-    return raw if len(raw) > 1 and all(are_standard) else []
+    is_clear = len(large) > 1 or any(each.values[0] < 0 for each in large)
+    are_several = len(small) > 1 and len(pooled) >= 15
+    return small if is_clear or (are_several and (is_standard or is_share)) else []
 
 
 def is_standardised(values: Array) -> bool:
@@ -161,43 +165,72 @@ def is_standardised(values: Array) -> bool:
 
 
 def _in_other_units(columns: Sequence[Observed]) -> list[Observed]:
-    detailed = [each for each in columns if each.memory.is_detailed and each.misfit > 0.1]
-    return [each for each in detailed if _is_out_of_reach(each) or _fits_when_converted(each)]
+    converted = [each for each in columns if _fits_when_converted(each)]
+    # A rival must make the whole table fit. In a segment, related columns are off as well.
+    rest = [e for e in columns if e not in converted and e.memory.is_reliable]
+    is_whole_table = min((len(each.values) for each in converted), default=0) >= _MANY_ROWS
+    if not is_whole_table and (converted[1:] or any(each.misfit > _POOR for each in rest)):
+        converted = []
+    return [each for each in columns if each in converted or _is_out_of_reach(each)]
 
 
 def _is_out_of_reach(each: Observed) -> bool:
     """Further off than the end of any tail. A tree's thresholds stop well short of that end."""
-    memory, values = each.memory, each.values
-    if len(values) < 3 or np.mean(values == 0) > 0.5:
+    memory, values = each.memory, each.values[each.values != 0]
+    if len(values) < 2 or not (memory.is_detailed or memory.low > 2):
         return False
-    factor = 60 if memory.origin == "split thresholds" else 25
-    if _size(values) > factor * memory.reach:
+    factor = 25 if not memory.from_splits else 60 if memory.is_detailed else 200
+    # A long tail starts near zero, so a column that stays well clear of zero has none.
+    is_compact = memory.low * memory.high > 0 and memory.reach < 5 * abs(memory.low)
+    if isinstance(memory, Shares):
+        is_compact &= bool((memory.shares[memory.weights > 0.05] < 0.5).any())
+    is_compact &= not looks_scaled(memory) and memory.reach > 2 * memory.from_splits
+    if _size(values) > (factor / 5 if is_compact else factor) * memory.reach:
         return True
-    is_compact = memory.low * memory.high > 0 and abs(memory.centre) < 5 * abs(memory.low)
-    nearest = min(abs(memory.low), abs(memory.high))
-    return is_compact and not _are_whole(values) and np.abs(values).max() < nearest / 8
+    largest, nearest = np.abs(values).max(), min(abs(memory.low), abs(memory.high))
+    # Whole numbers in a smaller unit are no longer whole, unlike those at the low end of a tail.
+    if _are_whole(values) or looks_scaled(memory) or values[0] < 0 < memory.low:
+        return False
+    is_small = not memory.has_fractions and largest < abs(memory.centre) / 20
+    return bool(is_small or (is_compact and largest < nearest / 8))
 
 
 def _fits_when_converted(each: Observed) -> bool:
     """Whether the column has the training column's distribution, in another unit or as a log."""
     memory, values = each.memory, each.values
-    if len(values) < _ROWS_FOR_SHAPE or each.misfit < 0.25 or len(np.unique(values)) < 5:
+    if len(values) < _ROWS_FOR_SHAPE or len(np.unique(values)) < 5 or not memory.is_detailed:
         return False
-    # Cuts on one side of the distribution would fit anything that lies beyond them.
-    is_bracketed = not isinstance(memory, Shares) or (
-        memory.shares.min(initial=1) < 0.4 and memory.shares.max(initial=0) > 0.6
-    )
+    if np.mean(values == np.median(values)) > 0.5 and each.misfit < 0.3 * (not _is_cut(memory)):
+        return False
+    # With the ordinary rows among them, those that are not zero are no tail either.
+    if np.mean(values == 0) > 0.5:
+        ratio = _size(values) / memory.reach
+        return ratio > 5 or (ratio < 1 / 200 and not _are_whole(values))
     ratio = _size(values) / (abs(memory.centre) or np.inf)
-    if (
-        not is_bracketed
-        or 1 / 5 < ratio < 5
-        or (memory.low < _size(values) < memory.high and ratio > 1)
-    ):
+    is_shifted_zero = np.mean(values == values[0]) > 0.5
+    if 1 / 6 < ratio < 6 or is_shifted_zero or (looks_scaled(memory) and memory.low < 0):
         return False
     rivals = [values * factor for factor in (*_UNITS, *1 / _UNITS)]
     rivals += [np.log1p(values)] if values[0] >= 0 else []
     rivals += [np.expm1(values)] if values[-1] < 30 else []
-    return min(memory.misfit(rival, each.blanks) for rival in rivals) < min(0.12, each.misfit / 3)
+    is_many = len(values) >= _MANY_ROWS
+    limit = min(each.misfit / 2, 0.15 if is_many else 0.06) if memory.is_reliable else 0
+    if is_many and _is_cut(memory) and not _spans(values, memory) and not looks_scaled(memory):
+        inside = np.mean((values >= memory.low) & (values <= memory.high))
+        limit = np.inf if inside < 0.02 else limit
+    return any(_spans(r, memory) and memory.misfit(r, each.blanks) < limit for r in rivals)
+
+
+def _is_cut(memory: Memory) -> bool:
+    return isinstance(memory, Shares)
+
+
+def _spans(values: Array, memory: Memory) -> bool:
+    """Whether the values reach both ends of most of the cuts. A shifted column reaches only one."""
+    if not isinstance(memory, Shares):
+        return True
+    low, high = np.quantile(memory.distinct, [0.05, 0.9])
+    return bool(values[0] <= low + abs(low) / 10 and values[-1] >= high)
 
 
 def _changed_by_steps(later: Sequence[Observed], vouched: dict[int, float]) -> list[Observed]:
@@ -212,63 +245,76 @@ def _changed_by_steps(later: Sequence[Observed], vouched: dict[int, float]) -> l
     return off if len(off) > len(sound) / 2 else []
 
 
-def _order(columns: Sequence[Observed], rows: int, table: str) -> Doubt | None:
-    """A doubt, if the columns fit far better in other places."""
-    if sum(each.misfit > 0.2 for each in columns) < 2 or len(columns) > _MOST_REORDERED:
-        return None
+def misplaced(columns: Sequence[Observed], spare: Sequence[Array]) -> list[Observed]:
+    """The inputs that other columns fit far better. Nothing is remembered of the `spare` ones."""
+    if not any(each.misfit > 0.15 for each in columns) or len(columns) > _MOST_REORDERED:
+        return []
     from scipy.optimize import linear_sum_assignment
 
-    costs = np.array([[to.memory.misfit(e.values, e.blanks) for to in columns] for e in columns])
+    offered = [each.values for each in columns] + list(spare)[:_MOST_REORDERED]
+    costs = np.array([[each.memory.misfit(values) for values in offered] for each in columns])
+    costs += [[_is_elsewhere(values, each.memory) for values in offered] for each in columns]
     # A column moves only for a clear gain.
-    places = linear_sum_assignment(costs - 0.1 * np.eye(len(columns)))[1]
-    now, then = np.diag(costs), costs[np.arange(len(columns)), places]
-    clear = [
-        index
-        for index in np.argsort(then - now).tolist()
-        if then[index] < noise(rows) < now[index] - 0.05
-        if _is_elsewhere(columns[index], columns[places[index]].memory)
-    ]
-    if len(clear) < 2 or then.mean() > noise(rows):
-        return None
-    moved, taken = columns[clear[0]], columns[places[clear[0]]]
+    chosen = linear_sum_assignment(costs - 0.05 * np.eye(*costs.shape))[1]
+    now, then = np.diag(costs), costs[np.arange(len(columns)), chosen]
+    limit = noise(max(map(len, offered)))
+    mended = np.flatnonzero((now > 1) & (then < limit + 0.1))
+    if len(mended) > 1 and then.mean() < limit:
+        return [columns[index] for index in mended]
+    # Among columns of one size, only the shares can tell, and scaled columns are too much alike.
+    sound = np.array([e.memory.is_reliable and not looks_scaled(e.memory) for e in columns])
+    gains = np.flatnonzero(sound & (now - then > limit) & (then < limit))
+    if len(gains) < max(2, len(columns) / 6) or sound.mean() < 0.4 or limit > 0.19:
+        return []
+    is_clear = then[sound].mean() < min(0.08, now[sound].mean() / (3 if len(gains) > 3 else 5))
+    return [columns[index] for index in gains] if is_clear else []
+
+
+def _is_elsewhere(values: Array, memory: Memory) -> bool:
+    """Whether a column is of another order of magnitude than the one that is remembered."""
+    if looks_scaled(memory) or not values.any():
+        return False
+    if abs(memory.centre) > 5 and np.abs(values).max() < abs(memory.centre) / 8:
+        is_raw = memory.is_detailed and _are_whole(values) and len(np.unique(values)) < 8
+        return bool(is_raw or (memory.low > 0 and values[0] >= 0))
+    return abs(float(np.median(values))) > (5 if memory.is_detailed else 12) * max(memory.reach, 1)
+
+
+def _order(moved: Sequence[Observed], table: str) -> Doubt:
     return Doubt(
         "column-order",
         f"The model stored no column names, and the columns of {table} fit it far better in "
-        f"another order: {quote(moved.label)} fits the input that is given {quote(taken.label)}. "
-        "Put them in training's order, or list their names in that order in a text file, one on a "
-        f"line, and give it to {option('prepare')}.",
+        f"another order: other columns fit where {names((each.label for each in moved), 5)} "
+        "stand. Put them in training's order, or list their names in that order in a text file, "
+        f"one on a line, and give it to {option('prepare')}.",
     )
 
 
-def _is_elsewhere(each: Observed, other: Memory) -> bool:
-    """Whether a column is of another size than its own place had, and of the `other`'s size."""
-    memory, middle = each.memory, float(np.median(each.values))
-    margin, its = (memory.high - memory.low) / 2, (other.high - other.low) / 2
-    beyond = not memory.low - margin <= middle <= memory.high + margin
-    is_sliver = np.abs(each.values).max() < abs(memory.centre) / 5
-    within = other.low - its - 1 <= middle <= other.high + its + 1
-    return (beyond or is_sliver) and within and (memory.is_detailed or other.is_detailed)
-
-
-def _code_for_blanks(each: Observed) -> float | None:
+def code_for_blanks(each: Observed) -> float | None:
     """A whole number that repeats at one end of the values, far from them and from training's."""
     memory, values = each.memory, each.values
-    width, is_trees = memory.high - memory.low, memory.origin == "split thresholds"
+    width = memory.high - memory.low
     for code in values[[0, -1]].tolist():
         rest = values[values != code]
-        times, is_nines = len(values) - len(rest), re.fullmatch("-99+", f"{code:.0f}")
+        times, is_nines = len(values) - len(rest), bool(re.fullmatch("-99+", f"{code:.0f}"))
         if times < (1 if is_nines else 2) or len(rest) < 3 or code % 1 or -9 < code < 99:
             continue
         spread, outside = rest[-1] - rest[0], max(memory.low - code, code - memory.high)
         if code < 0 <= rest[0]:
-            is_far = -code > spread / 10 and outside > width / 10
+            is_apart = is_nines or -code > spread / 10
+            is_unseen = outside > (width / 10 if isinstance(memory, Moments) else 0)
         else:  # A column of mostly zeros, such as capital gains, often has a real ceiling.
             apart = max(rest[0] - code, code - rest[-1])
-            is_far = apart > 3 * spread and outside > 4 * width and np.median(rest) > rest[0]
-        # Trees need no threshold near a code that they were trained with, but its share shows.
-        expects_blanks = memory.knew_blanks and not each.blanks
-        is_new = memory.misfit(rest) < each.misfit - 0.02 and len(rest) >= _ROWS_FOR_SHAPE
-        if is_far and (not is_trees or expects_blanks or is_new):
+            is_apart = apart > 3 * spread and (is_nines or np.median(rest) > rest[0])
+            is_unseen = outside > 4 * width
+        # Thresholds and quartiles need not show a code that training had, but its share does.
+        may_hide_it = memory.from_splits or getattr(memory, "robust", False)
+        is_unseen &= not may_hide_it or (memory.knew_blanks and not each.blanks)
+        fits_without = (
+            len(rest) >= 50 and memory.misfit(rest) < each.misfit - 0.02 and times < len(rest)
+        )
+        is_new = fits_without and (outside > 0 or isinstance(memory, Moments)) and is_nines
+        if is_apart and (is_unseen or is_new):
             return float(code)
     return None
 

@@ -21,7 +21,7 @@ from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError
 from xplain_cli.models.adapters.base import Adapter
 from xplain_cli.models.chain.steps import steps_in_front
-from xplain_cli.models.lineage import MIXED, LineageTracer, model_inputs
+from xplain_cli.models.lineage import MIXED, LineageTracer
 from xplain_cli.models.memory import Memory, memories, merged
 from xplain_cli.models.model import Model
 from xplain_cli.models.parts import parts
@@ -98,14 +98,14 @@ def remembered_inputs(
 def places_with_memory(model: Model, row: pd.DataFrame, known: Memories) -> list[Place]:
     """`row` is one that the model takes."""
     final, names = unroll(model.estimator)[1], [column.name for column in model.columns]
-    added, saved = steps_in_front(model.estimator)
+    added = steps_in_front(model.estimator)[0]
     tracer, seen, places = LineageTracer(len(names), names), set(), []
     for done in range(len(added) + 1):
         shape = np.shape(model.start(row, done)) if done else row.shape
         if len(shape) != 2 or shape[1] > _WIDEST:
             continue
         columns = remembered_inputs(model.steps[done:], final, shape[1], known)
-        by_position = not model.named if not done else _takes_array(added[done:], saved)
+        by_position = not model.named if not done else getattr(added[done - 1], "as_array", False)
         # A column that passes by a step has been looked at already, but not where it now stands.
         new = {index: each for index, each in columns.items() if each.key not in seen}
         seen |= {each.key for each in new.values()}
@@ -115,10 +115,6 @@ def places_with_memory(model: Model, row: pd.DataFrame, known: Memories) -> list
                 columns = {i: replace(c, source=lineages[i].source) for i, c in columns.items()}
             places.append(Place(done, columns, by_position))
     return places
-
-
-def _takes_array(steps: Sequence[Any], saved: Any) -> bool:
-    return not (hasattr(steps[0], "feature_names_in_") if steps else model_inputs(saved)[0])
 
 
 def observe(model: Model, place: Place, reader: Reader, frame: pd.DataFrame) -> list[Observed]:
@@ -137,6 +133,17 @@ def observe(model: Model, place: Place, reader: Reader, frame: pd.DataFrame) -> 
             label = f"input {index + 1}" if each.source == MIXED else reader.label(each.source)
             if len(values) and not isinstance(cells.dtype, pd.CategoricalDtype):
                 found.append(Observed(label, each, values, len(numbers) - len(values)))
+    return found
+
+
+def spare_values(model: Model, place: Place, frame: pd.DataFrame) -> list[Array]:
+    """The sorted numbers of the columns at this place of which nothing is remembered."""
+    found = []
+    with suppress(ModelError):
+        table = as_table(model.start(frame, place.steps) if place.steps else frame)
+        for index, (_, cells) in enumerate(table.items()):
+            if index not in place.columns and cells.dtype.kind in "fiu" and cells.notna().any():
+                found.append(np.sort(cells.dropna().to_numpy(float)))
     return found
 
 
