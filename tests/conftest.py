@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 import traceback
@@ -66,11 +67,17 @@ class Outcome:
     def fails(self, *words, status=1):
         """One line on standard error that holds these words, and no answer."""
         assert (self.status, self.out) == (status, ""), self.err
-        last = self.err.splitlines()[-1]
+        last = self.err.partition("\nTry")[0].splitlines()[-1]
         assert last.startswith("Error: ") and "Traceback" not in self.err
         assert "Unexpected" not in last
         assert all(word in last for word in words), last
         return True
+
+    @property
+    def suggestions(self):
+        """The arguments of each command that the error offers, as a shell would split them."""
+        lines = self.err.partition("\nTry")[2].splitlines()[1:]
+        return [shlex.split(line)[1:] for line in lines]
 
 
 @pytest.fixture

@@ -116,6 +116,9 @@ class Options:
         if self.jobs != -1:  # joblib's spelling of "all cores"
             check_whole("jobs", self.jobs, 1)
         check_whole("background_size", self.background_size, 1, ("all", "auto"))
+        for name in (each.name for each in fields(self) if each.default is False):
+            if getattr(self, name) not in (False, True):  # The text "false" would count as true.
+                _refuse(name, getattr(self, name), "give true or false")
         if self.seed >= 2**63:
             _refuse("seed", self.seed, "give a number below 2^63")
         for name, allowed in (("method", METHODS), ("reference", REFERENCES)):

@@ -88,11 +88,15 @@ def _with_prefix(
 
 
 def _may_be_dropped(values: Values, suffix: str) -> bool:
-    """Whether a few rows, or a segment, could hold only the level that `drop_first` dropped."""
-    if len(values) != 1 or re.fullmatch(f"{MARKS}|len|length|freq|count|flag", suffix, re.I):
+    """Whether a few rows, or a segment, could hold only the level that `drop_first` dropped.
+
+    A word or two that training lacked may stand beside it.
+    """
+    if re.fullmatch(f"{MARKS}|len|length|freq|count|flag", suffix, re.I):
         return False
-    (key,), level = values, _key(suffix)
-    return isinstance(key, str) == isinstance(level, str) and key < level
+    level = _key(suffix)
+    fits = [isinstance(key, str) == isinstance(level, str) and key < level for key in values]
+    return 0 < len(fits) <= (3 if isinstance(level, str) else 1) and all(fits)
 
 
 def _without_prefix(
@@ -188,10 +192,11 @@ def _report_doubts(
         unmet = [name for name, level in pairs if level in named and _key(level) not in known]
         keys = set(map(_key, dummies.levels))
         loose = [v[0] for key, v in known.items() if key not in keys and v[0] not in MISSING]
-        # The first level may have been dropped, and a rare one may be new since training.
-        if loose and all(dummies.others[0] < level for level in named):
-            loose = [cell for cell in loose if _key(cell) != _key(dummies.others[0])]
-        if unmet and (loose := _common(loose, stem, sources)):
+        # A rare level may be new since training, and the first common one may have been dropped.
+        loose = sorted(_common(loose, stem, sources), key=lambda cell: str(_key(cell)))
+        if loose and all(_sorts_before(loose[0], level) for level in named):
+            loose = loose[1:]
+        if unmet and loose:
             doubt(
                 "levels",
                 f"No value of {quote(stem)} fits {names(unmet, 5)}, and no dummy fits its "
@@ -203,6 +208,12 @@ def _report_doubts(
         notice(f"These levels have no dummy, as after drop_first: {listing(dropped, 6)}.")
     if empty:
         notice(f"No row has the level of {names(empty, 6)}, so that is 0 throughout.")
+
+
+def _sorts_before(cell: str, level: Any) -> bool:
+    """In the order in which pandas lists dummies."""
+    key = _key(cell)
+    return bool(cell < level if isinstance(level, str) else isinstance(key, str) or key < level)
 
 
 def _common(levels: list[str], column: str, sources: Sequence[Source]) -> list[str]:

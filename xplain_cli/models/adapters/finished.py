@@ -68,7 +68,7 @@ class FinishedModel(Adapter):
     def scale(self, raw: bool) -> str:
         if not self._steps:
             own = self._inner.scale(raw)
-            return PROBABILITY if own == VALUE else own  # It has been given classes.
+            return PROBABILITY if own == VALUE and self.estimator.labels else own
         if raw:
             return RAW
         return PROBABILITY if isinstance(self._steps[-1], Calibration) else VALUE

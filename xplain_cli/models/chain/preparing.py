@@ -66,7 +66,7 @@ def prepared(predictor: Any, steps: Sequence[Step], table: Header | None) -> Any
     own, width = model_inputs(estimator)
     if own is None and (listed := chain.listed(width or max(lists, default=0))):
         estimator = in_front(Rebuild([], listed, as_array=width is not None), estimator)
-    elif own is None and width and table and len(table.features) > width:
+    elif own is None and width and table and len(table.features) > width and not chain.unused_lists:
         raise _names_needed(estimator, table, table.features, set())
     for step in chain.unused_lists:
         if own is None:

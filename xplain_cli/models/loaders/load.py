@@ -1,5 +1,6 @@
 """Load a model in any format, and say what is wrong with one that will not load."""
 
+import csv
 import json
 import re
 import struct
@@ -100,7 +101,7 @@ def _format_of(path: Path) -> str | None:
 
 
 def load_step(path: Path, trust: Sequence[str]) -> Any:
-    """Any saved object, which may also be JSON, NumPy's arrays, or names on lines of text."""
+    """Any saved object, which may also be JSON, NumPy's arrays, or a text file of names."""
     suffix = path.suffix.lower()
     if suffix not in _PLAIN or not path.is_file() or _format_of(path) is not None:
         return _load_file(path, trust)
@@ -111,7 +112,10 @@ def load_step(path: Path, trust: Sequence[str]) -> Any:
             arrays = np.load(path, allow_pickle=True)
             return dict(arrays) if suffix == ".npz" else arrays if arrays.ndim else arrays.item()
         text = path.read_text("utf-8-sig")
-        return json.loads(text) if suffix == ".json" else list(filter(None, text.splitlines()))
+        if suffix == ".json":
+            return json.loads(text)
+        lines = list(filter(str.strip, text.splitlines()))
+        return next(csv.reader(lines, skipinitialspace=True)) if len(lines) == 1 else lines
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise damaged(path, suffix, error) from error
 
