@@ -18,7 +18,7 @@ from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
-from xplain_cli import XplainError, XplainWarning, explain, feedback
+from xplain_cli import XplainError, explain, feedback
 from xplain_cli.runtime import processes
 from xplain_cli.runtime.executors import Threads
 
@@ -88,18 +88,16 @@ def test_threads_use_every_place_and_the_caller_counts_as_one():
 
 
 @pytest.mark.parametrize("kind", [Threads, processes.Processes])
-def test_settings_go_to_workers_and_warnings_come_back(kind, eager_workers):
+def test_settings_go_to_workers_and_notices_come_back(kind, eager_workers):
     def work(_, task):
         if task == 2:
-            feedback.warn("Something is amiss.")
+            feedback.notice("Something is amiss.")
         return sklearn.get_config()["transform_output"], (os.getpid(), threading.get_ident())
 
     with closing(kind(2)) as workers, sklearn.config_context(transform_output="pandas"):
-        with pytest.warns(XplainWarning, match="amiss"):
+        with pytest.warns(UserWarning, match="amiss"):
             *_, (setting, place) = workers.map("context", work, range(3))
         assert setting == "pandas" and place != (os.getpid(), threading.get_ident())
-        with feedback.strictly(True), pytest.raises(XplainError, match="amiss"):
-            list(workers.map("context", work, range(3)))
 
 
 def test_a_pipeline_that_needs_pandas_output_works_in_threads():

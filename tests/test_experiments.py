@@ -126,9 +126,7 @@ def by_length(frame):
 
 def test_a_reading_that_stays_in_doubt_is_named_and_can_be_settled(batch):
     frame, model = coded("007", "01", "2"), Formula(by_length)
-    found = batch(model, frame)
-    assert "Warning:" in found.err and "'code'" in found.err and "Parquet" in found.err
-    assert batch(model, frame, "--strict").fails("'code'")
+    assert batch(model, frame).fails("'code'", "Parquet", "--accept column-type")
     frame.to_parquet("typed.parquet")
     found = batch(model, frame, "--background", "typed.parquet", "--strict")
     assert_allclose(found.predictions, by_length(frame))

@@ -40,7 +40,7 @@ from tree_models import CAT, LGB, XGB
 from xplain_cli import explain
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.structure import unroll
-from xplain_cli.schema.observation import remembered_inputs
+from xplain_cli.schema.doubts.observation import remembered_inputs
 
 FRAME, TARGET = mixed()
 FULL, LABEL = FRAME.fillna({"x3": 0}), (TARGET > 1).astype(int)

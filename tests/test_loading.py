@@ -238,13 +238,9 @@ def test_a_model_that_exits_is_an_error(load):
     assert load(Formula(leave)).fails("sys.exit(0)")
 
 
-def test_a_transformer_beside_the_model_gets_a_warning(load):
-    for held in (MODEL[0], {"x0": MODEL[0]}):
-        saved = {"model": MODEL[-1], "scaler": held}
-        assert "Warning: The model file also holds 'scaler'" in load(saved, "--quiet").err
-    assert load(saved, "--strict").fails("'scaler'")
+def test_steps_that_the_model_holds_or_cannot_need_are_left_alone(load):
     harmless = {"model": MODEL, "scaler": MODEL[0], "labels": LabelEncoder(), "means": FRAME.mean()}
-    assert load(harmless, "--strict").status == 0
+    assert_allclose(load(harmless).predictions, MODEL.predict(FRAME))
 
 
 def test_a_cloudpickle_that_crashes_the_interpreter(fresh_xplain, save, tmp_path):

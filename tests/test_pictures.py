@@ -132,14 +132,15 @@ def test_the_report_names_no_folder_and_its_command_makes_it_again(xplain, save,
     assert (tmp_path / "report.html").read_text("utf-8") == page
 
 
-def test_a_warning_is_never_hidden_comes_first_and_stops_a_strict_run(xplain, save, tmp_path):
+def test_a_doubt_stops_every_command_and_once_accepted_comes_first(xplain, save, tmp_path):
     frame, target = numbers(30)
     files = save(Ridge().fit(frame, 0 * target), frame)
-    assert xplain("report", *files, "-o", "r.html", "--strict").fails("--strict")
+    for command in (["batch"], ["inspect", "--strict"], ["explain", "--row", 0]):
+        assert xplain(*command, *files).fails("--accept constant")
+    assert xplain("report", *files, "-o", "r.html").fails("--accept constant")
     assert not (tmp_path / "r.html").exists()
-    for command in (["batch"], ["inspect"], ["explain", "--row", 0]):
-        assert xplain(*command, *files, "--strict").fails("--strict")
-    assert xplain("report", *files, "-o", "r.html", "--quiet").err.startswith("Warning: ")
+    accepted = xplain("report", *files, "-o", "r.html", "--quiet", "--accept", "constant")
+    assert accepted.err.startswith("Warning: ")
     page = (tmp_path / "r.html").read_text("utf-8")
     assert page.index("Warning:") < page.index("<h2>")
 

@@ -261,6 +261,16 @@ def test_the_targets_encoder_names_the_classes(xplain):
     assert found.records[0]["class"] == "low"
 
 
+@pytest.mark.parametrize("key", ["le", "encoders"])
+def test_a_features_encoder_is_not_taken_for_the_targets(xplain, key):
+    frame = AMOUNTS.assign(HomeOwner=np.where(LOANS.town == "east", "no", "yes"))
+    owner = LabelEncoder().fit(frame.HomeOwner)
+    model = RandomForestClassifier(5, max_depth=4, random_state=0)
+    model.fit(frame.assign(HomeOwner=owner.transform(frame.HomeOwner)), BAD)
+    path = dumped({"model": model, key: owner if key == "le" else {"HomeOwner": owner}})
+    assert xplain(*command(path, frame)).records[0]["class"] == "1"
+
+
 def test_dummies_with_no_prefix(xplain):
     def prepare(rows):
         return rows.drop(columns="town").assign(

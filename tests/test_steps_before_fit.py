@@ -51,7 +51,7 @@ def test_steps_from_a_dict_and_a_file_apply_in_order(xplain):
     found = check(xplain, path, NUMBERS, predict, *flags, method="tree")
     in_python = explain(model, NUMBERS[:12], prepare=[imputer, scaler], jobs=1)
     assert_allclose(in_python.prediction, found.predictions)
-    assert "add --prepare imputer" in xplain("inspect", path).err
+    assert "saved with 'imputer'" in xplain("inspect", path).out
     assert xplain("inspect", path, "--prepare", "scale").fails("neither", "'imputer'")
     assert xplain("inspect", path, "--prepare", "model").fails()
     assert xplain("inspect", path, "--prepare", dumped(PCA(), "p.pkl")).fails("not been fitted")
@@ -203,8 +203,11 @@ def test_an_exposure_plays_as_a_feature(xplain, train):
     sampled = xplain("batch", "model.pkl", "few.csv", "--json", "--method", "sample", *flags)
     assert_allclose(sampled.predictions, predict(POLICIES[:12]), rtol=1e-5)
     assert "general method" not in sampled.err
-    warned = "Warning: The model was fitted with" in xplain("batch", "model.pkl", "few.csv").err
-    assert warned == (train in (glm, lgbm))
+    without = xplain("batch", "model.pkl", "few.csv")
+    if train in (glm, lgbm):
+        assert without.fails("was fitted with", "--exposure")
+    else:  # scikit-learn's models cannot be fitted with one.
+        assert ("No offset was added" in without.err) == (train is not pipeline)
 
 
 def test_an_offset_on_the_log_odds_of_a_model_with_no_names(xplain):

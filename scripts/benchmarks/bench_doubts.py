@@ -1,10 +1,13 @@
 """How often a right reading is stopped, and how often a planted fault gets through."""
 
 import os
+import warnings
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from itertools import chain
 
 import catboost
+import joblib
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -68,6 +71,7 @@ def load(folder, name, rng):
     frame = frame.fillna(frame[numbers].median()).astype(dict.fromkeys(numbers, float))
     text = [column for column in frame if column not in numbers]
     frame[text] = frame[text].fillna("none").astype(str)
+    frame[text] = frame[text].replace(r"[][<]", "~", regex=True)  # XGBoost refuses such names.
     return frame, (target - target.mean()) / target.std(), numbers, text
 
 
@@ -128,6 +132,11 @@ def sweep(frame, target, numbers, text, kind, rng):
     columns = pd.get_dummies(train, drop_first=True, dtype=float).columns
     on_dummies = fitted(pd.get_dummies(train, dtype=float)[columns])
 
+    def with_code(rows):
+        return rows.assign(**{numbers[0]: rows[numbers[0]].mask(rows.index % 7 == 0, -999)})
+
+    knew_code = fitted(with_code(coded(train)))
+
     def through_project(rows):
         return last.predict(standard.transform(coded(rows)))
 
@@ -139,6 +148,9 @@ def sweep(frame, target, numbers, text, kind, rng):
             yield False, case, model, scaled(scaler, rows), model.predict(scaled(scaler, rows))
         dummies = pd.get_dummies(rows, dtype=float).reindex(columns=columns, fill_value=0)
         yield False, case, on_dummies, rows, on_dummies.predict(dummies)
+    for rows in (test, test.sample(5, random_state=rng)):
+        rows = with_code(coded(rows))
+        yield False, "A code that training had too", knew_code, rows, knew_code.predict(rows)
 
     for rows, few in ((test, ""), (test.sample(5, random_state=rng), ", five rows")):
         faults = [("A scaler saved with the model", project, rows, through_project(rows))]
@@ -184,25 +196,27 @@ def sweep(frame, target, numbers, text, kind, rng):
             yield True, case + few, *rest
 
 
+def outcomes(folder, name, number):
+    """Whether a fault is planted, the case and how it ended, for every run on one table."""
+    warnings.simplefilter("ignore")
+    rng, found = np.random.default_rng([SEED, number]), []
+    table = load(folder, name, rng)
+    for kind in MODELS:
+        for is_fault, case, model, rows, truth in sweep(*table, kind, rng):
+            end, message = outcome(model, rows, truth)
+            # A fault that changes no prediction is none.
+            if not is_fault or end != "right" or isinstance(model, dict):
+                found.append((is_fault, case, end))
+            if os.environ.get("VERBOSE") and end != "right" and (end == "wrong" or not is_fault):
+                print(f"{name}, {kind}, {case}, {type(model).__name__}: {end} {message[:330]}")
+    return found
+
+
 def main(folder):
     counts = {False: defaultdict(Counter), True: defaultdict(Counter)}
-    for number, name in enumerate(TABLES):
-        rng = np.random.default_rng([SEED, number])
-        table = load(folder, name, rng)
-        for kind in MODELS:
-            for is_fault, case, model, rows, truth in sweep(*table, kind, rng):
-                found, message = outcome(model, rows, truth)
-                # A fault that changes no prediction is none.
-                if not is_fault or found != "right" or isinstance(model, dict):
-                    counts[is_fault][case][found] += 1
-                if (
-                    os.environ.get("VERBOSE")
-                    and found != "right"
-                    and (found == "wrong" or not is_fault)
-                ):
-                    print(
-                        f"{name}, {kind}, {case}, {type(model).__name__}: {found} {message[:330]}"
-                    )
+    jobs = [joblib.delayed(outcomes)(folder, name, number) for number, name in enumerate(TABLES)]
+    for is_fault, case, end in chain.from_iterable(joblib.Parallel(-1)(jobs)):
+        counts[is_fault][case][end] += 1
     print_header("Right readings", "Runs", "Stopped", "Wrong")
     for case, each in [*counts[False].items(), ("All", sum(counts[False].values(), Counter()))]:
         print_row(case, each.total(), each["stopped"], each["wrong"])

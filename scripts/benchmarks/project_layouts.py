@@ -243,7 +243,7 @@ def native_boosters_and_a_calibrator(read):
         {"objective": "binary", "verbose": -1}, lightgbm.Dataset(coded[:700], bad[:700]), 40
     )
     settings = {"objective": "multiclass", "num_class": 4, "verbose": -1}
-    cause = lightgbm.train(settings, lightgbm.Dataset(coded, table.index % 4), 5)
+    cause = lightgbm.train(settings, lightgbm.Dataset(coded, table.age % 4), 5)
     curve = IsotonicRegression(out_of_bounds="clip").fit(risk.predict(coded[700:]), bad[700:])
     levels = {name: list(types[name].categories) for name in text_columns(features)}
     facts = {"features": list(features), "categories": levels, "decision_threshold": 0.3}

@@ -14,7 +14,15 @@ import pandas as pd
 
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import Adapter, stored_names
-from xplain_cli.models.chain.steps import Codes, Dummies, Fill, Rebuild, Zeros
+from xplain_cli.models.chain.steps import (
+    Codes,
+    Dummies,
+    Fill,
+    Formula,
+    Rebuild,
+    TableFunction,
+    Zeros,
+)
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
 from xplain_cli.models.named_steps import named_outputs
 from xplain_cli.models.offsets import WithOffset
@@ -31,6 +39,7 @@ from xplain_cli.models.structure import (
     unroll,
 )
 from xplain_cli.models.table_view import TableView
+from xplain_cli.text import option, quote
 
 MIXED = -1
 
@@ -286,6 +295,10 @@ def mixing_step(step: Any) -> str:
     tracer.through(step, tracer.inputs)
     part = step if tracer.first_to_mix is None else tracer.first_to_mix
     name = type(part).__name__
+    if isinstance(part, Formula):
+        return f"{quote(part.name)} is computed from several columns"
+    if isinstance(part, TableFunction):
+        return f"the function of {option('prepare')} may mix columns"
     if is_a(part, "FunctionTransformer"):
         name += f"({getattr(part.func, '__name__', '...')})"
     elif library_of(part) == "sklearn":

@@ -55,6 +55,13 @@ class Memory:
         return _has_fractions(np.array([self.low, self.high]))
 
     @property
+    def looks_scaled(self) -> bool:
+        """Whether training had this column standardised, or between 0 and 1."""
+        is_standard = self.low < 0 and abs(self.centre) < 2 and self.reach < 60
+        is_share = self.low >= -1e-6 and self.high <= 1 + 1e-6
+        return (is_standard or is_share) and self.has_fractions
+
+    @property
     def is_reliable(self) -> bool:
         """Whether the training table itself would have a small `misfit`."""
         return True
@@ -88,6 +95,10 @@ class Moments(Memory):
     @property
     def has_fractions(self) -> bool:
         return self.is_detailed
+
+    @property
+    def looks_scaled(self) -> bool:
+        return abs(self.mean) < 0.3 and 0.6 < self.deviation < 1.5 and self.is_detailed
 
     def misfit(self, values: Array, blanks: int = 0) -> float:
         """Half the Hellinger distance between two normal distributions."""
@@ -142,6 +153,11 @@ class Shares(Memory):
         below = values.searchsorted(self.cuts + 1e-9 * np.abs(self.cuts), "right")
         found = (below + blanks * self.blanks_left) / (len(values) + blanks)
         return float(np.abs(found - self.shares) @ self.weights / self.weights.sum())
+
+
+def noise(rows: int) -> float:
+    """The misfit that so many rows, drawn from the training table, stay below."""
+    return float(0.1 + 0.5 / np.sqrt(rows))
 
 
 def _has_fractions(values: Array) -> bool:

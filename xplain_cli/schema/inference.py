@@ -27,15 +27,15 @@ from xplain_cli.schema.candidates import (
 )
 from xplain_cli.schema.consistency import check_output_varies, check_row_independence, refused_alone
 from xplain_cli.schema.dates import SERIALS, check_unambiguous
+from xplain_cli.schema.doubts.observation import Memories, Place, places_with_memory
+from xplain_cli.schema.doubts.zeros import zeros_step
 from xplain_cli.schema.dummies import with_dummies
 from xplain_cli.schema.experiments import check_category_codes, choose_readings
 from xplain_cli.schema.matching import name_columns, positions
-from xplain_cli.schema.observation import Memories, Place, places_with_memory
 from xplain_cli.schema.offsets import with_offsets
 from xplain_cli.schema.probing import Columns, Probe, changed
 from xplain_cli.schema.reader import Reader, distinct_cells
 from xplain_cli.schema.table_view import Tables
-from xplain_cli.schema.zeros import zeros_step
 from xplain_cli.text import option, quote
 
 _SAMPLE_ROWS = 100

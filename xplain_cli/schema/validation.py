@@ -15,8 +15,8 @@ from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.explanation import plain
 from xplain_cli.feedback import Doubt
 from xplain_cli.models.column import Kind
-from xplain_cli.schema.comparison import doubts_about
 from xplain_cli.schema.conversion import RESPELLED, UNREADABLE, UNSEEN, factorize
+from xplain_cli.schema.doubts.comparison import doubts_about
 from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.probing import Probe
 from xplain_cli.schema.reader import Converted, Reader, as_frame
@@ -31,6 +31,11 @@ _REFUSALS = {
 _ROWS_PER_TRIAL = 10_000
 _ROWS_COMPARED = 2000  # of the first chunk; each later one adds fewer
 _FEW_LEVELS, _ROWS_FOR_LEVELS = 30, 10
+
+CODE_THE_WORDS = (
+    f"give the encoder or mapping that codes it with {option('prepare', 'STEP')}, or a formula "
+    f"with {option('derive', 'COL=FORMULA')}"
+)
 
 
 @dataclass(frozen=True)
@@ -118,8 +123,7 @@ class Validator:
         if "number" in verdict and re.search(r"\d[.,]|[.,]\d", str(cell)):
             return Fault(rows, problem, f"correct it, set {option('decimal')}")
         if "number" in verdict and holds_words(chunk, index):
-            fix = f"give the encoder or mapping that codes it with {option('prepare', 'STEP')}"
-            return Fault(rows, problem, fix, can_skip=False)
+            return Fault(rows, problem, CODE_THE_WORDS, can_skip=False)
         if verdict.startswith("is not") and not re.match(r"\W?\d", str(cell)):
             as_blank = option("missing", quote(cell))
             return Fault(rows, problem, f"correct it, read it as a blank with {as_blank}")

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from xplain_cli.feedback import notice
+from xplain_cli.feedback import doubt, notice
 from xplain_cli.models.column import Column
 from xplain_cli.models.table_view import TableView
 from xplain_cli.text import loose, names, quote
@@ -60,9 +60,10 @@ def discover_labels(
         for index in labelled:
             found[index] = replace(found[index], blank=blank)
     elif with_blanks:
-        notice(
+        doubt(
+            "levels",
             f"CatBoost did not store how blanks in {names(map(table.label, with_blanks), 5)} were "
-            "filled for training. Fill them the same way: words such as NA are passed as they are."
+            "filled for training. Fill them the same way: words such as NA are passed as they are.",
         )
     return found
 

@@ -10,7 +10,7 @@ from xplain_cli.errors import ModelError
 from xplain_cli.models.chain.steps import TableFunction
 from xplain_cli.models.model import Model
 from xplain_cli.models.model_code import model_code
-from xplain_cli.schema.observation import as_table
+from xplain_cli.schema.doubts.observation import as_table
 
 _MOST_COLUMNS = 300
 

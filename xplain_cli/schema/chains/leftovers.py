@@ -20,7 +20,7 @@ from xplain_cli.models.structure import ENCODERS, is_a, unroll
 from xplain_cli.schema.chains.candidates import are_rivals, steps_apart
 from xplain_cli.schema.chains.ownership import names_the_target, ownership
 from xplain_cli.schema.chains.trial import Trial
-from xplain_cli.schema.comparison import is_standardised
+from xplain_cli.schema.doubts.scale import is_standardised
 from xplain_cli.text import listing, name_key, option
 
 _LARGEST_SCALED = 10
@@ -154,8 +154,8 @@ def _about(files: Sequence[Neighbour], after: bool = False) -> str:
     held = listing([f"{file.path} holds {file.holds}" for file in files], 6)
     flags = option("prepare", "STEP") + f" or {option('finish', 'STEP')}" * after
     return (
-        f"Beside the model, {held}, which it may need. Loading a file runs its code, so xplain "
-        f"loads only those that you name: give their folder as the model, or each with {flags}."
+        f"The model may need what lies beside it: {held}. Loading a file runs its code, so xplain "
+        f"loads only those that you name. Give their folder as the model, or each with {flags}."
     )
 
 

@@ -132,11 +132,14 @@ def _labels(
         last = key.rpartition(".")[2]
         if labels is None or len(labels) != len(classes) or labels == classes:
             continue
-        if any(set(words(name)) <= set(words(last)) for name in inputs if words(name)):
+        is_step = any(step.label == key for step in trial.chain.steps)
+        in_key = (set(words(name)) <= set(words(last)) for name in inputs if words(name))
+        if is_step or name_key(last) in inputs or any(in_key):
             continue
         holders = [name for name in table.holding(labels) if name_key(name) not in inputs]
         named = [name for name in holders if name_key(name) == name_key(last)] or holders
-        if names_the_target(last) or not holders or _predicts(trial, named[0], labels):
+        is_alone = trial.chain.key not in project.models or len(project.models) == 1
+        if names_the_target(last) or (_predicts(trial, named[0], labels) if named else is_alone):
             found.setdefault(tuple(labels), (key, thing))
     hinted = [each for each in found.values() if names_the_target(each[0].rpartition(".")[2])]
     if len(chosen := hinted or list(found.values())) == 1:

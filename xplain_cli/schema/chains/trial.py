@@ -19,15 +19,16 @@ from xplain_cli.models.chain.steps import Rebuild, steps_in_front
 from xplain_cli.models.column import Kind
 from xplain_cli.models.lineage import model_inputs
 from xplain_cli.models.loaders.project import Project
+from xplain_cli.models.memory import noise
 from xplain_cli.models.model import Model
 from xplain_cli.options import NONE, Options
 from xplain_cli.schema.chains.table import RawTable, Start
-from xplain_cli.schema.comparison import doubts_about, looks_scaled, noise
+from xplain_cli.schema.doubts.comparison import doubts_about
+from xplain_cli.schema.doubts.observation import Memories, Observed, as_table, observe
 from xplain_cli.schema.inference import Schema, infer_schema
-from xplain_cli.schema.observation import Memories, Observed, as_table, observe
 from xplain_cli.schema.probing import Probe, Sample
-from xplain_cli.schema.validation import holds_words
-from xplain_cli.text import option, quote
+from xplain_cli.schema.validation import CODE_THE_WORDS, holds_words
+from xplain_cli.text import quote
 
 _ROWS = 1000
 _SPREAD_OF_TERMS = 1.3  # the deviation of the logs of a linear model's terms, in a typical model
@@ -121,7 +122,7 @@ class Trial:
         if not self.fits or not self.observed or not self.sample:
             return False
         columns = self.observed.values()
-        misfits = [each.misfit for each in columns if looks_scaled(each.memory) or not for_scaling]
+        misfits = [each.misfit for each in columns if each.memory.looks_scaled or not for_scaling]
         limit = noise(len(self.sample.frame))
         return not misfits or bool(np.mean(misfits) < limit and max(misfits) < limit + 0.12)
 
@@ -184,7 +185,7 @@ class Trials:
                 raise XplainError(
                     f"Column {quote(reader.label(index))} of {reader.source.name} holds words, "
                     "and the model takes a number there",
-                    f"give the encoder or mapping that codes it with {option('prepare', 'STEP')}",
+                    CODE_THE_WORDS,
                 )
         if (sample := Probe(schema.model).sample(reader, _ROWS)) is None:
             raise XplainError(f"The model takes hardly any row of {reader.source.name}")

@@ -15,7 +15,13 @@ from xplain_cli.feedback import notice
 from xplain_cli.models.chain.steps import Zeros, steps_in_front
 from xplain_cli.models.memory import Shares
 from xplain_cli.models.model import Model
-from xplain_cli.schema.observation import Memories, Observed, Place, observe, remembered_inputs
+from xplain_cli.schema.doubts.observation import (
+    Memories,
+    Observed,
+    Place,
+    observe,
+    remembered_inputs,
+)
 from xplain_cli.schema.probing import Probe
 from xplain_cli.schema.reader import Reader
 

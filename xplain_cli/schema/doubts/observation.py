@@ -68,6 +68,10 @@ class Observed:
         return self.memory.misfit(self.values, self.blanks)
 
 
+def are_whole(values: Array) -> bool:
+    return bool((values == values.round()).all())
+
+
 def remembered_inputs(
     steps: Sequence[Any], final: Any, width: int, known: Memories
 ) -> dict[int, Remembered]:
