@@ -10,7 +10,7 @@ from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.naive_bayes import CategoricalNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import LabelEncoder, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 DATA = Path(__file__).resolve().parent.parent / "sample_data"
@@ -25,6 +25,20 @@ def titanic():
     forest = RandomForestClassifier(max_depth=6, random_state=0)
     features = table[["pclass", "sex", "age", "sibsp", "parch", "fare", "embarked"]]
     yield "titanic", make_pipeline(columns, forest).fit(features, table["survived"])
+
+
+def titanic_project():
+    """A model as people often save it: fitted on an array, with its steps in other files."""
+    table = pd.read_csv(DATA / "titanic.csv")
+    features = table[["pclass", "sex", "age", "sibsp", "parch", "fare"]]
+    medians = features[["age", "fare"]].median().to_dict()
+    encoders = {"sex": LabelEncoder().fit(features["sex"])}
+    features = features.fillna(medians).assign(sex=encoders["sex"].transform(features["sex"]))
+    scaler = StandardScaler().fit(features)
+    forest = RandomForestClassifier(max_depth=6, random_state=0)
+    forest.fit(scaler.transform(features), table["survived"])
+    saved = {"medians": medians, "encoders": encoders, "scaler": scaler, "model": forest}
+    return [(f"titanic_project/{name}", thing) for name, thing in saved.items()]
 
 
 def monks():
@@ -43,8 +57,8 @@ def zoo():
 
 
 def main(folder):
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, model in (*titanic(), *monks(), *zoo()):
+    (folder / "titanic_project").mkdir(parents=True, exist_ok=True)
+    for name, model in (*titanic(), *titanic_project(), *monks(), *zoo()):
         joblib.dump(model, folder / f"{name}.pkl")
 
 

@@ -7,8 +7,9 @@ import pytest
 from samples import ROOT
 
 from xplain_cli.cli.main import app
+from xplain_cli.feedback import DOUBTS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NUMBER = r"[+-]?\d+\.\d+"
 
 
@@ -55,6 +56,11 @@ def test_every_command_and_flag_is_in_the_reference():
         assert re.search(f"`xplain {name}[` ]", reference), name
         for flag in (flag for each in command.params for flag in each.opts if flag[0] == "-"):
             assert re.search(f"`{flag}[` ]", reference), flag
+
+
+def test_every_doubt_is_described():
+    page = (ROOT / "docs/doubts.md").read_text("utf-8")
+    assert sorted(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)) == sorted(DOUBTS)
 
 
 def test_links_lead_somewhere():

@@ -298,6 +298,20 @@ def test_the_mean_of_folds(xplain, container):
     )
 
 
+def test_numbered_models_are_offered_together_and_alone(xplain):
+    models = [forest().fit(coded(LOANS).iloc[rows], RISK[rows]) for rows in FOLDS]
+    path = folder(town=TOWNS, **{f"model_{n}": model for n, model in enumerate(models)})
+    stopped = xplain(*command(path, LOANS))
+    for arguments, chosen in zip(stopped.suggestions, [models, *zip(models)], strict=True):
+        expected = np.mean([model.predict(coded(LOANS)) for model in chosen], axis=0)
+        assert_allclose(xplain(*arguments).predictions, expected)
+    stopped = xplain(*command(f"{folder('listed', town=TOWNS, folds=models)}/folds.pkl", LOANS))
+    assert stopped.fails("town.pkl")
+    assert advice_is_right(
+        xplain, stopped, LOANS, lambda f: np.mean([m.predict(coded(f)) for m in models], axis=0)
+    )
+
+
 def test_folds_with_a_scaler_each(xplain):
     things = {}
     for number, rows in enumerate(FOLDS):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xplain_cli.errors import XplainError
 from xplain_cli.models.chain.kinds import says
-from xplain_cli.models.loaders.load import is_project_folder, saved_files
+from xplain_cli.models.loaders.load import holds_native_model, is_project_folder, saved_files
 from xplain_cli.models.loaders.recognition import decompressed
 
 _MOST_FILES, _START, _LARGEST = 200, 1 << 16, 20_000_000
@@ -81,7 +81,9 @@ def _peek(path: Path, header: Sequence[str]) -> Neighbour | None:
             return Neighbour(path, kind, f"{article} {name}", width, bool(_TEXTS.search(content)))
     if says(path.stem, "scalers?|scaling|norm|normali[sz]ation|means?|mu|stds?|sigma"):
         return Neighbour(path, "scaler", "what may be a scaler's statistics")
-    if content.startswith((b"tree", b'{"learner"')) or len(content) >= _START:
+    if not is_pickle and holds_native_model(path):
+        return Neighbour(path, "model", "a model")
+    if len(content) >= _START:
         return None
     starts = {name: _position(name, content) for name in header[:1000]}
     listed = sorted((name for name in starts if starts[name] >= 0), key=starts.__getitem__)

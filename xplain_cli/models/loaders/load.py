@@ -94,6 +94,10 @@ def _load_folder(folder: Path, trust: Sequence[str]) -> dict[str, Any]:
     return loaded
 
 
+def holds_native_model(path: Path) -> bool:
+    return _format_of(path) in _READERS
+
+
 def _format_of(path: Path) -> str | None:
     with suppress(XplainError):
         return recognise(path)

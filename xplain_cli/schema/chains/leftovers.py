@@ -141,7 +141,8 @@ def check_neighbours(files: Sequence[Neighbour], trial: Trial, project: Project)
         if after
         else f"If the data is prepared already, add {option('prepare', 'none')}."
     )
-    return Doubt("unused-step", f"{_about(needed, after)} {hint}", _fixes(files, trial, project))
+    named = needed if len(needed) == 1 and after else files
+    return Doubt("unused-step", f"{_about(needed, after)} {hint}", _fixes(named, trial, project))
 
 
 def _may_mend(file: Neighbour, trial: Trial, project: Project) -> bool:

@@ -13,6 +13,7 @@ from xplain_cli.models.chain.kinds import as_labels, says, words
 from xplain_cli.models.loaders.project import Project, calibrates
 from xplain_cli.models.parts import parts
 from xplain_cli.models.structure import is_a
+from xplain_cli.options import NONE
 from xplain_cli.schema.chains.ownership import names_the_target, ownership
 from xplain_cli.schema.chains.table import RawTable
 from xplain_cli.schema.chains.trial import Trial, applied_by
@@ -38,17 +39,19 @@ def steps_after(
     }
     is_regressor = trial.schema.model.scale == VALUE
     found = _target_scalers(spare, trial, table) if is_regressor else {}
-    if not is_a(chain.predictor, "CalibratedClassifierCV"):
+    classes = len(trial.schema.model.adapter.classes or ())
+    is_for_another = classes > 2 and len(project.models) > 1  # A calibrator takes two classes.
+    if not is_a(chain.predictor, "CalibratedClassifierCV") and not is_for_another:
         found |= {key: thing for key, thing in spare.items() if calibrates(thing)}
     own = {k: v for k, v in found.items() if ownership(k, chain.key, project.models) > 0}
     found, labels = own or found, list(_labels(spare, trial, project, table))[:1]
     fix = chain.as_fix(project)
     if not found:
         return labels, list(_logged_target(spare, fix) if is_regressor else ())
-    (key, thing), classes = next(iter(found.items())), len(trial.schema.model.adapter.classes or ())
+    key, thing = next(iter(found.items()))
     is_shared = len(project.models) > 1 and not own and _has_peers(trial, project)
     if len(found) > 1 or is_shared or (calibrates(thing) and classes != 2):
-        fixes = [{**fix, "finish": [each]} for each in found] if classes <= 2 else []
+        fixes = [{**fix, "finish": [each]} for each in (*found, NONE)] if classes <= 2 else []
         text = (
             f"The model was saved with {names(found)}, and nothing shows which of them, if any, is "
             f"applied to its output. Say so with {option('finish', 'STEP')}, or "

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.errors import XplainError
+from xplain_cli.errors import Fix, XplainError
 from xplain_cli.feedback import Doubt
 from xplain_cli.models.chain.finishing import Mean
 from xplain_cli.models.chain.kinds import Step, says
@@ -32,6 +32,7 @@ from xplain_cli.text import names, option, quote
 ALL = "all"
 _CLEAR = 6  # a difference in log-likelihood
 _FOLDS_AGREE = 0.7  # the least correlation between the predictions of two folds
+_LISTED = re.compile(r"(^|\.)\d+($|\.)")  # the key of an entry in a list
 Found = tuple[Trial, list[Doubt]]
 
 
@@ -77,20 +78,24 @@ def search(trials: Trials) -> Found:
     if not found:
         reason = failures[0].message
         raise several_models(project, f", and none fits the table. For one of them: {reason}")
-    if key := _key_of_folds([trial for trial, _ in found], project):
-        return _only(_best_for(Chain(key, Mean.of([s.predictor for s in starts])), trials), project)
+    may_be_folds = _may_be_folds([trial for trial, _ in found], project)
+    # Keys such as `model_1` and `model_2` may instead be versions.
+    if may_be_folds and all(
+        _LISTED.search(key) or says(key, "folds?|cv") for key in project.models
+    ):
+        return _only(_best_for(Chain(ALL, Mean.of([s.predictor for s in starts])), trials), project)
     distinct = [
         (trial, doubts)
         for place, (trial, doubts) in enumerate(found)
         if not any(trial.agrees_with(other) for other, _ in found[:place])
     ]
-    return _only(distinct if len(found) == len(distinct) or not failures else found, project)
+    return _only(found if failures else distinct, project, [{"key": ALL}] * may_be_folds)
 
 
-def _only(found: Sequence[Found], project: Project) -> Found:
+def _only(found: Sequence[Found], project: Project, more_fixes: Sequence[Fix] = ()) -> Found:
     if len(found) == 1:
         return found[0]
-    fixes = []
+    fixes = list(more_fixes)
     for trial, doubts in found:
         offered = [fix for doubt in doubts for fix in doubt.fixes]
         fixes += offered or [trial.chain.as_fix(project)]
@@ -104,19 +109,18 @@ def _only(found: Sequence[Found], project: Project) -> Found:
     )
 
 
-def _key_of_folds(found: Sequence[Trial], project: Project) -> str | None:
-    """The key for their mean, if the models are one model fitted on several parts of a table."""
+def _may_be_folds(found: Sequence[Trial], project: Project) -> bool:
+    """Whether the models could be one model, fitted on several parts of a table."""
     keys, first = [trial.chain.key for trial in found], found[0].chain.predictor
-    are_listed = all(re.search(r"(^|\.)\d+($|\.)", key) or says(key, "folds?|cv") for key in keys)
-    if keys != list(project.models) or len(keys) < 2 or not are_listed:
-        return None
+    if keys != list(project.models) or len(keys) < 2:
+        return False
     if any(_settings(trial.chain.predictor) != _settings(first) for trial in found):
-        return None
+        return False
     scores = [trial.sample.scores[:, -1] for trial in found if trial.sample]
     if len({len(each) for each in scores}) > 1:
-        return None
+        return False
     # Models of several targets or horizons are saved alike, but do not predict alike.
-    return ALL if np.var(scores, axis=0).mean() <= (1 - _FOLDS_AGREE) * np.var(scores) else None
+    return bool(np.var(scores, axis=0).mean() <= (1 - _FOLDS_AGREE) * np.var(scores))
 
 
 def _settings(model: Any) -> object:
@@ -203,8 +207,10 @@ def _claim(trial: Trial, project: Project) -> int:
 
 
 def _beats(one: Trial, other: Trial, project: Project) -> bool:
-    if one.fits_better_than(other) or other.fits_better_than(one):
-        return one.fits_better_than(other)
+    if (columns := one.lead_over(other)) or other.lead_over(one):
+        # One column may fit by drift, which is too little to set a saved step aside.
+        is_fuller = set(one.chain.steps) < set(other.chain.steps)
+        return columns > (is_fuller and _is_preferred(other, one, project))
     ours, theirs = one.unevenness, other.unevenness
     lead = 0 if ours is None or theirs is None else theirs - ours
     if _is_preferred(one, other, project):

@@ -66,7 +66,7 @@ def _choose(trials: Trials) -> Chain:
         try:
             trial, doubts = search(trials)
         except XplainError as error:
-            if files and not error.fixes and len(project.models) == 1:
+            if files and not error.fixes:
                 check_neighbours(files, Trial(Chain("", None), error), project)
             raise
     chain = trial.chain if trial else as_named(project)

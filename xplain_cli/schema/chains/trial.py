@@ -106,13 +106,16 @@ class Trial:
             return False
         return bool(np.allclose(ours.loc[rows], theirs.loc[rows], rtol=1e-9, atol=0))
 
-    def fits_better_than(self, other: "Trial") -> bool:
-        """Whether the parts that the two chains share remember this one's columns far better."""
+    def lead_over(self, other: "Trial") -> int:
+        """How many columns the parts that the chains share remember far better in this one.
+
+        It is 0 unless this one also fits far better on the whole.
+        """
         assert self.sample
         shared = self.observed.keys() & other.observed.keys()
         gains = np.array([other.observed[key].misfit - self.observed[key].misfit for key in shared])
         won, lost = gains[gains > 0].sum(), -gains[gains < 0].sum()
-        return bool(won > 4 * lost and gains.max(initial=0) > noise(len(self.sample.frame)) / 1.5)
+        return int((gains > noise(len(self.sample.frame)) / 1.5).sum()) if won > 4 * lost else 0
 
     def shows_fit(self, for_scaling: bool) -> bool:
         """Whether the model's memory shows that the table needs no more scaling, or no more steps.

@@ -95,7 +95,7 @@ def scaled_already(columns: Sequence[Observed]) -> list[Observed]:
     is_share = pooled.min() >= 0 and pooled.max() <= 1 and all(e.memory.high > 1 for e in small)
     # One column may be a segment, such as the infants among the passengers.
     is_clear = len(large) > 1 or any(each.values[0] < 0 for each in large)
-    are_several = len(small) > 1 and len(pooled) >= 15
+    are_several = len(small) > max(1, len(columns) / 3) and len(pooled) >= 15
     return small if is_clear or (are_several and (is_standard or is_share)) else []
 
 
