@@ -136,7 +136,7 @@ def _key(level: Any) -> Any:
     text = str(plain(level))
     is_word = text.strip().lower() in ("true", "false") or text.strip() in MISSING
     number = None if is_word else parse_number(text, ".")
-    return name_key(text) if number is None else number
+    return name_key(text) if number is None or np.isnan(number) else number
 
 
 def _values(stems: set[str], sources: Sequence[Source]) -> dict[str, Values]:

@@ -48,18 +48,28 @@ class Rebuild:
 
     def transform(self, rows: Any) -> Any:
         rows = pd.DataFrame(rows).set_axis(self.feature_names_in_, axis=1).reset_index(drop=True)
-        columns = dict(rows.items())
+        given = dict(rows.items())
+        columns = dict(given)
         for part in self.parts:
+            if isinstance(part.transformer, Dummies | Codes):  # A frame for each would be slow.
+                coded = part.transformer.code(given[part.inputs[0]]).reshape(len(rows), -1)
+                columns.update(zip(part.outputs, coded.T, strict=True))
+                continue
             made = part.transformer.transform(rows[list(part.inputs)])
             made = pd.DataFrame(made.toarray() if sparse.issparse(made) else made)
             columns.update(made.set_axis(list(part.outputs), axis=1).items())
         for name, levels in self.categories.items():
-            codes = pd.Index(levels, object).get_indexer(columns[name].astype(object))
+            codes = _positions(columns[name], levels)
             columns[name] = pd.Categorical.from_codes(codes, list(levels))
         frame = pd.DataFrame({name: columns[name] for name in self.outputs})
         if self.as_array and all(dtype.kind in "fiub" for dtype in frame.dtypes):
             return frame.to_numpy(float, na_value=np.nan)
         return frame.to_numpy() if self.as_array else frame
+
+
+def _positions(cells: Any, levels: Sequence[Any]) -> Array:
+    """Each cell's place among the levels, or -1."""
+    return np.asarray(pd.Index(levels, object).get_indexer(pd.Index(cells, object)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +85,8 @@ class Dummies:
         numeric = not any(isinstance(level, str) for level in known)
         return Column(Kind.LEVELS, known, numeric, filled=True)
 
-    def transform(self, rows: pd.DataFrame) -> Array:
-        codes = pd.Index(self.levels, object).get_indexer(rows.iloc[:, 0].astype(object))
+    def code(self, cells: pd.Series) -> Array:
+        codes = _positions(cells, self.levels)
         return np.asarray(codes[:, None] == np.arange(len(self.levels)), float)
 
 
@@ -92,14 +102,13 @@ class Codes:
         numeric = not any(isinstance(level, str) for level in self.levels)
         return Column(Kind.LEVELS, self.levels, numeric, filled=self.values is not None)
 
-    def transform(self, rows: pd.DataFrame) -> Array:
-        cells = rows.iloc[:, 0].astype(object)
-        codes = pd.Index(self.levels, object).get_indexer(cells)
+    def code(self, cells: pd.Series) -> Array:
+        codes = _positions(cells, self.levels)
         # As in `Series.map`, a mapping leaves a blank as it is.
-        if ((codes < 0) & (cells.notna() | (self.values is None))).any():
+        if (codes < 0).any() and (self.values is None or cells[codes < 0].notna().any()):
             raise ModelError("The model takes only the levels that its encoder knows")
         if self.values is None:
-            return np.asarray(codes)
+            return codes
         return np.asarray(pd.Series([*self.values, np.nan]).to_numpy()[codes])
 
 

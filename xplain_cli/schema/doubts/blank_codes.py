@@ -36,10 +36,9 @@ def code_for_blanks(each: Observed) -> float | None:
         # Thresholds and quartiles need not show a code that training had, but its share does.
         may_hide_it = memory.from_splits or getattr(memory, "robust", False)
         is_unseen &= not may_hide_it or (memory.knew_blanks and not each.blanks)
-        fits_without = (
-            len(rest) >= 50 and memory.misfit(rest) < each.misfit - 0.02 and times < len(rest)
-        )
-        is_new = fits_without and (outside > 0 or isinstance(memory, Moments)) and is_nines
+        fits_without = memory.is_reliable and memory.misfit(rest) < each.misfit - 0.02
+        fits_without &= len(rest) >= 50 and times < len(rest)
+        is_new = fits_without and is_nines and (outside > 0 or isinstance(memory, Moments))
         if is_apart and (is_unseen or is_new):
             return float(code)
     return None

@@ -19,6 +19,7 @@ _ROWS_FOR_SHAPE = 20  # With fewer, a column has no distribution to match.
 _MANY_ROWS = 100  # So many are seldom the very end of a tail.
 _POOR = 0.3  # A column that lies wholly to one side has a misfit of about 0.5.
 _UNITS = np.array([10, 12, 24, 30, 52, 60, 100, 365, 1e3, 3600, 1e4, 1e5, 1e6])
+_NO_AMOUNTS = (0, -99, -999, -9999, -99999)  # Codes for blanks have a check of their own.
 _STEP = option("prepare", "STEP")
 
 
@@ -116,7 +117,7 @@ def _in_other_units(columns: Sequence[Observed]) -> list[Observed]:
 
 def _is_out_of_reach(each: Observed) -> bool:
     """Further off than the end of any tail. A tree's thresholds stop well short of that end."""
-    memory, values = each.memory, each.values[each.values != 0]
+    memory, values = each.memory, each.values[~np.isin(each.values, _NO_AMOUNTS)]
     if len(values) < 2 or not (memory.is_detailed or memory.low > 2):
         return False
     factor = 25 if not memory.from_splits else 60 if memory.is_detailed else 200
