@@ -251,7 +251,7 @@ class Reasons:
     def counts(self) -> list[int]:
         """The rows; those with a protected reason; with a close call; and with no reason."""
         marked, lacking = self._at(self.protected, False).any(axis=1), self.feature[:, 0] < 0
-        return [len(marked), int(marked.sum()), int(self.close_call.sum()), int(lacking.sum())]
+        return [len(lacking), int(marked.sum()), int(self.close_call.sum()), int(lacking.sum())]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from xplain_cli.schema.probing import Probe
 from xplain_cli.schema.reader import Reader
 from xplain_cli.text import names, number, option
 
+_MANY_CUTS = 12
+
 
 def code_for_blanks(each: Observed) -> float | None:
     """A whole number that repeats at one end of the values, far from them and from training's."""
@@ -36,7 +38,8 @@ def code_for_blanks(each: Observed) -> float | None:
         # Thresholds and quartiles need not show a code that training had, but its share does.
         may_hide_it = memory.from_splits or getattr(memory, "robust", False)
         is_unseen &= not may_hide_it or (memory.knew_blanks and not each.blanks)
-        fits_without = memory.is_reliable and memory.misfit(rest) < each.misfit - 0.02
+        is_telling = memory.is_reliable or len(getattr(memory, "distinct", ())) >= _MANY_CUTS
+        fits_without = is_telling and memory.misfit(rest) < each.misfit - 0.02
         fits_without &= len(rest) >= 50 and times < len(rest)
         is_new = fits_without and is_nines and (outside > 0 or isinstance(memory, Moments))
         if is_apart and (is_unseen or is_new):

@@ -31,14 +31,14 @@ def misplaced(columns: Sequence[Observed], spare: Sequence[Array]) -> list[Obser
     limit = noise(max(map(len, offered)))
     mended = np.flatnonzero((now > 1) & (then < limit + 0.1))
     if len(mended) > 1 and then.mean() < limit:
-        return [columns[index] for index in mended]
+        return [columns[index] for index in mended.tolist()]
     # Among columns of one size, only the shares can tell, and scaled columns are too much alike.
     sound = np.array([e.memory.is_reliable and not e.memory.looks_scaled for e in columns])
     gains = np.flatnonzero(sound & (now - then > limit) & (then < limit))
     if len(gains) < max(2, len(columns) / 6) or sound.mean() < 0.4 or limit > 0.19:
         return []
     is_clear = then[sound].mean() < min(0.08, now[sound].mean() / (3 if len(gains) > 3 else 5))
-    return [columns[index] for index in gains] if is_clear else []
+    return [columns[index] for index in gains.tolist()] if is_clear else []
 
 
 def _is_elsewhere(values: Array, memory: Memory) -> bool:

@@ -77,7 +77,7 @@ def _is_raw(each: Observed, is_standard: bool) -> bool:
     if are_whole(values):
         return bool(values[-1] > max(1, memory.high) and each.misfit > 0.15)
     if not is_standard:
-        return _median(each) > 2.5
+        return _median(each) > (2.5 if memory.is_detailed else 8)
     return _median(each) > max(20 if memory.low > 0 else 8, 2 * memory.reach)
 
 
@@ -141,6 +141,8 @@ def _fits_when_converted(each: Observed) -> bool:
     memory, values = each.memory, each.values
     if len(values) < _ROWS_FOR_SHAPE or len(np.unique(values)) < 5 or not memory.is_detailed:
         return False
+    if memory.looks_scaled and values[0] >= 0 and 0.5 < values[-1] <= 1.5:
+        return False  # It is scaled between 0 and 1 too.
     is_one_value = np.mean(values == np.median(values)) > 0.5
     if not isinstance(memory, Shares) and each.misfit < (_POOR if is_one_value else 0.05):
         return False
