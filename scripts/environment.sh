@@ -5,8 +5,8 @@ set_up() {
     local folder=$1 python=${PYTHON:-python3}
     shift
     if [ ! -x "$folder/bin/python" ]; then
-        if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-            echo "xplain needs Python 3.11 or later; set PYTHON to one." >&2
+        if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
+            echo "xplain needs Python 3.10 or later; set PYTHON to one." >&2
             exit 1
         fi
         "$python" -m venv "$folder"

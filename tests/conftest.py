@@ -44,6 +44,16 @@ def no_deprecations(monkeypatch):
     assert not found, "\n".join(sorted(found))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Keeps the tests away from the user's cache and active environment."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XPLAIN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("VIRTUAL_ENV", raising=False)
+        patch.delenv("CONDA_PREFIX", raising=False)
+        yield
+
+
 @dataclass
 class Outcome:
     status: int

@@ -46,7 +46,7 @@ def write_inputs():
     cells = (np.arange(1240)[:, None] * [37, 53, 71, 89, 97, 103] % 211 - 105) / 50
     frame = pd.DataFrame(cells).add_prefix("x")
     for name, part in (("data.csv", frame[:40]), ("background.csv", frame[40:])):
-        part.to_csv(name, index=False, lineterminator="\n")
+        Path(name).write_bytes(part.to_csv(index=False).replace("\r", "").encode())
     for name, last in (("model.pkl", 0.1), ("other.pkl", 0.3)):
         model = LogisticRegression().fit(frame, frame.x0 > 0)
         model.coef_, model.intercept_ = np.array([[1, -0.8, 0.6, 0.4, -0.2, last]]), np.array([0.3])

@@ -58,7 +58,9 @@ def test_a_few_rows_get_the_kernels_digits_without_the_compiler(tmp_path):
     frame = with_categories(frame)
     vector_leaves = {"multi_strategy": "multi_output_tree", "n_estimators": 6}
     boosters = [
-        xgboost.XGBClassifier(n_estimators=30, enable_categorical=True).fit(frame, target > 1),
+        xgboost.XGBClassifier(n_estimators=30, enable_categorical=True, tree_method="hist").fit(
+            frame, target > 1
+        ),
         lightgbm.LGBMClassifier(n_estimators=8, min_data_per_group=2, verbose=-1).fit(
             frame, thirds(target)
         ),
@@ -81,7 +83,9 @@ def test_each_way_to_add_up_leaves_gives_the_same_digits(monkeypatch):
     plain = frame.iloc[:, :4]
     vector_leaves = {"multi_strategy": "multi_output_tree", "n_estimators": 6}
     models = [
-        xgboost.XGBClassifier(n_estimators=30, enable_categorical=True).fit(frame, target > 1),
+        xgboost.XGBClassifier(n_estimators=30, enable_categorical=True, tree_method="hist").fit(
+            frame, target > 1
+        ),
         xgboost.XGBRegressor(n_estimators=30, gamma=5).fit(plain, target),  # with unsplit trees
         xgboost.XGBClassifier(**vector_leaves).fit(plain, thirds(target)),
         lightgbm.LGBMClassifier(min_data_per_group=2, verbose=-1).fit(frame, thirds(target)),

@@ -5,7 +5,6 @@ import sys
 import cloudpickle
 import joblib
 import pytest
-import sklearn
 import skops.io
 from numpy.testing import assert_allclose
 from samples import Formula, numbers
@@ -99,8 +98,7 @@ def test_a_dict_that_holds_the_model(load):
         (GridSearchCV(Ridge(), {}), ["not been fitted"]),
         (MODEL[0], ["StandardScaler", "no predict"]),
         (Birch().fit(FRAME), ["clusters"]),
-        (b"cimblearn\nPipeline\n.", ["pip install imbalanced-learn"]),
-        (b"cmy_features\nClip\n.", ["--import my_features.py"]),
+        (b"cmy_features\nClip\n.", ["--import my_features.py", "--python PATH"]),
     ],
 )
 def test_a_file_that_is_no_usable_model_says_why(load, content, words):
@@ -118,13 +116,6 @@ def test_a_cut_off_file(load, compress, tmp_path):
 def test_swapped_arguments(xplain, save):
     model, data = save(MODEL, FRAME)
     assert xplain("batch", data, model).fails("swapped")
-
-
-def test_another_scikit_learn_is_named_with_the_command_that_mends_it(load, monkeypatch):
-    monkeypatch.setattr(sklearn.base, "__version__", "1.3.2")
-    older = pickle.dumps(MODEL)
-    monkeypatch.setattr(sklearn.base, "__version__", sklearn.__version__)
-    assert load(older).fails(sklearn.__version__, "pip install scikit-learn==1.3.2")
 
 
 def test_code_from_the_training_script(fresh_xplain, tmp_path):

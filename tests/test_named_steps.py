@@ -1,6 +1,5 @@
 """Steps that the user names: `--prepare`, `--derive`, `--finish`, `--classes` and `.toml` files."""
 
-import tomllib
 from pathlib import Path
 
 import lightgbm
@@ -172,7 +171,7 @@ def test_a_saved_file_states_the_chain_from_any_folder(xplain, ratio_project, mo
     flags, predict = ratio_project
     Path("config").mkdir()
     assert xplain("inspect", "artifacts", "data.csv", *flags, "--save", "config/m.toml").status == 0
-    assert tomllib.loads(Path("config/m.toml").read_text())["model"] == "../artifacts"
+    assert 'model = "../artifacts"' in Path("config/m.toml").read_text()
     monkeypatch.chdir("steps")
     assert is_right(xplain(*command("../config/m.toml", LOANS)), LOANS, predict)
     overridden = xplain(*command("../config/m.toml", LOANS, "--finish", "none"))

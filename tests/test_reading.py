@@ -49,7 +49,7 @@ def batch(xplain, save):
 
 @pytest.fixture(autouse=True)
 def in_this_process(monkeypatch):
-    monkeypatch.setattr("xplain_cli.cli.guard._holds_bytecode", lambda model: False)
+    monkeypatch.setattr("xplain_cli.cli.guard.launch_for", lambda *arguments: None)
 
 
 def csv(frame=FRAME, **settings):
@@ -242,7 +242,9 @@ def test_an_unseen_level(batch):
 
 
 BOOSTERS = {
-    "xgboost": lambda: xgboost.XGBRegressor(n_estimators=9, enable_categorical=True),
+    "xgboost": lambda: xgboost.XGBRegressor(
+        n_estimators=9, enable_categorical=True, tree_method="hist"
+    ),
     "lightgbm": lambda: lightgbm.LGBMRegressor(n_estimators=9, min_data_per_group=2, verbose=-1),
     "histogram": lambda: HistGradientBoostingRegressor(
         max_iter=9, categorical_features="from_dtype"

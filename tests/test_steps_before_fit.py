@@ -164,7 +164,9 @@ def glm():
 
 
 def xgb():
-    model = xgboost.XGBRegressor(n_estimators=5, objective="count:poisson", enable_categorical=True)
+    model = xgboost.XGBRegressor(
+        n_estimators=5, objective="count:poisson", enable_categorical=True, tree_method="hist"
+    )
     model.fit(RATED, CLAIMS, base_margin=LOG_YEARS)
     return model, lambda f: model.predict(rated(f), base_margin=np.log(f.years))
 

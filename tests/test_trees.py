@@ -93,6 +93,13 @@ def test_rows_on_and_beside_thresholds(name):
         check(model, rows[:3], rows[6:9], reference="uniform")
 
 
+def test_histogram_boosting_on_category_codes():
+    frame = GAPPY.assign(x2=np.arange(300.0) % 5)
+    model = HistGradientBoostingRegressor(max_iter=8, categorical_features=[2])
+    model.fit(frame, TARGET + frame.x2 % 2)
+    check(model, frame[:5], frame[5:15])
+
+
 @given(
     st.integers(0, 2**31),
     st.sampled_from([1, 3, 8, None]),

@@ -17,6 +17,7 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree._tree import Tree
 
 from xplain_cli.models.adapters import adapter_for, scikit_learn_trees
 
@@ -28,6 +29,7 @@ TARGETS = {
     "three": thirds(TARGET),
     "count": np.exp(TARGET / 3),
 }
+TREES_TAKE_BLANKS = hasattr(Tree, "missing_go_to_left")
 XGB = {"n_estimators": 8, "max_depth": 4, "n_jobs": 1}
 LGB = {"n_estimators": 8, "min_child_samples": 5, "verbose": -1, "n_jobs": 1}
 CAT = {"iterations": 8, "depth": 4, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
@@ -52,8 +54,8 @@ def at_thresholds(model, frame, blanks):
 
 
 MODELS = {
-    "tree": (DecisionTreeRegressor(), "value", True),
-    "forest": (RandomForestClassifier(5), "three", True),
+    "tree": (DecisionTreeRegressor(), "value", TREES_TAKE_BLANKS),
+    "forest": (RandomForestClassifier(5), "three", TREES_TAKE_BLANKS),
     "extra trees": (ExtraTreesRegressor(4), "value", False),
     "boosting": (GradientBoostingRegressor(n_estimators=8), "value", False),
     "boosting from zero": (GradientBoostingRegressor(n_estimators=8, init="zero"), "value", False),
@@ -112,9 +114,11 @@ MODELS = {
 
 
 CATEGORICAL = {
-    "xgboost": lambda: xgboost.XGBRegressor(enable_categorical=True, max_cat_to_onehot=1, **XGB),
+    "xgboost": lambda: xgboost.XGBRegressor(
+        enable_categorical=True, tree_method="hist", max_cat_to_onehot=1, **XGB
+    ),
     "xgboost, one against the rest": lambda: xgboost.XGBRegressor(
-        enable_categorical=True, max_cat_to_onehot=9, **XGB
+        enable_categorical=True, tree_method="hist", max_cat_to_onehot=9, **XGB
     ),
     "lightgbm": lambda: lightgbm.LGBMRegressor(min_data_per_group=2, cat_smooth=1, **LGB),
     "histogram": lambda: HistGradientBoostingRegressor(

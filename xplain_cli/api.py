@@ -1,14 +1,16 @@
 """The Python API."""
 
+import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from typing_extensions import Unpack
 
 from xplain_cli import feedback
 from xplain_cli.analysis.common import RowCount
@@ -25,8 +27,9 @@ from xplain_cli.explanation import Explanation, join, without_replicates
 from xplain_cli.io.destination import check_destination, write_whole
 from xplain_cli.keywords import ExplainerKeywords, Keywords, Texts
 from xplain_cli.model_file import Stated, read_models
-from xplain_cli.models.loaders.project import model_files, open_project
-from xplain_cli.options import Options, check_whole
+from xplain_cli.models.loaders.paths import model_files
+from xplain_cli.models.loaders.project import open_project
+from xplain_cli.options import CURRENT, Options, check_whole
 from xplain_cli.render import questions, results
 from xplain_cli.render.notebook import ProgressBar, Result
 from xplain_cli.render.wording import DEFAULT_TOP
@@ -35,7 +38,7 @@ from xplain_cli.runtime.provenance import provenance, stored_options
 from xplain_cli.runtime.scanning import Rows
 from xplain_cli.runtime.selection import Threshold
 from xplain_cli.runtime.unused import notice_unused
-from xplain_cli.text import as_keywords, option
+from xplain_cli.text import as_arguments, as_keywords, option
 
 
 class Explainer:
@@ -329,7 +332,17 @@ def compare(
 
 def _stated(models: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[Stated], Options]:
     stated, keywords = read_models(models, keywords)
-    return stated, Options.from_keywords(**keywords)
+    options = Options.from_keywords(**keywords)
+    if options.python not in (None, CURRENT) or options.requirements is not None:
+        own = {"python": options.python, "requirements": options.requirements}
+        paths = [str(each) for each in models if isinstance(each, str | Path)]
+        commands = [f"xplain inspect {shlex.quote(each)} {as_arguments(own)}" for each in paths]
+        raise XplainError(
+            "A running Python cannot change its libraries",
+            f"use the xplain command, or stay here with {option('python', CURRENT)}",
+            [{"command": command} for command in commands[:1]],
+        )
+    return stated, options
 
 
 @contextmanager

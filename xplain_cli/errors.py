@@ -1,12 +1,16 @@
 """The errors that users see: a cause and a fix, with no traceback."""
 
+import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from xplain_cli.text import as_keywords
 
-# Options that make the same command work, by keyword. "model" stands for another MODEL.
+# Options that make the same command work, by keyword. "model" stands for another MODEL, and
+# "command" for a different command altogether.
 Fix = Mapping[str, Any]
 
 
@@ -31,7 +35,10 @@ class XplainError(Exception):
 
 def in_python(message: str, fixes: Sequence[Fix] = ()) -> str:
     """A message with its options as keywords, and then any fixes."""
-    calls = [", ".join(f"{k}={v!r}" for k, v in fix.items() if k != "save") for fix in fixes]
+    calls = [
+        fix.get("command") or ", ".join(f"{k}={v!r}" for k, v in fix.items() if k != "save")
+        for fix in fixes
+    ]
     return "\n".join([as_keywords(message), *offered(calls)])
 
 
@@ -47,6 +54,10 @@ class UsageError(XplainError):
 
 class ModelError(XplainError):
     """The model raised, or returned no usable number, for rows that it was given."""
+
+
+class OtherLibraries(XplainError):
+    """The model was saved with libraries or versions that this process does not have."""
 
 
 class XplainWarning(UserWarning):
@@ -66,6 +77,16 @@ def require(module: str, purpose: str, package: str | None = None) -> Any:
         return import_module(module)
     except ImportError as error:
         package = package or module.partition(".")[0]
-        raise XplainError(
-            f"{purpose} needs the {package} package", f"run: pip install {package}"
-        ) from error
+        problem, fix = f"{purpose} needs the {package} package", {"command": _installing(package)}
+        raise XplainError(problem, "install it", [fix]) from error
+
+
+def _installing(package: str) -> str:
+    """A command for this environment, which may have no pip. It keeps NumPy as it is."""
+    from importlib.metadata import version
+
+    start = [sys.executable, "-m", "pip", "install"]
+    if find_spec("pip") is None:
+        start = [sys.executable, "-m", "uv"] if find_spec("uv") else ["uv"]
+        start += ["pip", "install", "--python", sys.executable]
+    return shlex.join([*start, package, f"numpy=={version('numpy')}"])

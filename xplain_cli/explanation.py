@@ -110,7 +110,7 @@ class Explanation:
         from xplain_cli.render import shap_export
 
         numeric = all(dtype.kind in "fiub" for dtype in self.values.dtypes)
-        cells = self.values.map(_as_cell).to_numpy(object)
+        cells = np.frompyfunc(_as_cell, 1, 1)(self.values.to_numpy(object))
         return shap_export.Explanation(
             values=self.contributions.copy(),
             base_values=self.baseline.copy(),

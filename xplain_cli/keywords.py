@@ -35,6 +35,8 @@ class ExplainerKeywords(TypedDict, total=False):
     imports: str | Path | Sequence[str | Path] | None
     key: str | None
     trust: Texts
+    python: Literal["current"] | None
+    requirements: None
     derive: Texts
     prepare: Any
     finish: Any

@@ -5,21 +5,26 @@ docs/projects.md gives the format.
 
 import json
 import os
-import tomllib
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from xplain_cli.errors import UsageError, XplainError
-from xplain_cli.options import CHAIN, Options
+from xplain_cli.options import CHAIN, CURRENT, Options
 from xplain_cli.text import names, nearest, option, quote
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 FORMAT = 1
 _OWN = (*CHAIN, "exposure", "offset")  # In a comparison, the others hold for both models.
 _READING = ("missing", "sep", "decimal", "encoding", "skip_rows", "id_column", "accept")
-SAVED = (*_OWN, *_READING, "raw", "class_", "group")
-_WITH_PATHS = ("model", "imports", "prepare", "finish")
+SAVED = (*_OWN, *_READING, "python", "requirements", "raw", "class_", "group")
+_ONE_PATH, _WITH_PATHS = ("model", "python", "requirements"), ("imports", "prepare", "finish")
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ def read_models(
 ) -> tuple[list[Stated], dict[str, Any]]:
     """The models, and the keywords for the whole run. Those given override the files'."""
     given = {name: value for name, value in keywords.items() if value is not None}
+    if given.keys() & {"python", "requirements"}:  # Either replaces the file's choice of the other.
+        given = {"python": None, "requirements": None, **given}
     files = [_read(Path(model)) if is_model_file(model) else {"model": model} for model in models]
     stated, shared = [], {}
     for model, file in zip(models, files, strict=True):
@@ -77,10 +84,12 @@ def _read(path: Path) -> dict[str, Any]:
         raise XplainError(f"{path} has the unknown key {quote(name)}", hint)
     if not isinstance(found.get("model"), str):
         raise XplainError(f"{path} names no model", 'add a line such as: model = "model.pkl"')
-    for name in found.keys() & {"imports", "prepare", "finish"}:
+    for name in found.keys() & _WITH_PATHS:
         steps = found[name] if isinstance(found[name], list) else [found[name]]
         found[name] = [_moved(str(step), path.parent, Path()) for step in steps]
-    found["model"] = str(path.parent / found["model"])
+    for name in found.keys() & _ONE_PATH:
+        if (name, found[name]) != ("python", CURRENT):
+            found[name] = str(path.parent / str(found[name]))
     try:
         Options.from_keywords(**{name: found[name] for name in found.keys() - {"model"}})
     except UsageError as error:
@@ -93,14 +102,16 @@ def _moved(step: str, start: Path, end: Path) -> str:
     file, colon, rest = (step, "", "") if (start / step).exists() else step.rpartition(":")
     if not file or not (start / file).exists():
         return step
-    return Path(os.path.relpath((start / file).resolve(), end.resolve())).as_posix() + colon + rest
+    # A link is kept as it is, since a virtual environment is known by its link to Python.
+    whole = (start / file).parent.resolve() / (start / file).name
+    return Path(os.path.relpath(whole, end.resolve())).as_posix() + colon + rest
 
 
 def as_toml(path: Path, model: str, keywords: Mapping[str, Any], keys: Sequence[str]) -> bytes:
     """The file to write at `path`. A step that is among the model's `keys` is no path."""
     lines = [f"format = {FORMAT}"]
     for name, value in {"model": model, **keywords}.items():
-        if name == "model":
+        if name in _ONE_PATH:
             value = _moved(value, Path(), path.parent)
         elif name in _WITH_PATHS:
             value = [each if each in keys else _moved(each, Path(), path.parent) for each in value]

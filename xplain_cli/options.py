@@ -10,7 +10,9 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from os import PathLike
 from statistics import NormalDist
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn
+
+from typing_extensions import Self
 
 from xplain_cli.errors import UsageError
 from xplain_cli.feedback import DOUBTS
@@ -20,6 +22,7 @@ METHODS = ("auto", "exact", "enumerate", "sample")
 AUTO = "auto"  # In `group`, this name with no columns stands for groups that are to be found.
 REFERENCES = ("data", "uniform")
 NONE = "none"  # In `prepare` or `finish`, this says that there is no such step.
+CURRENT = "current"  # As `python`, this says to stay in this environment.
 # The options that state a model's chain. In a comparison, each model may have its own.
 CHAIN = ("imports", "trust", "key", "derive", "prepare", "ignore", "finish", "classes")
 
@@ -77,6 +80,12 @@ class Options:
         None, "NAME|all", "The model's entry in a dict or folder, or the mean of all."
     )
     trust: Sequence[str] = _option((), "TYPE|all", "Let a .skops file hold this type.")
+    python: str | None = _option(
+        None, "PATH|current", "Use this interpreter's or environment's libraries."
+    )
+    requirements: str | None = _option(
+        None, "FILE", "Use a cached environment with these versions."
+    )
     derive: Sequence[str] = _option((), "COL=FORMULA", "Compute a column that the model needs.")
     prepare: Sequence[Any] = _option(
         (), "STEP|none", "Apply this first: a file, a key, FILE:KEY or FILE.py:function."
@@ -156,6 +165,9 @@ class Options:
         if self.exposure is not None and self.exposure == self.offset:
             problem = f"{option('exposure')} and {option('offset')} name the same column"
             raise UsageError(problem, "give only one")
+        if self.python is not None and self.requirements is not None:
+            problem = f"{option('python')} and {option('requirements')} both choose the environment"
+            raise UsageError(problem, "give only one")
         if self.error == 0 and self.max_evals is None:
             problem = f"{option('error', 0)} would sample for ever"
             raise UsageError(problem, f"add {option('max_evals', 'N')}")
@@ -164,7 +176,16 @@ class Options:
 def _normalise(name: str, value: Any) -> Any:
     """One option's value, in the type that `Options` holds."""
     match name:
-        case "id" | "id_column" | "class_" | "exposure" | "offset" | "key":
+        case (
+            "id"
+            | "id_column"
+            | "class_"
+            | "exposure"
+            | "offset"
+            | "key"
+            | "python"
+            | "requirements"
+        ):
             return str(value)
         case "method" | "reference":
             return str(value).lower()

@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import subprocess
-from contextlib import chdir
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -55,8 +54,10 @@ def main(folder):
 
     print_header("What was saved", "Given the folder", "Given the model's file")
     for build in LAYOUTS:
-        with TemporaryDirectory() as scratch, chdir(scratch):
+        with TemporaryDirectory() as scratch:
+            os.chdir(scratch)
             layout = build(read)
             layout.table.to_csv("data.csv", index=False)
             alone = verdict(f"saved/{layout.model_file}", layout) if layout.model_file else "–"
             print_row(layout.title, verdict("saved", layout), alone)
+            os.chdir(folder)

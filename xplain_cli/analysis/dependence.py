@@ -149,7 +149,7 @@ class Spread:
         cells = stand_in(self._values.iloc[:, feature])
         numbers = as_numbers(cells)
         if numbers is None and cells.dtype.kind != "M":
-            return _centred(sizes, pd.factorize(cells.astype(str), use_na_sentinel=False)[0])
+            return _centred(sizes, pd.factorize(cells.astype(str).fillna(""))[0])
         ranks = cells.infer_objects().rank().to_numpy(float, na_value=np.nan)
         bands = np.nan_to_num(1 + ranks // _ROWS_IN_A_BAND).astype(np.intp)
         x = _centred(

@@ -1,5 +1,6 @@
 """What is this model, how will my file be read, and which method will run?"""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ import pandas as pd
 
 from xplain_cli import feedback
 from xplain_cli.analysis.common import Setting
+from xplain_cli.environments.installed import Environment
 from xplain_cli.errors import Fix, UsageError, XplainError
 from xplain_cli.explanation import SCHEMA, plain
 from xplain_cli.io.destination import write_whole
@@ -16,6 +18,7 @@ from xplain_cli.io.opening import open_source
 from xplain_cli.io.source import Source
 from xplain_cli.model_file import SAVED, as_toml
 from xplain_cli.models.column import Column, Kind
+from xplain_cli.models.loaders.needs import CORE, LIBRARIES, package
 from xplain_cli.models.loaders.project import Project
 from xplain_cli.models.model import Model
 from xplain_cli.runtime.job import Job
@@ -49,6 +52,7 @@ def inspect(
         "scale": None,
         "columns": [],
         **dict.fromkeys(("data", "method", "background", "cost")),
+        "environment": _environment(),
     }
     with feedback.collecting() as said:
         if data is None:
@@ -66,6 +70,14 @@ def inspect(
     if save is not None and chain is not None:
         _save(save, project, chain, is_settled=data is not None)
     return report
+
+
+def _environment() -> dict[str, Any]:
+    here = Environment.here()
+    loaded = {package(name) for name in sys.modules}
+    used = [name for name in (*CORE, *LIBRARIES) if name in CORE or name in loaded]
+    versions = {name: here.versions[name] for name in used if name in here.versions}
+    return {"python": here.python, "executable": here.executable, "versions": versions}
 
 
 def _describe_table(
@@ -130,7 +142,7 @@ def _column(column: Column) -> dict[str, Any]:
     has_levels = column.kind in (Kind.LEVELS, Kind.CATEGORY) and column.levels
     return {
         "name": column.name or None,
-        "type": _TYPE_NAMES.get(column.kind, str(column.kind)),
+        "type": _TYPE_NAMES.get(column.kind, column.kind.value),
         "levels": [plain(v) for v in column.levels if not pd.isna(v)] if has_levels else None,
         "file_column": None,
     }

@@ -35,6 +35,7 @@ from xplain_cli.schema.reader import as_frame
 from xplain_cli.text import names, number, option, quote
 
 FOUND, NONE_EXISTS, NONE_FOUND = "found", "none_exists", "none_found"
+_WRAPPED_NUMPY = type(pd.Series([0.5]).array)  # Its name varies with pandas' version.
 DEFAULT_OPTIONS = 3
 _SECONDS, _FEWEST_EVALUATIONS, _MOST_EVALUATIONS = 1.0, 10_000, 250_000
 _MOST_ENUMERATED = 14  # changed features; past this, their contributions are sampled
@@ -212,7 +213,7 @@ def _with_settings(
             raise setting.refusal(f"the change breaks {rule}", "leave out one of the two")
         cells[column] = value.array
         changed.add(column)
-    plain_cells = [c.to_numpy() if type(c) is pd.arrays.NumpyExtensionArray else c for c in cells]
+    plain_cells = [c.to_numpy() if type(c) is _WRAPPED_NUMPY else c for c in cells]
     start = as_frame(plain_cells, row.columns, row.index)
     for fault in job.table.validators[0].refused(start) if given else ():
         raise XplainError(f"With {option('set')}, the row {fault.problem}", "give another value")

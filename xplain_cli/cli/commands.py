@@ -55,7 +55,7 @@ def inspect(run: Run, save: Path | None = None) -> None:
         no_effect(changed(run.options, "jobs"), "no row is explained")
     elif save is None:
         given = changed(run.options) + ["background"] * bool(run.background)
-        about_model = ("raw", "strict", *CHAIN)
+        about_model = ("raw", "strict", "python", "requirements", *CHAIN)
         no_effect([name for name in given if name not in about_model], "no DATA is given")
     (project,) = run.projects()
     found = inspect(project, run.data, run.background, run.cleanup, run.spell, save=save)

@@ -2,23 +2,18 @@
 
 import atexit
 import gc
-import mmap
 import os
 import signal
-import subprocess
-import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from xplain_cli import feedback
+from xplain_cli.cli.launching import PARENT, launch_for, run_in_child
 from xplain_cli.cli.streams import Messages
 from xplain_cli.cli.suggestions import Typed
-from xplain_cli.errors import UsageError, XplainError, describe, offered
-
-_PARENT = "XPLAIN_WATCHED_BY"
+from xplain_cli.errors import OtherLibraries, UsageError, XplainError, describe, offered
 
 
 class Terminated(BaseException):
@@ -32,17 +27,18 @@ def run_guarded(command: Callable[..., None], given: dict[str, Any], typed: Type
         with feedback.listening(messages), ExitStack() as cleanup:
             cleanup.callback(messages.clear)
             cleanup.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _stop))
-            if _PARENT in os.environ:
+            if PARENT in os.environ:
                 from xplain_cli.runtime.processes import die_with
 
-                die_with(int(os.environ.pop(_PARENT)))
-            elif any(map(_holds_bytecode, given["models"])):
-                return _run_in_child()
-            cleanup.callback(gc.unfreeze)
-            with loading():
-                from xplain_cli.cli.run import Run
-
-            command(Run(given, typed, messages, cleanup), **given)
+                die_with(int(os.environ.pop(PARENT)))
+                return _run_here(command, given, typed, messages)
+            if (launch := launch_for(command.__name__, given)) is None:
+                try:
+                    return _run_here(command, given, typed, messages)
+                except OtherLibraries:  # The sign of them may lie deep in a large file.
+                    if (launch := launch_for(command.__name__, given, whole=True)) is None:
+                        raise
+            return run_in_child(launch, typed.words)
     except BrokenPipeError:  # The reader has what it wanted.
         pass
     except (Exception, KeyboardInterrupt, Terminated) as error:
@@ -53,6 +49,24 @@ def run_guarded(command: Callable[..., None], given: dict[str, Any], typed: Type
         for line in offered([typed.with_fix(fix) for fix in getattr(error, "fixes", ())]):
             messages.say(line)
         return status
+    return 0
+
+
+def _run_here(
+    command: Callable[..., None], given: dict[str, Any], typed: Typed, messages: Messages
+) -> int:
+    with ExitStack() as cleanup:
+        cleanup.callback(gc.unfreeze)
+        with loading():
+            from xplain_cli.cli.run import Run
+
+        own = dict(given)
+        try:
+            command(Run(own, typed, messages, cleanup), **own)
+        except OtherLibraries as error:
+            if chosen := given.keys() & {"python", "requirements"}:
+                raise XplainError(error.message, error.hint, [dict.fromkeys(chosen)]) from error
+            raise
     return 0
 
 
@@ -89,41 +103,3 @@ def _message_and_status(error: BaseException) -> tuple[str, int]:
         where = f": {error.filename}" if error.filename else ""
         return f"Error: {error.strerror}{where}; check the path, its permissions and the disk.", 1
     return f"Error: Unexpected {describe(error)}; please report it, with the output of --debug.", 1
-
-
-def _holds_bytecode(model: str) -> bool:
-    if Path(model).is_dir() and not Path(model, "MLmodel").exists():
-        return any(
-            _holds_bytecode(str(file)) for file in Path(model).glob("*.pkl") if file.is_file()
-        )
-    if not Path(model).is_file():
-        return False
-    with (
-        suppress(OSError, ValueError),
-        Path(model).open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
-        return content.find(b"cloudpickle") >= 0
-    return False
-
-
-def _run_in_child() -> int:
-    """Bytecode from another Python can crash this one, so run it where a crash can be explained."""
-    arguments = [sys.executable, "-P", "-m", "xplain_cli", *sys.argv[1:]]
-    environment = {**os.environ, _PARENT: str(os.getpid())}
-    with subprocess.Popen(arguments, env=environment, close_fds=False) as child:
-        try:
-            status = child.wait()
-        except (KeyboardInterrupt, Terminated) as stop:
-            with suppress(subprocess.TimeoutExpired):  # A terminal sends Ctrl-C to both.
-                return child.wait(1)
-            child.terminate()  # Windows cannot send it Ctrl-C.
-            child.wait()
-            return _message_and_status(stop)[1]
-    if 0 <= status < 256:
-        return status
-    raise XplainError(
-        "The model crashed the interpreter, most likely because cloudpickle saved its code under "
-        "another version of Python",
-        "run xplain with the Python that saved it",
-    )

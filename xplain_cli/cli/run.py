@@ -15,7 +15,8 @@ from xplain_cli.feedback import judging
 from xplain_cli.io.destination import check_destination, check_standard_output, write_whole
 from xplain_cli.io.formats import json_line
 from xplain_cli.model_file import read_models
-from xplain_cli.models.loaders.project import Project, model_files, open_project
+from xplain_cli.models.loaders.paths import model_files
+from xplain_cli.models.loaders.project import Project, open_project
 from xplain_cli.options import Options, check_whole, number_or_word
 from xplain_cli.render.layout import Block, as_page
 from xplain_cli.render.wording import DEFAULT_TOP

@@ -8,7 +8,9 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from xplain_cli.feedback import Collected, Listener
 from xplain_cli.io.destination import writing

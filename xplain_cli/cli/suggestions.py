@@ -20,6 +20,8 @@ class Typed:
 
     def with_fix(self, fix: Fix) -> str:
         """The fix's options replace any that were typed. With `save`, it is one for `inspect`."""
+        if "command" in fix:
+            return str(fix["command"])
         name, *rest = self.words
         pieces = list(self._pieces(rest))
         arguments = [words[0] for keyword, words in pieces if keyword is None]

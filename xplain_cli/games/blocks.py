@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from typing_extensions import Self
 
 from xplain_cli.arrays import Array, scramble
 from xplain_cli.schema.conversion import factorize

@@ -36,7 +36,7 @@ def _basis(cells: pd.Series) -> tuple[Array, int]:
         ranks = cells.rank().to_numpy(float, na_value=np.nan)
         centred = np.nan_to_num(ranks - np.nanmean(ranks))  # A blank says nothing either way.
         return (centred / np.linalg.norm(centred))[:, None], 1
-    codes = pd.factorize(cells.astype(str), use_na_sentinel=False)[0]
+    codes = pd.factorize(cells.astype(str).fillna(""))[0]
     counts = np.bincount(codes)
     common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
     levels = codes[:, None] == common[counts[common] >= _FEWEST_ALIKE]

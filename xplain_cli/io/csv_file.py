@@ -182,7 +182,7 @@ class CsvSource(Source):
             flat = list(chain.from_iterable(records))
             cells += map(shared.setdefault, flat, flat)
             rows += len(records)
-        return np.fromiter(cells, object, len(cells)).reshape(rows, width)
+        return np.array(cells, object).reshape(rows, width)
 
     def _even_out(
         self, records: list[list[str]], start: int, broken: dict[int, str]

@@ -94,12 +94,10 @@ def _as_frame(table: Any, role: str, expected: Sequence[str]) -> pd.DataFrame:
         fits = len(expected) == rows.shape[1]
         labels = list(expected) if fits else [f"x{index}" for index in range(rows.shape[1])]
         return pd.DataFrame(rows, columns=labels).infer_objects()
-    import narwhals
-
-    frame = narwhals.from_native(table, pass_through=True)
-    if isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):  # Polars, Arrow and others
+    frame = table.collect() if type(table).__name__ == "LazyFrame" else table
+    if hasattr(frame, "to_pandas") and hasattr(frame, "columns"):  # Polars, Arrow and others
         require("pyarrow", f"Reading a {type(table).__module__.partition('.')[0]} table")
-        return (frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame).to_pandas()
+        return frame.to_pandas()
     raise XplainError(
         f"The {role} is a {type(table).__name__}", "give a DataFrame, an array or a path"
     )

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum
 from typing import Any
 
 
-class Kind(StrEnum):
+class Kind(str, Enum):
     # What a model can reveal:
     NUMBER = "number"
     LEVELS = "levels"  # goes to an encoder that knows a list of values

@@ -240,7 +240,7 @@ class LineageTracer:
             self._use(lineages, Column(Kind.UNKNOWN, (marker,)))
         leaving = []
         for lineage, fill in zip(lineages, step.statistics_, strict=True):
-            if fill == fill or step.keep_empty_features:
+            if fill == fill or getattr(step, "keep_empty_features", False):
                 leaving.append(replace(lineage, filled=True))
             else:  # It was blank throughout training, and is dropped.
                 self._use([lineage], UNKNOWN)

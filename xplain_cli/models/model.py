@@ -185,7 +185,12 @@ class Model:
                 frame[column.name] = _as_category(frame[column.name], column.levels)
         for index in self.none_for_blank:
             cells = frame.iloc[:, index].astype(object)
-            frame.isetitem(index, cells.where(cells.notna(), None))
+            frame[frame.columns[index]] = cells.where(cells.notna(), None)
+        for name in (column.name for column in columns if column.kind == Kind.AS_GIVEN):
+            # Parquet has one kind of blank, and an encoder behind custom code knows None or NaN.
+            blanks = [each for each in self.levels_by_name.get(name, ()) if pd.isna(each)]
+            if len(blanks) == 1 and frame[name].dtype == object:
+                frame[name] = frame[name].where(frame[name].notna(), blanks[0])
         if as_array and not any(column.kind == Kind.CATEGORY for column in columns):
             return frame.to_numpy(copy=True)
         return frame

@@ -19,7 +19,7 @@ def model_code() -> Iterator[None]:
     try:
         with (
             _ONE_CALL_AT_A_TIME,
-            joblib.parallel_config(backend="sequential"),  # xplain shares out the cores itself
+            joblib.parallel_backend("sequential"),  # xplain shares out the cores itself
             warnings.catch_warnings(),
             np.errstate(all="ignore"),
         ):

@@ -46,6 +46,18 @@ class OwnWrapper:
     members: Sequence[Any]
 
 
+def calibrated_estimator(fold: Any) -> Any:
+    return fold.estimator if hasattr(fold, "estimator") else fold.base_estimator  # before 1.2
+
+
+def pipeline_of(steps: list[tuple[str, Any]]) -> Any:
+    from sklearn.pipeline import Pipeline  # A booster alone does not need it.
+
+    pipeline = Pipeline([("model", "passthrough")])
+    pipeline.steps = steps  # Before 1.1, the constructor refuses a step that has no `fit`.
+    return pipeline
+
+
 def is_a(thing: Any, *class_names: str) -> bool:
     """`isinstance` by name, which imports nothing and survives moves between versions."""
     return any(
@@ -72,7 +84,7 @@ def members(estimator: Any) -> list[Any]:
     if isinstance(estimator, OwnWrapper):
         return list(estimator.members)
     if is_a(estimator, "CalibratedClassifierCV"):
-        return [part.estimator for part in estimator.calibrated_classifiers_]
+        return list(map(calibrated_estimator, estimator.calibrated_classifiers_))
     for wrapper, attribute in _WRAPPERS.items():
         if is_a(estimator, wrapper) and not is_a(estimator, "IsolationForest"):
             held = getattr(estimator, attribute, [])

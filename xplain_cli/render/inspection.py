@@ -27,6 +27,8 @@ def inspection_table(report: dict[str, Any]) -> list[Block]:
         facts.append(("Threshold", f"{report['threshold']:.4g}, as set or tuned in the model"))
     if report["scale"]:
         facts.append(("Scale", report["scale"]))
+    versions = {"Python": report["environment"]["python"], **report["environment"]["versions"]}
+    facts.append(("Runs on", ", ".join(f"{name} {each}" for name, each in versions.items())))
     if data := report["data"]:
         facts.append(("Data", _reading(data)))
         if data["extra_columns"]:

@@ -1,15 +1,18 @@
 """Results for Python callers: each shows itself as the table that its command prints."""
 
 import io
+import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from html import escape
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import orjson
 import pandas as pd
 from rich.console import Console
 from rich.text import Text
+from typing_extensions import Self
 
 from xplain_cli.errors import UsageError
 from xplain_cli.options import check_whole
@@ -122,25 +125,20 @@ class ProgressBar:
     delay = 2
 
     def __init__(self) -> None:
-        self._bar: Any = None
-        self._label = ""
+        self._label, self._due, self._width = "", 0.0, 0
 
     def __call__(self, label: str, done: int, total: int | None) -> None:
-        from tqdm import tqdm  # The plain bar, since tqdm's notebook one needs ipywidgets.
-
-        if self._bar is None or label != self._label or done < self._bar.n:
+        """One plain line, since rich's display needs ipywidgets in a notebook."""
+        if label != self._label:
             self.close()
-            self._label = label
-            self._bar = tqdm(
-                desc=printable(label),
-                total=total,
-                initial=done,
-                unit="",
-                delay=self.delay,
-                leave=False,
-            )
-        self._bar.update(done - self._bar.n)
+            self._label, self._due = label, time.monotonic() + self.delay
+        if time.monotonic() >= self._due:
+            bar = f"/{total:,} {'█' * (20 * done // total):░<20}" if total else ""
+            line = f"{printable(label)} {done:,}{bar}".ljust(self._width)
+            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+            self._due, self._width = time.monotonic() + 0.2, len(line)
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        if self._width:
+            print(f"\r{' ' * self._width}\r", end="", file=sys.stderr, flush=True)
+        self._width = 0

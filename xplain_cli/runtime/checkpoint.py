@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import filelock
 import orjson
+from typing_extensions import Self
 
 from xplain_cli.errors import XplainError
 from xplain_cli.feedback import notice
@@ -64,7 +65,8 @@ class Checkpoint:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         saved = self._state.exists()
         if saved and error is not None and self._size:
-            error.add_note(f"The finished rows are saved: run again with {_RESUME} to carry on.")
+            note = f"The finished rows are saved: run again with {_RESUME} to carry on."
+            vars(error).setdefault("__notes__", []).append(note)  # `add_note`, before Python 3.11
         # Only xplain's own files go, and the lock last, so that a second run cannot slip in.
         for path in (self._draft, self._parquet, *(() if saved else (self._rows,))):
             path.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from concurrent import futures
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from functools import cache, partial
@@ -71,7 +72,7 @@ class Processes(Executor):
         while True:
             try:
                 return future.result(timeout=1)
-            except TimeoutError:
+            except futures.TimeoutError:
                 if future.done():
                     return future.result()
                 if any(worker.exitcode for worker in _loky_internals(self._executor)[0]):

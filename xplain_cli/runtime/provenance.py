@@ -8,9 +8,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from xplain_cli.models.loaders.functions import split_reference
-from xplain_cli.models.loaders.load import is_project_folder, model_path
-from xplain_cli.models.loaders.project import model_files
+from xplain_cli.models.loaders.paths import (
+    is_project_folder,
+    model_files,
+    model_path,
+    split_reference,
+)
 from xplain_cli.options import Options
 from xplain_cli.runtime.job import Job
 from xplain_cli.version import __version__
@@ -68,7 +71,8 @@ def stored_options(options: Options) -> dict[str, Any]:
         for steps in (options.prepare, options.finish)
     )
     stored = asdict(replace(options, prepare=prepare, finish=finish))
-    del stored["jobs"], stored["strict"], stored["imports"], stored["trust"]
+    for name in ("jobs", "strict", "imports", "trust", "python", "requirements"):
+        del stored[name]
     stored["class"] = stored.pop("class_")
     return stored
 
@@ -81,4 +85,7 @@ def _hash(path: Path, only: Sequence[Path] = ()) -> str:
         listing = "".join(f"{_hash(each)} {each.name}\n" for each in held)
         return hashlib.sha256(listing.encode(errors="replace")).hexdigest()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.sha256()
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -88,7 +88,7 @@ def _column_at_fault(probe: Probe, sample: Sample, place: int, limit: Array) -> 
     among_copies = probe.scores(copies, sample.columns)
     for index in range(frame.shape[1])[:200]:
         trial: pd.DataFrame = copies.copy()
-        trial.isetitem(index, frame.iloc[:, index])
+        trial[trial.columns[index]] = frame.iloc[:, index]
         scores = probe.scores(trial, sample.columns)
         if scores is None:
             continue

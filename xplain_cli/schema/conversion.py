@@ -95,7 +95,7 @@ def by_identity(cells: Array) -> tuple[Array, Array]:
 
 
 def _objects(values: Any) -> Array:
-    return np.fromiter(values, object, len(values))
+    return np.array(pd.Series(list(values), dtype=object))
 
 
 class _List(list[Any]):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -38,10 +39,12 @@ def parse_dates(texts: Sequence[str], date_format: str) -> pd.Series:
         numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
         seconds = np.round(numbers.where(numbers.between(least, greatest)) * unit)
         return pd.Timestamp(origin) + pd.to_timedelta(seconds, "s")
-    try:
-        return pd.to_datetime(cells, format=date_format, errors="coerce")
-    except ValueError:  # several time zones
-        return pd.to_datetime(cells, format=date_format, errors="coerce", utc=True)
+    if date_format == ISO and pd.__version__ < "2":  # There, one ISO format stands for all.
+        date_format = "%Y-%m-%dT%H:%M:%S"
+    with suppress(ValueError):  # Several time zones raise this, or give objects.
+        if (dates := pd.to_datetime(cells, format=date_format, errors="coerce")).dtype != object:
+            return dates
+    return pd.to_datetime(cells, format=date_format, errors="coerce", utc=True)
 
 
 def formats_of(texts: Sequence[str], candidates: Sequence[str]) -> list[str]:

@@ -70,8 +70,10 @@ def _with_prefix(
     origins = {stem for stems in held.values() for stem in stems}
     by_origin: dict[str, dict[str, str]] = defaultdict(dict)
     for name, each in suffixes.items():
-        stems = held[name] or [stem for stem in each if stem in origins]
-        stems = stems or [s for s in each if s not in taken and _may_be_dropped(values[s], each[s])]
+        others = [stem for stem in each if stem in origins or stem not in taken]
+        others = [s for s in others if s in origins or _may_be_dropped(values[s], each[s])]
+        # With no row to show it, `heat_qc_poor` is taken for a level of `heat_qc`, not of `heat`.
+        stems = held[name] or sorted(others, key=len)[-1:]
         if len(stems) > 1:
             raise XplainError(
                 f"The model's column {quote(name)} could be a dummy of any of {names(stems)}",

@@ -194,7 +194,7 @@ def _one_at_a_time(
     for index in {index for index, _ in trials}:
         own = frame.iloc[:, index]
         blocks = [cells if column == index else own for column, cells in trials]
-        stacked.isetitem(index, pd.concat(blocks, ignore_index=True))
+        stacked[stacked.columns[index]] = pd.concat(blocks, ignore_index=True)
     scores = probe.scores(stacked, sample.columns)
     return None if scores is None else scores.reshape(len(trials), *sample.scores.shape)
 
@@ -339,7 +339,7 @@ def _respond(
 
     def ask(places: Array) -> bool:
         trial = sample.frame.iloc[np.tile(np.arange(size), len(places))].reset_index(drop=True)
-        trial.isetitem(index, values.iloc[places.repeat(size)].reset_index(drop=True))
+        trial[trial.columns[index]] = values.iloc[places.repeat(size)].reset_index(drop=True)
         if (found := probe.scores(trial, columns)) is not None:
             scores[places] = found.reshape(len(places), -1)
         return found is not None

@@ -50,7 +50,7 @@ class Sample:
         reader = replace(self.reader, columns=changed(self.columns, changes))
         frame = self.frame.copy()
         for index in changes:
-            frame.isetitem(index, reader.convert_column(index, self.raw))
+            frame[frame.columns[index]] = reader.convert_column(index, self.raw)
         scores = probe.scores(frame, reader.columns)
         return None if scores is None else Sample(reader, self.raw, frame, scores)
 

@@ -63,7 +63,7 @@ class Sampler(Algorithm):
         for row, cells in enumerate(batch.frame.astype(object).to_numpy()):
             # Seeded by the row's values, so that it draws the same alone as in any file.
             digest = blake2b(repr([plain(cell) for cell in cells]).encode(), digest_size=8).digest()
-            rng = np.random.default_rng([self._rule.seed, int.from_bytes(digest)])
+            rng = np.random.default_rng([self._rule.seed, int.from_bytes(digest, "big")])
             instance = InstanceGame(batch, row, outputs[row])
             found = self._by_enumeration(instance) or self._sample(instance, positions[row], rng)
             values.append(found.values)

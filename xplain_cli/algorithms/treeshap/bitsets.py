@@ -51,7 +51,11 @@ class BitBackground:
         if hasattr(np, "bitwise_count"):  # since numpy 2
             counts = np.bitwise_count(sets)
         else:
-            counts = _BITS_IN_BYTE[sets.view(np.uint8)].reshape(*sets.shape, 8).sum(axis=-1)
+            counts = (
+                _BITS_IN_BYTE[np.ascontiguousarray(sets).view(np.uint8)]
+                .reshape(*sets.shape, 8)
+                .sum(axis=-1)
+            )
         return np.asarray(counts.astype(float) @ self._word_weights, np.int64)
 
     def values_reached(self, root: int, values: Array) -> Array:
@@ -70,7 +74,7 @@ class BitBackground:
         place = np.zeros(64 * rows.shape[1], np.min_scalar_type(len(at)))
         for digit in reversed(range((len(at) - 1).bit_length())):
             having = np.bitwise_or.reduce(rows[np.arange(len(at)) >> digit & 1 == 1])
-            place += place + np.unpackbits(having.view(np.uint8))
+            place += place + np.unpackbits(np.ascontiguousarray(having).view(np.uint8))
         return np.asarray(values[at].take(place))
 
     def leaves(self, roots: Array, row: Array) -> Iterator[Leaves]:
@@ -133,4 +137,4 @@ def _by_failures(partners: Array, failing: Array) -> Array:
 
 
 def _packed(bits: Array) -> Array:
-    return np.packbits(bits, axis=-1).view(np.uint64)
+    return np.ascontiguousarray(np.packbits(bits, axis=-1)).view(np.uint64)

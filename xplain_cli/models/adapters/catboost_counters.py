@@ -68,7 +68,10 @@ class CategoryFeatures:
             features[:, index] = frame.iloc[:, index].to_numpy(float, na_value=np.nan)
         if not self.tests:
             return features
-        coded = {i: pd.factorize(frame.iloc[:, i], use_na_sentinel=False) for i in self._labelled}
+        coded = {
+            i: pd.factorize(frame.iloc[:, i].to_numpy(object, na_value="nan"))
+            for i in self._labelled
+        }
         trial = np.zeros((max(len(labels) for _, labels in coded.values()), width), object)
         for index, (_, labels) in coded.items():
             trial[:, index] = np.resize(np.asarray(labels, object), len(trial))

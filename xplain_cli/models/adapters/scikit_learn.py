@@ -32,7 +32,8 @@ _LINEAR = (
     "PLSCanonical",
     "CCA",
 )
-_SCORED_CLUSTERS = ("_BaseKMeans", "BaseMixture")
+_K_MEANS = ("_BaseKMeans", "KMeans")
+_SCORED_CLUSTERS = (*_K_MEANS, "BaseMixture")
 
 
 class ScikitLearn(Adapter):
@@ -50,7 +51,7 @@ class ScikitLearn(Adapter):
         self.classes  # noqa: B018 - raises for several targets
 
     def notices(self) -> list[str]:
-        if not is_a(self.estimator, "_BaseKMeans"):
+        if not is_a(self.estimator, *_K_MEANS):
             return []
         return ["A cluster's score is minus the distance to its centre, so higher means nearer."]
 
@@ -96,7 +97,7 @@ class ScikitLearn(Adapter):
 
     def scale(self, raw: bool) -> str:
         model = self.estimator
-        if is_a(model, "_BaseKMeans"):
+        if is_a(model, *_K_MEANS):
             return RAW
         # These have a link, but no method that stops short of it.
         hidden = self._has_log_link() or is_a(model, "MLPClassifier")
@@ -114,7 +115,7 @@ class ScikitLearn(Adapter):
             return np.transpose(shares)[1] if isinstance(shares, list) else shares
         if scale != RAW:
             return super().scores(rows, scale)
-        if is_a(model, "_BaseKMeans"):
+        if is_a(model, *_K_MEANS):
             return -model.transform(rows)
         if self._has_log_link():
             return np.log(model.predict(rows))
@@ -177,13 +178,14 @@ class ScikitLearn(Adapter):
 
     def _terms(self) -> LinearTerms:
         model = self.estimator
+        if is_a(model, "PLSRegression", "PLSCanonical", "CCA"):
+            # Its coefficients are for centred rows, and their form varies with the version.
+            width = model.n_features_in_
+            corners = pd.DataFrame(np.eye(width + 1, width, -1), columns=self.names())
+            scores = model.predict(corners).reshape(width + 1, -1)
+            return LinearTerms(scores[1:] - scores[0], scores[0])
         dense = model.coef_.toarray() if hasattr(model.coef_, "toarray") else model.coef_
         weights = np.atleast_2d(np.asarray(dense)).T
-        if is_a(
-            model, "PLSRegression", "PLSCanonical", "CCA"
-        ):  # Its `intercept_` is for centred rows.
-            origin = pd.DataFrame(np.zeros((1, len(weights))), columns=self.names())
-            return LinearTerms(weights, np.ravel(model.predict(origin)))
         return LinearTerms(weights, np.zeros(weights.shape[1]) + np.ravel(model.intercept_))
 
     def seconds_per_row(self) -> float:

@@ -10,6 +10,7 @@ from xplain_cli.arrays import Array
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import PROBABILITY, RAW
 from xplain_cli.models.components import Component, Decomposition
+from xplain_cli.models.structure import calibrated_estimator
 from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
 
 # From 1.10 it calibrates probabilities where it can, and Platt's method takes their log-odds.
@@ -29,7 +30,7 @@ def calibrated(scores: Decomposition, fold: Any) -> Decomposition:
     classes, calibrators = len(fold.classes), fold.calibrators
     if scores.outputs != (1 if classes == 2 else classes):
         raise UnsupportedModel("one of its folds never saw one of the classes")
-    from_probability = response_scale(fold.estimator) == PROBABILITY
+    from_probability = response_scale(calibrated_estimator(fold)) == PROBABILITY
     if from_probability and _is_single(scores):
         scores = replace(scores, components=tuple(map(_loosened, scores.components)))
     epsilon = float(np.finfo(np.float32 if _is_single(scores) else float).eps)

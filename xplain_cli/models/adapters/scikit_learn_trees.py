@@ -48,7 +48,8 @@ def nodes_passed(model: Any) -> float:
 def category_levels(model: Any) -> dict[int, Array]:
     """The levels of each column that the model itself treats as a category."""
     flags = getattr(model, "is_categorical_", None)
-    if flags is None or not flags.any():
+    # Before 1.4, categories are given as codes, and stay where they are.
+    if flags is None or not flags.any() or not hasattr(model, "_preprocessor"):
         return {}
     levels = model._preprocessor.transformers_[0][1].categories_
     return dict(zip(np.flatnonzero(flags).tolist(), levels, strict=True))
@@ -91,13 +92,17 @@ def _tree(estimator: Any, weight: float, levels: dict[int, Array], output: int =
         for node in np.flatnonzero(kinds == _HASHED).tolist():
             categories[node] = _hashed_codes(words[node][0], len(levels[features[node]]))
     # A classifier of several labels has two classes for each, and the second is the output.
-    value = tree.value[:, :, -1] if tree.n_outputs > 1 else tree.value[:, 0]
+    value = tree.value
+    if hasattr(estimator, "classes_"):  # Before 1.4, these are counts.
+        value = value / np.maximum(value.sum(axis=2, keepdims=True), 1e-300)
+    value = value[:, :, -1] if tree.n_outputs > 1 else value[:, 0]
+    is_larger = tree.n_node_samples[tree.children_left] > tree.n_node_samples[tree.children_right]
     return Tree(
         tree.children_left,
         tree.children_right,
         tree.feature,
         tree.threshold,
-        tree.missing_go_to_left,
+        getattr(tree, "missing_go_to_left", is_larger),  # Before 1.3, it takes no blanks.
         value * weight,
         output,
         categories,

@@ -22,7 +22,12 @@ def dump(booster: Any) -> Any:
 def read_trees(learner: Any, rounds: int | None = None) -> list[Tree]:
     """Those of the first `rounds` rounds, or of all. A linear booster has none."""
     model = tree_model(learner)
-    trees = model.get("trees", [])[: model["iteration_indptr"][rounds] if rounds else None]
+    trees = model.get("trees", [])
+    if rounds and "iteration_indptr" in model:
+        trees = trees[: model["iteration_indptr"][rounds]]
+    elif rounds:  # before 2.0
+        side_by_side = int(model["gbtree_model_param"]["num_parallel_tree"])
+        trees = trees[: rounds * side_by_side * (max(model["tree_info"]) + 1)]
     weights = model.get("weight_drop") or learner["gradient_booster"].get("weight_drop")
     return [
         _tree(tree, weights[index] if weights else 1.0, model["tree_info"][index])

@@ -12,7 +12,7 @@ from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.models.chain.kinds import as_labels, is_calibrator
 from xplain_cli.models.lineage import model_inputs
 from xplain_cli.models.model import check_usable
-from xplain_cli.models.structure import OwnWrapper, is_a, unroll
+from xplain_cli.models.structure import OwnWrapper, is_a, pipeline_of, unroll
 from xplain_cli.text import names, option
 
 
@@ -68,12 +68,8 @@ def finished(
         result = _followed_by(result, option("finish", label), thing)
     if classes:
         result = _labelled(result, option("classes"), classes)
-    joined: Any = result
-    if before:
-        from sklearn.pipeline import Pipeline
-
-        joined = Pipeline([*((str(i), step) for i, step in enumerate(before)), ("model", result)])
-    return joined
+    named = [(str(place), step) for place, step in enumerate(before)]
+    return pipeline_of([*named, ("model", result)]) if before else result
 
 
 def _followed_by(model: Finished, flag: str, thing: Any) -> Finished:

@@ -13,7 +13,7 @@ from scipy import sparse
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, UsageError
 from xplain_cli.models.column import Column, Kind
-from xplain_cli.models.structure import is_a
+from xplain_cli.models.structure import is_a, pipeline_of
 from xplain_cli.text import name_key, names, option, quote
 
 _JOINED = "step of the chain"  # its name in a pipeline
@@ -234,9 +234,7 @@ class Select:
 
 
 def in_front(step: Any, estimator: Any) -> Any:
-    from sklearn.pipeline import Pipeline  # A booster alone does not need it.
-
-    return Pipeline([(_JOINED, step), ("model", estimator)])
+    return pipeline_of([(_JOINED, step), ("model", estimator)])
 
 
 def steps_in_front(estimator: Any) -> tuple[list[Any], Any]:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from xplain_cli.errors import XplainError
 from xplain_cli.models.chain.kinds import says
-from xplain_cli.models.loaders.load import holds_native_model, is_project_folder, saved_files
+from xplain_cli.models.loaders.load import holds_native_model
+from xplain_cli.models.loaders.paths import is_project_folder, saved_files
 from xplain_cli.models.loaders.recognition import decompressed
 
 _MOST_FILES, _START, _LARGEST = 200, 1 << 16, 20_000_000

@@ -1,7 +1,6 @@
 """A plain function as a model: a callable in Python, or `score.py:predict`."""
 
 import pickle
-import re
 import sys
 import types
 from collections.abc import Callable
@@ -54,14 +53,6 @@ def as_model(thing: Any, origin: tuple[Path, bytes, str] | None = None) -> Any:
 
 def _unpickled(content: bytes, origin: tuple[Path, bytes, str]) -> Function:
     return Function(pickle.loads(content), origin)
-
-
-def split_reference(model: str) -> tuple[Path, str | None]:
-    """The file that MODEL names, and the name after its colon if it has the form FILE.py:NAME."""
-    found = re.fullmatch(r"(.+\.py):([\w.]*)", model, re.IGNORECASE)
-    if found is None or Path(model).exists():
-        return Path(model), None
-    return Path(found[1]), found[2]
 
 
 def load_function(path: Path, name: str) -> Any:

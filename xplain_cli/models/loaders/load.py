@@ -3,11 +3,12 @@
 import csv
 import json
 import re
+import shlex
 import struct
+import sys
 import traceback
 import warnings
 import zipfile
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,22 +18,26 @@ from typing import Any
 import joblib
 import numpy as np
 
-from xplain_cli.errors import XplainError, describe, require
+from xplain_cli.errors import OtherLibraries, XplainError, describe, require
 from xplain_cli.feedback import notice
 from xplain_cli.models.column import Column
 from xplain_cli.models.loaders import native
-from xplain_cli.models.loaders.functions import load_function, split_reference
+from xplain_cli.models.loaders.functions import load_function
 from xplain_cli.models.loaders.mlflow import load_mlflow
+from xplain_cli.models.loaders.needs import LIBRARIES, needs_of, package, release
 from xplain_cli.models.loaders.onnx import load_onnx
+from xplain_cli.models.loaders.paths import (
+    PICKLES,
+    PLAIN,
+    is_project_folder,
+    keys_of_files,
+    model_path,
+    split_reference,
+)
 from xplain_cli.models.loaders.recognition import damaged, no_file, recognise
 from xplain_cli.text import option, quote
 
-_PACKAGES = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
-_LIBRARIES = {"xgboost", "lightgbm", "catboost", "cloudpickle", "dill", "pyarrow", *_PACKAGES}
-PICKLES = (".pkl", ".pickle", ".joblib", ".skops")
-_PLAIN = (".json", ".txt", ".npy", ".npz")
-_OTHER_NAMES = (".sav", ".p", ".pk", ".jbl", ".dill", ".bin", ".dat", ".model", ".gz", ".z", "")
-_SUFFIXES = {*PICKLES, *_PLAIN, *_OTHER_NAMES, ".save", ".ubj", ".cbm", ".onnx", ".bst", ".lgb"}
+_PACKAGES = {"imblearn": "imbalanced-learn", "interpret": "interpret-core"}
 _LARGEST_PLAIN = 20_000_000
 _READERS: dict[str, Callable[[Path], Any]] = {
     "XGBoost": native.load_xgboost,
@@ -41,29 +46,6 @@ _READERS: dict[str, Callable[[Path], Any]] = {
     "CatBoost JSON": partial(native.load_catboost, form="json"),
     "ONNX": load_onnx,
 }
-
-
-def model_path(model: str) -> Path:
-    """The file or folder that a MODEL argument stands for."""
-    path = split_reference(model)[0]
-    return path.parent if path.name == "MLmodel" else path
-
-
-def is_project_folder(path: Path) -> bool:
-    return path.is_dir() and not (path / "MLmodel").is_file()
-
-
-def saved_files(folder: Path) -> list[Path]:
-    """Those of a folder's files that may hold a model or a step. Nothing is run."""
-    files = sorted(each for each in folder.iterdir() if each.is_file())
-    return [each for each in files if each.suffix.lower() in _SUFFIXES and each.name[0] != "."]
-
-
-def keys_of_files(folder: Path) -> dict[str, Path]:
-    """A file's key is its name, without the suffix where that leaves it unique."""
-    files = saved_files(folder)
-    stems = Counter(file.stem for file in files)
-    return {file.stem if stems[file.stem] == 1 else file.name: file for file in files}
 
 
 def load(model: str, trust: Sequence[str]) -> tuple[Any, dict[str, Column]]:
@@ -107,7 +89,7 @@ def _format_of(path: Path) -> str | None:
 def load_step(path: Path, trust: Sequence[str]) -> Any:
     """Any saved object, which may also be JSON, NumPy's arrays, or a text file of names."""
     suffix = path.suffix.lower()
-    if suffix not in _PLAIN or not path.is_file() or _format_of(path) is not None:
+    if suffix not in PLAIN or not path.is_file() or _format_of(path) is not None:
         return _load_file(path, trust)
     if path.stat().st_size > _LARGEST_PLAIN:
         raise XplainError(f"{path} is too large for a list or a mapping", "give the saved step")
@@ -127,7 +109,9 @@ def load_step(path: Path, trust: Sequence[str]) -> Any:
 def _load_file(path: Path, trust: Sequence[str]) -> Any:
     kind = recognise(path)
     if kind in _READERS:
-        return _READERS[kind](path)
+        loaded = _READERS[kind](path)
+        _check_xgboost(path)
+        return loaded
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -138,6 +122,7 @@ def _load_file(path: Path, trust: Sequence[str]) -> Any:
             _check_version(path, caught)
             raise _diagnose(path, error) from error
     _check_version(path, caught)
+    _check_xgboost(path)
     return loaded
 
 
@@ -162,26 +147,47 @@ def _check_version(path: Path, caught: list[warnings.WarningMessage]) -> None:
         if saved is None or here is None:
             continue
         problem = f"{path} was saved with scikit-learn {saved}, and this environment has {here}"
-        fix = f"run: pip install scikit-learn=={saved}"
         if saved.split(".")[:2] != here.split(".")[:2]:
-            raise XplainError(problem, f"install xplain where the model was trained, or {fix}")
-        notice(f"{problem}; to match them, {fix}.")
+            raise _needs_others(path, problem)
+        notice(f"{problem}. They differ only in mended faults.")
         return
+
+
+def _check_xgboost(path: Path) -> None:
+    """An earlier XGBoost may load a later one's model, and lose its intercept in silence."""
+    if (library := sys.modules.get("xgboost")) is None:
+        return
+    needs, here = needs_of([path]), library.__version__
+    saved = needs.saved.get("xgboost") or needs.floors.get("xgboost", "")
+    if release(saved)[:2] > release(here)[:2]:
+        problem = f"{path} was saved with XGBoost {saved}, and this environment has {here}"
+        raise _needs_others(path, problem)
+
+
+def _needs_others(path: Path, problem: str) -> OtherLibraries:
+    hint = "the xplain command finds the libraries that saved it, and leaves these as they are"
+    return OtherLibraries(
+        problem, hint, [{"command": shlex.join(["xplain", "inspect", str(path)])}]
+    )
 
 
 def _diagnose(path: Path, error: BaseException) -> XplainError:
     text = str(error)
     if isinstance(error, ModuleNotFoundError) and error.name:
-        package = error.name.partition(".")[0]
-        install = f"run: pip install {_PACKAGES.get(package, package)}"
-        if package != error.name or package.startswith("_"):
-            hint = "it was saved with other library versions: install xplain where it was trained"
-        elif package in _LIBRARIES:
-            hint = install
-        else:
-            script = option("imports", f"{package}.py")
-            hint = f"if that is your own code, add {script}; otherwise {install}"
-        return XplainError(f"{path} needs the module {error.name}, which is not installed", hint)
+        top = error.name.partition(".")[0]
+        problem = f"{path} needs the module {error.name}, which is not installed"
+        if (
+            top != error.name
+            or top.startswith("_")
+            or package(_PACKAGES.get(top, top)) in LIBRARIES
+        ):
+            return _needs_others(path, problem)
+        return XplainError(
+            problem,
+            f"if that is your own code, add {option('imports', f'{top}.py')}; otherwise give an "
+            f"environment that has it with {option('python', 'PATH')}, or list its package in "
+            f"{option('requirements', 'FILE')}",
+        )
     if isinstance(error, AttributeError) and "__main__" in text:
         missing = next(name for name in re.findall(r"'([\w.]+)'", text) if "__main__" not in name)
         return XplainError(
@@ -193,12 +199,12 @@ def _diagnose(path: Path, error: BaseException) -> XplainError:
     if re.search(r"^code(\(\)| expected|:)", text):
         return XplainError(
             f"{path} holds code from another version of Python",
-            "run xplain with the Python that saved it",
+            f"give the Python that saved it with {option('python', 'PATH')}",
         )
     return XplainError(
         f"{path} does not load as a model ({describe(error)})",
-        "give a whole file saved by pickle, joblib, cloudpickle or skops, "
-        "with the library versions installed here",
+        "give a whole file saved by pickle, joblib, cloudpickle or skops, and if need be the "
+        f"environment that saved it, with {option('python', 'PATH')}",
     )
 
 

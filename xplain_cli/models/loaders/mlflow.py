@@ -21,6 +21,7 @@ from xplain_cli.errors import XplainError, describe, require
 from xplain_cli.models.column import UNKNOWN, Column, Kind
 from xplain_cli.models.loaders.functions import send_by_value
 from xplain_cli.models.loaders.recognition import damaged
+from xplain_cli.text import option
 
 _FLAVOURS = ("sklearn", "xgboost", "lightgbm", "catboost", "statsmodels", "onnx")
 _TYPES = {
@@ -75,7 +76,8 @@ def _check_python(folder: Path, saved: object) -> None:
         return
     if any(b"cloudpickle" in file.read_bytes() for file in folder.glob("*.pkl")):
         raise XplainError(
-            f"{folder} holds code from Python {saved}", "run xplain with the Python that saved it"
+            f"{folder} holds code from Python {saved}",
+            f"give that Python with {option('python', 'PATH')}",
         )
 
 
@@ -87,12 +89,14 @@ class PyFunc:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # xplain contacts no one.
         pyfunc = require("mlflow.pyfunc", "A custom MLflow model", "mlflow-skinny")
         try:
-            with warnings.catch_warnings(action="ignore"):  # They are for the model's author.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # They are for the model's author.
                 self._model = pyfunc.load_model(str(self._folder), suppress_warnings=True)
         except Exception as error:  # It runs the model's own code.
             raise XplainError(
                 f"MLflow cannot load {folder} ({describe(error)})",
-                f"check that it is whole, and run: pip install -r {folder / 'requirements.txt'}",
+                "check that it is whole, and that its packages are there",
+                [{"requirements": str(folder / "requirements.txt")}],
             ) from error
         self._tensor = inputs[0].get("tensor-spec") if len(inputs) == 1 else None
         shape = list(self._tensor["shape"]) if self._tensor else []
@@ -103,7 +107,7 @@ class PyFunc:
             return self._model.predict(np.asarray(rows, self._tensor["dtype"]))
         rows = pd.DataFrame(rows).copy()
         for index, entry in enumerate(self._inputs[: rows.shape[1]]):
-            rows.isetitem(index, _as_type(rows.iloc[:, index], entry["type"]))
+            rows[rows.columns[index]] = _as_type(rows.iloc[:, index], entry["type"])
         answer = self._model.predict(rows)
         return pd.DataFrame(answer) if isinstance(answer, dict) else answer
 

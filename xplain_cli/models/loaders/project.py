@@ -27,13 +27,11 @@ from xplain_cli.models.chain.kinds import (
 from xplain_cli.models.chain.steps import Formula
 from xplain_cli.models.column import Column
 from xplain_cli.models.lineage import model_inputs
-from xplain_cli.models.loaders.functions import Function, as_model, load_function, split_reference
-from xplain_cli.models.loaders.load import (
-    is_project_folder,
-    load,
-    load_step,
-    model_path,
-    saved_files,
+from xplain_cli.models.loaders.functions import Function, as_model, load_function
+from xplain_cli.models.loaders.load import load, load_step
+from xplain_cli.models.loaders.paths import (
+    split_reference,
+    step_file,
 )
 from xplain_cli.models.loaders.user_code import offering
 from xplain_cli.models.model import can_predict, check_usable
@@ -103,27 +101,6 @@ def open_project(model: Any, options: Options) -> Project:
     after = [_unwrapped(label, thing) for label, thing in finish if label != NONE]
     chosen = (steps if prepare else None, after if finish else None)
     return Project(given, options, entries, models, saved, declared, *chosen)
-
-
-def model_files(model: str | None, options: Options) -> dict[str, Path]:
-    """The files and folders that a model is read from, by their role."""
-    files: dict[str, Path] = {}
-    if model is not None and is_project_folder(path := model_path(model)):
-        files = {f"model's {file.name}": file for file in saved_files(path)}
-    elif model is not None:
-        files = {"model": path}
-    files |= {f"import {n}": Path(script) for n, script in enumerate(options.imports, start=1)}
-    for name in ("prepare", "finish"):
-        for number, step in enumerate(getattr(options, name), start=1):
-            if isinstance(step, str) and (file := step_file(step)[0]).is_file():
-                files[f"{name} {number}"] = file
-    return files
-
-
-def step_file(step: str) -> tuple[Path, str]:
-    """The file that a step names, and any key or function after its colon."""
-    file, _, key = step.rpartition(":")
-    return (Path(file), key) if file and not Path(step).exists() else (Path(step), "")
 
 
 def is_predictor(thing: Any) -> bool:

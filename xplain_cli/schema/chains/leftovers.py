@@ -13,8 +13,8 @@ from xplain_cli.models.chain.steps import Codes, TableFunction
 from xplain_cli.models.column import Kind
 from xplain_cli.models.lineage import model_inputs
 from xplain_cli.models.loaders.beside import Neighbour
-from xplain_cli.models.loaders.load import keys_of_files, model_path
-from xplain_cli.models.loaders.project import Project, step_file
+from xplain_cli.models.loaders.paths import keys_of_files, model_path, step_file
+from xplain_cli.models.loaders.project import Project
 from xplain_cli.models.parts import parts
 from xplain_cli.models.structure import ENCODERS, is_a, unroll
 from xplain_cli.schema.chains.candidates import are_rivals, steps_apart

@@ -11,8 +11,8 @@ from xplain_cli.models.chain.preparing import NamesNeeded
 from xplain_cli.models.chain.steps import TableFunction
 from xplain_cli.models.lineage import model_inputs
 from xplain_cli.models.loaders.beside import neighbours
-from xplain_cli.models.loaders.load import model_path
-from xplain_cli.models.loaders.project import Project, model_files
+from xplain_cli.models.loaders.paths import model_files, model_path
+from xplain_cli.models.loaders.project import Project
 from xplain_cli.models.model import Model
 from xplain_cli.schema.chains.functions import narrowed
 from xplain_cli.schema.chains.leftovers import check_neighbours

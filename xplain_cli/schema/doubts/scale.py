@@ -141,8 +141,8 @@ def _fits_when_converted(each: Observed) -> bool:
     memory, values = each.memory, each.values
     if len(values) < _ROWS_FOR_SHAPE or len(np.unique(values)) < 5 or not memory.is_detailed:
         return False
-    if memory.looks_scaled and values[0] >= 0 and 0.5 < values[-1] <= 1.5:
-        return False  # It is scaled between 0 and 1 too.
+    if memory.from_splits and 1 <= np.abs(values).max() / memory.reach <= 3:
+        return False  # It reaches a little past the last threshold, as the training column did.
     is_one_value = np.mean(values == np.median(values)) > 0.5
     if not isinstance(memory, Shares) and each.misfit < (_POOR if is_one_value else 0.05):
         return False

@@ -1,0 +1,212 @@
+"""Build environments, and folders of packages to add to one, and keep them in the cache.
+
+Each is made in a scratch folder and then renamed. So a run that is killed, or two that run at once,
+never leave half of one behind.
+"""
+
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from xplain_cli.environments import uv
+from xplain_cli.environments.installed import Environment, interpreter
+from xplain_cli.environments.versions import companions, specifiers
+from xplain_cli.errors import XplainError
+from xplain_cli.feedback import aside
+from xplain_cli.models.loaders.needs import CORE, LIBRARIES, Needs, package, pins, release
+from xplain_cli.text import listing, option
+
+PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.14")  # those with the widest choice of wheels first
+_PACKAGE = Path(__file__).parent.parent
+_DAY = 86_400
+_WHEELS_ONLY = ("--only-binary", ":all:")
+
+
+def cache_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "xplain")
+    return Path(os.environ.get("XPLAIN_CACHE_DIR") or home).absolute()
+
+
+def cached(name: str, key: object, make: Callable[[Path, Path], Path]) -> Path:
+    """`make` gets a scratch folder and the final path, and returns what to keep there."""
+    digest = hashlib.sha256(repr((key, platform.machine())).encode()).hexdigest()[:12]
+    final = cache_folder() / f"{name}-{digest}"
+    if final.exists():
+        return final
+    try:
+        final.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix="unfinished-", dir=final.parent)
+    except OSError as error:
+        problem = f"The cache {final.parent} cannot be written ({error.strerror})"
+        raise XplainError(problem, "set XPLAIN_CACHE_DIR to a folder that can") from error
+    with scratch:
+        for left in final.parent.glob("unfinished-*"):
+            with suppress(OSError):
+                if left.stat().st_mtime < time.time() - _DAY:
+                    shutil.rmtree(left)
+        made = make(Path(scratch.name), final)
+        try:
+            made.rename(final)
+        except OSError:
+            if not final.exists():  # Otherwise another run was quicker.
+                raise
+    return final
+
+
+def own_requirements(extras: Sequence[str], python: str) -> dict[str, str]:
+    """xplain's own, with these extras, by package."""
+    from importlib.metadata import requires
+
+    from packaging.requirements import Requirement
+
+    minor = ".".join(python.split(".")[:2])
+    settings = [
+        {"python_version": minor, "python_full_version": python, "extra": e} for e in extras
+    ]
+    settings = settings or [{"python_version": minor, "python_full_version": python, "extra": ""}]
+    return {
+        package(each.name): str(each.specifier)
+        for each in map(Requirement, requires("xplain-cli") or ())
+        if each.name != "uv" and (not each.marker or any(map(each.marker.evaluate, settings)))
+    }
+
+
+def _lines(wanted: Mapping[str, str], needs: Needs) -> list[str]:
+    """XGBoost's own build for the CPU is a fortieth of the size."""
+    is_recent = release(needs.saved.get("xgboost") or "3") >= (2, 1, 1)
+    names = {"xgboost": "xgboost-cpu"} if is_recent and sys.platform != "darwin" else {}
+    return [names.get(name, name) + specifier for name, specifier in wanted.items()]
+
+
+def copy_of_xplain(environment: Environment) -> Path:
+    """A folder that holds only this package. Each environment compiles its own kernels there."""
+    files = [f for f in _PACKAGE.rglob("*.*") if "__pycache__" not in f.parts and f.is_file()]
+    state = [(str(file), file.stat().st_mtime_ns) for file in sorted(files)]
+
+    def make(scratch: Path, _: Path) -> Path:
+        no_cache = shutil.ignore_patterns("__pycache__")
+        return shutil.copytree(_PACKAGE, scratch / "copy" / _PACKAGE.name, ignore=no_cache).parent
+
+    return cached("xplain", (state, environment.executable), make)
+
+
+def additions(base: Environment, lacking: Mapping[str, str], needs: Needs) -> Path:
+    """A folder with the packages that an environment lacks, in versions that go with its own."""
+    fixed = {
+        n: v.partition("+")[0] for n, v in base.versions.items() if n in CORE or n in LIBRARIES
+    }
+    fixed = {name: version for name, version in fixed.items() if name not in lacking}
+    limits = [f"{name}=={version}" for name, version in fixed.items()]
+    limits += [f"{name}<{cap}" for name, cap in companions(needs, fixed).items()]
+    held = [f"{name}=={version}" for name, version in sorted(base.versions.items())]
+
+    def make(scratch: Path, final: Path) -> Path:
+        aside(f"Fetching {listing(sorted(lacking))} into {final}, to use with {base.prefix}.")
+        python = ("--python", base.executable)
+        lists = {"requirements": _lines(lacking, needs), "constraints": limits, "preferred": held}
+        try:
+            found = uv.resolve(scratch, [*python, *_WHEELS_ONLY], **lists)
+        except uv.NoSolution as error:
+            problem = (
+                f"{listing(sorted(lacking))} cannot be added to {base.prefix} ({error.message})"
+            )
+            raise XplainError(problem, "install what is lacking there yourself") from error
+        new = [line for line in found if line not in held and line.split("==")[0] not in fixed]
+        uv.install(scratch, new, *python, "--target", "added")
+        return scratch / "added"
+
+    return cached("added", (base.python, held, sorted(lacking.items())), make)
+
+
+def environment_for(needs: Needs, requirements: Path | None = None) -> Environment:
+    """With the versions that saved the model, or those of the user's requirements file."""
+    text = "" if requirements is None else requirements.read_text("utf-8-sig", "replace")
+    if listed := pins(text):
+        rest = {name: version for name, version in needs.saved.items() if name not in listed}
+        needs = Needs(rest | listed, needs.floors, needs.caps, python=needs.python)
+    wanted = sorted(specifiers(needs, exactly=True).items())
+    shown = listing(
+        [name + each.replace("==", " ") for name, each in wanted if name in needs.saved]
+    )
+    shown = f"the packages of {requirements}" if requirements else shown or "older libraries"
+
+    def make(scratch: Path, final: Path) -> Path:
+        aside(f"Fetching an environment with {shown} into {final}. This is done once.")
+        python, packages = _first_that_resolves(needs, requirements, scratch, shown)
+        uv.create(scratch, python)
+        uv.install(scratch, packages, "--python", "env")
+        return scratch / "env"
+
+    name = (
+        f"scikit-learn-{version}" if (version := needs.saved.get("scikit-learn")) else "libraries"
+    )
+    key = (wanted, text, needs.python, own_requirements((), PYTHONS[0]))
+    if interpreter(folder := cached(name, key, make)) is None:  # Its Python has been removed.
+        shutil.rmtree(folder, ignore_errors=True)
+        cached(name, key, make)
+    return Environment.at(folder)
+
+
+def _pythons(needs: Needs) -> list[str]:
+    own = "{}.{}".format(*sys.version_info)
+    stated = [needs.python] if release(needs.python) >= (3, 10) else []
+    return stated if stated and needs.holds_code else list(dict.fromkeys([*stated, own, *PYTHONS]))
+
+
+def _first_that_resolves(
+    needs: Needs, requirements: Path | None, scratch: Path, shown: str
+) -> tuple[str, list[str]]:
+    """An installed Python, and the packages for it. Exact versions are tried on each first."""
+    paths: dict[str, str | None] = {"{}.{}".format(*sys.version_info): sys.executable}
+    failures = []
+
+    def attempts() -> Iterator[tuple[str, bool]]:
+        for exactly in (True, False):
+            for python in _pythons(needs):
+                if python not in paths:
+                    paths[python] = uv.find_python(python, scratch)
+                if paths[python]:
+                    yield python, exactly
+        yield from ((python, False) for python in _pythons(needs) if not paths[python])
+
+    for python, exactly in attempts():
+        try:
+            packages = _resolved(needs, exactly, requirements, python, scratch)
+        except uv.NoSolution as error:
+            failures.append(error.message)
+            if "not found in the" in error.message:  # No other Python would help.
+                break
+            continue
+        if path := paths[python]:
+            return path, packages
+        command = shlex.join([uv.program(), "python", "install", python])
+        problem = f"Python {python} is needed for {shown}, and is not installed"
+        raise XplainError(problem, "install it, and run this again", [{"command": command}])
+    raise XplainError(
+        f"The package index has no wheels of {shown} that go together ({failures[0]})",
+        f"give the environment that trained the model with {option('python', 'PATH')}",
+    )
+
+
+def _resolved(
+    needs: Needs, exactly: bool, requirements: Path | None, python: str, scratch: Path
+) -> list[str]:
+    own, wanted = own_requirements((), python), specifiers(needs, exactly)
+    lines = _lines(own, needs) + _lines({n: wanted[n] for n in wanted if n in needs.saved}, needs)
+    lists = {"requirements": lines, "constraints": [name + wanted[name] for name in wanted]}
+    flags: Sequence[str] = _WHEELS_ONLY
+    if requirements is not None:
+        # The user's own packages may need building. A pin of a tool must not hold xplain back.
+        compiled = (*CORE, *LIBRARIES, "numba", "llvmlite", "orjson", "psutil")
+        flags = ["--only-binary", ",".join(compiled)]
+        lists["requirements"] = [*lines, f"-r {requirements.absolute()}"]
+        lists["overrides"] = _lines({name: own[name] for name in own.keys() - CORE}, needs)
+    return uv.resolve(scratch, ["--python-version", python, *flags], **lists)

@@ -1,0 +1,86 @@
+"""The calls to uv, which resolves, downloads and installs."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from xplain_cli.environments.pip_settings import for_uv
+from xplain_cli.errors import XplainError
+from xplain_cli.text import option
+
+
+class NoSolution(XplainError):
+    """The index answered, and has no such versions for that Python."""
+
+
+@cache
+def program() -> str:
+    from uv import find_uv_bin
+
+    return str(find_uv_bin())
+
+
+def _run(arguments: Sequence[object], folder: Path, **more: str) -> str:
+    """It runs in `folder`, so that the settings of a project that the user is in do not apply."""
+    variables, flags = for_uv()
+    variables = {"UV_HTTP_RETRIES": "1", **variables, **more, "UV_PYTHON_DOWNLOADS": "never"}
+    command = [program(), *map(str, arguments), *flags * (arguments[0] == "pip")]
+    done = subprocess.run(
+        [*command, "--color=never"],
+        cwd=folder,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if not done.returncode:
+        return done.stdout
+    said = done.stderr[max(done.stderr.find("error:"), done.stderr.find("×"), 0) :]
+    said = " ".join(re.sub(r"[×╰├│─▶]|error:|//[^/\s]*@", " ", said).split())[:400].rstrip(".")
+    if "No solution found" in done.stderr:
+        raise NoSolution(said)
+    raise XplainError(
+        f"The libraries could not be fetched ({said})",
+        "check the network and the index that pip or uv is set to use, or give an environment "
+        f"that has them with {option('python', 'PATH')}",
+    )
+
+
+def find_python(version: str, folder: Path) -> str | None:
+    """uv looks on the PATH and among its own. pyenv's and conda's are added."""
+    home, get = Path.home(), os.environ.get
+    roots = [Path(get("PYENV_ROOT") or home / ".pyenv", "versions"), home / ".conda/envs"]
+    roots += [Path(conda).parent.parent / "envs" for conda in filter(None, [get("CONDA_EXE")])]
+    others = [str(each) for root in roots for each in sorted(root.glob("*/bin"), reverse=True)]
+    on_path = [each for each in get("PATH", "").split(os.pathsep) if not each.endswith("shims")]
+    arguments = ["python", "find", "--system", "--no-project", f"cpython{version}"]
+    try:
+        return _run(arguments, folder, PATH=os.pathsep.join(on_path + others)).strip()
+    except XplainError:
+        return None
+
+
+def resolve(folder: Path, target: Sequence[object], **lists: Iterable[str]) -> list[str]:
+    """Every package to install, as `name==version`, for the Python that the `target` flags name.
+
+    The `lists` are `requirements`, and perhaps `constraints`, `overrides`, and `preferred`.
+    """
+    for name in ("requirements", "constraints", "overrides", "preferred"):
+        (folder / name).write_text("\n".join(lists.get(name, ())), "utf-8")
+    arguments = ["pip", "compile", "requirements", "-c", "constraints", "--override", "overrides"]
+    # uv keeps the versions that it finds in its output file, where they will do.
+    flags = ["-o", "preferred", "--no-header", "--no-annotate", *target]
+    return [line for line in _run([*arguments, *flags], folder).splitlines() if line.strip()]
+
+
+def create(folder: Path, python: str) -> None:
+    _run(["venv", "--no-project", "--relocatable", "--python", python, "env"], folder)
+
+
+def install(folder: Path, packages: Sequence[str], *target: object) -> None:
+    (folder / "resolved").write_text("\n".join(packages), "utf-8")
+    _run(["pip", "install", "--no-deps", "-r", "resolved", *target], folder)

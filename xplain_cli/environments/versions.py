@@ -1,0 +1,73 @@
+"""What to install for a model, and whether some installed versions will do."""
+
+from collections.abc import Mapping
+
+from xplain_cli.models.loaders.needs import Needs, release
+
+# Old wheels do not state the later releases that break them. A library before the version given
+# needs these others to stay below theirs. A cap may bring in the rules that follow it.
+_COMPANIONS = [
+    ("lightgbm", "4", {"scikit-learn": "1.6", "numpy": "2", "pandas": "2.2"}),
+    ("xgboost", "1.7", {"scikit-learn": "1.4", "pandas": "2"}),
+    ("xgboost", "2.1", {"numpy": "2"}),
+    ("xgboost", "2.1.4", {"scikit-learn": "1.6"}),
+    ("xgboost", "3.1", {"pandas": "3"}),
+    ("catboost", "1.2.8", {"numpy": "2"}),
+    ("statsmodels", "0.14.2", {"numpy": "2", "scipy": "1.13"}),
+    ("scikit-learn", "1.2", {"scipy": "1.11"}),
+    ("scikit-learn", "1.3", {"pandas": "2"}),
+    ("scikit-learn", "1.4.2", {"numpy": "2", "scipy": "1.13"}),
+    ("scikit-learn", "1.7", {"numpy": "2.3", "scipy": "1.16"}),
+    ("scikit-learn", "1.8", {"pandas": "3"}),
+    ("pandas", "2.2.2", {"numpy": "2"}),
+    ("numpy", "2", {"pandas": "3", "pyarrow": "21"}),
+]
+
+
+def companions(needs: Needs, fixed: Mapping[str, str]) -> dict[str, str]:
+    """Caps for the packages that go with these versions, and are not themselves `fixed`."""
+    caps = dict(needs.caps)
+    for name, before, others in _COMPANIONS:
+        if fixed.get(name):
+            is_old = release(fixed[name]) < release(before)
+        else:
+            is_old = name in caps and release(caps[name]) <= release(before)
+        for other, cap in others.items() if is_old else ():
+            if release(needs.floors.get(other, "")) < release(cap):
+                caps[other] = min(cap, caps.get(other, cap), key=release)
+    return {name: cap for name, cap in caps.items() if not fixed.get(name)}
+
+
+def conflicts(needs: Needs, installed: Mapping[str, str]) -> list[str]:
+    """The packages that are installed in a version that will not do."""
+    return [
+        name
+        for name, version in installed.items()
+        if (needs.saved.get(name) and release(needs.saved[name])[:2] != release(version)[:2])
+        or (name in needs.floors and release(version) < release(needs.floors[name]))
+        or (name in needs.caps and release(version) >= release(needs.caps[name]))
+    ]
+
+
+def specifiers(needs: Needs, exactly: bool) -> dict[str, str]:
+    """By package. Unless `exactly`, a saved version may give way to another patch release."""
+    fixed = {name: needs.listed.get(name, "") * exactly for name in needs.listed}
+    fixed |= {name: version or fixed.get(name, "") for name, version in needs.saved.items()}
+    found: dict[str, list[str]] = {name: [] for name in (*needs.saved, *needs.floors)}
+    for name, version in fixed.items():
+        minor = ".".join(version.split(".")[:2])
+        if version:
+            found[name] = [f"=={version}" if exactly else f"=={minor}.*"]
+    for name, floor in needs.floors.items():
+        found[name].append(f">={floor}")
+    for name, cap in companions(needs, fixed).items():
+        found.setdefault(name, []).append(f"<{cap}")
+    return {name: ",".join(each) for name, each in found.items()}
+
+
+def described(needs: Needs, name: str) -> str:
+    if needs.saved.get(name):
+        return f"{name} {needs.saved[name]}"
+    if name in needs.caps:
+        return f"{name} before {needs.caps[name]}"
+    return f"{name} {needs.floors[name]} or later" if name in needs.floors else name

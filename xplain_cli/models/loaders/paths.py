@@ -1,0 +1,64 @@
+"""The files that a MODEL argument and its steps stand for. Nothing is opened."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from xplain_cli.options import Options
+
+PICKLES = (".pkl", ".pickle", ".joblib", ".skops")
+PLAIN = (".json", ".txt", ".npy", ".npz")
+_OTHER_NAMES = (".sav", ".p", ".pk", ".jbl", ".dill", ".bin", ".dat", ".model", ".gz", ".z", "")
+_SUFFIXES = {*PICKLES, *PLAIN, *_OTHER_NAMES, ".save", ".ubj", ".cbm", ".onnx", ".bst", ".lgb"}
+
+
+def split_reference(model: str) -> tuple[Path, str | None]:
+    """The file that MODEL names, and the name after its colon if it has the form FILE.py:NAME."""
+    found = re.fullmatch(r"(.+\.py):([\w.]*)", model, re.IGNORECASE)
+    if found is None or Path(model).exists():
+        return Path(model), None
+    return Path(found[1]), found[2]
+
+
+def model_path(model: str) -> Path:
+    """The file or folder that a MODEL argument stands for."""
+    path = split_reference(model)[0]
+    return path.parent if path.name == "MLmodel" else path
+
+
+def is_project_folder(path: Path) -> bool:
+    return path.is_dir() and not (path / "MLmodel").is_file()
+
+
+def saved_files(folder: Path) -> list[Path]:
+    """Those of a folder's files that may hold a model or a step. Nothing is run."""
+    files = sorted(each for each in folder.iterdir() if each.is_file())
+    return [each for each in files if each.suffix.lower() in _SUFFIXES and each.name[0] != "."]
+
+
+def keys_of_files(folder: Path) -> dict[str, Path]:
+    """A file's key is its name, without the suffix where that leaves it unique."""
+    files = saved_files(folder)
+    stems = Counter(file.stem for file in files)
+    return {file.stem if stems[file.stem] == 1 else file.name: file for file in files}
+
+
+def model_files(model: str | None, options: Options) -> dict[str, Path]:
+    """The files and folders that a model is read from, by their role."""
+    files: dict[str, Path] = {}
+    if model is not None and is_project_folder(path := model_path(model)):
+        files = {f"model's {file.name}": file for file in saved_files(path)}
+    elif model is not None:
+        files = {"model": path}
+    files |= {f"import {n}": Path(script) for n, script in enumerate(options.imports, start=1)}
+    for name in ("prepare", "finish"):
+        for number, step in enumerate(getattr(options, name), start=1):
+            if isinstance(step, str) and (file := step_file(step)[0]).is_file():
+                files[f"{name} {number}"] = file
+    return files
+
+
+def step_file(step: str) -> tuple[Path, str]:
+    """The file that a step names, and any key or function after its colon."""
+    file, _, key = step.rpartition(":")
+    return (Path(file), key) if file and not Path(step).exists() else (Path(step), "")
