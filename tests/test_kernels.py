@@ -12,10 +12,12 @@ import xgboost
 from numpy.testing import assert_array_equal
 from samples import mixed, numbers, thirds, with_categories
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
+from tree_models import TREES_TAKE_BLANKS
 
 from xplain_cli import explain
 from xplain_cli.algorithms import compiling, prediction, sums  # noqa: F401 - It starts the kernels.
 
+FOR_FORESTS = ["x0", "x1", "x2"] + ["x3"] * TREES_TAKE_BLANKS
 ALONE = """
 import sys, joblib, xplain_cli
 models, frame = joblib.load("given.pkl")
@@ -66,7 +68,7 @@ def test_a_few_rows_get_the_kernels_digits_without_the_compiler(tmp_path):
         ),
         xgboost.XGBClassifier(**vector_leaves).fit(frame.iloc[:, :4], thirds(target)),
     ]
-    forest = RandomForestRegressor(4, random_state=0).fit(frame.iloc[:, :4], target)
+    forest = RandomForestRegressor(4, random_state=0).fit(frame[FOR_FORESTS], target)
     ways = [{"method": "sample", "background_size": 150}, {"raw": True, "background_size": 150}]
     models = [*product(boosters, ways), (forest, {}), (forest, {"background_size": 70})]
     joblib.dump((models, frame), tmp_path / "given.pkl")
@@ -89,7 +91,9 @@ def test_each_way_to_add_up_leaves_gives_the_same_digits(monkeypatch):
         xgboost.XGBRegressor(n_estimators=30, gamma=5).fit(plain, target),  # with unsplit trees
         xgboost.XGBClassifier(**vector_leaves).fit(plain, thirds(target)),
         lightgbm.LGBMClassifier(min_data_per_group=2, verbose=-1).fit(frame, thirds(target)),
-        RandomForestRegressor(4, bootstrap=False).fit(plain, target),  # with over 256 leaves
+        RandomForestRegressor(4, bootstrap=False).fit(
+            frame[FOR_FORESTS], target
+        ),  # with over 256 leaves
     ]
     found = []
 

@@ -30,7 +30,7 @@ from xplain_cli.models.loaders.project import open_project
 from xplain_cli.options import Options
 from xplain_cli.runtime.job import Job
 
-SEED = int(os.environ.get("SEED", 6))
+SEED = int(os.environ.get("SEED", 7))
 # The target first, and then other columns to leave out.
 TABLES = {
     "monks1": ["class"],
