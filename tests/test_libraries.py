@@ -137,21 +137,21 @@ def test_xgboost_with_labels_beyond_ascii(batch, levels):
 
 
 @pytest.mark.skipif(XGBOOST_KEEPS_LABELS, reason="only earlier versions store no labels")
-def test_a_new_level_for_an_xgboost_model_without_labels_gets_a_warning(batch):
+def test_a_new_level_for_an_xgboost_model_without_labels_stops_the_run(batch):
     frame = with_categories(FRAME)
     model = xgboost.XGBRegressor(enable_categorical=True, n_estimators=40).fit(frame, TARGET)
-    assert "Warning" not in batch(model, FRAME).err
+    assert_allclose(batch(model, FRAME).predictions, model.predict(frame))
     new = FRAME.assign(colour=FRAME.colour.mask(FRAME.index == 0, "amber"))
-    assert "Warning: Column 'colour' has 5 levels" in batch(model, new).err
+    assert batch(model, new).fails("Column 'colour' has 5 levels")
 
 
-def test_xgboost_trained_on_a_sparse_matrix_gets_a_warning(batch):
+def test_xgboost_trained_on_a_sparse_matrix_stops_the_run(batch):
     frame = pd.get_dummies(FULL, dtype=float) + 0.0
     dense = xgboost.XGBRegressor(**XGB).fit(frame.to_numpy(), TARGET)
-    assert "Warning" not in batch(dense, frame).err
+    assert batch(dense, frame).records
     matrix = sparse.csr_matrix(frame)
     model = xgboost.XGBRegressor(**XGB).fit(matrix, TARGET)
-    assert "sparse matrix" in batch(model, frame).err
+    assert batch(model, frame).fails("sparse matrix")
     mended = batch(model, frame, "--missing", 0)
     assert_allclose(mended.predictions, model.predict(matrix))
     assert "Warning" not in mended.err

@@ -117,7 +117,12 @@ def check_assumed(
     # level may just have been absent from training, which shifts nothing.
     common = cells.isin(levels[needed:]).sum() >= max(3, len(cells) / 100)
     # Splits on two levels of three already set the third apart, so that shows nothing either.
-    if common and needed > 2 and all(tested[code] >= _OFTEN for code in range(needed)):
+    if not common or needed <= 2:
+        return
+    # In the first rounds, the level with the largest effect may never be named. So more is asked
+    # of the trees unless some level is rare, as a new one usually is.
+    has_rare = any((cells == level).mean() < 0.02 for level in levels[:needed])
+    if all(tested[code] >= _OFTEN * (1 if has_rare else 5) for code in range(needed)):
         doubt(
             "levels",
             f"Column {quote(column)} has {len(levels)} levels, but this XGBoost model's trees know "
