@@ -13,8 +13,11 @@ def contributions(found, names):
     return pd.DataFrame(records)[list(names)].to_numpy()
 
 
-def check(xplain, model, frame, predict, *flags, method=None, atol=1e-5, file=None):
-    """Explains the first rows, from `frame` or the wider table `file`, and returns the outcome."""
+def check(xplain, model, frame, predict, *flags, method=None, atol=1e-5, file=None, mixes=False):
+    """Explains the first rows, from `frame` or the wider table `file`, and returns the outcome.
+
+    `mixes` says that a step mixes columns, so that the model needs a general method.
+    """
     (frame if file is None else file).to_csv("all.csv", index=False)
     (frame if file is None else file).head(12).to_csv("few.csv", index=False)
     found = xplain(
@@ -28,5 +31,5 @@ def check(xplain, model, frame, predict, *flags, method=None, atol=1e-5, file=No
     expected = oracle.shapley(predict, few.head(2), few)
     assert_allclose(contributions(found, list(frame))[:2], expected, atol=atol * scale)
     assert method is None or {r["method"] for r in found.records} == {method}, found.err
-    assert "general method" not in found.err
+    assert mixes or "general method" not in found.err
     return found

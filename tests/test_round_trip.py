@@ -4,18 +4,25 @@ XPLAIN_ROUND_TRIPS sets the number of cases, for a longer run.
 """
 
 import os
+from pathlib import Path
 
 import catboost
+import joblib
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from samples import numbers
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 
@@ -156,3 +163,64 @@ def test_the_models_own_predictions_or_a_message_that_names_the_column(xplain, s
         about = f"{table}, {model}\n{frame.dtypes}\n{frame[:6]}\n{found.err}"
         assert "Unexpected" not in found.err, about
         assert any(f"'{name}'" in line for line in said for name in frame), about
+
+
+LABELS = [[0, 1], [1, 2], ["good", "bad"], [False, True], [0, 1, 2], [3, 1, 2], ["b", "c", "a"]]
+QUIET = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+
+
+def random_outputs(rng, frame, target):
+    """A fitted model, and its own scores by the label of each output."""
+    library = rng.choice(["scikit-learn", "xgboost", "lightgbm", "catboost"])
+    if rng.random() < 0.6:
+        labels = LABELS[rng.integers(len(LABELS))]
+        labels = list(range(len(labels))) if library == "xgboost" else labels
+        model = {
+            "scikit-learn": [LogisticRegression(), RandomForestClassifier(3)][rng.integers(2)],
+            "xgboost": xgboost.XGBClassifier(n_estimators=3),
+            "lightgbm": lightgbm.LGBMClassifier(n_estimators=3, verbose=-1),
+            "catboost": catboost.CatBoostClassifier(5, **QUIET),
+        }[library].fit(frame, np.array(labels)[pd.qcut(target, len(labels), labels=False)])
+        return model, dict(zip(map(str, model.classes_), model.predict_proba(frame).T, strict=True))
+    counts, two = np.exp(target / 4), np.c_[target, frame.x0]
+    loss = rng.choice(["RMSE", "Poisson", "RMSEWithUncertainty"])
+    model, wanted = {
+        "scikit-learn": (Ridge(), [target, two][rng.integers(2)]),
+        "xgboost": (xgboost.XGBRegressor(n_estimators=3, objective="count:poisson"), counts),
+        "lightgbm": (lightgbm.LGBMRegressor(n_estimators=3, objective="gamma", verbose=-1), counts),
+        "catboost": (catboost.CatBoostRegressor(5, loss_function=str(loss), **QUIET), counts),
+    }[library]
+    scores = model.fit(frame, wanted).predict(frame)
+    return model, {None: scores} if scores.ndim == 1 else dict(zip("01", scores.T, strict=True))
+
+
+def in_a_random_format(rng, model, frame):
+    library = type(model).__module__.partition(".")[0]
+    form = rng.choice(["pickle", "own", "own"])
+    if form == "pickle":
+        joblib.dump(model, "model.bin")
+    elif library == "sklearn":
+        graph = pytest.importorskip("skl2onnx").to_onnx(model, frame[:1].to_numpy(np.float32))
+        Path("model.bin").write_bytes(graph.SerializeToString())
+    else:
+        name = {"xgboost": "model.json", "lightgbm": "model.txt", "catboost": "model.cbm"}[library]
+        getattr(model, "booster_", model).save_model(name)
+        return name
+    return "model.bin"
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("XPLAIN_ROUND_TRIPS", 24))))
+def test_each_output_under_its_own_label_or_a_message_that_asks_for_the_labels(xplain, seed):
+    rng = np.random.default_rng(seed)
+    frame, target = numbers(60, 4, seed)
+    model, expected = random_outputs(rng, frame, target)
+    frame.to_csv("data.csv", index=False)
+    command = ["batch", in_a_random_format(rng, model, frame), "data.csv", "--json"]
+    command += ["--background-size", 2]
+    is_unlabelled = command[1] == "model.txt" and None not in expected
+    if is_unlabelled and list(expected) != ["0", "1"]:
+        assert xplain(*command, "--class", list(expected)[-1]).fails("--classes")
+        command += ["--classes", ",".join(expected)]
+    for label, scores in expected.items():
+        found = xplain(*command, *["--class", label] * (label is not None))
+        assert np.allclose(found.predictions, scores, rtol=1e-4, atol=1e-5), (model, label)

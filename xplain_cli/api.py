@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ from xplain_cli.analysis.interactions import interactions
 from xplain_cli.analysis.reasons import DEFAULT_REASONS, Rules, reasons_for_table
 from xplain_cli.analysis.summary import notice_related, summarise
 from xplain_cli.analysis.whatif import DEFAULT_OPTIONS, whatif
+from xplain_cli.arrays import Array
 from xplain_cli.errors import UsageError, XplainError, in_python
 from xplain_cli.explanation import Explanation, join, without_replicates
 from xplain_cli.io.destination import check_destination, write_whole
@@ -267,6 +269,7 @@ class Explainer:
         check_whole("sample", sample, 1, ["all"])
         background = self._job.sources[0]
         given = [*model_files(self._project.given, self._options).values(), rows, background.path]
+        given += self._project.other_files
         inputs = [str(each) for each in given if isinstance(each, str | Path)]
         numbers = check_report(Path(path), "report()", inputs, np.ravel(row).tolist(), explore)
         with _call(self._options), _recording() as said, self._on(rows) as job:
@@ -398,7 +401,17 @@ def _explain(job: Job, table: Any) -> Explanation:
         index = table.index[result.row]
     elif isinstance(table, pd.Series) and table.name is not None:
         index = pd.Index([table.name] * len(result))
-    return replace(result, _index=index, _confidence=job.options.confidence)
+    again = partial(_for_every_class, job) if job.engine.classes is None else None
+    return replace(result, _index=index, _confidence=job.options.confidence, _every_class=again)
+
+
+def _for_every_class(job: Job, rows: Array) -> Explanation:
+    """These rows, in their order."""
+    with _call(job.options) as cleanup, feedback.collecting():  # It was all said before.
+        job, numbers = job.within(job.options, cleanup).for_every_class(), np.unique(rows)
+        found = join([chunk.result for chunk in job.run(_for_keeping, numbers)])
+    by_row = np.arange(len(found)).reshape(len(numbers), -1)
+    return found[by_row[numbers.searchsorted(rows)].ravel()]
 
 
 def _for_keeping(explanations: list[Explanation]) -> Explanation:

@@ -19,7 +19,9 @@ from xplain_cli.games.background import data_background, uniform_background
 from xplain_cli.games.encoder import Encoder, choose_encoder
 from xplain_cli.games.game import Batch, Game, OrderedMap
 from xplain_cli.games.players import Players
-from xplain_cli.models.adapters.base import PROBABILITY, VALUE
+from xplain_cli.games.unread import unread_players
+from xplain_cli.labels import Target
+from xplain_cli.models.adapters.base import PROBABILITY
 from xplain_cli.models.model import Model
 from xplain_cli.models.parts import parts
 from xplain_cli.models.sums import LinkedSum
@@ -78,6 +80,7 @@ class Engine:
     labels: list[str | None]  # of the model's outputs
     fixed_outputs: list[int] | None  # None stands for each row's predicted class.
     lacks_offset: bool
+    unread: frozenset[str]  # the features to which custom code was not seen to respond
 
     @classmethod
     def prepare(
@@ -94,7 +97,7 @@ class Engine:
             game = Game(encoder, players, uniform_background(encoder, players, rows))
         else:
             game = Game(encoder, players, data_background(encoder, players, rows, population))
-        labels = encoder.model.labels(game.background.scores.shape[1])
+        labels = encoder.model.labels(game.background.scores)
         outputs = _outputs_asked_for(game, labels, options)
         samples = Batch(game, head, encoder.encode(head), np.empty(0))
         try:
@@ -110,6 +113,7 @@ class Engine:
             labels,
             outputs,
             encoder.model.adapter.may_need_offset(),
+            unread_players(encoder.model, players, rows),
         )
 
     @property
@@ -230,6 +234,7 @@ class Engine:
             values=values,
             _predicted=labels[batch.predictions.argmax(axis=1)].repeat(each),
             _lacks_offset=self.lacks_offset,
+            _unread=self.unread,
             **cast(dict[str, Any], errors),
         )
 
@@ -266,11 +271,9 @@ def _outputs_asked_for(game: Game, labels: list[str | None], options: Options) -
         notice("The model gives only a class, so its probability counts as 1 or 0.")
     if options.class_ is not None:
         return [output_named(options.class_, labels)]
-    if options.all_classes or len(labels) == 1 or model.adapter.multilabel:
+    are_apart = model.adapter.multilabel or isinstance(labels[0], Target)
+    if options.all_classes or len(labels) == 1 or are_apart:
         return list(range(len(labels)))
-    if model.scale == VALUE:
-        choices = f"{option('class_')} or {option('all_classes')}"
-        notice(f"The model has {len(labels)} outputs; choose with {choices}.")
     return [1] if len(labels) == 2 else None
 
 

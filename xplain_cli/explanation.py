@@ -1,6 +1,6 @@
 """The result: one record for each explained row and class."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 SCHEMA = 1
 REST = "(other features)"
+NOT_READ = "(not read)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +62,10 @@ class Explanation:
     _tail_variances: Array  # (n, 2, p)
     _replicates: Array  # (n, groups and folds, p)
     _lacks_offset: bool = False  # The model may have been fitted with one, and none was added.
+    _unread: frozenset[str] = frozenset()  # See `without_unread_values`.
     _index: pd.Index | None = None
+    # Where each row has only its predicted class, this explains some rows for every class.
+    _every_class: "Callable[[Array], Explanation] | None" = None
     _confidence: float = 0.95  # of the ± in tables and plots
 
     @property
@@ -91,9 +95,16 @@ class Explanation:
 
     def to_dict(self, top: int | None = None) -> Any:
         """What `--json` writes: a dict for one record, or a list of them for any other number."""
-        check_whole("top", top, 1)
-        lines = list(records(self, top))
+        lines = self.to_records(top)
         return lines[0] if len(lines) == 1 else lines
+
+    def to_records(self, top: int | None = None) -> list[dict[str, Any]]:
+        """What `--json` writes, as a list of any number of dicts."""
+        check_whole("top", top, 1)
+        return list(records(self, top))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_every_class": None}  # That holds the model.
 
     def __repr__(self) -> str:
         size = f"{count(len(self), 'record')}, {count(len(self.features), 'feature')}"
@@ -105,18 +116,14 @@ class Explanation:
         return _wide(self, top) if layout == "wide" else _long(self, top)
 
     def to_shap(self) -> Any:
-        """A `shap.Explanation` with one line per record, for shap's own plots."""
-        require("shap", "to_shap()")
-        from xplain_cli.render import shap_export
+        """A `shap.Explanation`, for shap's own plots.
 
-        numeric = all(dtype.kind in "fiub" for dtype in self.values.dtypes)
-        cells = np.frompyfunc(_as_cell, 1, 1)(self.values.to_numpy(object))
-        return shap_export.Explanation(
-            values=self.contributions.copy(),
-            base_values=self.baseline.copy(),
-            data=self.values.to_numpy(float) if numeric else cells,
-            feature_names=list(self.features),
-        )
+        It is rows × features for one class, and rows × features × classes for several.
+        """
+        require("shap", "to_shap()")
+        from xplain_cli.render.shap_export import as_shap
+
+        return as_shap(self)
 
 
 def error_fields(
@@ -159,6 +166,19 @@ def without_replicates(explanation: Explanation, but_for: int | None = None) -> 
     replicates = explanation._replicates
     kept = replicates[:, :0] if but_for is None else replicates[:, :, [but_for]]
     return replace(explanation, _replicates=kept.copy())
+
+
+def without_unread_values(explanation: Explanation) -> Explanation:
+    """For pages and plots, which others see. A column that has an effect keeps its values."""
+    if not explanation._unread:
+        return explanation
+    noise = 5 * explanation.std_errors + 1e-6 * _units(explanation.contributions)[:, 0]
+    acts = (np.abs(explanation.contributions) > noise).any(axis=0)
+    values = explanation.values.copy()
+    for name, is_active in zip(explanation.features, acts, strict=True):
+        if name in explanation._unread and not is_active:
+            values[name] = pd.Series(NOT_READ, values.index, object)
+    return replace(explanation, values=values)
 
 
 def _per_record(explanation: Explanation) -> list[str]:
@@ -223,10 +243,6 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, dict):
         return ", ".join(f"{name}={as_text(cell) or ''}" for name, cell in value.items())
     return None if value is None else str(value)
-
-
-def _as_cell(value: Any) -> Any:
-    return as_text(plain(value)) if isinstance(value, dict | pd.Timestamp) else value
 
 
 class Ranking(NamedTuple):

@@ -18,6 +18,7 @@ DOUBTS = (
     "background",
     "blank-code",
     "calibrator",
+    "classes",
     "column-order",
     "column-type",
     "condition",

@@ -36,7 +36,12 @@ class Algorithm:
 
     def tolerance(self, predictions: Array) -> Array:
         """How far the values' total may be from these (n, outputs) predictions by rounding."""
-        return np.asarray(1e-9 * np.maximum(np.abs(predictions), self.game.magnitudes))
+        # A float32 model rounds a row differently from one batch to the next.
+        last = self.game.background.scores[:200, -1]
+        with np.errstate(over="ignore"):
+            is_single = (last == last.astype(np.float32)).all() and (last * 1024 % 1).any()
+        relative = 1e-5 if is_single else 1e-9
+        return np.asarray(relative * np.maximum(np.abs(predictions), self.game.magnitudes))
 
     def cost_of_rows(self, batch: Batch) -> Array:
         """The model rows that each row will need, where that is known beforehand."""

@@ -101,7 +101,7 @@ def gap_by(job: Job, rows: Any, column: str) -> list[Gap]:
     reader = table.where.reader
     table.id_position = locate(column, reader.source.header, option("by"), table.name)
     column = reader.source.header[table.id_position].strip()
-    _scan(job, table, levels := Levels(column, scoring, reader.decimal))
+    _scan(job, table, levels := Levels(column, scoring, reader, table.id_position))
     sides = levels.in_order()
     if len(sides) == 1:
         raise XplainError(
@@ -136,7 +136,7 @@ def _gaps(
     job: Job, scoring: Scoring, players: Players, a: Side, b: Side, effort: float = 1
 ) -> Iterator[Gap]:
     options, model = job.options, scoring.model
-    labels = model.labels(len(a.scores))
+    labels = model.labels(a.scores[None] / a.rows)
     outputs = list(range(len(labels)))
     if options.class_ is not None:
         outputs = [output_named(options.class_, labels)]

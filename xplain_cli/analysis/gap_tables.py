@@ -18,10 +18,11 @@ from xplain_cli.feedback import collecting
 from xplain_cli.games.players import find_players
 from xplain_cli.io.numbers import MISSING
 from xplain_cli.models.column import Kind
-from xplain_cli.runtime.conditions import typed_number
+from xplain_cli.runtime.conditions import as_levels, model_column, typed_number
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.scanning import Rows
+from xplain_cli.schema.reader import Reader
 from xplain_cli.text import loose, option, quote
 
 MOST_LEVELS = 50
@@ -154,22 +155,30 @@ class Levels:
 
     column: str
     scoring: Scoring
-    decimal: str | None
+    reader: Reader
+    position: int
 
     def __post_init__(self) -> None:
-        self._sides: dict[tuple[int, Any], Side] = {}
+        self._sides: dict[tuple[int, Any, str], Side] = {}
 
-    def _key(self, text: str) -> tuple[int, Any]:
-        """Equal for two spellings of one level. Numbers sort by size, and blanks last."""
-        number = typed_number(text, self.decimal)
+    def _key(self, text: str, level: str | None) -> tuple[int, Any, str]:
+        """Equal for two spellings of one level, unless the model gets them as different `level`s.
+
+        Numbers sort by size, and blanks last.
+        """
+        if text.strip() in MISSING - {"None", "NA"}:
+            return 2, "", ""
+        number = typed_number(level or text, self.reader.decimal)
         if number is not None and abs(number) < 2**53:
-            return 0, number
-        return (2, "") if text.strip() in MISSING - {"None", "NA"} else (1, loose(text))
+            return 0, number, level or ""
+        return 1, loose(level or text), level or ""
 
     def add(self, rows: Rows) -> None:
         codes, found = pd.factorize(rows.ids)
         texts = [*found, ""]
-        keys = {code: self._key(texts[code]) for code in np.unique(codes).tolist()}
+        index = model_column(self.reader, self.position)
+        levels = [None] * len(texts) if index is None else as_levels(self.reader, index, texts)
+        keys = {code: self._key(texts[code], levels[code]) for code in np.unique(codes).tolist()}
         if len(set(keys.values()) | self._sides.keys()) > MOST_LEVELS:
             raise XplainError(
                 f"{quote(self.column)} has more than the {MOST_LEVELS} levels that "

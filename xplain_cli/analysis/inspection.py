@@ -123,7 +123,7 @@ def _describe_model(report: dict[str, Any], model: Model, chain: Chain) -> None:
         "finish": [label for label, _ in chain.finish],
     }
     report["classes"] = None if classes is None else [str(label) for label in classes]
-    report["threshold"], report["scale"] = model.adapter.decision_threshold(), model.scale
+    report["threshold"], report["scale"] = plain(model.adapter.decision_threshold()), model.scale
     report["columns"] = [_column(column) for column in model.columns]
 
 

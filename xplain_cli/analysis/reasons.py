@@ -33,6 +33,7 @@ from xplain_cli.text import count, names, number, option, quote
 
 AGAINST = ("all", "passing", "near")
 DEFAULT_REASONS = 4
+_NEARLY_ALL = 0.9
 _NEAR_SHARE = 0.2
 _ROWS_SAMPLED = 200
 _BY_ROW = ("feature", "close_call", "runner_up")
@@ -129,6 +130,7 @@ class Rules:
 
     def keep_adverse(self, selection: Selection) -> None:
         selection.limit(self.threshold.condition(), self.scorer)
+        selection.may_be_empty = True
 
     def opening(self, job: Job) -> str:
         """Which class and side are adverse, and what the rows are compared with."""
@@ -150,7 +152,7 @@ class Rules:
 def _no_threshold(scorer: Scorer) -> UsageError:
     own = scorer.model.adapter.decision_threshold()
     fix = f"add {option('above', 'T')} or {option('below', 'T')}"
-    if scorer.model.two_classes:
+    if scorer.model.two_classes and own == own:
         own = (0.5 if scorer.model.scale == PROBABILITY else 0) if own is None else own
         fix += f"; the model itself predicts class {quote(scorer.labels[1])} above {number(own)}"
     return UsageError("Reasons need a cut-off, and the side of it that is adverse", fix)
@@ -305,18 +307,22 @@ def _check_background(job: Job, rules: Rules) -> None:
     if job.options.background_where or job.options.against_row is not None:
         return
     for size in (_ROWS_SAMPLED, np.inf):  # A few rows nearly always settle it.
-        if not rules.threshold.holds(rules.scorer(job.sample.smallest(size).frames[0])).all():
+        adverse = rules.threshold.holds(rules.scorer(job.sample.smallest(size).frames[0]))
+        if adverse.mean() < _NEARLY_ALL:
             return
     feedback.doubt(
         "background",
-        f"Every background row is {rules.threshold}, so adverse rows are compared only with each "
-        f"other. Give the whole population as {option('background')}, such as the training data.",
+        f"{adverse.sum():,} of {count(len(adverse), 'background row')} are {rules.threshold}, so "
+        "adverse rows are compared mostly with each other. Give the whole population as "
+        f"{option('background')}, such as the training data.",
     )
 
 
 def _direction(job: Job, scorer: Scorer) -> int:
     """-1 if the raw score falls as the prediction rises, as under a gamma model's inverse link."""
-    rows = job.sample.typical(_ROWS_SAMPLED).then([job.table.head or job.picked()]).frames[0]
+    rows = (
+        job.sample.typical(_ROWS_SAMPLED).then([job.table.head] if job.table.head else []).frames[0]
+    )
     raw, scores = job.engine.model.predict(rows)[:, scorer.output], scorer(rows)
     steps = np.diff(raw[np.argsort(scores)])
     return -1 if steps.sum() < 0 and steps.max() <= -1e-6 * steps.sum() else 1

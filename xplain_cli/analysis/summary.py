@@ -10,7 +10,13 @@ from xplain_cli.analysis.buckets import bucket
 from xplain_cli.analysis.common import RowCount, Setting, choose_rows
 from xplain_cli.analysis.totals import Figures, MeanSize
 from xplain_cli.arrays import Array, scramble
-from xplain_cli.explanation import Explanation, join, select, without_replicates
+from xplain_cli.explanation import (
+    Explanation,
+    join,
+    select,
+    without_replicates,
+    without_unread_values,
+)
 from xplain_cli.feedback import notice
 from xplain_cli.games.players import ungrouped
 from xplain_cli.games.related import related_groups
@@ -101,6 +107,7 @@ def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary
         drawn = scramble(part.row.astype(np.uint64)) / 2.0**64 <= share
         kept.append(select(without_replicates(part, close_up), drawn))
     sample = join([part for part in kept if len(part)])
+    sample = sample if close_up is not None else without_unread_values(sample)
     buckets = [bucket(cells.iloc[:: len(classes)]) for _, cells in sample.values.items()]
     summaries = []
     for index, class_ in enumerate(classes):
@@ -122,7 +129,7 @@ def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary
 
 def summaries_of(explanation: Explanation) -> list[Summary]:
     """Enough of a summary to plot records that are already explained: its sizes have no errors."""
-    parts = [explanation]
+    parts = [explanation := without_unread_values(explanation)]
     if len(np.unique(explanation.row)) < len(explanation):
         parts = [
             explanation[explanation.class_ == each] for each in dict.fromkeys(explanation.class_)

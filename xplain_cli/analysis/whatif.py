@@ -20,7 +20,7 @@ from xplain_cli.arrays import Array
 from xplain_cli.engine import Engine, ModelView, Request
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import SCHEMA, as_text, plain
-from xplain_cli.feedback import collecting, doubt, notice
+from xplain_cli.feedback import collecting, notice
 from xplain_cli.models.column import Kind
 from xplain_cli.options import Options, check_whole
 from xplain_cli.runtime.conditions import CellTest, Condition, as_texts
@@ -174,11 +174,8 @@ def _constraints(
         if (position := reader.positions[column]) is not None:
             allowed[column].append(test := CellTest(condition, reader, position))
             test(job.sample.smallest(np.inf).frames[0].iloc[:, column])
-            if not test.has_met_value:  # A misspelled level after != would forbid nothing.
-                flag = f"{option('allow')} {quote(condition)}"
-                doubt(
-                    "condition", f"No background row has the value in {flag}. Check its spelling."
-                )
+            if not test.has_met_value:
+                test.doubt_spelling(f"background row's {quote(condition.column)}")
     return fixed, allowed
 
 

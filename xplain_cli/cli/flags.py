@@ -64,7 +64,7 @@ _COMMON = [
 _FILES = (
     "MODEL is a pickle, joblib or skops file; an XGBoost, LightGBM, CatBoost or ONNX file; an "
     "MLflow folder; a folder of saved objects; a model's .toml file; or a function, as "
-    "score.py:predict. DATA is a CSV (perhaps compressed), Parquet or Excel file, or - for "
+    "score.py:predict. DATA is a CSV, JSON Lines, Parquet, Feather or Excel file, or - for "
     "standard input."
 )
 

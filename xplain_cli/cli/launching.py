@@ -22,7 +22,7 @@ _START = (
     "import sys; sys.path[:] = filter(None, sys.path); from xplain_cli.cli.main import main; main()"
 )
 _TABLES = ("data", "second", "background", "wording")
-_STARTS = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
+_STARTS = {b"PAR1": "parquet", b"ARRO": "parquet", b"PK\x03\x04": "xlsx"}
 
 
 def launch_for(command: str, given: Mapping[str, Any], whole: bool = False) -> Launch | None:

@@ -1,5 +1,6 @@
 """What a command is handed: the shared flags, checked, and the ways to give an answer."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
@@ -12,7 +13,12 @@ from xplain_cli.cli.streams import Answers, Messages
 from xplain_cli.cli.suggestions import Typed
 from xplain_cli.errors import Fix, offered
 from xplain_cli.feedback import judging
-from xplain_cli.io.destination import check_destination, check_standard_output, write_whole
+from xplain_cli.io.destination import (
+    check_destination,
+    check_not_input,
+    check_standard_output,
+    write_whole,
+)
 from xplain_cli.io.formats import json_line
 from xplain_cli.model_file import read_models
 from xplain_cli.models.loaders.paths import model_files
@@ -44,7 +50,14 @@ class Run:
         self._stated, self.keywords = read_models(self.models, keywords)
         self.options = Options.from_keywords(**self.keywords)
         cleanup.enter_context(judging(self.options.strict, self.options.accept))
-        check_standard_output(self.inputs)
+        self._outputs = {
+            "-o": given.get("output"),
+            "--save": given.get("save"),
+            "--plot": self.plot,
+        }
+        self._projects: list[Project] = []
+        self._standard_output = os.fstat(1)
+        self._protect_inputs()
         self._answers = cleanup.enter_context(Answers())
 
     @property
@@ -53,18 +66,30 @@ class Run:
         files = [each.file for each in self._stated if each.file]
         for each in self._stated:
             files += model_files(each.model, each.options(self.options)).values()
+        files += [file for each in self._projects for file in each.other_files]
         return [*dict.fromkeys(map(str, files)), *filter(None, [self.data, self.background])]
+
+    def _protect_inputs(self) -> None:
+        """More of them become known as the model loads, and when it is first called."""
+        check_standard_output(self.inputs, self._standard_output)
+        for flag, path in self._outputs.items():
+            if path is not None:
+                check_not_input(path, flag, self.inputs)
 
     def projects(self) -> list[Project]:
         """Load what was saved for each model."""
         with loading():
-            return [open_project(each.model, each.options(self.options)) for each in self._stated]
+            self._projects = [open_project(e.model, e.options(self.options)) for e in self._stated]
+        self._protect_inputs()
+        return self._projects
 
     def open(self) -> Job:
         """Load the models and open the tables."""
         if self.plot is not None:
             check_destination(self.plot, "--plot", (".png", ".svg"), self.inputs)
-        return Job(self.projects(), self.data, self.background, self.options, self.cleanup)
+        job = Job(self.projects(), self.data, self.background, self.options, self.cleanup)
+        self._protect_inputs()
+        return job
 
     def spell(self, message: str, fixes: Sequence[Fix] = ()) -> str:
         """A message with its options as flags, and then any fixes as commands."""

@@ -61,6 +61,8 @@ class Stream:
     def begin(self, job: Job, **own: Any) -> None:
         """Record what the file is made from, and check that against any saved work."""
         if self._checkpoint:
+            if self._resume and self._checkpoint.keeps_dropped():
+                job.keep_dropped()
             self._checkpoint.begin(provenance(job, **own), self._resume)
 
     def write(self, job: Job, encode: Format) -> list[int]:

@@ -30,7 +30,7 @@ class Players:
 
     @property
     def of_column(self) -> Array:
-        """Each column's player. One that the table lacks is never read, so any player will do."""
+        """Each column's player. One that is in none is never read, so any player will do."""
         owner = np.zeros(len(self.labels), np.intp)
         for player, columns in enumerate(self.members):
             owner[list(columns)] = player
@@ -60,8 +60,13 @@ class Players:
         return pd.DataFrame(shown)
 
 
-def find_players(readers: Sequence[Reader], groups: Mapping[str, Sequence[str]]) -> list[Players]:
-    """For each model's reader. A grouped column need be in only one of the models."""
+def find_players(
+    readers: Sequence[Reader], groups: Mapping[str, Sequence[str]], keep_dropped: bool = False
+) -> list[Players]:
+    """For each model's reader. A grouped column need be in only one of the models.
+
+    A column that the model drops is no player, unless `keep_dropped`.
+    """
     labels = [[reader.label(column) for column in range(len(reader.columns))] for reader in readers]
     known = list(dict.fromkeys(label for each in labels for label in each))
     group_of: dict[str, str] = {}
@@ -77,7 +82,7 @@ def find_players(readers: Sequence[Reader], groups: Mapping[str, Sequence[str]])
             raise XplainError(
                 f"The group {quote(label)} has the name of a column outside it", "rename the group"
             )
-    return [_players(*pair, group_of) for pair in zip(readers, labels, strict=True)]
+    return [_players(*pair, group_of, keep_dropped) for pair in zip(readers, labels, strict=True)]
 
 
 def _named_by(pattern: str, known: list[str]) -> list[str]:
@@ -110,6 +115,7 @@ def with_related(
     readers: Sequence[Reader],
     background: Sequence[pd.DataFrame],
     groups: Mapping[str, Sequence[str]],
+    keep_dropped: bool = False,
 ) -> list[Players]:
     """If `groups` asks for it, let the closely related among the other columns play as one."""
     if AUTO not in groups or groups[AUTO]:
@@ -128,13 +134,16 @@ def with_related(
         notice(f"{auto} lets these closely related columns play as one: {option('group', found)}")
     else:
         notice(f"{auto} found no closely related columns.")
-    return find_players(readers, {**groups, **found})
+    return find_players(readers, {**groups, **found}, keep_dropped)
 
 
-def _players(reader: Reader, labels: list[str], group_of: dict[str, str]) -> Players:
+def _players(
+    reader: Reader, labels: list[str], group_of: dict[str, str], keep_dropped: bool
+) -> Players:
     members: dict[str, list[int]] = {}
     for column, label in enumerate(labels):
-        if reader.positions[column] is not None:
+        is_dropped = reader.columns[column].kind == Kind.UNUSED and not keep_dropped
+        if reader.positions[column] is not None and not is_dropped:
             members.setdefault(group_of.get(label, label), []).append(column)
     given = {label: place for place, label in enumerate(group_of)}
     # A group's values are shown in the order that it was given in.

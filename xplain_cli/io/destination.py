@@ -17,9 +17,8 @@ def check_destination(
 ) -> None:
     """Refuse a path that cannot be written, or whose writing would harm one of the `inputs`."""
     inputs = list(inputs)
+    check_not_input(path, flag, inputs)
     if path.exists():
-        if _is_among(path.stat(), inputs):
-            raise XplainError(f"{flag} names {path}, which is an input", "choose another name")
         if not path.is_file():
             raise XplainError(f"{path} is not a file", f"give {flag} a file name")
         if not path.stat().st_mode & stat.S_IWUSR:  # Renaming over it would succeed.
@@ -37,9 +36,14 @@ def check_destination(
         raise XplainError(f"The folder {path.parent} is not writable", f"change {flag}")
 
 
-def check_standard_output(inputs: Iterable[str]) -> None:
+def check_not_input(path: Path, flag: str, inputs: Iterable[str]) -> None:
+    if path.exists() and _is_among(path.stat(), inputs):
+        raise XplainError(f"{flag} names {path}, which is an input", "choose another name")
+
+
+def check_standard_output(inputs: Iterable[str], output: os.stat_result | None = None) -> None:
     """Refuse to write onto an input, as `>> data.csv` would."""
-    output = os.fstat(1)
+    output = output or os.fstat(1)
     if stat.S_ISREG(output.st_mode) and _is_among(output, inputs):
         raise XplainError("Standard output goes to one of the input files", "send it elsewhere")
 

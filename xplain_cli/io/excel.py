@@ -8,9 +8,9 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from xplain_cli.errors import XplainError, describe, require
 from xplain_cli.feedback import notice
 from xplain_cli.io.csv_file import CsvSource
 from xplain_cli.io.header import HEADER_LINES
+from xplain_cli.io.numbers import find_decimal
 from xplain_cli.options import Options
 from xplain_cli.text import name_key, quote
 
@@ -29,10 +30,12 @@ class ExcelSource(CsvSource):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UserWarning)  # about styles, which are not read
-                self._sheet, rows = _read_sheet(name, path.read_bytes(), expected)
+                self._sheet, cells = _read_sheet(name, path.read_bytes(), expected)
         except _DAMAGE as error:
             problem = f"{name} is not a whole Excel workbook ({describe(error)})"
             raise XplainError(problem, "save it again as .xlsx, with no password") from error
+        decimal = options.decimal or _decimal_of(cells)
+        rows = [[_text(cell, decimal) for cell in row] for row in cells]
         width, text = max(map(len, rows), default=0), io.StringIO()
         csv.writer(text).writerows(row + [""] * (width - len(row)) for row in rows if any(row))
         self._text = text.getvalue()
@@ -47,7 +50,7 @@ class ExcelSource(CsvSource):
         return io.StringIO(self._text, newline="")
 
 
-def _read_sheet(name: str, content: bytes, expected: Sequence[str]) -> tuple[str, list[list[str]]]:
+def _read_sheet(name: str, content: bytes, expected: Sequence[str]) -> tuple[str, list[list[Any]]]:
     """The title and the cells of the first sheet that has the most of the `expected` columns."""
     openpyxl = require("openpyxl", "Reading an Excel workbook")
     keys = set(map(name_key, expected))
@@ -71,20 +74,33 @@ def _read_sheet(name: str, content: bytes, expected: Sequence[str]) -> tuple[str
     if any(cell.data_type == "f" for row in rows for cell in row):
         with opened(values=True) as book:
             results = [list(row) for row in book[sheet.title].rows]
-        for row, result in zip(rows, results, strict=True):
-            for cell, value in zip(row, result, strict=True):
-                if cell.data_type == "f" and value.value is None and value.data_type == "n":
-                    raise XplainError(
-                        f"Cell {cell.coordinate} of {name} holds a formula with no saved result",
-                        "open the workbook in a spreadsheet program, and save it",
-                    )
+        pairs = zip(chain.from_iterable(rows), chain.from_iterable(results), strict=True)
+        formulas = [(cell, result) for cell, result in pairs if cell.data_type == "f"]
+        # A program that cannot calculate stores zeros, and asks Excel to work them out.
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            asks = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
+        are_stale = asks and not any(result.value for _, result in formulas)
+        for cell, result in formulas:
+            if are_stale or (result.value is None and result.data_type == "n"):
+                raise XplainError(
+                    f"Cell {cell.coordinate} of {name} holds a formula with no saved result",
+                    "open the workbook in a spreadsheet program, and save it",
+                )
         rows = results
-    return sheet.title, [[_text(cell.value) for cell in row] for row in rows]
+    return sheet.title, [[cell.value for cell in row] for row in rows]
 
 
-def _text(value: Any) -> str:
+def _decimal_of(rows: list[list[Any]]) -> str:
+    """The mark of the numbers that were typed as text, so that the real ones can be read alike."""
+    texts = "\n".join(cell for row in rows for cell in row if isinstance(cell, str))
+    with suppress(XplainError):  # If that is in doubt, the model's own columns will say so.
+        return find_decimal(",", [texts], str) or "."
+    return "."
+
+
+def _text(value: Any, decimal: str = ".") -> str:
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", str(value)):
-        return f"{value}0"  # so that the point cannot be taken for a thousands mark
+    if isinstance(value, float):
+        return str(value).replace(".", decimal)
     return "" if value is None else str(value)

@@ -108,6 +108,8 @@ def _csv_cell(value: Any) -> bytes:
 
 def _csv_lines(frame: pd.DataFrame) -> bytes:
     """orjson writes the numbers: round-trip digits, many times quicker than `to_csv`."""
+    if not len(frame):
+        return b""
     kinds = [dtype.kind for dtype in frame.dtypes]
     runs = [(kind, list(run)) for kind, run in groupby(range(len(kinds)), kinds.__getitem__)]
     last = runs.pop()[1] if len(runs) > 1 and runs[-1][0] in "fi" else None

@@ -1,6 +1,7 @@
 """Turn a path, standard input or a DataFrame into a `Source`."""
 
 import re
+import shlex
 import shutil
 import sys
 import tempfile
@@ -16,11 +17,13 @@ import pandas as pd
 from xplain_cli.errors import XplainError, require
 from xplain_cli.io.csv_file import CsvSource
 from xplain_cli.io.excel import ExcelSource
-from xplain_cli.io.parquet import ParquetSource
+from xplain_cli.io.json_lines import JsonLinesSource
+from xplain_cli.io.parquet import FeatherSource, ParquetSource, with_whole_numbers
 from xplain_cli.io.source import FrameSource, Source
 from xplain_cli.options import Options
 
-_OTHER_FORMATS = {".xlsb", ".xls", ".ods", ".feather", ".npy", ".npz", ".json", ".jsonl"}
+_OTHER_FORMATS = {".xlsb", ".xls", ".ods", ".npy", ".npz"}
+_DATABASES = {"sqlite3": rb"SQLite format 3\0", "duckdb": rb".{8}DUCK"}
 _MODEL_SUFFIXES = {".pkl", ".pickle", ".joblib", ".skops"}
 
 
@@ -54,6 +57,18 @@ def open_source(
         head = file.read(4096)
     if head.startswith(b"PAR1"):
         return ParquetSource(name, path, expected, options)
+    if head.startswith(b"ARROW1") or path.suffix.lower() == ".feather":
+        return FeatherSource(name, path, expected, options)
+    is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', head)
+    if is_json or {".json", ".jsonl", ".ndjson"} & set(map(str.lower, path.suffixes[-2:])):
+        return JsonLinesSource(name, path, expected, options)
+    for program, start in _DATABASES.items():
+        if re.match(start, head, re.DOTALL):
+            query = shlex.join([program, "-header", "-csv", name, "SELECT * FROM name"])
+            raise XplainError(
+                f"{name} is a {program} database, not a table",
+                f"give - in its place, and put this before the command: {query} | xplain",
+            )
     if head.startswith(b"version https://git-lfs"):
         raise XplainError(f"{name} is a Git LFS pointer, not the table", "run: git lfs pull")
     is_workbook = head.startswith(b"PK") and re.search(rb"\[Content_Types]|docProps/|xl/work", head)
@@ -97,7 +112,9 @@ def _as_frame(table: Any, role: str, expected: Sequence[str]) -> pd.DataFrame:
     frame = table.collect() if type(table).__name__ == "LazyFrame" else table
     if hasattr(frame, "to_pandas") and hasattr(frame, "columns"):  # Polars, Arrow and others
         require("pyarrow", f"Reading a {type(table).__module__.partition('.')[0]} table")
-        return frame.to_pandas()
+        arrow = frame.to_arrow() if type(frame).__module__.startswith("polars") else frame
+        found = frame.to_pandas()
+        return with_whole_numbers(found, arrow) if hasattr(arrow, "num_rows") else found
     raise XplainError(
         f"The {role} is a {type(table).__name__}", "give a DataFrame, an array or a path"
     )

@@ -13,14 +13,28 @@ from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.options import Options
 from xplain_cli.text import name_key
 
+_TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+
+
+def with_whole_numbers(frame: pd.DataFrame, table: Any) -> pd.DataFrame:
+    """From an Arrow table, integers with a null become floats, which cannot hold long ids."""
+    for field, cells in zip(table.schema, table.columns, strict=True):
+        lossy = cells.null_count and str(field.type) in ("int64", "uint64")
+        is_one = list(frame.columns).count(field.name) == 1
+        if lossy and is_one and (frame[field.name].abs() >= 2**53).any():
+            frame[field.name] = pd.array(cells.to_pylist())
+    return frame
+
 
 class ParquetSource(Source):
+    _format = "Parquet"
+
     def __init__(self, name: str, path: Path, expected: Sequence[str], options: Options) -> None:
         self.name, self.path = name, path
         self._arrow = require("pyarrow", "Reading Parquet")
         self._parquet = require("pyarrow.parquet", "Reading Parquet")
         with self._reading():
-            self._dataset = self._open_folder(path) if path.is_dir() else None
+            self._dataset = self._open(path)
             schema = self._dataset.schema if self._dataset else self._parquet.read_schema(path)
         # A named index is often the id, so it counts as a column.
         empty = schema.empty_table().to_pandas()
@@ -32,20 +46,24 @@ class ParquetSource(Source):
             index
             for index in (schema.pandas_metadata or {}).get("index_columns", [])
             if isinstance(index, dict) and index["name"] not in (None, *schema.names)
-            if name_key(str(index["name"])) in wanted and self._dataset is None
+            if name_key(str(index["name"])) in wanted and not path.is_dir()
         ]
         header = list(map(str, self._frame(schema.empty_table(), 0).columns))
         super().__init__(name, header, path, options.missing)
 
     def details(self) -> dict[str, object]:
-        return {"format": "Parquet"}
+        return {"format": self._format}
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError, self._arrow.ArrowException) as error:
-            whole = "a folder of whole Parquet files" if self._is_folder else "a whole Parquet file"
+            whole = (
+                "a folder of whole Parquet files"
+                if self._is_folder
+                else f"a whole {self._format} file"
+            )
             problem = f"{self.name} is not {whole} ({describe(error)})"
             raise XplainError(problem, "save it again") from error
 
@@ -53,8 +71,17 @@ class ParquetSource(Source):
     def _is_folder(self) -> bool:
         return self.path is not None and self.path.is_dir()
 
+    def _open(self, path: Path) -> Any:
+        return self._open_folder(path) if path.is_dir() else None
+
     def _open_folder(self, path: Path) -> Any:
         datasets, arrow = require("pyarrow.dataset", "Reading Parquet"), self._arrow
+        for sign, kind in _TABLE_FORMATS.items():
+            if any(path.glob(sign)):
+                raise XplainError(
+                    f"{self.name} is in the {kind} format, which keeps the files of deleted rows",
+                    "read it with its own library, and save that as Parquet",
+                )
         found = datasets.dataset(path, format="parquet", partitioning="hive")
         schemas = [part.physical_schema for part in found.get_fragments()]
         if len({frozenset(schema.names) for schema in schemas}) != 1:
@@ -79,11 +106,7 @@ class ParquetSource(Source):
         frame = table.to_pandas()
         if self._index_columns:
             frame = frame.reset_index(self._index_columns)
-        for field, cells in zip(table.schema, table.columns, strict=True):
-            # With a null, integers become floats, which cannot hold long ids.
-            lossy = cells.null_count and self._arrow.types.is_integer(field.type)
-            if lossy and field.name in frame and (frame[field.name].abs() >= 2**53).any():
-                frame[field.name] = pd.array(cells.to_pylist())
+        frame = with_whole_numbers(frame, table)
         for index in self._ranges:
             steps = np.arange(start, start + len(frame))
             frame[index["name"]] = index["start"] + index["step"] * steps
@@ -110,3 +133,12 @@ class ParquetSource(Source):
                 table = self._arrow.Table.from_batches(parts)
                 yield self._numbered(self._frame(table, start), start)
                 start += rows
+
+
+class FeatherSource(ParquetSource):
+    """Arrow's own file format, which holds the same tables."""
+
+    _format = "Feather"
+
+    def _open(self, path: Path) -> Any:
+        return require("pyarrow.dataset", "Reading Feather").dataset(path, format="ipc")

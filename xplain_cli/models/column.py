@@ -29,6 +29,7 @@ class Column:
     numeric: bool = False  # the levels were in a numeric array
     filled: bool = False  # blanks are expected: they are imputed, or routed by the trees
     blank: str | None = None  # the label that stood for a blank in training
+    optional: bool = False  # a signature says that the table may lack it
     name: str = ""
     dtype: Any = None  # a pandas dtype to give the values, such as pandas 3's `str`
     respell: Callable[[str], str] | None = None  # turns a cell into the text that the model knows

@@ -11,12 +11,14 @@ import pandas as pd
 from xplain_cli.arrays import Array
 from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.feedback import notice
+from xplain_cli.labels import Position, Target
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, Adapter
 from xplain_cli.models.chain.steps import in_front, steps_in_front
 from xplain_cli.models.column import UNKNOWN, Column, Kind
 from xplain_cli.models.lineage import model_inputs, separable_steps, trace
-from xplain_cli.models.model_code import model_code
+from xplain_cli.models.model_code import call_model, model_code
+from xplain_cli.models.parts import runs_unknown_code
 from xplain_cli.models.structure import OwnWrapper, takes_text, unroll
 from xplain_cli.text import count, option
 
@@ -64,7 +66,7 @@ class Model:
         for index, name in enumerate(names or ()):
             column = columns[index]
             if column == UNKNOWN:
-                column = declared.get(name, column)
+                column = replace(declared.get(name, column), optional=False)
             columns[index] = replace(column, name=name)
         return cls(
             estimator,
@@ -104,12 +106,15 @@ class Model:
             return f"{self.adapter.description} behind {count(len(steps), 'step')}"
         return f"{type(self.estimator).__name__} ending in {self.adapter.description}"
 
-    def labels(self, outputs: int) -> list[str | None]:
-        """The name of each column of `predict`."""
-        classes = self.adapter.classes
+    def labels(self, scores: Array) -> list[str | None]:
+        """The name of each column of these scores from `predict`."""
+        classes, outputs = self.adapter.classes, scores.shape[1]
         if classes is not None and len(classes) == outputs:
-            return [str(label) for label in classes]
-        return [str(index) for index in range(outputs)] if outputs > 1 else [None]
+            return [(str if self.adapter.stores_labels else Position)(each) for each in classes]
+        # A function may give the probabilities of classes, with nothing else to say so.
+        are_shares = scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-4)
+        kind = str if are_shares or self.scale == PROBABILITY else Target
+        return [kind(index) for index in range(outputs)] if outputs > 1 else [None]
 
     def predict(
         self, frame: pd.DataFrame, columns: Sequence[Column] | None = None, as_array: bool = False
@@ -121,19 +126,25 @@ class Model:
 
     def start(self, frame: pd.DataFrame, steps: int) -> Any:
         """Pass a frame through the first `steps` steps."""
-        with model_code():
+
+        def transform(frame: pd.DataFrame) -> Any:
             rows = self._as_trained(frame, self.columns, self.takes_array)
             for step in self.steps[:steps]:
                 rows = step.transform(rows)
-        return rows
+            return rows
+
+        return call_model(transform, frame, self._may_fail_by_chance)
 
     def finish(self, rows: Any, steps_done: int) -> Array:
         """Pass the result of `start` through the rest of the model: (rows, outputs)."""
         size = rows.shape[0]
-        with model_code():
+
+        def score(rows: Any) -> Array:
             for step in self.steps[steps_done:]:
                 rows = step.transform(rows)
-            answer = np.asarray(self.adapter.scores(rows, self.scale))
+            return np.asarray(without_labels(self.adapter.scores(rows, self.scale)))
+
+        answer = call_model(score, rows, self._may_fail_by_chance)
         if answer.dtype.kind in "US" or (answer.size and isinstance(answer.flat[0], str)):
             raise ModelError(
                 "The model answers with labels, not numbers",
@@ -169,6 +180,10 @@ class Model:
         A single number in place of the list is the input behind all of them.
         """
         return separable_steps(self.steps, [column.name for column in self.columns])
+
+    @cached_property
+    def _may_fail_by_chance(self) -> bool:
+        return runs_unknown_code(self.estimator)
 
     @cached_property
     def _takes_text(self) -> bool:
@@ -207,6 +222,15 @@ def check_usable(estimator: Any) -> Adapter:
     adapter = adapter_for(final)
     adapter.check_usable()
     return adapter
+
+
+def without_labels(answer: Any) -> Any:
+    """A table of scores that also has the predicted label, less that column."""
+    if not isinstance(answer, pd.DataFrame) or not any(d.kind == "f" for d in answer.dtypes):
+        return answer
+    named = answer.columns.astype(str).str.contains("label|class|pred", case=False)
+    kinds = np.array([dtype.kind for dtype in answer.dtypes])
+    return answer.loc[:, (kinds == "f") | (np.isin(kinds, ["i", "u"]) & ~named)]
 
 
 def can_predict(thing: Any) -> bool:

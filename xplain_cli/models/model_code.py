@@ -1,15 +1,19 @@
 """The one way in which a model's own code is run."""
 
+import re
 import threading
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import joblib
 import numpy as np
 
 from xplain_cli.errors import ModelError, XplainError, describe
 
+_SECONDS_BEFORE_RETRY = 1.0
 _ONE_CALL_AT_A_TIME = threading.RLock()  # A model need not be safe to call from two threads.
 
 
@@ -31,3 +35,29 @@ def model_code() -> Iterator[None]:
         raise ModelError(f"The model called sys.exit({error.code!r})") from error
     except Exception as error:
         raise ModelError(f"The model raised {describe(error)}") from error
+
+
+def call_model(work: Callable[[Any], Any], rows: Any, may_fail_by_chance: bool) -> Any:
+    """Custom code may call a service, so a failure is tried once more before a row is blamed."""
+    if may_fail_by_chance:
+        try:
+            with model_code():
+                # It may write to its input before it fails.
+                return work(rows.copy() if hasattr(rows, "copy") else rows)
+        except ModelError as error:
+            time.sleep(_SECONDS_BEFORE_RETRY * _is_outage(error))
+    try:
+        with model_code():
+            return work(rows)
+    except ModelError as error:
+        if _is_outage(error):  # No row is at fault, so none is searched for or skipped.
+            raise XplainError(f"{error.message}, twice", "check what it calls") from error
+        raise
+
+
+def _is_outage(error: ModelError) -> bool:
+    """A status from 400 to 499 is a service's way to refuse a row, unless it asks to wait."""
+    kinds = " ".join(kind.__name__ for kind in type(error.__cause__).__mro__)
+    if re.search("HTTP|URLError", kinds):
+        return not re.search(r"\b4(?!08|29)\d\d\b", str(error.__cause__)[:20])
+    return bool(re.search("Timeout|Connect", kinds))

@@ -613,7 +613,7 @@
       room,
     );
 
-    const name = current().name === null ? "" : ` · class ${shorten(current().name, 30)}`;
+    const name = current().name === null ? "" : ` · ${current().words}`;
     const predicted = data.predicted?.[row] ?? state.class;
     $("other-class").hidden = predicted === state.class;
     $("predicted").textContent =

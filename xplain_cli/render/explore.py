@@ -22,6 +22,7 @@ from xplain_cli.analysis.summary import ClassSummary, Summary
 from xplain_cli.arrays import Array, scramble
 from xplain_cli.explanation import Explanation, plain, select
 from xplain_cli.feedback import notice
+from xplain_cli.labels import label_words
 from xplain_cli.options import Options
 from xplain_cli.render.wording import (
     LEVEL_COLOURS,
@@ -111,6 +112,7 @@ def _contents(
         described.append(
             {
                 "name": None if each.class_ is None else _text(each.class_),
+                "words": None if each.class_ is None else _text(label_words(each.class_)),
                 "score": _text(axis_label(setting)),
                 "caption": _text(
                     caption(setting, method, options.confidence if margins.any() else None)

@@ -53,10 +53,14 @@ class Result(Generic[Part]):
 
     def to_dict(self, top: int | None = None) -> Any:
         """What the command's `--json` writes: a dict, or a list of them for several lines."""
+        lines = self.to_records(top)
+        return lines[0] if len(lines) == 1 else lines
+
+    def to_records(self, top: int | None = None) -> list[dict[str, Any]]:
+        """The same, as a list of any number of dicts."""
         check_whole("top", top, 1)
         lines = [self._as_json(part, top) for part in self._parts]
-        plain = orjson.loads(orjson.dumps(lines, option=orjson.OPT_SERIALIZE_NUMPY))
-        return plain[0] if len(plain) == 1 else plain
+        return list(orjson.loads(orjson.dumps(lines, option=orjson.OPT_SERIALIZE_NUMPY)))
 
     def to_frame(self) -> pd.DataFrame:
         """The figures as a pandas DataFrame, with nothing rounded or left out."""

@@ -16,6 +16,7 @@ from xplain_cli.errors import UsageError, require
 from xplain_cli.explanation import Explanation, join, select, split
 from xplain_cli.feedback import Collected, notice
 from xplain_cli.io.destination import check_destination
+from xplain_cli.labels import label_words
 from xplain_cli.options import Options, check_whole
 from xplain_cli.render.explore import Explorable
 from xplain_cli.render.plots.bars import waterfall
@@ -138,6 +139,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
+_TEMPLATES.filters["label_words"] = label_words
 
 
 def as_command(provenance: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ from xplain_cli.analysis.interactions import Interactions
 from xplain_cli.analysis.summary import ClassSummary, Effect, Summary
 from xplain_cli.arrays import Array
 from xplain_cli.explanation import Explanation, Ranking, as_text
+from xplain_cli.labels import label_words
 from xplain_cli.options import Options
 from xplain_cli.text import count, number, shorten
 
@@ -59,7 +60,7 @@ def cell(value: Any) -> str:
 
 def titled(title: str, class_: str | None) -> str:
     """A heading names the class, since the other class would have every sign reversed."""
-    return title if class_ is None else f"{title} · class {shorten(class_, 30)}"
+    return title if class_ is None else f"{title} · {label_words(class_)}"
 
 
 def row_title(row: int, id: str | None, class_: str | None) -> str:
@@ -131,7 +132,7 @@ def background_words(rows: int, of: int) -> str:
 
 def caption(setting: Setting, method: str = "", confidence: float | None = None) -> str:
     """One line for the class, scale, method and background. `confidence` is for any ± shown."""
-    class_ = "" if setting.class_ is None else f"class {shorten(setting.class_, 30)}"
+    class_ = "" if setting.class_ is None else label_words(setting.class_)
     rows = background_words(setting.background_rows, setting.background_of)
     background = f"uniform from {rows}" if setting.reference == "uniform" else f"background {rows}"
     scale = "raw score" if setting.scale == "raw" else setting.scale
@@ -164,7 +165,7 @@ def file_caption(result: Summary | Comparison, options: Options, has_errors: boo
 
 def axis_label(setting: Setting) -> str:
     score = {"raw": "raw score", "value": "prediction"}.get(setting.scale, setting.scale)
-    return score if setting.class_ is None else f"{score} of class {shorten(setting.class_, 30)}"
+    return score if setting.class_ is None else f"{score} of {label_words(setting.class_)}"
 
 
 def strongest(effects: list[Effect]) -> tuple[Effect | None, Effect | None]:

@@ -21,7 +21,12 @@ from xplain_cli.io.destination import put_in_place, writing
 from xplain_cli.io.formats import Format, arrow_to_parquet
 from xplain_cli.runtime.executors import Executor
 from xplain_cli.runtime.job import Job
-from xplain_cli.runtime.resuming import START_AGAIN, check_same_inputs, check_same_results
+from xplain_cli.runtime.resuming import (
+    START_AGAIN,
+    check_same_inputs,
+    check_same_results,
+    keeps_dropped,
+)
 from xplain_cli.runtime.tasks import ChunkResult
 from xplain_cli.text import count, option
 
@@ -60,6 +65,8 @@ class Checkpoint:
                 raise XplainError(
                     f"Another run is writing {self._output}", "wait for it, or choose another -o"
                 ) from None
+            except NotImplementedError:
+                notice(f"This file system has no locks, so let no other run write {self._output}.")
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -81,6 +88,10 @@ class Checkpoint:
         """Those of the unfinished run, if there is one."""
         state = self._read_state()
         return dict(state["made"]["options"]) if state else {}
+
+    def keeps_dropped(self) -> bool:
+        state = self._read_state()
+        return state is not None and keeps_dropped(state["made"])
 
     def begin(self, provenance: dict[str, Any], resume: bool) -> None:
         """Refuse at once to resume a run that had other files or options."""

@@ -96,8 +96,11 @@ class Cluster(Executor):
         last_seen = time.monotonic()
         while True:
             try:
-                return pickle.loads(future.result(timeout=2))
-            except TimeoutError:
+                result = pickle.loads(future.result(timeout=2))
+                if isinstance(result, XplainError):
+                    raise result
+                return result
+            except (TimeoutError, self._dask.TimeoutError):
                 if self._workers_now():
                     last_seen = time.monotonic()
                 elif time.monotonic() - last_seen > _SECONDS_WITHOUT_WORKERS:
@@ -153,4 +156,7 @@ def _run(token: str, versions: dict[str, str], payload: bytes, packed: bytes) ->
         _loaded[token] = context
     work, task = pickle.loads(packed)
     with threadpool_limits(1):
-        return pickle.dumps(work(context, task))
+        try:
+            return pickle.dumps(work(context, task))
+        except XplainError as error:  # Some versions of Dask mangle an exception on its way home.
+            return pickle.dumps(error)

@@ -12,11 +12,13 @@ import pandas as pd
 from xplain_cli.arrays import Array
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import plain
+from xplain_cli.feedback import doubt, notice
 from xplain_cli.io.numbers import MISSING, find_decimal, parse_number, without_currency
+from xplain_cli.models.column import Kind
 from xplain_cli.schema.dates import FORMATS, SERIALS, check_unambiguous, formats_of, parse_dates
 from xplain_cli.schema.matching import match
 from xplain_cli.schema.reader import Reader, distinct_cells
-from xplain_cli.text import loose, option, quote
+from xplain_cli.text import loose, nearest, option, quote
 
 PREDICTION = "@prediction"
 COMPARISONS = {
@@ -80,6 +82,23 @@ def typed_number(text: str, decimal: str | None) -> float | None:
     return parse_number(text, ".") if number is None else number
 
 
+def model_column(reader: Reader, position: int) -> int | None:
+    """The model's column at this place in the table, if it may take texts as levels."""
+    kinds = (Kind.LEVELS, Kind.CATEGORY, Kind.LABEL, Kind.TEXT, Kind.AS_GIVEN)
+    places = [index for index, each in enumerate(reader.positions) if each == position]
+    return places[0] if places and reader.columns[places[0]].kind in kinds else None
+
+
+def as_levels(reader: Reader, index: int, cells: Sequence[Any]) -> list[str | None]:
+    """Each cell as the text that the model gets, or None where it gets no text."""
+    texts = ["" if cell is None else str(plain(cell)) for cell in cells]
+    if reader.columns[index].kind == Kind.AS_GIVEN:
+        kind = pd.api.types.infer_dtype(reader.source.first.cells[reader.positions[index]])
+        return [text if kind in ("string", "categorical") else None for text in texts]
+    found = reader.convert_texts(index, reader.columns[index], texts)
+    return [each if isinstance(each, str) else None for each in found]
+
+
 class CellTest:
     """A condition on one column of a table. Its value is a number, a date, a text or a blank."""
 
@@ -95,8 +114,10 @@ class CellTest:
             lines = ["\n".join(map(without_currency, texts))]
             self._decimal = find_decimal(reader.source.sep, lines, lambda _: place)
         self._date_format = self._find_date_format(texts)
+        self._cells, self._column = cells, model_column(reader, position)
         self._value = self._read_value()
-        is_text = isinstance(self._value, str)
+        self._level = self._as_level()
+        is_text = isinstance(self._value, str) and self._level is None
         if is_text and condition.is_ordering:
             problem = f"{quote(condition.value)} is neither a number nor a date"
             raise condition.refusal(problem, "give one, or compare text with = or !=")
@@ -137,6 +158,25 @@ class CellTest:
             return text
         return float(np.float32(number)) if first.dtype == np.float32 else number
 
+    def _as_level(self) -> str | None:
+        """The value as the model gets it, if that is one of the texts that it keeps apart."""
+        if self._column is None or self.condition.is_ordering or self._date_format:
+            return None
+        value, *cells = as_levels(self._reader, self._column, [self.condition.value, *self._cells])
+        known = {*cells, *self._reader.columns[self._column].levels}
+        return value if self.condition.value and value in known else None
+
+    def doubt_spelling(self, where: str) -> None:
+        """For a value that was never met. After `!=`, a slip of the pen would leave out nothing."""
+        value, texts = self.condition.value, [str(plain(cell)) for cell in self._cells]
+        if self._level is not None:  # The model knows it.
+            notice(f"No {where} holds {quote(value)}.")
+            return
+        hint = f"The nearest is {quote(close)}." if (close := nearest(value, texts)) else ""
+        if _OPERATOR.search(value):
+            hint = f"Give each condition its own {self.condition.named_by}."
+        doubt("condition", f"No {where} holds {quote(value)}. {hint or 'Check its spelling.'}")
+
     def _number(self, cell: Any) -> float | None:
         if isinstance(cell, str):
             return parse_number(without_currency(cell), self._decimal)
@@ -152,7 +192,10 @@ class CellTest:
         codes, found = pd.factorize(cells)
         distinct = [*found.astype(object), None]  # Code -1 is a typed blank.
         blank, value = np.array([self._is_blank(cell) for cell in distinct]), self._value
-        if isinstance(value, str):
+        if self._level is not None and self._column is not None:
+            value = self._level
+            values = pd.Series(as_levels(self._reader, self._column, distinct), dtype=object)
+        elif isinstance(value, str):
             values = pd.Series([loose(str(plain(cell))) for cell in distinct], dtype=object)
             values.iloc[-1] = ""
             if not value:  # Otherwise 'None' or 'NA' may be the level that is asked for.

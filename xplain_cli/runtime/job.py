@@ -20,7 +20,7 @@ from xplain_cli.engine import Engine, ModelView, Request
 from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import Explanation
 from xplain_cli.feedback import notice, progress
-from xplain_cli.games.players import find_players, with_related
+from xplain_cli.games.players import Players, find_players, with_related
 from xplain_cli.games.related import ROWS_COMPARED
 from xplain_cli.io.opening import open_source
 from xplain_cli.io.source import Source
@@ -29,13 +29,13 @@ from xplain_cli.models.loaders.project import Project
 from xplain_cli.options import Options
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.executors import Executor, Threads
+from xplain_cli.runtime.pairing import comparable
 from xplain_cli.runtime.processes import Processes
 from xplain_cli.runtime.scanning import Rows, Table
 from xplain_cli.runtime.selection import Selection
 from xplain_cli.runtime.tasks import (
     ChunkResult,
     Finish,
-    comparable,
     count_unconverged,
     explain_chunk,
     explain_rows,
@@ -108,7 +108,8 @@ class Job:
         settled = [_settle(each, self.sources, chain, len(projects) > 1) for each in projects]
         self.projects, self.chains = projects, [chain for chain, _ in settled]
         self.schemas = [schema for _, schema in settled]
-        self._players = find_players([each.readers[0] for each in self.schemas], options.group)
+        self.keeps_dropped = False
+        self._players = self._find_players()
         if not options.group:
             suggest_groups(self.schemas[0].readers[-1])
         self.tables = self._new_tables()
@@ -120,6 +121,15 @@ class Job:
         self.cores = options.jobs if options.jobs not in (None, -1) else joblib.cpu_count()
         # One thread in every model call, here as in the workers, so that `jobs` changes no digit.
         cleanup.enter_context(threadpool_limits(1))
+
+    def _find_players(self) -> list[Players]:
+        readers = [each.readers[0] for each in self.schemas]
+        return find_players(readers, self.options.group, self.keeps_dropped)
+
+    def keep_dropped(self) -> None:
+        """Give the columns that the model drops as features, to match a file begun that way."""
+        self.keeps_dropped = True
+        self._players = self._find_players()
 
     def _new_tables(self) -> list[Table]:
         """The data, if there is any, and then the background if that is another table."""
@@ -158,7 +168,7 @@ class Job:
     def again(self, options: Options) -> "Job":
         """The same models and tables with other groups or conditions, still to be prepared."""
         job = self.within(options, self._cleanup)
-        job._players = find_players([each.readers[0] for each in self.schemas], options.group)
+        job._players = job._find_players()
         job.tables, job.engines = job._new_tables(), []
         return job
 
@@ -207,10 +217,13 @@ class Job:
         self.sample = sample  # It may hold more rows than the background.
         if one_row:
             self.picked()
-        head, typical = self.table.head or self.picked(), sample.typical(_ROWS_SAMPLED)
+        typical = sample.typical(_ROWS_SAMPLED)
+        head = self.table.head or (self.picked() if one_row else typical)
         self.compared = sample.typical(ROWS_COMPARED).frames  # to find related columns in
         readers = [each.readers[0] for each in self.schemas]
-        self._players = with_related(self._players, readers, self.compared, options.group)
+        self._players = with_related(
+            self._players, readers, self.compared, options.group, self.keeps_dropped
+        )
         suspects = (sample.smallest(inf) for _ in range(1))
         with self.table.locating_faults([head]), self.tables[-1].locating_faults(suspects):
             trials = zip(self.schemas, self._players, head.then([typical]).frames, strict=True)
@@ -225,7 +238,9 @@ class Job:
             for view, rows, first in zip(views, background.frames, head.frames, strict=True):
                 own = replace(options, class_=None) if self.engines else options
                 engine = Engine.prepare(view, rows, sample.population, first, own)
-                self.engines.append(comparable(self.engine, engine) if self.engines else engine)
+                if self.engines:
+                    engine = comparable(self.engine, engine, typical.frames)
+                self.engines.append(engine)
         self._describe_background(len(background), size, sample.population)
         return self
 
@@ -316,6 +331,11 @@ class Job:
             engine.plan.check_affordable(total - first.rows)
         if any(engine.plan.evaluations for engine in self.engines):  # Fail now, not hours from now.
             self.check_rows(first.next_row, only)
+        if not total:  # An empty answer still has its columns.
+            rows = self.sample.smallest(1)
+            nothing = [each[:0] for each in explain_rows(self.engines, rows, Request())]
+            yield replace(first, result=finish(nothing))
+            return
         request = Request(background_error, total - first.rows)
         if workers is None:
             workers, threads = self._local_workers(request.rows_in_job)

@@ -18,6 +18,7 @@ from xplain_cli.options import Options
 from xplain_cli.runtime.job import Job
 from xplain_cli.version import __version__
 
+OPENED = "opened"  # the role of a file that the model's code reads
 _LIBRARIES = (
     "numpy",
     "pandas",
@@ -53,6 +54,8 @@ def provenance(job: Job, **more_options: Any) -> dict[str, Any]:
         if source.path is not None:
             files[role] = (source.name, _hash(source.path))
     files |= {role: (str(p), _hash(p)) for role, p in held.items() if not role.startswith("model")}
+    for number, file in enumerate(job.projects[0].other_files, start=1):
+        files[f"{OPENED} {number}"] = (file.name, _hash(file))
     libraries = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
     return {
         "files": {
@@ -61,6 +64,7 @@ def provenance(job: Job, **more_options: Any) -> dict[str, Any]:
         },
         "versions": {"xplain": __version__, "python": platform.python_version(), **libraries},
         "options": stored_options(job.options) | more_options,
+        "dropped_columns": "features" if job.keeps_dropped else "left out",
     }
 
 

@@ -1,7 +1,7 @@
 """Whether a stopped batch may carry on, so that one file never mixes two models.
 
-The files and options must be the same. Versions may differ. Neither says anything of a module that
-the model imports, so the first finished rows are explained again and compared.
+The files and options must be the same. Versions may differ. A library may then score
+differently, so the first finished rows are explained again and compared.
 """
 
 import io
@@ -18,7 +18,7 @@ from xplain_cli.io.formats import Format, Record
 from xplain_cli.options import NONE, Options
 from xplain_cli.runtime.executors import Executor
 from xplain_cli.runtime.job import Job
-from xplain_cli.runtime.provenance import stored_options
+from xplain_cli.runtime.provenance import OPENED, stored_options
 from xplain_cli.text import as_arguments, option
 
 START_AGAIN = f"leave out {option('resume')} to start again"
@@ -43,17 +43,34 @@ def with_saved_options(given: Mapping[str, Any], saved: Mapping[str, Any]) -> di
     if "class" in changed:
         changed["class_"] = changed.pop("class")
     taken = {name: value for name, value in changed.items() if given.get(name, ()) is None}
+    if "where" in taken:  # The file would hold fewer rows than the command asks for.
+        raise XplainError(
+            "The run cannot be resumed, because it explained only some of the rows",
+            f"give its {option('where')} again, or {START_AGAIN}",
+            [{"where": taken["where"]}],
+        )
     if taken:
         feedback.notice(f"Keeping the saved run's options: {as_arguments(taken)}.")
     return {**given, **taken}
 
 
+def keeps_dropped(made: Mapping[str, Any]) -> bool:
+    """Whether a run was begun by a release that gave a model's dropped columns as features."""
+    return bool(made.get("dropped_columns", "features") == "features")
+
+
 def check_same_inputs(then: dict[str, Any], now: dict[str, Any]) -> None:
     """Compare two provenances. An option that is newer than one of them counts as its default."""
+    if keeps_dropped(then):  # That release did not record the files that a model opens.
+        kept = [role for role in now["files"] if role in then["files"] or OPENED not in role]
+        now = now | {"files": {role: now["files"][role] for role in kept}}
     before: dict[str, Any]
     after: dict[str, Any]
     before, after = (
-        {f"the {role} file": file["sha256"] for role, file in each["files"].items()}
+        {
+            file["name"] if role.startswith(OPENED) else f"the {role} file": file["sha256"]
+            for role, file in each["files"].items()
+        }
         | {
             option(name): [] if value == [NONE] else value  # The rows are compared in any case.
             for name, value in (_defaults() | each["options"]).items()

@@ -14,6 +14,7 @@ from xplain_cli.errors import UsageError, XplainError
 from xplain_cli.explanation import plain
 from xplain_cli.feedback import notice
 from xplain_cli.io.source import RawChunk
+from xplain_cli.labels import Target
 from xplain_cli.models.adapters.base import PROBABILITY
 from xplain_cli.models.model import Model
 from xplain_cli.options import Options
@@ -36,10 +37,10 @@ class Scorer:
     def of(cls, schema: Schema, options: Options, needed_by: str | None = None) -> "Scorer":
         """`needed_by` names what needs the same class for every row, if anything does."""
         model = replace(schema.model, scale=schema.model.adapter.scale(False))
-        labels = model.labels(model.predict(schema.good_row).shape[1])
+        labels = model.labels(model.predict(schema.good_row))
         if options.class_ is not None:
             return cls(model, labels, output_named(options.class_, labels))
-        several = options.all_classes or model.adapter.multilabel
+        several = options.all_classes or model.adapter.multilabel or isinstance(labels[0], Target)
         if len(labels) > 1 and (several or (needed_by and len(labels) > 2)):
             raise XplainError(
                 f"{needed_by or PREDICTION} needs one class, and the model has {names(labels)}",
@@ -109,6 +110,7 @@ class Selection:
     limits: list[tuple[Condition, float]] = field(default_factory=list)  # on `@prediction`
     scorer: Scorer | None = None
     kept: int = 0
+    may_be_empty: bool = False  # That no row meets the `limits` is an answer too.
     _lowest: float = math.inf
     _highest: float = -math.inf
 
@@ -166,7 +168,7 @@ class Selection:
             return
         name = self.reader.source.name
         strangers = [test for test in self.tests if not test.has_met_value]
-        if not self.kept:
+        if not self.kept and not (self.may_be_empty and self._lowest <= self._highest):
             fix = "loosen or remove a condition"
             if strangers:
                 cells = distinct_cells(self.reader.source.first, strangers[0].position)
@@ -176,7 +178,7 @@ class Selection:
                 span = f"{number(self._lowest)} to {number(self._highest)}"
                 fix = f"choose a threshold among the predictions, which run from {span}"
             raise XplainError(f"No row of {name} meets {self}, so there is none {purpose}", fix)
-        for each in (test.condition for test in strangers):
-            notice(f"No cell of column {quote(each.column)} in {name} holds {quote(each.value)}.")
+        for test in strangers:
+            test.doubt_spelling(f"cell of column {quote(test.condition.column)} in {name}")
         if self.tests or self.limits[0][0].named_by in map(option, ("where", "background_where")):
             notice(f"Of the {count(rows, 'row')} of {name}, {self} keeps {self.kept:,} {purpose}.")

@@ -1,15 +1,14 @@
 """What a worker does with one chunk of rows, for one model or for two that are compared."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from xplain_cli.engine import Engine, Request
-from xplain_cli.errors import XplainError
 from xplain_cli.explanation import Explanation
-from xplain_cli.feedback import notice, shortfall
+from xplain_cli.feedback import shortfall
 from xplain_cli.runtime.scanning import Rows
-from xplain_cli.text import count, names, option
+from xplain_cli.text import count, option
 
 Finish = Callable[[list[Explanation]], Any]
 
@@ -51,26 +50,3 @@ def report_unconverged(rows: int) -> None:
             f"{option('error')}, so the result has not converged; the standard errors say how "
             "close it is."
         )
-
-
-def comparable(first: Engine, other: Engine) -> Engine:
-    """The second model, set to explain the first one's classes under the first one's labels."""
-    if first.model.scale != other.model.scale and len(first.labels) == len(other.labels):
-        raise XplainError(
-            f"The models' scales differ: {first.model.scale} and {other.model.scale}",
-            f"{'leave out' if first.plan.options.raw else 'try'} {option('raw')}",
-        )
-    if set(first.labels) == set(other.labels):
-        return other
-    one, two = ("none" if each.labels == [None] else names(each.labels) for each in (first, other))
-    codes = [str(code) for code in range(len(first.labels))]
-    if len(other.labels) != len(codes) or codes not in (first.labels, other.labels):
-        raise XplainError(
-            f"The models have different classes: {one}, against {two}",
-            "compare models that were trained on the same labels",
-        )
-    notice(
-        f"The classes {one} are paired with {two}, in that order. If the labels were coded in "
-        "another order, this comparison is wrong."
-    )
-    return replace(other, labels=first.labels)

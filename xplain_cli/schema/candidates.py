@@ -59,7 +59,13 @@ class Profile:
 def profile_columns(readers: Sequence[Reader]) -> dict[int, Profile]:
     """Profile in full the columns of dates or of unknown kind, since a word may come late."""
     columns = enumerate(readers[0].columns)
-    wanted = [i for i, c in columns if c.kind in (Kind.UNKNOWN, Kind.DATE) or _has_date_levels(c)]
+    wanted = [
+        index
+        for index, c in columns
+        if c.kind in (Kind.UNKNOWN, Kind.DATE)
+        or _has_date_levels(c)
+        or (c.kind == Kind.TEXT and c.filled)
+    ]
     profiles: dict[int, Profile] = {}
     for reader in readers:
         for raw in reader.source.chunks() if wanted and not reader.source.typed else ():
@@ -92,8 +98,11 @@ def candidates(column: Column, profile: Profile | None, known: Sequence[Any]) ->
 
     `known` holds the levels that an encoder deeper in the model has under this column's name.
     """
-    if column.kind == Kind.TEXT:  # A vectorizer takes no blanks, and 'NA' is a word to it.
-        return {"stored": column if column.filled else replace(column, blank="")}
+    if column.kind == Kind.TEXT and not column.filled:
+        return {"stored": replace(column, blank="")}  # To a vectorizer, even 'NA' is a word.
+    if column.kind == Kind.TEXT:  # A signature declares a pandas category as text too.
+        others = candidates(replace(column, kind=Kind.UNKNOWN), profile, known)
+        return {"stored": column} | {name: others[name] for name in others if "category" in name}
     if _has_date_levels(column):
         return {"stored": replace(column, kind=Kind.DATE)}
     if column.kind != Kind.UNKNOWN:

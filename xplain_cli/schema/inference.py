@@ -4,7 +4,9 @@ What the model stored comes first. Where it is silent, the table's cells suggest
 and the model is tried on them.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,6 +16,7 @@ from xplain_cli.errors import ModelError, XplainError
 from xplain_cli.feedback import collecting, notice
 from xplain_cli.io.numbers import currency_of, find_decimal, is_number, without_currency
 from xplain_cli.io.source import Source
+from xplain_cli.models.chain.steps import AsPolars, steps_in_front
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.lineage import complete_columns
 from xplain_cli.models.model import Model
@@ -26,6 +29,7 @@ from xplain_cli.schema.candidates import (
     typed_like,
 )
 from xplain_cli.schema.consistency import check_output_varies, check_row_independence, refused_alone
+from xplain_cli.schema.date_units import with_trained_unit
 from xplain_cli.schema.dates import SERIALS, check_unambiguous
 from xplain_cli.schema.doubts.observation import Memories, Place, places_with_memory
 from xplain_cli.schema.doubts.zeros import zeros_step
@@ -33,6 +37,7 @@ from xplain_cli.schema.dummies import with_dummies
 from xplain_cli.schema.experiments import check_category_codes, choose_readings
 from xplain_cli.schema.matching import name_columns, positions
 from xplain_cli.schema.offsets import with_offsets
+from xplain_cli.schema.outputs import check_class_asked, check_own_labels
 from xplain_cli.schema.probing import Columns, Probe, changed
 from xplain_cli.schema.reader import Reader, distinct_cells
 from xplain_cli.schema.table_view import Tables
@@ -80,7 +85,17 @@ def infer_schema(
     ]
     likeliest = [next(iter(each.values())) for each in choices]
     columns = complete_columns(model.estimator, likeliest, Tables(model, readers))
-    probe, columns, good_row = _first_accepted(model, columns, choices, readers)
+    try:
+        probe, columns, good_row = _first_accepted(model, columns, choices, readers)
+    except ModelError:
+        is_tried = any(isinstance(step, AsPolars) for step in steps_in_front(given.estimator)[0])
+        if "polars" in sys.modules and not is_tried:
+            with suppress(ModelError):  # Its steps may use Polars' own expressions.
+                step = AsPolars(
+                    [column.name for column in (given.columns if given.named else columns)]
+                )
+                return infer_schema(given.behind(step), sources, options, known)
+        raise
     # The data may be a single row, which shows little.
     by_size = sorted(readers, key=lambda reader: -len(reader.source.first.cells))
     samples = (probe.sample(replace(reader, columns=columns), _SAMPLE_ROWS) for reader in by_size)
@@ -96,6 +111,9 @@ def infer_schema(
                 sample = (
                     probe.sample(replace(sample.reader, columns=columns), _SAMPLE_ROWS) or sample
                 )
+            sample = with_trained_unit(probe, sample)
+            if sample.columns != columns:
+                columns, good_row = sample.columns, sample.frame.iloc[:1]
         check_row_independence(probe, sample)
         doubts.replay()
         if not any(reader.source.typed for reader in readers):
@@ -108,6 +126,8 @@ def infer_schema(
     places = places_with_memory(model, good_row, known)
     if sample:
         check_output_varies(probe, sample, readers, has_memory=bool(places))
+        check_own_labels(model, sample)
+        check_class_asked(model, sample, options.class_)
     return Schema(model, final, good_row, places)
 
 

@@ -55,7 +55,8 @@ class Sampler(Algorithm):
         return shortcuts.seemingly_null(self.game)
 
     def tolerance(self, predictions: Array) -> Array:
-        return 1e4 * super().tolerance(predictions)  # A float32 model may pass for additive.
+        # A float32 model may pass for additive.
+        return np.asarray(1e-5 * np.maximum(np.abs(predictions), self.game.magnitudes))
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         positions = self._positions.of_rows(batch)

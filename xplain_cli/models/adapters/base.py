@@ -16,12 +16,18 @@ from xplain_cli.models.table_view import TableView
 
 PROBABILITY, VALUE, RAW = "probability", "value", "raw"
 
+RISK = "This survival model gives a risk, so a higher output means an earlier event."
+TIME = "This survival model gives a time, so a higher output means a later event."
+
 # The rough time for one row to pass one node, for estimates that must not depend on a clock.
 SECONDS_PER_NODE = 3e-9
 
 
 class Adapter:
     """The estimator at the end of a model. An adapter only reads it, and never changes."""
+
+    stores_labels = True  # Otherwise `classes` are only positions.
+    gives_labels = False  # It has `own_labels`, against which its scores can be checked.
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -35,7 +41,12 @@ class Adapter:
 
     def notices(self) -> list[str]:
         """What a user should know of how this model predicts."""
+        if hasattr(self.estimator, "predict_survival_function"):  # scikit-survival's
+            return [RISK if getattr(self.estimator, "_predict_risk_score", True) else TIME]
         return []
+
+    def own_labels(self, rows: Any) -> Any:
+        raise NotImplementedError
 
     def unfitted(self) -> XplainError:
         return XplainError(
@@ -61,7 +72,10 @@ class Adapter:
         return False
 
     def decision_threshold(self) -> float | None:
-        """The score above which it predicts the positive class, if that was chosen or tuned."""
+        """The score above which it predicts the second class, if that was chosen or tuned.
+
+        It is NaN where it has no equal among the probabilities.
+        """
         return None
 
     def scale(self, raw: bool) -> str:

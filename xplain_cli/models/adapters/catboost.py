@@ -11,8 +11,17 @@ import numpy as np
 import orjson
 import pandas as pd
 
+from xplain_cli.arrays import Array
 from xplain_cli.models import links
-from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
+from xplain_cli.models.adapters.base import (
+    PROBABILITY,
+    RAW,
+    RISK,
+    SECONDS_PER_NODE,
+    TIME,
+    VALUE,
+    Adapter,
+)
 from xplain_cli.models.adapters.catboost_counters import CategoryFeatures
 from xplain_cli.models.adapters.catboost_labels import discover_labels
 from xplain_cli.models.column import NUMBER, Column, Kind
@@ -21,6 +30,8 @@ from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
 
 _LOG_LINKED = ("Poisson", "Tweedie")
+_UNCERTAIN = "RMSEWithUncertainty"
+_LINKED = (*_LOG_LINKED, _UNCERTAIN)
 _SIGMOID_EACH = ("MultiClassOneVsAll", "MultiLogloss", "MultiCrossEntropy")
 # From a split in the JSON to its feature, its threshold, and whether a blank goes left.
 _Test = Callable[[dict[str, Any]], tuple[int, float, bool]]
@@ -39,9 +50,18 @@ class CatBoost(Adapter):
 
     @cached_property
     def classes(self) -> list[Any] | None:
-        # Without a loss it has no link, and its own predict gives the raw score.
-        classes = np.asarray(self.estimator.classes_).tolist() if self._loss else []
-        return classes or ([0, 1] if self._loss == "CrossEntropy" else None)
+        # Without a loss, only the classifier's class has a link. The others predict the raw score.
+        is_classifier = isinstance(self.estimator, catboost.CatBoostClassifier)
+        classes = (
+            np.asarray(self.estimator.classes_).tolist() if self._loss or is_classifier else []
+        )
+        if not classes and (is_classifier or self._loss == "CrossEntropy"):
+            return list(range(max(2, np.size(self.estimator.get_scale_and_bias()[1]))))
+        return classes or None
+
+    def notices(self) -> list[str]:
+        variance = "Output 0 is the prediction, and output 1 its variance."
+        return {"Cox": [RISK], "SurvivalAft": [TIME], _UNCERTAIN: [variance]}.get(self._loss, [])
 
     @property
     def multilabel(self) -> bool:
@@ -54,10 +74,10 @@ class CatBoost(Adapter):
     def has_link(self) -> bool:
         # The bare class predicts the raw score, whatever the loss.
         regressor = isinstance(self.estimator, catboost.CatBoostRegressor)
-        return self.classes is not None or (regressor and self._loss in _LOG_LINKED)
+        return self.classes is not None or (regressor and self._loss in _LINKED)
 
     def scale(self, raw: bool) -> str:
-        if (raw and self.has_link()) or (self._loss in _LOG_LINKED and not self.has_link()):
+        if (raw and self.has_link()) or (self._loss in _LINKED and not self.has_link()):
             return RAW
         return PROBABILITY if self.classes else VALUE
 
@@ -146,7 +166,13 @@ class CatBoost(Adapter):
         if scale == PROBABILITY:
             exclusive = len(start) > 1 and self._loss not in _SIGMOID_EACH
             return sums.then(links.softmax if exclusive else links.sigmoid)
-        return sums.then(np.exp if scale == VALUE and self.has_link() else None)
+        link = _mean_and_variance if self._loss == _UNCERTAIN else np.exp
+        return sums.then(link if scale == VALUE and self.has_link() else None)
+
+
+def _mean_and_variance(sums: Array) -> Array:
+    """The second sum is the log of the standard deviation."""
+    return np.stack([sums[0], np.exp(2 * sums[1])])
 
 
 def _symmetric(tree: dict[str, Any], test: _Test, weight: float) -> Tree:

@@ -37,7 +37,12 @@ class FinishedModel(Adapter):
         return self._inner.description + " with steps on its output" * bool(self._steps)
 
     def notices(self) -> list[str]:
-        return self._inner.notices()
+        is_named_here = self.stores_labels and not self._inner.stores_labels
+        return [] if is_named_here else self._inner.notices()
+
+    @property
+    def stores_labels(self) -> bool:  # type: ignore[override]
+        return bool(self.estimator.labels) or self._inner.stores_labels
 
     @cached_property
     def _labels(self) -> list[Any] | None:

@@ -25,6 +25,7 @@ from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
+from xplain_cli.text import option
 
 # By a word in the objective. "binary" and "multiclassova" also have a slope, called sigmoid.
 _LINKS: dict[str, links.Link] = {
@@ -72,6 +73,15 @@ class LightGBM(Boosted):
         if self._bare and self._objective[0] in ("binary", "multiclass", "multiclassova"):
             return list(range(max(2, int(self._header["num_class"]))))
         return None
+
+    @property
+    def stores_labels(self) -> bool:  # type: ignore[override]
+        return not self._bare  # The wrapper numbers any labels, and its Booster forgets them.
+
+    def notices(self) -> list[str]:
+        if self.stores_labels or len(self.classes or ()) <= 2:
+            return []
+        return [f"The model stored no labels, so classes go by position; see {option('classes')}."]
 
     def has_link(self) -> bool:
         return self.classes is not None or any(word in _LINKS for word in self._objective)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,24 @@ class Onnx(Adapter):
             return RAW
         return PROBABILITY if self.classes else VALUE
 
+    @cached_property
+    def _gives_pairwise_scores(self) -> bool:
+        """A support vector classifier with no probabilities scores each pair of classes."""
+        nodes = self._graph.behind(self._scores.output)
+        last = next((n for n in nodes if n.op_type not in operators.KEEPING_VALUES), None)
+        is_svm = last is not None and last.op_type == "SVMClassifier"
+        return is_svm and not len(attributes(last).get("prob_a", ()))
+
+    @property
+    def gives_labels(self) -> bool:  # type: ignore[override]
+        return bool(self.classes and self._outputs[1])
+
+    def own_labels(self, rows: Any) -> Any:
+        return self._graph.up_to(self._outputs[1][0]).predict(rows)
+
     def scores(self, rows: Any, scale: str) -> Any:
+        if self._gives_pairwise_scores:
+            return _by_class(self._scores.predict(rows), len(self.classes or ()))
         if scale != RAW or not self.has_link():
             return self._scores.predict(rows)
         model, columns = self._raw_scores
@@ -190,6 +208,19 @@ class Onnx(Adapter):
         for node in after:
             sums = operators.followed_by(sums, node, graph.constants)
         return sums
+
+
+def _by_class(pairwise: Array, classes: int) -> Array:
+    """As scikit-learn's `decision_function`: a class's votes, with a tie broken by its margins."""
+    if classes == 2:  # The first column is for the second class, and the other is its negative.
+        return np.asarray(pairwise[:, 0])
+    votes, margins = np.zeros((2, len(pairwise), classes))
+    for scores, (first, second) in zip(pairwise.T, combinations(range(classes), 2), strict=True):
+        votes[:, first] += scores >= 0
+        votes[:, second] += scores < 0
+        margins[:, first] += scores
+        margins[:, second] -= scores
+    return np.asarray(votes + margins / (3 * (np.abs(margins) + 1)))
 
 
 ADAPTER = Onnx

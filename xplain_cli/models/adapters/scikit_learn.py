@@ -52,7 +52,7 @@ class ScikitLearn(Adapter):
 
     def notices(self) -> list[str]:
         if not is_a(self.estimator, *_K_MEANS):
-            return []
+            return super().notices()
         return ["A cluster's score is minus the distance to its centre, so higher means nearer."]
 
     @cached_property
@@ -85,7 +85,19 @@ class ScikitLearn(Adapter):
         model = self.estimator
         threshold = getattr(model, "best_threshold_", getattr(model, "threshold", "auto"))
         chosen = is_a(model, "BaseThresholdClassifier") and threshold != "auto"
-        return float(threshold) if chosen else None
+        if not chosen:
+            return None
+        inner = unroll(members(model)[0])[1]
+        scorer = getattr(model, "_curve_scorer", None)  # A tuned one keeps its label there.
+        positive = scorer._get_pos_label() if scorer else getattr(model, "pos_label", None)
+        is_first = positive is not None and positive == model.classes_[0]
+        if model.response_method != "decision_function" and hasattr(inner, "predict_proba"):
+            return 1 - float(threshold) if is_first else float(threshold)
+        score = -float(threshold) if is_first else float(threshold)
+        if not hasattr(inner, "predict_proba"):
+            return score
+        is_logistic = getattr(inner, "loss", "log_loss") == "log_loss" and not is_a(inner, "SVC")
+        return float(links.sigmoid(np.array([score]))[0]) if is_logistic else np.nan
 
     def _has_log_link(self) -> bool:
         model = self.estimator

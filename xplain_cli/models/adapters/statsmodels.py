@@ -1,6 +1,8 @@
 """statsmodels' fitted results, from arrays, frames or formulas."""
 
 import ast
+import inspect
+import re
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any
@@ -12,7 +14,7 @@ from scipy.special import ndtr
 from xplain_cli.arrays import Array
 from xplain_cli.errors import XplainError
 from xplain_cli.models import links
-from xplain_cli.models.adapters.base import RAW, VALUE, Adapter
+from xplain_cli.models.adapters.base import PROBABILITY, RAW, VALUE, Adapter
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.sums import LinearTerms
@@ -31,7 +33,16 @@ _LINKS: dict[str, links.Link | None] = {
 
 
 class Statsmodels(Adapter):
-    """Its outputs are values, as its `predict` gives them: a logit has no class labels."""
+    """Its outputs are values, as its `predict` gives them. Only some models store labels."""
+
+    @cached_property
+    def classes(self) -> list[Any] | None:
+        if type(self._model).__name__ == "OrderedModel":
+            return list(self._model.labels)
+        known = getattr(self._model, "_ynames_map", {})  # a multinomial logit's
+        # A formula names them as dummies, and numbers are spelled as floats.
+        spelled = re.compile(r"^.*\[(.*)\]$|^(-?\d+)\.0$")
+        return [spelled.sub(r"\1\2", str(each)) for each in known.values()] or None
 
     @property
     def _model(self) -> Any:
@@ -122,13 +133,18 @@ class Statsmodels(Adapter):
         return self._link[1] is not None
 
     def scale(self, raw: bool) -> str:
-        return RAW if raw and self.has_link() else VALUE
+        return RAW if raw and self.has_link() else PROBABILITY if self.classes else VALUE
 
     def scores(self, rows: Any, scale: str) -> Any:
         if self._terms is None:
             rows = np.asarray(rows, float)
             rows = rows if self._constant is None else np.insert(rows, self._constant, 1, axis=1)
-        return self.estimator.predict(rows, **({"which": "linear"} if scale == RAW else {}))
+        if scale != RAW:
+            return self.estimator.predict(rows)
+        is_recent = "which" in inspect.signature(self._model.predict).parameters  # from 0.14
+        return self.estimator.predict(
+            rows, **{"which": "linear"} if is_recent else {"linear": True}
+        )
 
     def decompose(self, scale: str) -> Decomposition | None:
         linear, link = self._link
@@ -183,6 +199,10 @@ def _variables(factor: Any, known: set[str]) -> list[str]:
 
 def _column(cells: pd.Series) -> Column:
     """What a formula's variable held in training."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):  # A formula may use its order.
+        return Column(Kind.LEVELS, tuple(cells.cat.categories.tolist()), dtype=cells.dtype)
+    if cells.dtype == bool:
+        return Column(Kind.BOOLEAN)
     if cells.dtype.kind in "fiu":
         return NUMBER
     if cells.dtype.kind in "Mm":

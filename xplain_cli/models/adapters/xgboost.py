@@ -17,7 +17,9 @@ from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
     RAW,
+    RISK,
     SECONDS_PER_NODE,
+    TIME,
     VALUE,
     Boosted,
     category_codes,
@@ -77,6 +79,10 @@ class XGBoost(Boosted):
         return targets > 1 and self.classes is not None
 
     def notices(self) -> list[str]:
+        survival = {"survival:cox": [RISK], "survival:aft": [TIME]}
+        return survival.get(self._objective, []) + self._about_stopping()
+
+    def _about_stopping(self) -> list[str]:
         best, rounds = self._booster.attr("best_iteration"), self._booster.num_boosted_rounds()
         if not self._bare or best is None or int(best) + 1 == rounds:
             return []

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -134,6 +135,16 @@ class Zeros:
             return rows
         numbers = pd.DataFrame(rows).astype(float).replace(0, np.nan)
         return numbers if isinstance(rows, pd.DataFrame) else numbers.to_numpy()
+
+
+@dataclass(frozen=True)
+class AsPolars:
+    """Hands the table on as a Polars frame, with its blanks as nulls."""
+
+    feature_names_in_: Sequence[str]
+
+    def transform(self, rows: pd.DataFrame) -> Any:
+        return import_module("polars").from_pandas(rows)
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def load_catboost(path: Path, form: str = "cbm") -> Any:
         loss = model.get_all_params().get("loss_function", "") if has_loss else ""
         if loss.startswith(("Logloss", "CrossEntropy", "MultiClass")):
             return catboost.CatBoostClassifier().load_model(str(path), form)
-        if loss.startswith(("Poisson", "Tweedie")):
+        if loss.startswith(("Poisson", "Tweedie", "RMSEWithUncertainty")):
             return catboost.CatBoostRegressor().load_model(str(path), form)
     except catboost.CatBoostError as error:
         raise _refused(path, "CatBoost", catboost, error) from error

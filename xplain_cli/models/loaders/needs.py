@@ -26,6 +26,7 @@ LIBRARIES = {
     "skrub": rb"skrub\._",
     "interpret-core": rb"interpret\.glassbox",
     "dill": rb"dill\._dill",
+    "polars": rb"polars\.(expr|dataframe|series|datatypes|functions)|\x06polars\x94\x85",
     "pyarrow": rb"pyarrow\.lib",
 }
 CORE = ("scikit-learn", "numpy", "pandas", "scipy", "joblib")

@@ -29,7 +29,9 @@ from xplain_cli.models.column import Column
 from xplain_cli.models.lineage import model_inputs
 from xplain_cli.models.loaders.functions import Function, as_model, load_function
 from xplain_cli.models.loaders.load import load, load_step
+from xplain_cli.models.loaders.opened import noting_files
 from xplain_cli.models.loaders.paths import (
+    model_files,
     split_reference,
     step_file,
 )
@@ -54,6 +56,13 @@ class Project:
     # The steps that the user has named. None leaves them to be found.
     prepare: list[Step] | None
     finish: list[tuple[str, Any]] | None
+    opened: set[Path]  # the files that were read to load it, and on its first calls
+
+    @property
+    def other_files(self) -> list[Path]:
+        """Those that its own code has read, beyond the ones that the user named."""
+        named = [path.resolve() for path in model_files(self.given, self.options).values()]
+        return sorted(f for f in self.opened if not any(map(f.is_relative_to, named)))
 
     @cached_property
     def derived(self) -> list[Step]:
@@ -78,7 +87,8 @@ def open_project(model: Any, options: Options) -> Project:
     given = str(model) if isinstance(model, str | Path) else None
     declared: dict[str, Column] = {}
     # The scripts also serve a step's file.
-    with offering(options.imports, Path(given or "")):
+    opened: set[Path] = set()
+    with noting_files(opened), offering(options.imports, Path(given or "")):
         if given is not None:
             model, declared = load(given, options.trust)
         entries = dict(_flattened(model))
@@ -100,7 +110,7 @@ def open_project(model: Any, options: Options) -> Project:
             steps, saved = [*steps, step], saved + lists
     after = [_unwrapped(label, thing) for label, thing in finish if label != NONE]
     chosen = (steps if prepare else None, after if finish else None)
-    return Project(given, options, entries, models, saved, declared, *chosen)
+    return Project(given, options, entries, models, saved, declared, *chosen, opened)
 
 
 def is_predictor(thing: Any) -> bool:

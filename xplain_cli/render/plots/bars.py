@@ -1,5 +1,6 @@
 """The waterfall, and the bar charts for interactions and comparisons."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from xplain_cli.analysis.compare import Comparison
 from xplain_cli.analysis.interactions import Interactions
 from xplain_cli.arrays import Array
-from xplain_cli.explanation import Explanation, rank
+from xplain_cli.explanation import Explanation, rank, without_unread_values
 from xplain_cli.options import Options
 from xplain_cli.render.plots.canvas import (
     DOWN,
@@ -73,7 +74,7 @@ def _signed_bars(axes: Any, places: Array, sizes: Array, starts: Array, errors: 
 
 def waterfall(record: Explanation, options: Options, top: int, with_title: bool = True) -> Panel:
     """From the baseline to one record's prediction, a feature at a time."""
-    ranking = rank(record, top)
+    ranking = rank(without_unread_values(record), top)
     sizes, baseline, prediction = ranking.contribution[0], record.baseline[0], record.prediction[0]
     pairs = enumerate(zip(ranking.feature[0], ranking.value[0], strict=True))
     names = [_named(*pair) if index < top else pair[0] for index, pair in pairs]
@@ -110,7 +111,8 @@ def interaction_bars(result: Interactions, options: Options, top: int) -> Panel:
 
 def paired_bars(result: Comparison, models: list[str], options: Options, top: int) -> Panel:
     """Model A's bar above model B's, for each feature."""
-    lines = result.largest(top)
+    pair = result.pair and list(map(without_unread_values, result.pair))
+    lines = replace(result, pair=pair).largest(top)
     names = [
         _named(line.feature, line.value) if result.pair and index < top else line.feature
         for index, line in enumerate(lines)

@@ -1,7 +1,9 @@
 """From a project and the tables to the one model that is explained, and its schema."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 from xplain_cli.errors import XplainError
 from xplain_cli.feedback import Doubt, notice, report
@@ -11,9 +13,11 @@ from xplain_cli.models.chain.preparing import NamesNeeded
 from xplain_cli.models.chain.steps import TableFunction
 from xplain_cli.models.lineage import model_inputs
 from xplain_cli.models.loaders.beside import neighbours
+from xplain_cli.models.loaders.opened import noting_files
 from xplain_cli.models.loaders.paths import model_files, model_path
 from xplain_cli.models.loaders.project import Project
 from xplain_cli.models.model import Model
+from xplain_cli.models.parts import runs_unknown_code
 from xplain_cli.schema.chains.functions import narrowed
 from xplain_cli.schema.chains.leftovers import check_neighbours
 from xplain_cli.schema.chains.search import predictors, search, several_models
@@ -31,7 +35,13 @@ def settle(
     if chain is None:
         chain = _with_narrow_functions(_choose(trials), trials)
     model = chain.model(project, trials.table)
-    return chain, infer_schema(model, sources, chain.options(project), trials.known)
+    # A function may load its weights only when it is first called.
+    read: set[Path] = set()
+    with noting_files(read) if runs_unknown_code(model.estimator) else nullcontext():
+        schema = infer_schema(model, sources, chain.options(project), trials.known)
+    tables = [source.path.resolve() for source in sources if source.path]
+    project.opened.update(file for file in read if not any(map(file.is_relative_to, tables)))
+    return chain, schema
 
 
 def without_table(project: Project, chain: Chain) -> Model:

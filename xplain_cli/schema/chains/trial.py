@@ -26,6 +26,7 @@ from xplain_cli.schema.chains.table import RawTable, Start
 from xplain_cli.schema.doubts.comparison import doubts_about
 from xplain_cli.schema.doubts.observation import Memories, Observed, as_table, observe
 from xplain_cli.schema.inference import Schema, infer_schema
+from xplain_cli.schema.matching import match
 from xplain_cli.schema.probing import Probe, Sample
 from xplain_cli.schema.validation import CODE_THE_WORDS, holds_words
 from xplain_cli.text import quote
@@ -58,6 +59,9 @@ class Chain:
     def model(self, project: Project, table: RawTable | None) -> Model:
         estimator = self.estimator(project, table)
         declared = {} if steps_in_front(estimator)[0] else project.declared
+        if table and model_inputs(estimator) == (None, None):
+            found = dict(zip(declared, match(list(declared), table.names), strict=True))
+            declared = {n: each for n, each in declared.items() if found[n] or not each.optional}
         return Model.wrap(estimator, project.options.raw, declared)
 
     def as_fix(self, project: Project) -> Fix:
