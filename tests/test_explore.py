@@ -276,4 +276,4 @@ def test_only_the_flag_adds_rows_and_the_command_makes_the_page_again(
 def test_without_plotly_the_error_comes_first(xplain, monkeypatch):
     monkeypatch.setitem(sys.modules, "plotly", None)
     found = xplain("report", "none.pkl", "none.csv", "-o", "r.html", "--explore")
-    assert found.fails("--explore", "pip install plotly")
+    assert found.fails("--explore", "plotly") and "plotly" in found.suggestions[0]

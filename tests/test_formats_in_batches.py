@@ -88,6 +88,7 @@ def scheduler(tmp_path_factory):
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_stopped_batch_is_finished_on_dask(xplain, monkeypatch, scheduler, name):
     (model, *flags), file, expected = FORMATS[name]()
+    monkeypatch.setattr("xplain_cli.cli.guard.launch_for", lambda *arguments: None)  # Stay here.
     FRAME.to_csv("data.csv", index=False)
     flags += ["--method", "enumerate"]  # The worker need not compile.
     assert xplain("inspect", model, "data.csv", *flags).status == 0

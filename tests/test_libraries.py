@@ -425,4 +425,4 @@ def test_compare_pairs_words_with_codes(xplain, save):
     codes = save(LogisticRegression().fit(NUMBERS, LABEL.astype(int)), name="codes")
     model, data = save(words, NUMBERS[:9])
     found = xplain("compare", model, codes, data, "--row", 0)
-    assert "paired with" in found.err and "class good" in found.out.splitlines()[0]
+    assert "taken for 'bad', 'good'" in found.err and "class good" in found.out.splitlines()[0]

@@ -176,7 +176,7 @@ def test_resume_is_refused_if_a_module_that_the_model_imports_was_edited(folder,
     kill_after(folder, 5)
     saved = (folder / "out.csv.partial/state.json").read_bytes()
     module.write_text("def squash(x): return x / (1.01 + abs(x))")
-    assert fresh_xplain(*BATCH, "-o", "out.csv", "--resume").fails("model's code")
+    assert fresh_xplain(*BATCH, "-o", "out.csv", "--resume").fails("shape.py changed")
     assert (folder / "out.csv.partial/state.json").read_bytes() == saved
 
 

@@ -103,8 +103,6 @@ def test_compared_classes_are_paired_by_their_predictions(xplain):
     files = [dumped(named, "a.pkl"), dumped(coded, "b.pkl"), "data.csv", "--json"]
     assert xplain("compare", *files).json["rows_agreeing"] == 60
     assert xplain("compare", files[1], files[0], *files[2:]).json["rows_agreeing"] == 60
-    dumped(encoded(LogisticRegression(), LOANS).fit(LOANS, 1 - BAD), "a.pkl")
-    assert xplain("compare", *files).fails("another order", "--accept classes")
     dumped(
         encoded(LogisticRegression(), LOANS).fit(LOANS, np.where(LOANS.town == "east", "a", "b")),
         "a.pkl",

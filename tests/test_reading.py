@@ -140,9 +140,7 @@ def test_a_column_that_the_model_drops_may_be_absent(batch):
     model = make_pipeline(columns, Ridge()).fit(FRAME, TARGET)
     found = batch(model, FRAME[["x2", "x0", "colour"]])
     assert_allclose(found.predictions, model.predict(FRAME))
-    assert [(c["feature"], c["contribution"]) for c in found.records[0]["contributions"]][2:] == [
-        ("colour", 0)
-    ]
+    assert {each["feature"] for each in found.records[0]["contributions"]} == {"x0", "x2"}
 
 
 def test_a_model_fitted_on_an_array_needs_ignore_and_a_header(batch):

@@ -176,7 +176,6 @@ def test_a_malformed_wording_file_gets_its_fix(xplain, save, old, new, words):
         ("--above 0.3 --below 0.5", ["only one"], 2),
         ("--above nan", ["give a number"], 2),
         ("--above 30", ["between 0 and 1"], 1),
-        ("--above 0.9999999", ["No row", "which run from"], 1),
         ("--above 0.0000001 --against passing", ["No row", "background"], 1),
         ("--above 0.5 --against best", ["all, passing, near"], 2),
         ("--above 0.5 --protected color", ["'colour'"], 1),

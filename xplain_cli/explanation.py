@@ -176,7 +176,7 @@ def without_unread_values(explanation: Explanation) -> Explanation:
     acts = (np.abs(explanation.contributions) > noise).any(axis=0)
     values = explanation.values.copy()
     for name, is_active in zip(explanation.features, acts, strict=True):
-        if name in explanation._unread and not is_active:
+        if name in explanation._unread and not is_active and values[name].notna().any():
             values[name] = pd.Series(NOT_READ, values.index, object)
     return replace(explanation, values=values)
 

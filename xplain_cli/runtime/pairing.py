@@ -8,7 +8,6 @@ import pandas as pd
 from xplain_cli.engine import Engine
 from xplain_cli.errors import XplainError
 from xplain_cli.feedback import doubt, notice
-from xplain_cli.labels import Target
 from xplain_cli.text import names, option
 
 _LEAST_CORRELATION = 0.3
@@ -21,26 +20,16 @@ def comparable(first: Engine, other: Engine, frames: list[pd.DataFrame]) -> Engi
             f"The models' scales differ: {first.model.scale} and {other.model.scale}",
             f"{'leave out' if first.plan.options.raw else 'try'} {option('raw')}",
         )
-    codes = [str(code) for code in range(len(first.labels))]
-    is_same = set(first.labels) == set(other.labels)
-    if is_same and (first.labels != codes or isinstance(first.labels[0], Target)):
+    if set(first.labels) == set(other.labels):
         return other
+    codes = [str(code) for code in range(len(first.labels))]
     one, two = ("none" if each.labels == [None] else names(each.labels) for each in (first, other))
     if len(other.labels) != len(codes) or codes not in (first.labels, other.labels):
         raise XplainError(
             f"The models have different classes: {one}, against {two}",
             "compare models that were trained on the same labels",
         )
-    partners = _partners(first, other, frames)
-    if is_same:
-        if partners not in (None, list(range(len(codes)))):
-            doubt(
-                "classes",
-                f"Both models number their classes {one}, but their predictions agree only in "
-                f"another order. Name each one's with {option('classes')}, in its own .toml file.",
-            )
-        return other
-    if partners is None:
+    if (partners := _partners(first, other, frames)) is None:
         doubt(
             "classes",
             f"The predictions do not show which of the classes {one} is which of {two}. Name the "
