@@ -6,8 +6,9 @@ import shlex
 import pytest
 from samples import ROOT
 
-from xplain_cli.cli.main import app
-from xplain_cli.feedback import DOUBTS
+from xplain_cli.cli.flags import flags_of, spellings
+from xplain_cli.cli.main import QUESTIONS
+from xplain_cli.core.feedback import DOUBTS
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NUMBER = r"[+-]?\d+\.\d+"
@@ -16,6 +17,12 @@ NUMBER = r"[+-]?\d+\.\d+"
 def blocks(kind):
     pattern = re.compile(rf"^```{kind}\n(.*?)^```", re.DOTALL | re.MULTILINE)
     return [block for page in PAGES for block in pattern.findall(page.read_text("utf-8"))]
+
+
+def figures_by_label(table):
+    """Each line's figures, under its words up to the first figure."""
+    lines = (re.split(f"({NUMBER})", line) for line in table.splitlines())
+    return {tuple(words.split()): list(map(float, rest[::2])) for words, *rest in lines if rest}
 
 
 @pytest.fixture
@@ -37,10 +44,12 @@ def test_a_command_prints_the_figures_shown(checkout, block):
     command, _, shown = block.removeprefix("$ ").partition("\n")
     printed = checkout(command).out
     assert printed.splitlines()[-1] == shown.splitlines()[-1]
-    # Other library versions train slightly different models.
-    expected, found = (sorted(map(float, re.findall(NUMBER, text))) for text in (shown, printed))
-    large = [[size for size in sizes if abs(size) > 0.07] for sizes in (expected, found)]
-    assert large[1] == pytest.approx(large[0], abs=0.02) and large[0]
+    # Other library versions train slightly different models, which may swap two close lines.
+    expected, found = figures_by_label(shown), figures_by_label(printed)
+    large = [label for label, sizes in expected.items() if abs(sizes[-1]) > 0.07]
+    for label in large:
+        assert found[label] == pytest.approx(expected[label], abs=0.02), label
+    assert large
 
 
 def test_the_python_example(checkout, capfd):
@@ -52,9 +61,9 @@ def test_the_python_example(checkout, capfd):
 
 def test_every_command_and_flag_is_in_the_reference():
     reference = (ROOT / "docs/reference.md").read_text("utf-8")
-    for name, command in app.commands.items():
+    for name, question in QUESTIONS.items():
         assert re.search(f"`xplain {name}[` ]", reference), name
-        for flag in (flag for each in command.params for flag in each.opts if flag[0] == "-"):
+        for flag in (flag for keyword in flags_of(question) for flag in spellings(keyword)):
             assert re.search(f"`{flag}[` ]", reference), flag
 
 

@@ -4,7 +4,6 @@ import html
 import re
 import sys
 import warnings
-from dataclasses import fields
 from pathlib import Path
 
 import joblib
@@ -25,9 +24,7 @@ from sklearn.linear_model import Ridge
 
 import xplain_cli
 from xplain_cli import Explainer, XplainError
-from xplain_cli.cli.main import app
-from xplain_cli.keywords import Keywords
-from xplain_cli.options import Options
+from xplain_cli.cli.main import QUESTIONS
 from xplain_cli.render.notebook import ProgressBar
 
 TABLE, TARGET = mixed(80)
@@ -42,9 +39,8 @@ def explainer():
 
 
 def test_every_command_and_option_has_its_documented_counterpart():
-    for name in app.commands.keys() - {"batch", "compile"}:  # `explain` does what `batch` does.
+    for name in QUESTIONS.keys() - {"batch"}:  # `explain` does what `batch` does.
         assert getattr(xplain_cli if name == "compare" else Explainer, name).__doc__
-    assert Keywords.__annotations__.keys() == {each.name for each in fields(Options)}
     assert Path(xplain_cli.__file__).with_name("py.typed").exists()
 
 

@@ -17,7 +17,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
-FOLDER = Path(os.environ.get("XPLAIN_TABLES", ROOT / "sample_data")).resolve()
+FOLDER = Path(os.environ.get("XPLAIN_TABLES") or ROOT / "sample_data").resolve()
 # The target first, and then other columns to leave out.
 TABLES = {
     "monks1": ["class"],
@@ -64,9 +64,10 @@ def train(kind, frame, target):
 @pytest.mark.parametrize(
     "kind", ["linear", "forest", "xgboost", "lightgbm", "histogram", "catboost"]
 )
-@pytest.mark.parametrize("name", [name for name in TABLES if (FOLDER / f"{name}.csv").exists()])
+@pytest.mark.parametrize("name", TABLES)
 def test_every_prediction_is_the_models_own(xplain, save, name, kind):
-    path = FOLDER / f"{name}.csv"
+    if not (path := FOLDER / f"{name}.csv").exists():
+        pytest.skip("set XPLAIN_TABLES to a folder with the public tables")
     table = pd.read_csv(path, sep=";" if name.startswith(("wine", "bank")) else ",")
     if name == "telco_churn" and kind != "linear":  # The linear one keeps pandas' reading, as text.
         table["TotalCharges"] = pd.to_numeric(table.TotalCharges, errors="coerce")

@@ -24,6 +24,9 @@ def inputs(xplain):
 def test_every_flag_field_header_and_attribute_is_still_there(xplain):
     found = interface(lambda *arguments: xplain(*arguments).out)
     lost = {where: set(names) - set(found[where]) for where, names in PINNED["names"].items()}
+    # CHANGELOG.md lists these, which could not act.
+    lost["inspect --help"].remove("--jobs")
+    lost["interactions --help"].remove("--error")
     assert not any(lost.values()), lost
 
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from xplain_cli.errors import XplainError, XplainWarning
+from xplain_cli.core.errors import XplainError, XplainWarning
 from xplain_cli.version import __version__ as __version__
 
 if TYPE_CHECKING:

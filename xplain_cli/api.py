@@ -1,46 +1,37 @@
-"""The Python API."""
+"""The Python API. Each method asks the same question as the command of its name."""
 
 import shlex
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
-from typing_extensions import Unpack
 
-from xplain_cli import feedback
-from xplain_cli.analysis.common import RowCount
-from xplain_cli.analysis.compare import compare_file, compare_row
-from xplain_cli.analysis.dependence import check_color, dependence
-from xplain_cli.analysis.gap import gap_between, gap_by
-from xplain_cli.analysis.inspection import inspect
-from xplain_cli.analysis.interactions import interactions
-from xplain_cli.analysis.reasons import DEFAULT_REASONS, Rules, reasons_for_table
-from xplain_cli.analysis.summary import notice_related, summarise
-from xplain_cli.analysis.whatif import DEFAULT_OPTIONS, whatif
-from xplain_cli.arrays import Array
-from xplain_cli.errors import UsageError, XplainError, in_python
-from xplain_cli.explanation import Explanation, join, without_replicates
-from xplain_cli.io.destination import check_destination, write_whole
-from xplain_cli.keywords import ExplainerKeywords, Keywords, Texts
-from xplain_cli.model_file import Stated, read_models
-from xplain_cli.models.loaders.paths import model_files
-from xplain_cli.models.loaders.project import open_project
-from xplain_cli.options import CURRENT, Options, check_whole
-from xplain_cli.render import questions, results
-from xplain_cli.render.notebook import ProgressBar, Result
-from xplain_cli.render.wording import DEFAULT_TOP
-from xplain_cli.runtime.job import Job
-from xplain_cli.runtime.provenance import provenance, stored_options
-from xplain_cli.runtime.scanning import Rows
-from xplain_cli.runtime.selection import Threshold
+from xplain_cli.core import feedback
+from xplain_cli.core.errors import UsageError, XplainError
+from xplain_cli.core.model_file import Stated, read_models
+from xplain_cli.core.options import CURRENT, Options
+from xplain_cli.core.text import as_arguments, as_keywords, option
+from xplain_cli.explanation import Explanation
+from xplain_cli.questions import Parameters, RowCount
+from xplain_cli.questions.compare import CompareParameters
+from xplain_cli.questions.explain.run import explained
+from xplain_cli.questions.gap import GapParameters
+from xplain_cli.questions.inspect import InspectParameters
+from xplain_cli.questions.interactions import InteractionsParameters
+from xplain_cli.questions.reasons import DEFAULT_REASONS, ReasonsParameters
+from xplain_cli.questions.report import ReportParameters
+from xplain_cli.questions.summary import SummaryParameters
+from xplain_cli.questions.whatif import DEFAULT_WAYS, WhatIfParameters
+from xplain_cli.render.notebook import showing_progress
+from xplain_cli.render.result import Result
+from xplain_cli.runtime.inputs import FrontEnd, Inputs, ReusedInputs
+from xplain_cli.runtime.preparing import PLAIN
 from xplain_cli.runtime.unused import notice_unused
-from xplain_cli.text import as_arguments, as_keywords, option
+
+Texts = str | Sequence[str] | None
 
 
 class Explainer:
@@ -66,9 +57,8 @@ class Explainer:
         explainer.explain(new_rows)[0].plot()
     """
 
-    def __init__(self, model: Any, background: Any, **keywords: Unpack[ExplainerKeywords]) -> None:
-        (stated,), self._options = _stated([model], keywords)
-        options = self._options
+    def __init__(self, model: Any, background: Any, **keywords: Any) -> None:
+        models, options = _stated([model], keywords)
         for name in ("row", "id", "against_row"):
             if getattr(options, name) is not None:
                 hint = (
@@ -78,34 +68,46 @@ class Explainer:
                 )
                 raise UsageError(f"An Explainer takes no {option(name)}", hint)
         with _call(options) as cleanup, _recording() as self._said:
-            self._project = open_project(stated.model, options)
-            self._job = Job([self._project], None, background, options, cleanup).prepare()
-            notice_unused(self._job)
-        self._for_order: dict[int, Job] = {}
-        self._for_reasons: tuple[object, Job] | None = None  # the latest other background
+            self._first = Inputs(models, None, background, options, cleanup)
+            notice_unused(self._first, job := self._first.prepare())
+            job.engine.warm_up(job.sample.smallest(1).frames[0])
+        self._prepared = [(PLAIN, job)]
 
     def __repr__(self) -> str:
-        engine = self._job.engine
+        engine = self._prepared[0][1].engine
         return (
             f"<Explainer: {engine.model.description}, {engine.background_rows:,} background rows>"
         )
 
     @contextmanager
-    def _on(self, rows: Any, base: Job | None = None, **changes: Any) -> Iterator[Job]:
-        """The prepared job, on these rows and with these changes to its options."""
-        if changes.get("id") is not None:
-            changes["id"] = str(changes["id"])
-        options = replace(self._options, **changes)
+    def _on(self, rows: Any, row: int | None = None, id: Any = None) -> Iterator[Inputs]:
+        """The inputs for one call."""
+        first = self._first
+        options = replace(first.options, row=row, id=None if id is None else str(id))
         with _call(options) as cleanup:
-            yield (base or self._job).on(rows, options, cleanup)
+            yield ReusedInputs(
+                first.models,
+                rows,
+                first.sources[0],
+                options,
+                cleanup,
+                earlier=first,
+                prepared=self._prepared,
+            )
+
+    def _ask(
+        self, asked: Parameters, rows: Any, row: int | None = None, id: Any = None
+    ) -> Result[Any]:
+        with self._on(rows, row, id) as inputs:
+            return asked.ask(inputs)
 
     def explain(self, rows: Any, *, row: int | None = None, id: Any = None) -> Explanation:
         """Why these predictions? Explains every row of a table.
 
         `row` picks only one by its position, from 0, and `id` by its text in `id_column`.
         """
-        with self._on(rows, row=row, id=id) as job:
-            return _explain(job, rows)
+        with self._on(rows, row, id) as inputs:
+            return _explanation(inputs)
 
     def summary(
         self,
@@ -124,14 +126,8 @@ class Explainer:
             sample: How many of the rows to explain, or "all". By default, all unless that would
                 take over a minute or so.
         """
-        check_whole("sample", sample, 1, ["all"])
-        check_color(feature, color)
-        with self._on(rows) as job:
-            if feature is not None:
-                parts = dependence(job, sample, str(feature), None if color is None else str(color))
-                return results.dependence_result(parts, job.options)
-            notice_related(job, summary := summarise(job, sample))
-            return results.summary_result([summary], job.options)
+        asked = SummaryParameters.from_keywords(feature=feature, color=color, rows=sample)
+        return self._ask(asked, rows)
 
     def interactions(
         self, rows: Any, *, row: int | None = None, id: Any = None, order: int = 2
@@ -141,19 +137,14 @@ class Explainer:
         Give a table of one row, or pick one with `row` or `id`. `order` is the most features in a
         set. The first call for an order prepares a background of a size that suits it.
         """
-        check_whole("order", order, 1)
-        if order not in self._for_order:
-            with _call(self._options) as cleanup, feedback.collecting():  # It was all said before.
-                (chain,), background = self._job.chains, self._job.sources[0]
-                job = Job([self._project], None, background, self._options, cleanup, chain)
-                self._for_order[order] = job.prepare(order=order)
-        with self._on(rows, self._for_order[order], row=row, id=id) as job:
-            return results.interactions_result(interactions(job, order), job.options)
+        return self._ask(InteractionsParameters(order=order), rows, row, id)
 
     def reasons(
         self,
         rows: Any,
         *,
+        row: int | None = None,
+        id: Any = None,
         above: float | None = None,
         below: float | None = None,
         against: Literal["all", "passing", "near"] = "all",
@@ -164,6 +155,7 @@ class Explainer:
         """Why is each of these rows on the wrong side of a cut-off? The other rows are left out.
 
         Args:
+            row, id: Pick one row, which must be on that side.
             above, below: Give one. Rows with a prediction on this side get reasons. It is a
                 classifier's probability, also under `raw=True`.
             against: Compare with all the background, with its rows on the other side ("passing"),
@@ -173,17 +165,10 @@ class Explainer:
                 line, parted by ";", play as one.
             protected: Mark the reasons that involve these columns. None is hidden.
         """
-        threshold = Threshold.of(above, below)
-        with _call(self._options) as cleanup:
-            job = self._job.within(self._options, cleanup)
-            rules = Rules.of(job, threshold, against, top, wording, protected, cleanup)
-            if (key := rules.background_key) is not None:
-                if self._for_reasons is None or self._for_reasons[0] != key:
-                    with feedback.collecting():  # It was all said before.
-                        self._for_reasons = key, rules.applied(job).prepare()
-                job = self._for_reasons[1]
-            found = reasons_for_table(job, rows, rules, cleanup)
-            return questions.reasons_result(found, rules.opening(job), self._options)
+        asked = ReasonsParameters.from_keywords(
+            above=above, below=below, against=against, top=top, wording=wording, protected=protected
+        )
+        return self._ask(asked, rows, row, id)
 
     def gap(self, a: Any, b: Any = None, *, by: str | None = None) -> Result[Any]:
         """Why does table `b` score higher than table `a`, on average?
@@ -191,13 +176,8 @@ class Explainer:
         Or give one table, and in `by` the column whose levels to compare. Table `a` takes the place
         of the background. The result has a part for each class, and for each of over two levels.
         """
-        if (b is None) == (by is None):
-            fix = f"give either a second table or {option('by', 'COL')}"
-            raise UsageError("A gap lies between two sets of rows", fix)
-        with _call(self._options) as cleanup:
-            job = self._job.within(self._options, cleanup)
-            parts = gap_between(job, a, b) if by is None else gap_by(job, a, str(by))
-        return questions.gap_result(parts, self._options)
+        with self._on(a) as inputs:
+            return GapParameters.from_keywords(by=by).ask(replace(inputs, second=b))
 
     def whatif(
         self,
@@ -210,7 +190,7 @@ class Explainer:
         below: float | None = None,
         fix: Texts = None,
         allow: Texts = None,
-        top: int = DEFAULT_OPTIONS,
+        top: int = DEFAULT_WAYS,
     ) -> Result[Any]:
         """What if one row were different, and what would have to change?
 
@@ -225,9 +205,10 @@ class Explainer:
             allow: Change a column only to values that meet a condition, such as `"age>=30"`.
             top: The most ways to give.
         """
-        threshold = Threshold.of(above, below)
-        with self._on(rows, row=row, id=id) as job:
-            return questions.whatif_result(whatif(job, set or {}, threshold, top, fix, allow))
+        asked = WhatIfParameters.from_keywords(
+            set=set, above=above, below=below, fix=fix, allow=allow, top=top
+        )
+        return self._ask(asked, rows, row, id)
 
     def inspect(self, rows: Any = None, *, save: str | Path | None = None) -> Result[Any]:
         """What does the model need, how will these rows be read, and which method will run?
@@ -235,14 +216,11 @@ class Explainer:
         With no `rows`, it is about the background. Unlike the other methods, it prepares afresh.
         `save` names a `.toml` file to write, which can then be given as the model.
         """
-        own = self._job.sources[0]
-        data, background = (own, None) if rows is None else (rows, own)
-        with _call(self._options) as cleanup:
-            path, chain = None if save is None else Path(save), self._job.chains[0]
-            if path is not None:
-                check_destination(path, option("save"), (".toml",), ())
-            found = inspect(self._project, data, background, cleanup, in_python, chain, path)
-        return results.inspection_result(found)
+        first = self._first
+        data, background = (first.sources[0], None) if rows is None else (rows, first.sources[0])
+        with _call(first.options) as cleanup:
+            inputs = Inputs(first.models, data, background, first.options, cleanup, earlier=first)
+            return InspectParameters.from_keywords(save=save).ask(inputs)
 
     def report(
         self,
@@ -263,43 +241,28 @@ class Explainer:
             top: How many features to show. By default, 15.
             sample: As for `summary`.
         """
-        from xplain_cli.render.report import Report, check_report
-
-        check_whole("top", top, 1)
-        check_whole("sample", sample, 1, ["all"])
-        background = self._job.sources[0]
-        given = [*model_files(self._project.given, self._options).values(), rows, background.path]
-        given += self._project.other_files
-        inputs = [str(each) for each in given if isinstance(each, str | Path)]
-        numbers = check_report(Path(path), "report()", inputs, np.ravel(row).tolist(), explore)
-        with _call(self._options), _recording() as said, self._on(rows) as job:
-            chosen = [_row(job, number) for number in numbers]
-            job.sources = [*job.sources, background]
-            made = Report.of(job, chosen, sample, top or DEFAULT_TOP, explore)
-        origin = provenance(job)
-        asked = {"row": numbers, "explore": explore, "top": top, "sample": sample}
-        call = _as_call(origin, asked)
-        said = feedback.Collected(
-            list(dict.fromkeys(map(as_keywords, self._said.warnings + said.warnings))),
-            list(dict.fromkeys(map(as_keywords, self._said.notices + said.notices))),
+        asked = ReportParameters.from_keywords(
+            output=path, row=np.ravel(row).tolist(), explore=explore, top=top, rows=sample
         )
-        write_whole(Path(path), made.page(origin, call, said.without_folders(inputs)))
-        return results.summary_result([made.summary], job.options)
+
+        def said() -> feedback.Collected:
+            pairs = (self._said.warnings + now.warnings, self._said.notices + now.notices)
+            warnings, notices = (list(dict.fromkeys(map(as_keywords, each))) for each in pairs)
+            return feedback.Collected(warnings, notices)
+
+        with self._on(rows) as inputs, _recording() as now:
+            return asked.ask(replace(inputs, front=FrontEnd(said=said)))
 
 
-def explain(
-    model: Any, frame: Any, background: Any = None, **keywords: Unpack[Keywords]
-) -> Explanation:
+def explain(model: Any, frame: Any, background: Any = None, **keywords: Any) -> Explanation:
     """Explain a model's prediction for every row of `frame`, or for one `row` or `id`.
 
     The background defaults to `frame`. The other arguments are those of `Explainer`, which is
     quicker for more than one call.
     """
-    (stated,), options = _stated([model], keywords)
+    models, options = _stated([model], keywords)
     with _call(options) as cleanup:
-        job = Job([open_project(stated.model, options)], frame, background, options, cleanup)
-        notice_unused(job.prepare(one_row=options.row is not None or options.id is not None))
-        return _explain(job, frame)
+        return _explanation(Inputs(models, frame, background, options, cleanup))
 
 
 def compare(
@@ -309,28 +272,23 @@ def compare(
     background: Any = None,
     *,
     sample: RowCount = None,
-    **keywords: Unpack[Keywords],
+    **keywords: Any,
 ) -> Result[Any]:
     """Do two models agree for the same reasons? Differences are B minus A.
 
     Compares them over all the `rows`, or on one `row` or `id`. The background defaults to `rows`.
     `sample` is as for `Explainer.summary`, and the keywords are those of `explain`.
     """
-    stated, options = _stated([model_a, model_b], keywords)
-    check_whole("sample", sample, 1, ["all"])
-    one_row = options.row is not None or options.id is not None
-    if one_row and sample is not None:
-        raise UsageError(f"{option('sample')} is for a whole table, not one row", "leave it out")
+    models, options = _stated([model_a, model_b], keywords)
     with _call(options) as cleanup:
-        projects = [open_project(each.model, each.options(options)) for each in stated]
-        job = Job(projects, rows, background, options, cleanup).prepare(one_row)
-        parts = compare_row(job) if one_row or job.table.size == 1 else compare_file(job, sample)
-        notice_unused(job, draws_rows=parts[0].rows < parts[0].rows_in_file)
-    names = [
-        Path(given).name if isinstance(given, str | Path) else schema.model.description
-        for given, schema in zip((model_a, model_b), job.schemas, strict=True)
-    ]
-    return results.comparison_result(parts, names, options)
+        return CompareParameters(rows=sample).ask(
+            Inputs(models, rows, background, options, cleanup)
+        )
+
+
+def _explanation(inputs: Inputs) -> Explanation:
+    records = explained(inputs, inputs.options.picks_row)
+    return Explanation(**{each.name: getattr(records, each.name) for each in fields(records)})
 
 
 def _stated(models: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[Stated], Options]:
@@ -350,9 +308,11 @@ def _stated(models: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[St
 
 @contextmanager
 def _call(options: Options) -> Iterator[ExitStack]:
-    with feedback.judging(options.strict, options.accept), ExitStack() as cleanup:
-        if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
-            cleanup.enter_context(feedback.watching(cleanup.enter_context(closing(ProgressBar()))))
+    with (
+        feedback.judging(options.strict, options.accept),
+        showing_progress(),
+        ExitStack() as cleanup,
+    ):
         yield cleanup
 
 
@@ -365,54 +325,3 @@ def _recording() -> Iterator[feedback.Collected]:
             yield said
     finally:
         said.replay()
-
-
-def _as_call(origin: dict[str, Any], asked: dict[str, Any]) -> str:
-    """The Python that makes a report again, in a folder that holds any files that it came from."""
-    names = {role: file["name"] for role, file in origin["files"].items()}
-    model, background, rows = (
-        repr(names[role]) if role in names else role for role in ("model", "background", "data")
-    )
-    defaults = stored_options(Options())
-    given = {k: v for k, v in origin["options"].items() if v != defaults.get(k)}
-    given["imports"] = [name for role, name in names.items() if role.startswith("import")] or None
-    given["class_"] = given.pop("class", None)
-    first = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
-    second = "".join(f", {name}={value!r}" for name, value in asked.items() if value)
-    return (
-        f"xplain_cli.Explainer({model}, {background}{first}).report({rows}, 'report.html'{second})"
-    )
-
-
-def _row(job: Job, number: int) -> Rows:
-    for rows in job.table.chunks(number, np.array([number])):
-        if len(rows):
-            return rows
-    raise XplainError(f"There is no row {number:,} to explain", "count the rows from 0")
-
-
-def _explain(job: Job, table: Any) -> Explanation:
-    if job.options.row is not None or job.options.id is not None or job.table.size == 1:
-        result = job.explain_row()[0]
-    else:
-        result = join([chunk.result for chunk in job.run(_for_keeping)])
-    index = None
-    if isinstance(table, pd.DataFrame):
-        index = table.index[result.row]
-    elif isinstance(table, pd.Series) and table.name is not None:
-        index = pd.Index([table.name] * len(result))
-    again = partial(_for_every_class, job) if job.engine.classes is None else None
-    return replace(result, _index=index, _confidence=job.options.confidence, _every_class=again)
-
-
-def _for_every_class(job: Job, rows: Array) -> Explanation:
-    """These rows, in their order."""
-    with _call(job.options) as cleanup, feedback.collecting():  # It was all said before.
-        job, numbers = job.within(job.options, cleanup).for_every_class(), np.unique(rows)
-        found = join([chunk.result for chunk in job.run(_for_keeping, numbers)])
-    by_row = np.arange(len(found)).reshape(len(numbers), -1)
-    return found[by_row[numbers.searchsorted(rows)].ravel()]
-
-
-def _for_keeping(explanations: list[Explanation]) -> Explanation:
-    return without_replicates(explanations[0])

@@ -6,32 +6,34 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from xplain_cli.algorithms import cost
-from xplain_cli.algorithms.base import Algorithm, Attribution
+from xplain_cli.algorithms import cost, kernels
+from xplain_cli.algorithms.base import Algorithm, Attribution, Problem, with_totals
 from xplain_cli.algorithms.mobius import count_sets
-from xplain_cli.algorithms.planner import Plan, make_plan, read_sums, report_fallback
-from xplain_cli.algorithms.sums import ExactSums
-from xplain_cli.arrays import Array
-from xplain_cli.errors import XplainError
-from xplain_cli.explanation import Explanation, error_fields, join, select
-from xplain_cli.feedback import notice
-from xplain_cli.games.background import data_background, uniform_background
+from xplain_cli.algorithms.planner import Plan, make_plan, read_sums
+from xplain_cli.algorithms.refusals import report_fallback
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.labels import Target
+from xplain_cli.core.options import Options
+from xplain_cli.core.records import Records, error_fields, join, select
+from xplain_cli.core.text import loose, names, option, quote
+from xplain_cli.core.uncertainty import FOLDS, Uncertainty
+from xplain_cli.games.background import Background, data_background, uniform_background
 from xplain_cli.games.encoder import Encoder, choose_encoder
 from xplain_cli.games.game import Batch, Game, OrderedMap
 from xplain_cli.games.players import Players
 from xplain_cli.games.unread import unread_players
-from xplain_cli.labels import Target
+from xplain_cli.games.value import ValueFunction
 from xplain_cli.models.adapters.base import PROBABILITY
 from xplain_cli.models.model import Model
 from xplain_cli.models.parts import parts
 from xplain_cli.models.sums import LinkedSum
 from xplain_cli.models.trees import UnsupportedModel
-from xplain_cli.options import Options
-from xplain_cli.text import loose, names, option, quote
-from xplain_cli.uncertainty import FOLDS, Uncertainty
 
 # A feature too rare to show in a cut background is worth about one row's share of a typical one.
 _UNSEEN_ROWS = 1.0
+_CALLS_EXPECTED = 200
 
 
 class ModelView(NamedTuple):
@@ -56,7 +58,7 @@ class ModelView(NamedTuple):
         keys, plain_sum = rows.keys(len(self.players)).T, sums is not None and sums.link is None
         if order and not plain_sum:
             each = count_sets(int((keys != keys[::-1]).sum(axis=1).mean()), order)
-        elif options.method in ("exact", "enumerate") and not plain_sum:
+        elif options.wants_exact and not plain_sum:
             each = cost.typical_evaluations(keys, keys) / len(keys)
         trees = None if sums is None or (plain_sum and options.method == "sample") else sums.trees
         return cost.background_limit(self.encoder, rows, trees, each, population)
@@ -83,6 +85,7 @@ class Engine:
     unread: frozenset[str]  # the features to which custom code was not seen to respond
 
     @classmethod
+    @kernels.with_fallback
     def prepare(
         cls,
         view: ModelView,
@@ -90,21 +93,24 @@ class Engine:
         population: int,
         head: pd.DataFrame,
         options: Options,
+        weights: Array | None = None,
+        value: ValueFunction | None = None,
     ) -> "Engine":
         """The background `rows` were drawn from `population`. `head` has a few rows of the data."""
-        encoder, players, sums = view
+        (encoder, players, sums), value = view, value or ValueFunction()
         if options.reference == "uniform" and options.against_row is None:
-            game = Game(encoder, players, uniform_background(encoder, players, rows))
+            background: Background = uniform_background(encoder, players, rows)
         else:
-            game = Game(encoder, players, data_background(encoder, players, rows, population))
+            background = data_background(encoder, players, rows, population, weights)
+        game = Game(encoder, players, background, value)
         labels = encoder.model.labels(game.background.scores)
         outputs = _outputs_asked_for(game, labels, options)
         samples = Batch(game, head, encoder.encode(head), np.empty(0))
         try:
-            plan = make_plan(samples, sums, options)
+            plan = make_plan(Problem(samples, sums if value.is_prediction else None, options))
         except UnsupportedModel as reason:
             report_fallback(reason)
-            plan = make_plan(samples, None, options)
+            plan = make_plan(Problem(samples, None, options))
         return cls(
             game,
             plan,
@@ -121,6 +127,10 @@ class Engine:
         return self.game.encoder.model
 
     @property
+    def options(self) -> Options:
+        return self.plan.problem.options
+
+    @property
     def classes(self) -> list[str | None] | None:
         """Those explained for every row, or None where it is each row's predicted class."""
         outputs = self.fixed_outputs
@@ -132,14 +142,12 @@ class Engine:
 
     @property
     def seconds_per_row(self) -> float:
-        classes = len(self.fixed_outputs or [0])
-        return self.plan.seconds * (classes if self.plan.method == "tree" else (classes + 3) / 4)
+        typical = self.plan.typical
+        return typical.seconds * (1 + (len(self.fixed_outputs or [0]) - 1) * typical.per_output)
 
     @property
     def rows_per_task(self) -> int:
-        classes = len(self.fixed_outputs or [0])
-        plan = self.plan
-        return cost.rows_per_task(self.game, plan.evaluations, plan.seconds, classes, plan.compiled)
+        return cost.rows_per_task(self.game, self.plan.typical, len(self.fixed_outputs or [0]))
 
     def outputs(self, predictions: Array) -> Array:
         """(rows, c): the outputs to explain for each row."""
@@ -152,9 +160,10 @@ class Engine:
         is_whole_job = len(frame) == request.rows_in_job > 1
         return Batch(self.game, frame, *encoded, request.threads, request.distribute, is_whole_job)
 
+    @kernels.with_fallback
     def explain(
         self, frame: pd.DataFrame, ids: Array, request: Request, classes: Array | None = None
-    ) -> Explanation:
+    ) -> Records:
         """`classes` overrides the options with one label per record."""
         batch = self.batch(frame, request)
         outputs = self.outputs(batch.predictions)
@@ -167,9 +176,17 @@ class Engine:
         self.plan.fallback.check_affordable(request.rows_in_job)
         return self._follow(self.plan.fallback, batch, ids, outputs, request)
 
+    def warm_up(self, row: pd.DataFrame) -> None:
+        """Start the kernels now if many calls would gain by them, so that no later one waits."""
+        plan = self.plan
+        algorithm = plan.sampler if plan.typical is plan.sampling else plan.exact
+        seconds = algorithm.uncompiled_seconds(_CALLS_EXPECTED, 1, False) if algorithm else 0
+        if seconds and kernels.in_use(seconds):
+            self.explain(row, np.full(1, None), Request())
+
     def _follow(
         self, plan: Plan, batch: Batch, ids: Array, outputs: Array, request: Request
-    ) -> Explanation:
+    ) -> Records:
         pieces = []
         for algorithm, rows in plan.assign(batch):
             some = replace(batch.only(rows), game=algorithm.game)
@@ -185,8 +202,9 @@ class Engine:
     ) -> Attribution:
         """Run an algorithm, and complete the error that comes from its background."""
         background, drawn = algorithm.game.background, not self.game.background.is_listed
-        size = background.weights.sum()
+        size = background.size
         is_cut = bool(background.variance_factor) and (drawn or request.background_error)
+        kernels.in_use(algorithm.uncompiled_seconds(request.rows_in_job, outputs.shape[1], is_cut))
         found = algorithm.explain(batch, outputs, is_cut and size > 1)
         if not is_cut:
             return found
@@ -206,14 +224,16 @@ class Engine:
 
     def _records(
         self, algorithm: Algorithm, batch: Batch, ids: Array, outputs: Array, found: Attribution
-    ) -> Explanation:
-        each, labels, options = outputs.shape[1], np.array(self.labels, object), self.plan.options
-        contributions = _added_up(algorithm, batch, outputs, found.values)
+    ) -> Records:
+        each, labels, options = outputs.shape[1], np.array(self.labels, object), self.options
+        baselines = np.take_along_axis(algorithm.baselines(batch), outputs, axis=1).ravel()
+        ends = np.take_along_axis(batch.ends, outputs, axis=1).ravel()
+        contributions = _added_up(algorithm, batch, outputs, found.values, ends - baselines)
         values = self.game.players.values(batch.frame)
         if each > 1:
             values = values.iloc[np.repeat(values.index, each)].reset_index(drop=True)
         errors = error_fields(contributions, found.sampling_error, found.background_error)
-        return Explanation(
+        return Records(
             features=self.game.players.names,
             scale=self.model.scale,
             reference=options.reference,
@@ -223,8 +243,8 @@ class Engine:
             row=np.repeat(np.asarray(batch.frame.index, np.int64), each),
             id=np.repeat(ids, each),
             class_=labels[outputs.ravel()],
-            prediction=np.take_along_axis(batch.predictions, outputs, axis=1).ravel(),
-            baseline=algorithm.baseline[outputs.ravel()],
+            prediction=ends,
+            baseline=baselines,
             contributions=contributions,
             method=np.full(outputs.size, algorithm.name, object),
             converged=np.broadcast_to(found.converged, len(batch)).repeat(each),
@@ -239,28 +259,24 @@ class Engine:
         )
 
 
-def _added_up(algorithm: Algorithm, batch: Batch, outputs: Array, values: Array) -> Array:
+def _added_up(
+    algorithm: Algorithm, batch: Batch, outputs: Array, values: Array, totals: Array
+) -> Array:
     """(records, players). Checks the total against the model's prediction, and absorbs rounding."""
-    # What is left of a sum that should cancel is no contribution.
+    # A value this small is the rounding error of terms that cancel, so it becomes exactly 0.
     values = values * (np.abs(values) > 4e-15 * algorithm.game.magnitudes[outputs][:, :, None])
     values = np.ascontiguousarray(values.reshape(outputs.size, -1))
-    gap = np.take_along_axis(batch.predictions - algorithm.baseline, outputs, axis=1).ravel()
-    gap, sizes = gap - values.sum(axis=1), np.abs(values)
-    total = sizes.sum(axis=1)
-    tolerance = np.take_along_axis(algorithm.tolerance(batch.predictions), outputs, axis=1).ravel()
+    gap, total = totals - values.sum(axis=1), np.abs(values).sum(axis=1)
+    tolerance = np.take_along_axis(algorithm.tolerance(batch.ends), outputs, axis=1).ravel()
     if not (np.abs(gap) <= tolerance + 1e-12 * total).all():
         problem = f"its contributions miss its own prediction by {np.abs(gap).max():.2g}"
-        if isinstance(algorithm, ExactSums):
+        if algorithm.reads_form:
             raise UnsupportedModel(f"as read, {problem}")
         raise XplainError(
             f"The model cannot be explained: {problem}",
             "check that it gives the same answer for the same row every time",
         )
-    # In proportion to size, so that a contribution of 0 stays 0.
-    sizes *= (gap / np.where(total > 0, total, 1))[:, None]
-    sizes += values
-    sizes += 0.0  # turns -0.0 into 0.0
-    return np.asarray(sizes)
+    return with_totals(values, totals)
 
 
 def _outputs_asked_for(game: Game, labels: list[str | None], options: Options) -> list[int] | None:

@@ -1,4 +1,4 @@
-"""Time and peak memory as a batch grows, against the first release, and a second core's gain.
+"""Time and peak memory as a batch grows, and a second core's gain.
 
 XPLAIN_BENCH_ROWS sets the largest batch, in place of ten million rows.
 """
@@ -15,17 +15,16 @@ import joblib
 import psutil
 from cases import adult, boosted_trees, one_hot
 from measuring import print_header, print_row
-from versions import BASELINE, ROOT, checkout, environment
 
 BLOCK = 100_000
 MOST_ROWS = int(os.environ.get("XPLAIN_BENCH_ROWS", 10_000_000))
 
 
-def measure(version, *arguments):
+def measure(*arguments):
     """Seconds, and the peak of all processes' resident memory in MB."""
     command = [sys.executable, "-P", "-m", "xplain_cli", *map(str, arguments), "--quiet"]
     start, peak = time.perf_counter(), 0
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, env=environment(version))
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
@@ -44,25 +43,19 @@ def main(folder):
         lines = block.to_csv(index=False, header=False)
         raw, same = ("batch", model, data, "--raw", "-o", out), ("--background-size", 1000)
         block[:5000].to_csv(data, index=False)
-        for version in (checkout(), ROOT):  # Compiling is timed apart.
-            measure(version, *raw)
-        print_header("Rows", "Version", "Seconds", "µs per row", "Peak memory, MB", "Times faster")
+        measure(*raw)  # Compiling is timed apart.
+        print_header("Rows", "Background rows", "Seconds", "µs per row", "Peak memory, MB")
         for rows in sorted({BLOCK, MOST_ROWS}):
             with data.open("w") as file:
                 file.writelines([",".join(frame) + "\n", *[lines] * (rows // BLOCK)])
-            runs = {
-                f"{BASELINE}, by default 1,000 background rows": measure(checkout(), *raw),
-                "Now, 1,000 background rows": measure(ROOT, *raw, *same),
-                "Now, by default": measure(ROOT, *raw),
-            }
-            before = next(iter(runs.values()))[0]
-            for label, (seconds, memory) in runs.items():
-                print_row(rows, label, seconds, seconds / rows * 1e6, memory, before / seconds)
+            for label, flags in (("1,000", same), ("100,000, the default", ())):
+                seconds, memory = measure(*raw, *flags)
+                print_row(rows, label, seconds, seconds / rows * 1e6, memory)
         frame[:4000].to_csv(data, index=False)
-        measure(ROOT, "batch", model, data, "-o", out)
+        measure("batch", model, data, "-o", out)
         print_header(
             "Cores", "Seconds for 4,000 rows, no flags", "Rows a second", "Peak memory, MB"
         )
         for jobs in (1, 2):
-            seconds, memory = measure(ROOT, "batch", model, data, "--jobs", jobs, "-o", out)
+            seconds, memory = measure("batch", model, data, "--jobs", jobs, "-o", out)
             print_row(jobs, seconds, 4000 / seconds, memory)

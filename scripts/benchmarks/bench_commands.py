@@ -1,4 +1,4 @@
-"""Whole commands, start-up included, beside the baseline commit and plain scripts."""
+"""Whole commands, start-up included, beside plain scripts."""
 
 import subprocess
 import sys
@@ -15,8 +15,8 @@ import pandas as pd
 import psutil
 from cases import adult, ames, boosted_trees, coded, german, one_hot
 from measuring import in_turns, print_header, print_row, timed
+from processes import ROOT, xplain
 from sklearn.linear_model import LogisticRegression
-from versions import BASELINE, ROOT, checkout, environment, xplain
 
 ONLY_PREDICT = """
 import sys, joblib, pandas
@@ -32,9 +32,9 @@ def saved(name, model, frame):
     return files
 
 
-def with_empty_cache(folder, *arguments):
+def with_empty_cache(*arguments):
     with tempfile.TemporaryDirectory() as cache:
-        xplain(folder, *arguments, NUMBA_CACHE_DIR=cache)
+        xplain(*arguments, NUMBA_CACHE_DIR=cache)
 
 
 def one_row(folder):
@@ -46,19 +46,18 @@ def one_row(folder):
     frame, target = adult(folder)
     model = one_hot(frame, boosted_trees()).fit(frame, target)
     cases["XGBoost pipeline, Adult"] = saved("adult", model, frame)
-    titles = ("Script", BASELINE, "xplain", "Ratio", "xplain, empty cache", "Ratio")
+    titles = ("Script", "xplain", "Ratio", "xplain, empty cache", "Ratio")
     print_header("Seconds for `explain --row 5`", *titles)
     for name, files in cases.items():
         script = [sys.executable, "-c", ONLY_PREDICT, *files]
         command = ("explain", *files, "--row", 5)
-        plain, old, warm, cold = in_turns(
+        plain, warm, cold = in_turns(
             9,
             partial(subprocess.run, script, check=True, capture_output=True),
-            partial(xplain, checkout(), *command),
-            partial(xplain, ROOT, *command),
-            partial(with_empty_cache, ROOT, *command),
+            partial(xplain, *command),
+            partial(with_empty_cache, *command),
         )
-        print_row(name, plain, old, warm, f"{warm / plain:.2f}×", cold, f"{cold / plain:.2f}×")
+        print_row(name, plain, warm, f"{warm / plain:.2f}×", cold, f"{cold / plain:.2f}×")
 
 
 def compiling(folder):
@@ -66,7 +65,7 @@ def compiling(folder):
     frame, target = adult(folder)
     frame = coded(frame).astype(int)
     models = {"XGBoost": boosted_trees(), "Then LightGBM": lightgbm.LGBMClassifier(verbose=-1)}
-    print_header("Seconds compiling", BASELINE, "xplain")
+    print_header("Seconds compiling", "xplain")
     for name, model in models.items():
         command = (
             "batch",
@@ -75,17 +74,14 @@ def compiling(folder):
             "-o",
             "o.csv",
         )
-        seconds = []
-        for index, version in enumerate((checkout(), ROOT)):
-            run = partial(xplain, version, *command, NUMBA_CACHE_DIR=str(Path.cwd() / str(index)))
-            seconds.append(max(0.0, timed(run)[0] - timed(run)[0]))
-        print_row(name, *seconds)
+        run = partial(xplain, *command, NUMBA_CACHE_DIR=str(Path("cache").resolve()))
+        print_row(name, max(0.0, timed(run)[0] - timed(run)[0]))
 
 
 def default_batch(folder):
     frame, target = adult(folder)
     files = saved("adult", one_hot(frame, boosted_trees()).fit(frame, target), frame)
-    run = partial(xplain, ROOT, "batch", *files, "-o", "out.csv")
+    run = partial(xplain, "batch", *files, "-o", "out.csv")
     print_header(f"`batch`, XGBoost pipeline, {len(frame):,} rows of Adult", "Seconds")
     print_row("No flags", *in_turns(2, run))
     print_row("`--raw`", *in_turns(2, partial(run, "--raw")))
@@ -95,10 +91,9 @@ def interactions(folder):
     frame, target = ames(folder)
     model = one_hot(frame, lightgbm.LGBMRegressor(verbose=-1)).fit(frame, target)
     files = saved("ames", model, frame)
-    print_header("Seconds for one row of Ames, LightGBM pipeline", BASELINE, "xplain")
+    print_header("Seconds for one row of Ames, LightGBM pipeline", "xplain")
     for command in ("interactions", "explain"):
-        runs = (partial(xplain, each, command, *files, "--row", 5) for each in (checkout(), ROOT))
-        print_row(f"`{command}`", *in_turns(2, *runs))
+        print_row(f"`{command}`", *in_turns(2, partial(xplain, command, *files, "--row", 5)))
 
 
 def wide_tables():
@@ -113,7 +108,7 @@ def wide_tables():
 
 
 def peak_memory(command):
-    process = psutil.Popen(command, env=environment(ROOT), stdout=subprocess.DEVNULL)
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     peak = 0
     while process.poll() is None:
         peak = max(peak, process.memory_info().rss)
@@ -124,7 +119,7 @@ def peak_memory(command):
 
 def main(folder):
     with tempfile.TemporaryDirectory() as name, chdir(name):
-        xplain(ROOT, "compile")
+        xplain("compile")
         for table in (one_row, compiling, default_batch, interactions):
             table(folder)
         wide_tables()

@@ -25,10 +25,11 @@ from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 from xplain_cli import XplainError
-from xplain_cli.feedback import collecting
-from xplain_cli.models.loaders.project import open_project
-from xplain_cli.options import Options
-from xplain_cli.runtime.job import Job
+from xplain_cli.core.feedback import collecting
+from xplain_cli.core.model_file import Stated
+from xplain_cli.core.options import Options
+from xplain_cli.runtime.inputs import Inputs
+from xplain_cli.runtime.scanning import new_table
 
 SEED = int(os.environ.get("SEED", 7))
 # The target first, and then other columns to leave out.
@@ -80,9 +81,10 @@ def outcome(model, rows, expected):
     options = Options()
     try:
         with ExitStack() as cleanup, collecting(stops=False):
-            job = Job([open_project(model, options)], rows, None, options, cleanup)
-            job.table.scan(options)
-            found = job.schemas[0].model.predict(next(job.table.chunks(0, None)).frames[0])
+            (schema,) = Inputs([Stated(model, {})], rows, None, options, cleanup).schemas
+            table = new_table([schema], schema.readers, options, True, True)
+            table.scan(options)
+            found = schema.model.predict(next(table.chunks(0, None)).frames[0])
     except XplainError as error:
         return "stopped", str(error)
     return "right" if np.allclose(found[:, 0], expected, atol=1e-4) else "wrong", ""

@@ -26,10 +26,13 @@ HOMES = [
     ("3.8", "lightgbm==3.3.5 scikit-learn==1.0.2 numpy<1.24 pandas<1.6"),
 ]
 DECIDING = """
-import sys, time, xplain_cli.cli.main
+import sys, time
+from xplain_cli.cli.call import Call
+from xplain_cli.cli.main import QUESTIONS
 from xplain_cli.cli.launching import launch_for
+call = Call(QUESTIONS["explain"], {"model": sys.argv[1], "data": sys.argv[2]})
 start = time.perf_counter()
-assert launch_for("explain", {"models": [sys.argv[1]], "data": sys.argv[2]}) is None
+assert launch_for(call) is None
 print(time.perf_counter() - start)
 """
 
@@ -43,7 +46,7 @@ def trained(folder, python, packages):
     folder.mkdir()
     uv.create(folder, uv.find_python(python, folder))
     uv.install(folder, uv.resolve(folder, ["--python", "env"], requirements=packages), "-p", "env")
-    output(folder / "env/bin/python", ROOT / "tests/train_at_home.py", TITANIC, folder)
+    output(folder / "env/bin/python", ROOT / "tests/support/train_at_home.py", TITANIC, folder)
     return sorted(folder.glob("*.pkl"))
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from cases import california
 from measuring import print_header, print_row, timed
+from processes import ROOT, xplain
 from sklearn.ensemble import RandomForestRegressor
-from versions import ROOT, xplain
 
 COLUMNS = ["longitude", "latitude", "housing_median_age", "population", "median_income"]
 WOODELF = """
@@ -31,16 +31,16 @@ def main(folder):
         joblib.dump(model, "model.pkl")
         rows.to_csv("rows.csv", index=False)
         rows[:1000].to_csv("background.csv", index=False)
-        xplain(ROOT, "compile")
+        xplain("compile")
         command = ("batch", "model.pkl", "rows.csv", "--background", "background.csv")
-        every = timed(lambda: xplain(ROOT, *command, "-o", "ours.csv"))[0]
-        one = timed(lambda: xplain(ROOT, *command, "-o", "ours.csv", "--jobs", 1))[0]
-        cold = timed(lambda: xplain(ROOT, *command, "-o", "ours.csv", NUMBA_CACHE_DIR="empty"))[0]
+        every = timed(lambda: xplain(*command, "-o", "ours.csv"))[0]
+        one = timed(lambda: xplain(*command, "-o", "ours.csv", "--jobs", 1))[0]
+        cold = timed(lambda: xplain(*command, "-o", "ours.csv", NUMBA_CACHE_DIR="empty"))[0]
         theirs = timed(lambda: subprocess.run([sys.executable, "-c", WOODELF], check=True))[0]
         values = pd.read_csv("ours.csv").filter(regex="|".join(COLUMNS)).to_numpy()[:, :5]
         others = pd.read_csv("theirs.csv").to_numpy()
     worst = np.abs(values - others).max(axis=1).argmax()
-    brute_force = run_path(str(ROOT / "tests/oracle.py"))["shapley"]
+    brute_force = run_path(str(ROOT / "tests/support/oracle.py"))["shapley"]
     (truth,) = brute_force(model.predict, rows.iloc[[worst]], rows[:1000])
     gaps = [np.abs(each[worst] - truth).max() / np.abs(values).max() for each in (values, others)]
     print_header("Whole command", "Seconds", "Ratio")

@@ -3,7 +3,6 @@
 import numpy as np
 from link_cases import link_cases, same_terms, with_shap
 from measuring import print_header, print_row
-from versions import BASELINE, Version, checkout
 
 import xplain_cli
 
@@ -11,8 +10,7 @@ ROWS, SEEDS, TRUE_EVALUATIONS = 12, 8, 300_000
 
 
 def main(folder):
-    old = Version(checkout())
-    titles = (BASELINE, "shap", "xplain", "The true values' own", "Intervals hold")
+    titles = ("shap", "xplain", "The true values' own", "Intervals hold")
     print_header("A row's worst error, as a share of that allowed", *titles)
     for case in link_cases(folder):
         rows, (background, terms) = case.frame.sample(ROWS, random_state=1), same_terms(case)
@@ -31,7 +29,6 @@ def main(folder):
         theirs = with_shap(case, rows, background)
         print_row(
             case.name,
-            worst(old.explain(*given, **terms)[1] - truth.contributions),
             None if theirs is None else worst(theirs - truth.contributions),
             worst(gaps),
             worst(truth.std_errors),

@@ -42,7 +42,7 @@ def link_cases(folder):
 
 
 def same_terms(case):
-    """The baseline's defaults: 1,000 background rows, and an error of 0.5% of their range."""
+    """For every tool: 1,000 background rows, and an error of 0.5% of their range."""
     background = case.frame.sample(1000, random_state=0)
     return background, {
         "error": 0.005 * float(np.ptp(case.predict(background))),

@@ -1,15 +1,17 @@
-"""What every algorithm is asked, and what it answers."""
+"""What every algorithm is asked, what it offers, and what it answers."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.options import Options
+from xplain_cli.core.uncertainty import Uncertainty
 from xplain_cli.games.game import Batch, Game
-from xplain_cli.uncertainty import Uncertainty
+from xplain_cli.models.sums import LinkedSum
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,18 @@ class Algorithm:
 
     name: str  # the `method` field of its results
     game: Game
+    reads_form = False  # It works from the model's form, so a failed check means a misreading.
 
     @property
     def baseline(self) -> Array:
         """(outputs,) the value of the empty coalition."""
         return self.game.background.baseline
+
+    def baselines(self, batch: Batch) -> Array:
+        """(rows, outputs) the same for each row, on which a value function may depend."""
+        if batch.game.value.is_prediction:
+            return np.broadcast_to(self.baseline, batch.predictions.shape)
+        return np.array([batch.game.background.shares @ batch.starts(r) for r in range(len(batch))])
 
     def tolerance(self, predictions: Array) -> Array:
         """How far the values' total may be from these (n, outputs) predictions by rounding."""
@@ -47,9 +56,44 @@ class Algorithm:
         """The model rows that each row will need, where that is known beforehand."""
         return np.zeros(len(batch))
 
+    def uncompiled_seconds(self, rows: int, outputs: int, background_error: bool) -> float:
+        """What numpy would spend on the part of a job that the kernels could do."""
+        return 0.0
+
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         """`outputs` is (n, c): which of the model's outputs to explain for each row."""
         raise NotImplementedError
+
+
+class Problem(NamedTuple):
+    """What an algorithm is asked to make an offer for."""
+
+    samples: Batch  # a few of the rows to explain
+    form: LinkedSum | None  # as the model's adapter states it, if the game is its prediction
+    options: Options
+    has_quick_sampler: bool = False  # Exact values are then worth less work.
+
+
+class Offer(NamedTuple):
+    """What an algorithm would spend on a typical row. One that declines offers None."""
+
+    method: str
+    make: Callable[[], Algorithm]
+    evaluations: float  # model rows
+    seconds: float
+    compiled: bool = False  # The work is outside the interpreter, so threads can share it.
+    row_limit: float = np.inf  # An exact algorithm leaves rows of more evaluations to a sampler.
+    per_output: float = 0.25  # the share of the time that each further output adds
+
+
+def with_totals(values: Array, totals: Array) -> Array:
+    """Scale (..., players) values to add up. What is lacking goes by size, so that 0 stays 0."""
+    sizes = np.abs(values)
+    whole = sizes.sum(axis=-1)
+    sizes *= ((totals - values.sum(axis=-1)) / np.where(whole > 0, whole, 1))[..., None]
+    sizes += values
+    sizes += 0.0  # turns -0.0 into 0.0
+    return np.asarray(sizes)
 
 
 def in_threads(work: Callable[[Any], Any], tasks: Iterable[Any], threads: int) -> Iterator[Any]:

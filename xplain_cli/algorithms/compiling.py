@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import caching, event
 
-from xplain_cli.algorithms.kernel_cache import source_digest
-from xplain_cli.feedback import aside
+from xplain_cli.algorithms.kernels import source_digest
+from xplain_cli.core.feedback import aside
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -8,8 +8,8 @@ import time
 
 import numpy as np
 
-from xplain_cli.algorithms.enumeration import evaluations
-from xplain_cli.arrays import Array
+from xplain_cli.algorithms.base import Offer
+from xplain_cli.core.arrays import Array
 from xplain_cli.games.blocks import Block, Frame
 from xplain_cli.games.encoder import Encoder
 from xplain_cli.games.game import Game
@@ -23,7 +23,6 @@ _ENUMERATED_ROWS_WITH_LINK = 2**16  # Sampling such a model is a thousand times 
 HEADROOM = 8  # for an unusual row among typical ones, and for a grid that all rows share
 LONGEST_EXACT_SECONDS = 3600
 LONGEST_INTERACTIONS_SECONDS = 600
-MOST_LEAVES_WITH_LINK = 2_000_000
 
 LARGEST_BACKGROUND, _SMALLEST_BACKGROUND = 100_000, 1000
 _BACKGROUND_CELLS = 10_000_000
@@ -32,11 +31,22 @@ _LARGE_TREE_NODES = 600  # TreeSHAP's time for a smaller tree hardly grows with 
 
 _PAIRS_COMPARED = 100_000
 _TYPICAL_EVALUATIONS = 5000
-TYPICAL_DRAWS = 1000
+FEW_DRAWS, TYPICAL_DRAWS = 300, 1000
 COMPILING_SECONDS, LOADING_KERNELS_SECONDS = 6.0, 0.8
+_POWERS_OF_TWO = 2.0 ** np.arange(1001)
 _BITS_HELD = 2**30
 SECONDS_PER_TASK = 0.5
 _CELLS_PER_TASK = 4_000_000
+
+
+def coalitions_between(differing: Array) -> Array:
+    """Model rows to enumerate the games of two rows that differ in so many players."""
+    return np.asarray(np.maximum(_POWERS_OF_TWO.take(differing, mode="clip") - 2, 0))
+
+
+def evaluations(keys: Array, background_keys: Array) -> Array:
+    """The model rows needed for each row of (rows, players) keys."""
+    return np.array([coalitions_between((background_keys != k).sum(axis=1)).sum() for k in keys])
 
 
 def seconds_per_evaluation(encoder: Encoder, rows: Block) -> float:
@@ -63,10 +73,10 @@ def measured_seconds(game: Game) -> float:
         size *= 8
 
 
-def enumeration_budget(seconds_per_row: float, has_link_sampler: bool) -> float:
+def enumeration_budget(game: Game, has_quick_sampler: bool) -> float:
     """The most model rows that `auto` spends on a typical row, for the sake of exact values."""
-    most = _ENUMERATED_ROWS_WITH_LINK if has_link_sampler else ENUMERATED_ROWS
-    return min(most, _ENUMERATED_SECONDS / seconds_per_row)
+    most = _ENUMERATED_ROWS_WITH_LINK if has_quick_sampler else ENUMERATED_ROWS
+    return min(most, _ENUMERATED_SECONDS / _per_evaluation(game))
 
 
 def typical_evaluations(keys: Array, background_keys: Array) -> float:
@@ -188,12 +198,12 @@ def background_limit(
     return max(int(float(f"{limits[reason]:.1g}")), _SMALLEST_BACKGROUND), reason
 
 
-def rows_per_task(
-    game: Game, evaluations: float, seconds: float, outputs: int, compiled: bool
-) -> int:
+def rows_per_task(game: Game, offer: Offer, outputs: int) -> int:
     """Enough to be worth sending to a worker, in bounded memory. The number of cores has no say."""
-    cells, by_time = len(game.players) * outputs, SECONDS_PER_TASK / seconds
-    if compiled:  # Some work is done once for each task, and sampling holds more for each row.
-        cells = max((16 if evaluations else 4) * cells, game.background.pool.cells_per_row)
+    cells, by_time = len(game.players) * outputs, SECONDS_PER_TASK / offer.seconds
+    if (
+        offer.compiled
+    ):  # Some work is done once for each task, and sampling holds more for each row.
+        cells = max((16 if offer.evaluations else 4) * cells, game.background.pool.cells_per_row)
         by_time = max(5000.0, by_time)
     return int(max(1, min(by_time, _CELLS_PER_TASK / cells)))

@@ -11,30 +11,23 @@ games (1953). A *pair* here is an explained row with one background row.
 
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from math import comb
 
 import numpy as np
 
-from xplain_cli.algorithms.base import Algorithm, Attribution
-from xplain_cli.arrays import Array
-from xplain_cli.games.game import Batch, Game, MaskedSamples
-from xplain_cli.uncertainty import from_folds
+from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
+from xplain_cli.core.arrays import Array
+from xplain_cli.games.game import Batch, Game
+from xplain_cli.games.value import MaskedSamples
 
 _CELLS_HELD = 4_000_000
-_POWERS_OF_TWO = 2.0 ** np.arange(1001)
+_FEW_ROWS = 10
+_MOST_EVALUATIONS = 2.0**50
 
 # Pairs that all differ in k players, and a (k, m) run of their coalitions.
 Piece = tuple[Array, Array]
-
-
-def coalitions_between(differing: Array) -> Array:
-    """Model rows for pairs that differ in so many players."""
-    return np.asarray(np.maximum(_POWERS_OF_TWO.take(differing, mode="clip") - 2, 0))
-
-
-def evaluations(keys: Array, background_keys: Array) -> Array:
-    """The model rows needed for each row of (rows, players) keys."""
-    return np.array([coalitions_between((background_keys != k).sum(axis=1)).sum() for k in keys])
 
 
 def shapley_weights(players: int, member: Array) -> Array:
@@ -44,6 +37,26 @@ def shapley_weights(players: int, member: Array) -> Array:
     return np.asarray(np.where(member, by_size[size - 1], -by_size[size]))
 
 
+def offer(problem: Problem) -> Offer | None:
+    samples, options = problem.samples, problem.options
+    game, background, cap = samples.game, samples.game.background, options.max_evals or np.inf
+    if not background.is_listed:
+        return None
+    budget = cost.enumeration_budget(game, problem.has_quick_sampler)
+    # A background of a few rows says little of the data, so each row is judged alone.
+    is_few = len(background) < _FEW_ROWS
+    alike = background.keys if game.value.is_prediction and not is_few else samples.keys
+    typical = cost.typical_evaluations(alike, background.keys)
+    if options.wants_exact or is_few:
+        limit = _MOST_EVALUATIONS if options.wants_exact else budget
+    elif typical <= budget:
+        limit = cost.HEADROOM * budget
+    else:
+        return None
+    costs = cost.of_enumeration(game, typical)
+    return Offer(Enumeration.name, partial(Enumeration, game), *costs, row_limit=min(cap, limit))
+
+
 class Enumeration(Algorithm):
     name = "enumerate"
 
@@ -51,7 +64,7 @@ class Enumeration(Algorithm):
         self.game = game
 
     def cost_of_rows(self, batch: Batch) -> Array:
-        return evaluations(batch.keys, self.game.background.keys)
+        return cost.evaluations(batch.keys, self.game.background.keys)
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         background = self.game.background
@@ -63,10 +76,7 @@ class Enumeration(Algorithm):
             if background_error:
                 shares = background.folds / background.folds.sum(axis=1, keepdims=True)
                 folds.append(np.einsum("fb,nbcp->ncfp", shares, each))
-        error = None
-        if background_error:
-            sizes = background.folds.sum(axis=1)
-            error = from_folds(np.concatenate(folds), sizes, background.variance_factor)
+        error = background.error_from(np.concatenate(folds)) if background_error else None
         return Attribution(np.concatenate(values), self.cost_of_rows(batch), background_error=error)
 
 
@@ -76,8 +86,8 @@ def values_by_background_row(batch: Batch, rows: Array, outputs: Array) -> Array
     differing = np.vstack([batch.differing(row) for row in rows])
     row, other = np.repeat(rows, len(background)), np.tile(np.arange(len(background)), len(rows))
     wanted = outputs[row]
-    start = np.take_along_axis(background.scores[other], wanted, axis=1)
-    end = np.take_along_axis(batch.predictions[row], wanted, axis=1)
+    start = np.take_along_axis(np.vstack([batch.starts(each) for each in rows]), wanted, axis=1)
+    end = np.take_along_axis(batch.ends[row], wanted, axis=1)
     sizes = differing.sum(axis=1)
     values = differing[:, :, None] * ((end - start) / np.maximum(sizes, 1)[:, None])[:, None, :]
     sent: deque[list[Piece]] = deque()
@@ -88,7 +98,7 @@ def values_by_background_row(batch: Batch, rows: Array, outputs: Array) -> Array
             parts = [_masked_samples(piece, row, other, differing) for piece in pieces]
             yield MaskedSamples(*map(np.hstack, zip(*parts, strict=True)))
 
-    for scores in batch.stream(blocks(), int(coalitions_between(sizes).sum())):
+    for scores in batch.stream(blocks(), int(cost.coalitions_between(sizes).sum())):
         for pairs, member in sent.popleft():
             size, run = member.shape
             own, scores = np.split(scores, [len(pairs) * run])

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.games.blocks import Block
 from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
 

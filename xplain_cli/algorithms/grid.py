@@ -5,17 +5,37 @@ level along the axes of its members, averaged along the others. Doing both along
 gives all 2^p values. Source for the reference: Štrumbelj and Kononenko (JMLR 2010), definition 1.
 """
 
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from math import comb, prod
 
 import numpy as np
 
-from xplain_cli.algorithms.base import Algorithm, Attribution
-from xplain_cli.arrays import Array
+from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
+from xplain_cli.algorithms.refusals import check_exact
+from xplain_cli.core.arrays import Array
 from xplain_cli.games.background import UniformBackground
 from xplain_cli.games.game import Batch, Game
 
 MAX_GRID = 1 << 24
+
+
+def offer(problem: Problem) -> Offer | None:
+    game, options = problem.samples.game, problem.options
+    if not isinstance(space := game.background, UniformBackground) or not game.value.is_prediction:
+        return None
+    limit = cost.enumeration_budget(game, False)
+    if options.wants_exact:
+        check_exact(problem, space.grid_size, 1, limit := MAX_GRID)
+    elif space.grid_size > cost.HEADROOM * limit:
+        return None
+    grid = GridEnumeration(game, space)
+    costs = cost.of_enumeration(grid.game, float(np.median(grid.cost_of_rows(problem.samples))))
+    return Offer(
+        grid.name, partial(copy, grid), *costs, row_limit=min(options.max_evals or np.inf, limit)
+    )
 
 
 class GridEnumeration(Algorithm):

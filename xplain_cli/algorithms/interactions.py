@@ -15,20 +15,24 @@ import numpy as np
 
 from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.grid import MAX_GRID, GridEnumeration
+from xplain_cli.algorithms.kernels import with_fallback
 from xplain_cli.algorithms.mobius import Subsets, count_sets
-from xplain_cli.algorithms.planner import Plan, report_fallback
+from xplain_cli.algorithms.planner import Plan
+from xplain_cli.algorithms.refusals import raw_is_exact, report_fallback
 from xplain_cli.algorithms.sums import ExactSums
-from xplain_cli.arrays import Array
-from xplain_cli.errors import XplainError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.text import amount, duration, option
 from xplain_cli.games.background import UniformBackground
-from xplain_cli.games.game import Batch, MaskedSamples
+from xplain_cli.games.game import Batch
+from xplain_cli.games.value import MaskedSamples
 from xplain_cli.models.trees import UnsupportedModel
-from xplain_cli.text import amount, duration, option
 
 MAX_SETS = 1_000_000
 _VALUES_HELD = 1_000_000
 
 
+@with_fallback
 def find_interactions(
     plan: Plan, batch: Batch, outputs: Array, order: int
 ) -> tuple[Subsets, Array]:
@@ -75,14 +79,17 @@ def _shares(batch: Batch) -> Array:
 
 
 def _check_cost(plan: Plan, evaluations: float, order: int) -> None:
-    need, most = f"Order {order} needs {amount(evaluations)} model rows", plan.options.max_evals
+    need, most = (
+        f"Order {order} needs {amount(evaluations)} model rows",
+        plan.problem.options.max_evals,
+    )
     fix = f"lower {option('order')} or {option('background_size')}, "
     fix += f"or join features with {option('group')}"
     if most is not None:
         if evaluations > most:
             raise XplainError(f"{need}, and {option('max_evals')} is {amount(most)}", fix)
     elif evaluations > 100_000:
-        seconds = evaluations * cost.measured_seconds(plan.samples.game)
+        seconds = evaluations * cost.measured_seconds(plan.problem.samples.game)
         if seconds > cost.LONGEST_INTERACTIONS_SECONDS:
             raise XplainError(
                 f"{need}, which takes {duration(seconds)} on one core",
@@ -118,7 +125,7 @@ def _on_grid(
 ) -> Array:
     def check(size: float) -> None:
         if size > MAX_GRID:
-            raw = f"{option('raw')} or " * plan.raw_is_exact
+            raw = f"{option('raw')} or " * raw_is_exact(plan.problem)
             raise XplainError(
                 f"Under the uniform reference, exact interactions for this model need "
                 f"{amount(size)} model rows, and the limit is {amount(MAX_GRID)}",

@@ -11,7 +11,7 @@ feature contributions, KAIS 41 (2014). Terms are arrays of (players, rows, sums)
 import numpy as np
 from scipy import sparse
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.games.blocks import Block, Sparse
 from xplain_cli.models.sums import LinearTerms
 

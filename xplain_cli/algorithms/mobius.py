@@ -12,7 +12,7 @@ from math import comb
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 
 def count_sets(players: int, order: int) -> int:

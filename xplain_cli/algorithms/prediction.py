@@ -5,11 +5,10 @@ All three add the trees in one order, and so give the same digits.
 
 import numpy as np
 
-from xplain_cli.algorithms import cost
+from xplain_cli.algorithms import cost, kernels
 from xplain_cli.algorithms.forest import Forest
-from xplain_cli.algorithms.kernel_cache import worth_compiling
 from xplain_cli.algorithms.treeshap.bitsets import BitBackground
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 _CELLS_AT_ONCE = 1 << 14  # of (trees, rows), so that they stay in the processor's cache
 
@@ -19,7 +18,7 @@ def sum_of_leaves(forest: Forest, table: Array) -> Array:
     rows, levels = table.shape[1], int(forest.heights[forest.roots].sum())
     by_rows = cost.predict_by_rows_seconds(levels, rows)
     by_bits = cost.predict_by_bits_seconds(levels, forest.size_of(forest.roots), rows)
-    if worth_compiling(min(by_rows, by_bits)):
+    if kernels.in_use(min(by_rows, by_bits)):
         return _compiled(forest, table).T
     return (_by_bits if by_bits < by_rows else _by_rows)(forest, table).T
 

@@ -5,22 +5,24 @@ terms' (see `linear`). Nothing that an adapter read is trusted until it has matc
 predict: on the background, on masked samples and on every explained row.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.base import Algorithm, Attribution
+from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.linear import player_terms
 from xplain_cli.algorithms.prediction import sum_of_leaves
 from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
-from xplain_cli.arrays import Array
+from xplain_cli.algorithms.treeshap.fixed_point import weight_rounding
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.uncertainty import FOLDS
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.models.sums import LinkedSum
 from xplain_cli.models.trees import UnsupportedModel
-from xplain_cli.uncertainty import from_folds
 
 _MASKED_SAMPLES_CHECKED = 256
 _BACKGROUND_ROWS_CHECKED = 4096
@@ -40,9 +42,11 @@ def _owners(sources: Array | None, block: Block) -> Array:
     return block.owners if sources is None else block.owners[sources]
 
 
-def used_players(model: LinkedSum, block: Block, players: int) -> Array:
+def used_players(model: LinkedSum | None, game: Game) -> Array:
     """A mask of the players that some split or coefficient reads. The rest are provably null."""
-    used = np.zeros(players, bool)
+    used, block = np.full(len(game.players), model is None), game.background.pool
+    if model is None:
+        return used
     if model.trees is not None:
         owners = _owners(model.trees.sources, block)
         tested = model.trees.joined("feature")[model.trees.joined("left") >= 0]
@@ -57,7 +61,7 @@ class Sums:
 
     def __init__(self, model: LinkedSum, game: Game) -> None:
         self.model, self.game = model, game
-        pool, players = game.background.pool, len(game.players)
+        pool = game.background.pool
         self.forest: Forest | None = None
         self.intercept: Array = np.zeros(1)
         self._precision = 1e-9
@@ -81,7 +85,8 @@ class Sums:
         if model.link is not None:  # A library may round to float32 between the parts of a link.
             self._rounding = np.maximum(self._rounding, 1e-4 * sums.std(axis=0))
         self.check(sums, game.background.scores[some], "the background")
-        self.used = used_players(model, pool, players)
+        self.weight_rounding = weight_rounding(game.background.weights)
+        self.used = used_players(model, game)
 
     @cached_property
     def treeshap(self) -> TreeSHAP:
@@ -137,11 +142,8 @@ class Sums:
             raise UnsupportedModel(f"as read, it {problem}")
 
     def check_masked_samples(self, batch: Batch) -> None:
-        rng, background, size = (
-            np.random.default_rng(0),
-            self.game.background,
-            _MASKED_SAMPLES_CHECKED,
-        )
+        rng, size = np.random.default_rng(0), _MASKED_SAMPLES_CHECKED
+        background = self.game.background
         own = batch.rows.rows(rng.integers(len(batch), size=size))
         both = own.then(background.rows(rng.integers(len(background), size=size)))
         absent = rng.random((len(self.game.players), size)) < rng.random(size)
@@ -161,8 +163,18 @@ class Sums:
         return np.ascontiguousarray((rows.terms[:, :, index] - means).T)
 
 
+def offer(problem: Problem) -> Offer | None:
+    if (form := problem.form) is None or form.link is not None:
+        return None
+    costs = cost.of_exact_sums(problem.samples.game, form)
+    found = Offer("additive", partial(ExactSums, form, problem.samples), *costs, compiled=True)
+    return found if form.trees is None else found._replace(method="tree", per_output=1)
+
+
 class ExactSums(Algorithm):
     """The `tree` and `additive` methods, for a model with no link."""
+
+    reads_form = True
 
     def __init__(self, model: LinkedSum, samples: Batch) -> None:
         self.name = "additive" if model.trees is None else "tree"
@@ -182,6 +194,7 @@ class ExactSums(Algorithm):
 
     def tolerance(self, predictions: Array) -> Array:
         rounding = self.sums.rounding(predictions[:, -len(self.sums.intercept) :])
+        rounding = rounding + self.sums.weight_rounding * self.game.magnitudes
         return np.asarray(super().tolerance(predictions) + rounding)
 
     def coalition_values(self, rows: Block, coalitions: Array) -> Array:
@@ -195,6 +208,13 @@ class ExactSums(Algorithm):
             values += coalitions @ row.terms[:, 0] + ~coalitions @ means
         return sums.outputs(values)
 
+    def uncompiled_seconds(self, rows: int, outputs: int, background_error: bool) -> float:
+        if self.sums.forest is None:
+            return 0.0
+        size, treeshap = len(self.game.background), self.sums.treeshap
+        folds = FOLDS * treeshap.uncompiled_seconds(0, size // FOLDS, rows) * background_error
+        return outputs * (treeshap.uncompiled_seconds(0, size, rows) + folds)
+
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         # The rows themselves are checked by the engine, which adds up their values.
         self.sums.check_masked_samples(batch)
@@ -203,9 +223,7 @@ class ExactSums(Algorithm):
         if not background_error:
             return Attribution(values)
         folds = [self._values(rows, outputs, fold, batch.threads) for fold in background.folds]
-        sizes = background.folds.sum(axis=1)
-        error = from_folds(np.stack(folds, axis=2), sizes, background.variance_factor)
-        return Attribution(values, background_error=error)
+        return Attribution(values, background_error=background.error_from(np.stack(folds, axis=2)))
 
     def _values(self, rows: Features, outputs: Array, weights: Array | None, threads: int) -> Array:
         values = np.empty((*outputs.shape, len(self.game.players)))

@@ -1,25 +1,30 @@
 """`xplain compile`, which fills the cache of compiled kernels."""
 
-import click
+import sys
 
 
-@click.command("compile")
 def compile_kernels() -> int:
     """Compile the tree code ahead of its first use.
 
     Run it while building a container image. NUMBA_CACHE_DIR chooses the folder.
     """
-    from xplain_cli import feedback
-    from xplain_cli.algorithms import compiling
+    from xplain_cli.algorithms import kernels
     from xplain_cli.cli.streams import Messages
+    from xplain_cli.core import feedback
 
-    with feedback.listening(Messages(quiet=True)):
-        _use_every_kernel()
+    with feedback.listening(Messages(quiet=True)), feedback.collecting() as said:
+        if kernels.in_use(float("inf")):
+            _use_every_kernel()
+    if not kernels.in_use(float("inf")):
+        print("Error:", *(text for text in said.notices if "compiled" in text), file=sys.stderr)
+        return 1
+    from xplain_cli.algorithms import compiling
+
     if (folder := compiling.cache_folder()) is None:
         problem = "The compiled code could not be saved; set NUMBA_CACHE_DIR to a writable folder."
-        click.echo(f"Error: {problem}", err=True)
+        print(f"Error: {problem}", file=sys.stderr)
         return 1
-    click.echo(f"The compiled code is in {folder}")
+    print(f"The compiled code is in {folder}")
     return 0
 
 

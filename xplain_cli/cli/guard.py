@@ -5,24 +5,24 @@ import gc
 import os
 import signal
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
-from xplain_cli import feedback
+from xplain_cli.cli.call import Call
 from xplain_cli.cli.launching import PARENT, launch_for, run_in_child
 from xplain_cli.cli.streams import Messages
 from xplain_cli.cli.suggestions import Typed
-from xplain_cli.errors import OtherLibraries, UsageError, XplainError, describe, offered
+from xplain_cli.core import feedback
+from xplain_cli.core.errors import OtherLibraries, UsageError, XplainError, describe, offered
 
 
 class Terminated(BaseException):
     """What SIGTERM raises, so that it cleans up as Ctrl-C does."""
 
 
-def run_guarded(command: Callable[..., None], given: dict[str, Any], typed: Typed) -> int:
-    """Run a command with the flags that the user gave, and return its exit status."""
-    messages, debug = Messages(given.pop("quiet", False)), given.pop("debug", False)
+def run_guarded(call: Call, typed: Typed) -> int:
+    """Run a command, and return its exit status."""
+    messages, debug = Messages(call.flags.quiet), call.flags.debug
     try:
         with feedback.listening(messages), ExitStack() as cleanup:
             cleanup.callback(messages.clear)
@@ -31,12 +31,12 @@ def run_guarded(command: Callable[..., None], given: dict[str, Any], typed: Type
                 from xplain_cli.runtime.processes import die_with
 
                 die_with(int(os.environ.pop(PARENT)))
-                return _run_here(command, given, typed, messages)
-            if (launch := launch_for(command.__name__, given)) is None:
+                return _run_here(call, typed, messages)
+            if (launch := launch_for(call)) is None:
                 try:
-                    return _run_here(command, given, typed, messages)
+                    return _run_here(call, typed, messages)
                 except OtherLibraries:  # The sign of them may lie deep in a large file.
-                    if (launch := launch_for(command.__name__, given, whole=True)) is None:
+                    if (launch := launch_for(call, whole=True)) is None:
                         raise
             return run_in_child(launch, typed.words)
     except BrokenPipeError:  # The reader has what it wanted.
@@ -52,26 +52,23 @@ def run_guarded(command: Callable[..., None], given: dict[str, Any], typed: Type
     return 0
 
 
-def _run_here(
-    command: Callable[..., None], given: dict[str, Any], typed: Typed, messages: Messages
-) -> int:
+def _run_here(call: Call, typed: Typed, messages: Messages) -> int:
     with ExitStack() as cleanup:
         cleanup.callback(gc.unfreeze)
-        with loading():
-            from xplain_cli.cli.run import Run
+        with _loading():
+            from xplain_cli.cli.run import answer
 
-        own = dict(given)
         try:
-            command(Run(own, typed, messages, cleanup), **own)
+            answer(call, typed, messages, cleanup, _loading)
         except OtherLibraries as error:
-            if chosen := given.keys() & {"python", "requirements"}:
+            if chosen := call.given.keys() & {"python", "requirements"}:
                 raise XplainError(error.message, error.hint, [dict.fromkeys(chosen)]) from error
             raise
     return 0
 
 
 @contextmanager
-def loading() -> Iterator[None]:
+def _loading() -> Iterator[None]:
     """Keep the garbage collector off what is imported or loaded in here, now and at exit.
 
     Searching those objects for cycles frees nothing, and takes a fifth of a short run.

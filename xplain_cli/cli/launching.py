@@ -3,32 +3,29 @@
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
+from xplain_cli.cli.call import Call
+from xplain_cli.cli.flags import name_of
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.options import Options
 from xplain_cli.environments.choosing import EXTRAS, Launch, choose
 from xplain_cli.environments.installed import Environment
-from xplain_cli.errors import XplainError
-from xplain_cli.model_file import read_models
 from xplain_cli.models.loaders.paths import model_files
-from xplain_cli.options import Options
 
 PARENT = "XPLAIN_WATCHED_BY"
 # The current folder is taken off the path, since a file there could hide a library.
 _START = (
     "import sys; sys.path[:] = filter(None, sys.path); from xplain_cli.cli.main import main; main()"
 )
-_TABLES = ("data", "second", "background", "wording")
 _STARTS = {b"PAR1": "parquet", b"ARRO": "parquet", b"PK\x03\x04": "xlsx"}
 
 
-def launch_for(command: str, given: Mapping[str, Any], whole: bool = False) -> Launch | None:
-    """None if the command can run in this process. `given` holds its arguments and flags."""
-    keywords = {each.name: given.get(each.name) for each in fields(Options)}
-    stated, keywords = read_models(given["models"], keywords)
+def launch_for(call: Call, whole: bool = False) -> Launch | None:
+    """None if the command can run here. With `whole`, it reads large files to the end."""
+    stated, keywords = call.read_models()
     options = Options.from_keywords(**keywords)
     files = [
         path
@@ -36,18 +33,19 @@ def launch_for(command: str, given: Mapping[str, Any], whole: bool = False) -> L
         for role, path in model_files(each.model, each.options(options)).items()
         if not role.startswith("import")  # Only a part of such a script is run.
     ]
-    return choose(files, sorted(set(_extras(command, given))), options, whole)
+    return choose(files, sorted(set(_extras(call))), options, whole)
 
 
-def _extras(command: str, given: Mapping[str, Any]) -> Iterator[str]:
+def _extras(call: Call) -> Iterator[str]:
+    given = call.given
     asked = {
-        "plot": command == "report" or given.get("plot"),
+        "plot": name_of(call.question) == "report" or given.get("plot"),
         "explore": given.get("explore"),
         "dask": given.get("scheduler"),
         "parquet": Path(given.get("output", "")).suffix.lower() in (".parquet", ".pq"),
     }
     yield from (extra for extra, is_asked in asked.items() if is_asked)
-    for path in (Path(given[name]) for name in _TABLES if name in given):
+    for path in map(Path, call.tables):
         if path.is_dir():
             yield "parquet"
         elif path.is_file():

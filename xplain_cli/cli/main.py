@@ -3,61 +3,111 @@
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Annotated, Any
 
-import click
+import typer
 
-from xplain_cli.cli.batch import batch
-from xplain_cli.cli.commands import compare, explain, inspect, interactions, report, summary
 from xplain_cli.cli.compile import compile_kernels
-from xplain_cli.cli.questions import gap, reasons, whatif
-from xplain_cli.text import printable
+from xplain_cli.cli.flags import as_command, name_of
+from xplain_cli.cli.help import Command, Group
+from xplain_cli.core.text import printable
+from xplain_cli.questions.batch import BatchParameters
+from xplain_cli.questions.compare import CompareParameters
+from xplain_cli.questions.explain import ExplainParameters
+from xplain_cli.questions.gap import GapParameters
+from xplain_cli.questions.inspect import InspectParameters
+from xplain_cli.questions.interactions import InteractionsParameters
+from xplain_cli.questions.reasons import ReasonsParameters
+from xplain_cli.questions.report import ReportParameters
+from xplain_cli.questions.summary import SummaryParameters
+from xplain_cli.questions.whatif import WhatIfParameters
 from xplain_cli.version import __version__
 
+QUESTIONS = {
+    name_of(each): each
+    for each in (
+        ExplainParameters,
+        BatchParameters,
+        InspectParameters,
+        SummaryParameters,
+        ReportParameters,
+        InteractionsParameters,
+        CompareParameters,
+        ReasonsParameters,
+        GapParameters,
+        WhatIfParameters,
+    )
+}
+# Typer does not export this class, and only its older releases take it from click.
+_UsageError: Any = typer.BadParameter.__base__
 
-@click.group(
-    commands=(
-        explain,
-        batch,
-        inspect,
-        interactions,
-        compare,
-        summary,
-        report,
-        reasons,
-        gap,
-        whatif,
-        compile_kernels,
-    ),
-    invoke_without_command=True,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-@click.version_option(__version__, message="xplain %(version)s", help="Show the version.")
-def app() -> None:
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"xplain {__version__}")
+        raise typer.Exit
+
+
+def _start(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
     """Says why a model made a prediction. Start with:
 
     xplain explain model.pkl data.csv --row 5
 
     Loading a pickle runs its code, so load only models that you trust.
     """
-    context = click.get_current_context()
     if context.invoked_subcommand is None:
-        click.echo(context.get_help(), err=True)
-        context.exit(2)
+        print(context.get_help(), file=sys.stderr)
+        raise typer.Exit(2)
+
+
+def make_app(with_flags: Collection[str] = QUESTIONS) -> typer.Typer:
+    """A command returns its arguments. Building flags is slow, so only those named get theirs."""
+    app = typer.Typer(
+        callback=_start,
+        invoke_without_command=True,
+        cls=Group,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, question in QUESTIONS.items():
+        examples = "\n".join(f"  xplain {name} {each}" for each in question.examples)
+        command = app.command(
+            name, cls=Command, help=question.__doc__, epilog=f"Examples:\n{examples}"
+        )
+        command(as_command(question) if name in with_flags else lambda: None)
+    app.command("compile", cls=Command)(compile_kernels)
+    return app
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run a command, and return its exit status."""
+    app = make_app(arguments or QUESTIONS)  # A shell that asks for completions gives no arguments.
     try:
-        return int(app(list(arguments), "xplain", standalone_mode=False, obj=list(arguments)))
-    except click.UsageError as error:
+        found = app(list(arguments), "xplain", standalone_mode=False)
+    except _UsageError as error:
         name = error.ctx.command_path if error.ctx else "xplain"
         message = printable(error.format_message())
         stop = "" if message.endswith((".", "?", ")")) else "."
         print(f"Error: {message}{stop} See: {name} --help", file=sys.stderr)
         return 2
-    except click.Abort:
+    except typer.Abort:
         return 130
+    if isinstance(found, int):
+        return found
+    from xplain_cli.cli.call import Call
+    from xplain_cli.cli.guard import run_guarded
+    from xplain_cli.cli.suggestions import Typed
+
+    question = QUESTIONS[type(found).__name__]
+    given = {name: value for name, value in vars(found).items() if value not in (None, [], ())}
+    return run_guarded(Call(question, given), Typed(list(arguments), question))
 
 
 def main() -> None:

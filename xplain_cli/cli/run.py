@@ -1,18 +1,19 @@
-"""What a command is handed: the shared flags, checked, and the ways to give an answer."""
+"""Ask a command's question, and write the answer."""
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import fields
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xplain_cli.analysis.common import RowCount
-from xplain_cli.cli.guard import loading
+from xplain_cli.cli.call import Call
 from xplain_cli.cli.streams import Answers, Messages
 from xplain_cli.cli.suggestions import Typed
-from xplain_cli.errors import Fix, offered
-from xplain_cli.feedback import judging
+from xplain_cli.core.errors import Fix, UsageError, offered
+from xplain_cli.core.feedback import judging
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import as_flags
 from xplain_cli.io.destination import (
     check_destination,
     check_not_input,
@@ -20,103 +21,75 @@ from xplain_cli.io.destination import (
     write_whole,
 )
 from xplain_cli.io.formats import json_line
-from xplain_cli.model_file import read_models
-from xplain_cli.models.loaders.paths import model_files
-from xplain_cli.models.loaders.project import Project, open_project
-from xplain_cli.options import Options, check_whole, number_or_word
-from xplain_cli.render.layout import Block, as_page
+from xplain_cli.questions import StreamParameters
+from xplain_cli.render.layout import as_page
+from xplain_cli.render.result import Result, panels_of, tables_of
 from xplain_cli.render.wording import DEFAULT_TOP
-from xplain_cli.runtime.job import Job
-from xplain_cli.text import as_flags
+from xplain_cli.runtime.inputs import FrontEnd, Inputs
+from xplain_cli.runtime.resuming import keeps_dropped, with_saved_options
+from xplain_cli.runtime.streaming import Stream
 
 
-class Run:
-    def __init__(
-        self, given: dict[str, Any], typed: Typed, messages: Messages, cleanup: ExitStack
-    ) -> None:
-        """Takes the shared flags out of `given`, which leaves the command's own."""
-        self._typed, self.messages, self.cleanup = typed, messages, cleanup
-        self.data: str | None = given.pop("data", None)
-        self.background: str | None = given.pop("background", None)
-        self.json: bool = given.pop("json", False)
-        self.plot: Path | None = given.pop("plot", None)
-        self.top: int | None = given.pop("top", None)
-        self.rows: RowCount = number_or_word(given.pop("rows", None))
-        check_whole("top", self.top, 1)
-        check_whole("rows", self.rows, 1, ["all"])
-        self.shown = self.top or DEFAULT_TOP
-        keywords = {each.name: given.pop(each.name, None) for each in fields(Options)}
-        self.models: Sequence[str] = given.pop("models")
-        self._stated, self.keywords = read_models(self.models, keywords)
-        self.options = Options.from_keywords(**self.keywords)
-        cleanup.enter_context(judging(self.options.strict, self.options.accept))
-        self._outputs = {
-            "-o": given.get("output"),
-            "--save": given.get("save"),
-            "--plot": self.plot,
-        }
-        self._projects: list[Project] = []
-        self._standard_output = os.fstat(1)
-        self._protect_inputs()
-        self._answers = cleanup.enter_context(Answers())
+def answer(
+    call: Call,
+    typed: Typed,
+    messages: Messages,
+    cleanup: ExitStack,
+    loading: Callable[[], AbstractContextManager[None]],
+) -> None:
+    flags, given, standard_output = call.flags, call.given, os.fstat(1)
+    models, keywords = call.read_models()
+    asked, options = call.question.from_keywords(**call.own), Options.from_keywords(**keywords)
 
-    @property
-    def inputs(self) -> list[str]:
-        """The files that no output may replace."""
-        files = [each.file for each in self._stated if each.file]
-        for each in self._stated:
-            files += model_files(each.model, each.options(self.options)).values()
-        files += [file for each in self._projects for file in each.other_files]
-        return [*dict.fromkeys(map(str, files)), *filter(None, [self.data, self.background])]
+    def spell(message: str, fixes: Sequence[Fix]) -> str:
+        return "\n".join([as_flags(message), *offered(list(map(typed.with_fix, fixes)))])
 
-    def _protect_inputs(self) -> None:
-        """More of them become known as the model loads, and when it is first called."""
-        check_standard_output(self.inputs, self._standard_output)
-        for flag, path in self._outputs.items():
-            if path is not None:
-                check_not_input(path, flag, self.inputs)
+    def protect(files: Sequence[str]) -> None:
+        check_standard_output(files, standard_output)
+        for name, flag in (("output", "-o"), ("save", "--save"), ("plot", "--plot")):
+            if name in given:
+                check_not_input(given[name], flag, files)
 
-    def projects(self) -> list[Project]:
-        """Load what was saved for each model."""
-        with loading():
-            self._projects = [open_project(e.model, e.options(self.options)) for e in self._stated]
-        self._protect_inputs()
-        return self._projects
+    front = FrontEnd(False, flags.json, spell, lambda: messages.said, loading, protect)
+    inputs = Inputs(
+        models,
+        given.get("data"),
+        flags.background,
+        options,
+        cleanup,
+        front,
+        given.get("second"),
+        call.tables,
+    )
+    protect(inputs.files)
+    if flags.plot is not None:
+        check_destination(flags.plot, "--plot", (".png", ".svg"), inputs.files)
+    answers = cleanup.enter_context(Answers(messages))
+    if isinstance(asked, StreamParameters) and not options.picks_row:
+        stream = Stream(inputs, asked.output, asked.resume, asked.scheduler, answers.write_data)
+        if stream.resumed:
+            keywords = with_saved_options(keywords | call.own, stream.resumed["options"])
+            asked = asked.from_keywords(**{name: keywords.pop(name) for name in call.own})
+            options = Options.from_keywords(**keywords)
+            inputs = replace(inputs, options=options, keeps_dropped=keeps_dropped(stream.resumed))
+        with judging(options.strict, options.accept):
+            asked.write(inputs, stream)
+        return
+    if isinstance(asked, StreamParameters) and (asked.output or asked.resume or asked.scheduler):
+        fix = "leave out -o, --resume and --scheduler, or pick rows with --where"
+        raise UsageError("One row's answer goes to standard output", fix)
+    with judging(options.strict, options.accept):
+        result = asked.ask(inputs)
+    if flags.plot is not None:
+        _draw(result, asked.top or DEFAULT_TOP, flags.plot)
+    if flags.json:
+        answers.write_data(b"".join(map(json_line, result._json_lines(asked.top))))
+    else:
+        tables = tables_of(result, asked.top or DEFAULT_TOP)
+        answers.write("\n".join(as_page(each, answers.width) for each in tables).encode())
 
-    def open(self) -> Job:
-        """Load the models and open the tables."""
-        if self.plot is not None:
-            check_destination(self.plot, "--plot", (".png", ".svg"), self.inputs)
-        job = Job(self.projects(), self.data, self.background, self.options, self.cleanup)
-        self._protect_inputs()
-        return job
 
-    def spell(self, message: str, fixes: Sequence[Fix] = ()) -> str:
-        """A message with its options as flags, and then any fixes as commands."""
-        return "\n".join([as_flags(message), *offered(list(map(self._typed.with_fix, fixes)))])
+def _draw(result: Result[Any], top: int, path: Path) -> None:
+    from xplain_cli.render.figures import render
 
-    def write_data(self, content: bytes) -> None:
-        """CSV or JSON, to standard output."""
-        self.messages.clear()
-        self._answers.write_data(content)
-
-    def answer(
-        self,
-        results: Sequence[Any],
-        as_json: Callable[[Any], Any],
-        as_table: Callable[[Any], list[Block]],
-    ) -> None:
-        """Write each result as one line of JSON, or as a table."""
-        if self.json:
-            self.write_data(b"".join(json_line(as_json(result)) for result in results))
-            return
-        pages = [as_page(as_table(each), self._answers.width) for each in results]
-        self.messages.clear()
-        self._answers.write("\n".join(pages).encode())
-
-    def draw(self, panels: list[Any]) -> None:
-        """Save the panels as the --plot file."""
-        from xplain_cli.render.plots.canvas import render
-
-        assert self.plot is not None
-        write_whole(self.plot, render(panels, self.plot.suffix.lower()[1:]))
+    write_whole(path, render(panels_of(result, top), path.suffix.lower()[1:]))

@@ -12,9 +12,9 @@ from typing import Any
 
 from typing_extensions import Self
 
-from xplain_cli.feedback import Collected, Listener
+from xplain_cli.core.feedback import Collected, Listener
+from xplain_cli.core.text import as_flags, duration, printable
 from xplain_cli.io.destination import writing
-from xplain_cli.text import as_flags, duration, printable
 
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDEST = 120
@@ -25,6 +25,9 @@ class Answers:
 
     Meanwhile whatever a model prints, from Python, native code or a worker, goes to standard error.
     """
+
+    def __init__(self, messages: "Messages") -> None:
+        self._messages = messages
 
     def __enter__(self) -> Self:
         sys.stdout.flush()
@@ -41,6 +44,7 @@ class Answers:
         self._file.close()
 
     def write(self, content: bytes) -> None:
+        self._messages.clear()
         view = memoryview(content)
         with writing("standard output"):
             try:

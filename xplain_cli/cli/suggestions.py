@@ -1,22 +1,25 @@
 """Turn an error's fix into a whole command, from the one that the user typed."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from xplain_cli.errors import Fix
-from xplain_cli.options import Options
-from xplain_cli.text import as_arguments
+from xplain_cli.cli.flags import flags_of, spellings
+from xplain_cli.core.errors import Fix
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import as_arguments
+from xplain_cli.questions import Parameters
+from xplain_cli.questions.inspect import InspectParameters
 
-_INSPECT_TAKES = {each.name for each in fields(Options)} - {"row", "id"} | {"background"}
+_INSPECT_TAKES = Options.declared().keys() - set(InspectParameters.without) | {"background"}
 
 
 @dataclass(frozen=True)
 class Typed:
-    """A command line. `flags` has each spelling's keyword, and whether it takes no value."""
+    """A command line."""
 
     words: Sequence[str]
-    flags: Mapping[str, tuple[str, bool]]
+    question: type[Parameters]
 
     def with_fix(self, fix: Fix) -> str:
         """The fix's options replace any that were typed. With `save`, it is one for `inspect`."""
@@ -37,10 +40,11 @@ class Typed:
     def _pieces(self, words: Sequence[str]) -> Iterator[tuple[str | None, list[str]]]:
         """Each argument, with None, and each flag with its keyword and its value."""
         left = iter(words)
+        flags = {s: each for name, each in flags_of(self.question).items() for s in spellings(name)}
         for word in left:
             flag = word.partition("=")[0] if word.startswith("--") else word[:2]
-            if flag in self.flags:
-                keyword, is_switch = self.flags[flag]
+            if flag in flags:
+                keyword, is_switch = flags[flag].name, not flags[flag].metadata["flag"].metavar
                 yield keyword, [word] if is_switch or word != flag else [word, next(left, "")]
             elif word != "--":
                 yield None, [word]

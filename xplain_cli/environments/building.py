@@ -16,13 +16,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import aside
+from xplain_cli.core.text import listing, option
 from xplain_cli.environments import uv
 from xplain_cli.environments.installed import Environment, interpreter
 from xplain_cli.environments.versions import companions, specifiers
-from xplain_cli.errors import XplainError
-from xplain_cli.feedback import aside
-from xplain_cli.models.loaders.needs import CORE, LIBRARIES, Needs, package, pins, release
-from xplain_cli.text import listing, option
+from xplain_cli.models.loaders.needs import CORE, LIBRARIES, Requirements, package, pins, release
 
 PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.14")  # those with the widest choice of wheels first
 _PACKAGE = Path(__file__).parent.parent
@@ -79,7 +79,7 @@ def own_requirements(extras: Sequence[str], python: str) -> dict[str, str]:
     }
 
 
-def _lines(wanted: Mapping[str, str], needs: Needs) -> list[str]:
+def _lines(wanted: Mapping[str, str], needs: Requirements) -> list[str]:
     """XGBoost's own build for the CPU is a fortieth of the size."""
     is_recent = release(needs.saved.get("xgboost") or "3") >= (2, 1, 1)
     names = {"xgboost": "xgboost-cpu"} if is_recent and sys.platform != "darwin" else {}
@@ -98,7 +98,7 @@ def copy_of_xplain(environment: Environment) -> Path:
     return cached("xplain", (state, environment.executable), make)
 
 
-def additions(base: Environment, lacking: Mapping[str, str], needs: Needs) -> Path:
+def additions(base: Environment, lacking: Mapping[str, str], needs: Requirements) -> Path:
     """A folder with the packages that an environment lacks, in versions that go with its own."""
     fixed = {
         n: v.partition("+")[0] for n, v in base.versions.items() if n in CORE or n in LIBRARIES
@@ -126,12 +126,12 @@ def additions(base: Environment, lacking: Mapping[str, str], needs: Needs) -> Pa
     return cached("added", (base.python, held, sorted(lacking.items())), make)
 
 
-def environment_for(needs: Needs, requirements: Path | None = None) -> Environment:
+def environment_for(needs: Requirements, requirements: Path | None = None) -> Environment:
     """With the versions that saved the model, or those of the user's requirements file."""
     text = "" if requirements is None else requirements.read_text("utf-8-sig", "replace")
     if listed := pins(text):
         rest = {name: version for name, version in needs.saved.items() if name not in listed}
-        needs = Needs(rest | listed, needs.floors, needs.caps, python=needs.python)
+        needs = Requirements(rest | listed, needs.floors, needs.caps, python=needs.python)
     wanted = sorted(specifiers(needs, exactly=True).items())
     shown = listing(
         [name + each.replace("==", " ") for name, each in wanted if name in needs.saved]
@@ -155,14 +155,14 @@ def environment_for(needs: Needs, requirements: Path | None = None) -> Environme
     return Environment.at(folder)
 
 
-def _pythons(needs: Needs) -> list[str]:
+def _pythons(needs: Requirements) -> list[str]:
     own = "{}.{}".format(*sys.version_info)
     stated = [needs.python] if release(needs.python) >= (3, 10) else []
     return stated if stated and needs.holds_code else list(dict.fromkeys([*stated, own, *PYTHONS]))
 
 
 def _first_that_resolves(
-    needs: Needs, requirements: Path | None, scratch: Path, shown: str
+    needs: Requirements, requirements: Path | None, scratch: Path, shown: str
 ) -> tuple[str, list[str]]:
     """An installed Python, and the packages for it. Exact versions are tried on each first."""
     paths: dict[str, str | None] = {"{}.{}".format(*sys.version_info): sys.executable}
@@ -197,7 +197,7 @@ def _first_that_resolves(
 
 
 def _resolved(
-    needs: Needs, exactly: bool, requirements: Path | None, python: str, scratch: Path
+    needs: Requirements, exactly: bool, requirements: Path | None, python: str, scratch: Path
 ) -> list[str]:
     own, wanted = own_requirements((), python), specifiers(needs, exactly)
     lines = _lines(own, needs) + _lines({n: wanted[n] for n in wanted if n in needs.saved}, needs)

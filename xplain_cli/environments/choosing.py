@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import aside
+from xplain_cli.core.options import CURRENT, Options
+from xplain_cli.core.text import listing, option
 from xplain_cli.environments.installed import Environment
 from xplain_cli.environments.versions import companions, conflicts, described, specifiers
-from xplain_cli.errors import XplainError
-from xplain_cli.feedback import aside
-from xplain_cli.models.loaders.needs import CORE, ENDS, Needs, needs_of, release
-from xplain_cli.options import CURRENT, Options
-from xplain_cli.text import listing, option
+from xplain_cli.models.loaders.needs import CORE, ENDS, Requirements, needs_of, release
 
 # The package by which each extra is known to be installed.
 EXTRAS = {
@@ -68,7 +68,7 @@ def choose(
     return _launch(chosen, needs, extras)
 
 
-def _whole_needs(files: Sequence[Path]) -> Needs:
+def _whole_needs(files: Sequence[Path]) -> Requirements:
     """Reading all of a large file is slow, so what it says is kept."""
     inside = [each for path in files for each in (path.rglob("*") if path.is_dir() else [path])]
     states = [
@@ -82,22 +82,24 @@ def _whole_needs(files: Sequence[Path]) -> Needs:
         (scratch / "needs").write_text(json.dumps(asdict(needs_of(files, whole=True))))
         return scratch / "needs"
 
-    return Needs(**json.loads(cached("needs", (states, list(vars(Needs()))), make).read_text()))
+    return Requirements(
+        **json.loads(cached("needs", (states, list(vars(Requirements()))), make).read_text())
+    )
 
 
-def _has(environment: Environment, needs: Needs) -> bool:
+def _has(environment: Environment, needs: Requirements) -> bool:
     is_complete = needs.saved.keys() <= environment.versions.keys()
     return is_complete and not conflicts(needs, environment.versions) and _runs(environment, needs)
 
 
-def _runs(environment: Environment, needs: Needs) -> bool:
+def _runs(environment: Environment, needs: Requirements) -> bool:
     is_other = needs.python and release(needs.python)[:2] != release(environment.python)[:2]
     return not (is_other and needs.holds_code)
 
 
-def _can_add_to(environment: Environment, needs: Needs) -> bool:
+def _can_add_to(environment: Environment, needs: Requirements) -> bool:
     """Whether it only lacks some libraries, which would work with those that it has."""
-    limits = Needs(needs.saved, needs.floors, companions(needs, needs.saved))
+    limits = Requirements(needs.saved, needs.floors, companions(needs, needs.saved))
     return not conflicts(limits, environment.versions) and _runs(environment, needs)
 
 
@@ -112,7 +114,7 @@ def _too_old(environment: Environment) -> str:
     if release(environment.python) < _OLDEST_PYTHON:
         return f"Python {environment.python}, and xplain needs 3.10 or later"
     floors = _floors(environment.python)
-    for name in conflicts(Needs(floors={n: floors[n] for n in CORE}), environment.versions):
+    for name in conflicts(Requirements(floors={n: floors[n] for n in CORE}), environment.versions):
         return f"{name} {environment.versions[name]}, and xplain needs {floors[name]} or later"
     return ""
 
@@ -125,7 +127,7 @@ def _named(path: str) -> Environment:
     return environment
 
 
-def _check_floors(needs: Needs) -> None:
+def _check_floors(needs: Requirements) -> None:
     floors = _floors(sys.version.split()[0])
     for name in (name for name in CORE if needs.saved.get(name)):
         if release(needs.saved[name]) < release(floors[name]):
@@ -136,7 +138,7 @@ def _check_floors(needs: Needs) -> None:
             )
 
 
-def _launch(environment: Environment, needs: Needs, extras: Collection[str]) -> Launch:
+def _launch(environment: Environment, needs: Requirements, extras: Collection[str]) -> Launch:
     """With this copy of xplain, and whatever else the environment lacks, from the cache."""
     from xplain_cli.environments.building import additions, cache_folder, copy_of_xplain
 
@@ -145,7 +147,7 @@ def _launch(environment: Environment, needs: Needs, extras: Collection[str]) -> 
     floors = _floors(environment.python, ["", *extras])
     if is_here:  # It has what xplain itself needs.
         floors = {EXTRAS[each]: floors[EXTRAS[each]] for each in extras}
-    outdated = conflicts(Needs(floors=floors), installed)
+    outdated = conflicts(Requirements(floors=floors), installed)
     lacking = {n: f">={floors[n]}" for n in floors if n not in installed or n in outdated}
     lacking |= {name: wanted[name] for name in needs.saved if name not in installed}
     paths = [] if is_here else [copy_of_xplain(environment)]

@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from xplain_cli.errors import XplainError
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.text import option
 from xplain_cli.models.loaders.needs import package
-from xplain_cli.text import option
 
 _ASK = (
     "import sys; del sys.path[0]; import json; "

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.text import option
 from xplain_cli.environments.pip_settings import for_uv
-from xplain_cli.errors import XplainError
-from xplain_cli.text import option
 
 
 class NoSolution(XplainError):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from xplain_cli.models.loaders.needs import Needs, release
+from xplain_cli.models.loaders.needs import Requirements, release
 
 # Old wheels do not state the later releases that break them. A library before the version given
 # needs these others to stay below theirs. A cap may bring in the rules that follow it.
@@ -24,7 +24,7 @@ _COMPANIONS = [
 ]
 
 
-def companions(needs: Needs, fixed: Mapping[str, str]) -> dict[str, str]:
+def companions(needs: Requirements, fixed: Mapping[str, str]) -> dict[str, str]:
     """Caps for the packages that go with these versions, and are not themselves `fixed`."""
     caps = dict(needs.caps)
     for name, before, others in _COMPANIONS:
@@ -38,7 +38,7 @@ def companions(needs: Needs, fixed: Mapping[str, str]) -> dict[str, str]:
     return {name: cap for name, cap in caps.items() if not fixed.get(name)}
 
 
-def conflicts(needs: Needs, installed: Mapping[str, str]) -> list[str]:
+def conflicts(needs: Requirements, installed: Mapping[str, str]) -> list[str]:
     """The packages that are installed in a version that will not do."""
     return [
         name
@@ -49,7 +49,7 @@ def conflicts(needs: Needs, installed: Mapping[str, str]) -> list[str]:
     ]
 
 
-def specifiers(needs: Needs, exactly: bool) -> dict[str, str]:
+def specifiers(needs: Requirements, exactly: bool) -> dict[str, str]:
     """By package. Unless `exactly`, a saved version may give way to another patch release."""
     fixed = {name: needs.listed.get(name, "") * exactly for name in needs.listed}
     fixed |= {name: version or fixed.get(name, "") for name, version in needs.saved.items()}
@@ -65,7 +65,7 @@ def specifiers(needs: Needs, exactly: bool) -> dict[str, str]:
     return {name: ",".join(each) for name, each in found.items()}
 
 
-def described(needs: Needs, name: str) -> str:
+def described(needs: Requirements, name: str) -> str:
     if needs.saved.get(name):
         return f"{name} {needs.saved[name]}"
     if name in needs.caps:

@@ -12,11 +12,11 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array, scramble
+from xplain_cli.core.arrays import Array, scramble
+from xplain_cli.core.uncertainty import FOLDS, Uncertainty, from_folds
 from xplain_cli.games.blocks import Block, Frame
 from xplain_cli.games.encoder import Encoder
 from xplain_cli.games.players import Players
-from xplain_cli.uncertainty import FOLDS
 
 _TRIAL_ROWS = 1024
 
@@ -27,10 +27,11 @@ class Background:
 
     pool: Block
     sources: Array  # (players, rows) places in the pool
-    weights: Array  # (rows,) whole numbers
+    weights: Array  # (rows,) positive, in any unit
     scores: Array  # (rows, outputs) the model's own
     # Where these rows are a sample: the variance of a mean over them, for a variance of 1.
     variance_factor: float = 0.0
+    counts: Array | None = None  # how many of the table's rows each stands for, if not its weight
     is_listed = True  # The rows are all of it.
 
     def __len__(self) -> int:
@@ -69,11 +70,24 @@ class Background:
     @cached_property
     def folds(self) -> Array:
         """(folds, rows) weights: a random split of the rows into parts of equal size."""
-        row = np.repeat(np.arange(len(self)), self.weights.astype(np.intp))
+        counts = self.weights if self.counts is None else self.counts
+        row = np.repeat(np.arange(len(self)), counts.astype(np.intp))
         weights = np.zeros((min(FOLDS, len(row)), len(self)))
         fold = np.random.default_rng(0).permutation(len(row)) % len(weights)
-        np.add.at(weights, (fold, row), 1)
+        np.add.at(weights, (fold, row), (self.weights / counts)[row])
         return weights
+
+    @cached_property
+    def size(self) -> float:
+        """The effective number of rows, (Σw)² / Σw²."""
+        if self.counts is None:
+            return float(self.weights.sum())
+        return float(self.weights.sum() ** 2 / (self.weights**2 / self.counts).sum())
+
+    def error_from(self, values: Array) -> Uncertainty:
+        """That of a mean over these rows, from its (..., folds, players) means over the `folds`."""
+        sizes = self.folds.sum(axis=1) * (self.size / self.weights.sum())
+        return from_folds(values, sizes, self.variance_factor)
 
     def player_means(self, values: Array) -> Array:
         """Average (players, pool rows, k) values, each of which depends on its own player alone."""
@@ -131,18 +145,24 @@ def _latin_hypercube(levels: Array, size: int, seed: int) -> Array:
 
 
 def data_background(
-    encoder: Encoder, players: Players, rows: pd.DataFrame, population: int
+    encoder: Encoder, players: Players, rows: pd.DataFrame, population: int, weights: Array | None
 ) -> Background:
     """The rows as they are, drawn from a table of `population` rows. Equal rows become one."""
+    left_out = 1 - len(rows) / population
+    if weights is not None:
+        rows, weights = rows[weights > 0], weights[weights > 0]
     pool, scores = encoder.encode_and_predict(rows)
     key = np.zeros(len(pool), np.uint64)
     for player_keys in pool.keys(len(players)):
         key = scramble(key) ^ player_keys
     # In the order of their keys, so that the order of the file changes no digit.
-    _, first, counts = np.unique(key, return_index=True, return_counts=True)
-    sources = _in_order(len(players), len(first))
-    factor = (1 - len(rows) / population) / len(rows)
-    return Background(pool.rows(first), sources, counts.astype(float), scores[first], factor)
+    _, first, which, counts = np.unique(key, True, True, True)
+    merged = (pool.rows(first), _in_order(len(players), len(first)))
+    if weights is None:
+        found = Background(*merged, counts.astype(float), scores[first])
+    else:
+        found = Background(*merged, np.bincount(which, weights), scores[first], counts=counts)
+    return replace(found, variance_factor=left_out / found.size)
 
 
 def uniform_background(encoder: Encoder, players: Players, rows: pd.DataFrame) -> UniformBackground:

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 from typing_extensions import Self
 
-from xplain_cli.arrays import Array, scramble
+from xplain_cli.core.arrays import Array, scramble
 from xplain_cli.schema.conversion import factorize
 from xplain_cli.schema.reader import as_frame
 

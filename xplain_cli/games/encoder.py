@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError
+from xplain_cli.core.text import option
 from xplain_cli.games.blocks import Block, Dense, Frame, Sparse
 from xplain_cli.games.players import Players
 from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.models.model import Model
-from xplain_cli.text import option
 
 _WIDEST_DENSE = 400  # Past this, a sparse matrix is quicker to mix and to predict from.
 _TRIAL_ROWS = 256

@@ -1,31 +1,25 @@
-"""The value function: the model's output on masked samples.
+"""A model, its players, a background and a value function; and some rows to explain with them.
 
-A masked sample has an explained row's values on a coalition of players, and a background row's
-values elsewhere. A coalition's value is the mean output over the background. The model-agnostic
-algorithms see a model only through `Batch.stream` and `Batch.values`.
+The model-agnostic algorithms see a model only through a `Batch`: its `starts` and `ends` for the
+empty and the full coalition, and its `stream` or `values` for the others.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import XplainError
-from xplain_cli.feedback import progress
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import progress
 from xplain_cli.games.background import Background
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.encoder import Encoder, magnitudes
 from xplain_cli.games.players import Players
-
-
-class MaskedSamples(NamedTuple):
-    row: Array  # (m,) among the explained rows
-    background_row: Array  # (m,)
-    coalition: Array  # (players, m) bool
+from xplain_cli.games.value import MaskedSamples, ValueFunction
 
 
 @dataclass(frozen=True)
@@ -33,6 +27,7 @@ class Game:
     encoder: Encoder
     players: Players
     background: Background
+    value: ValueFunction
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Another process imports the model's code afresh, and that may have been edited."""
@@ -54,8 +49,11 @@ class Game:
         """(outputs,) the sizes against which the model's rounding is judged."""
         return magnitudes(self.encoder.model, self.background.scores)
 
-    def evaluate(self, pool_then_rows: Block, samples: MaskedSamples) -> Array:
-        """(m, outputs). `pool_then_rows` is the background's pool, then the explained rows."""
+    def evaluate(self, pool_then_rows: Block, numbers: Array, samples: MaskedSamples) -> Array:
+        """(m, outputs), from the background's pool followed by the rows with these `numbers`."""
+        return self.value(partial(self._predict, pool_then_rows), samples, numbers)
+
+    def _predict(self, pool_then_rows: Block, samples: MaskedSamples) -> Array:
         own = samples.row + len(self.background.pool)
 
         def sources(player: int) -> Array:
@@ -66,9 +64,9 @@ class Game:
         return self.encoder.predict_mixed(pool_then_rows.mix(sources, len(own)))
 
 
-def _evaluate_task(game: Game, task: tuple[Block, MaskedSamples]) -> Array:
-    rows, samples = task
-    return game.evaluate(game.background.pool.then(rows), samples)
+def _evaluate_task(game: Game, task: tuple[Block, Array, MaskedSamples]) -> Array:
+    rows, numbers, samples = task
+    return game.evaluate(game.background.pool.then(rows), numbers, samples)
 
 
 # An executor's `map`: calls a function of (game, task) on each task, and keeps their order.
@@ -98,23 +96,43 @@ class Batch:
 
     @cached_property
     def keys(self) -> Array:
-        return np.ascontiguousarray(self.rows.keys(len(self.game.players)).T)
+        """(rows, players). Where one equals a background row's, that player is null against it."""
+        keys = np.ascontiguousarray(self.rows.keys(len(self.game.players)).T)
+        return keys if self.game.value.is_prediction else ~keys
+
+    @cached_property
+    def ends(self) -> Array:
+        """(rows, outputs) the value of the full coalition."""
+        if self.game.value.is_prediction:
+            return self.predictions
+        everyone = np.ones((len(self.game.players), 1), bool)
+        return np.vstack([self.values(row, np.zeros(1, int), everyone) for row in range(len(self))])
+
+    def starts(self, row: int) -> Array:
+        """(background rows, outputs) the scores of the empty coalition."""
+        background = self.game.background
+        if self.game.value.is_prediction:
+            return background.scores
+        return self.values(
+            row, np.arange(len(background)), np.zeros(background.sources.shape, bool)
+        )
 
     @cached_property
     def _pool_then_rows(self) -> Block:
         return self.game.background.pool.then(self.rows)
 
     def differing(self, row: int) -> Array:
-        """(background rows, players). Where two rows agree, that player is null in their game."""
+        """(background rows, players): those that are not null against each."""
         return np.asarray(self.game.background.keys != self.keys[row])
 
     def stream(self, blocks: Iterable[MaskedSamples], total: int) -> Iterator[Array]:
         """The outputs for each block, from one model call each. `total` counts their samples."""
+        numbers, done = np.asarray(self.frame.index), 0
         if self.distribute is None:
-            yield from (self.game.evaluate(self._pool_then_rows, block) for block in blocks)
+            yield from (self.game.evaluate(self._pool_then_rows, numbers, each) for each in blocks)
             return
-        done = 0
-        for scores in self.distribute(self.game, _evaluate_task, ((self.rows, b) for b in blocks)):
+        tasks = ((self.rows, numbers, each) for each in blocks)
+        for scores in self.distribute(self.game, _evaluate_task, tasks):
             done += len(scores)
             progress("Evaluating the model", done, total)
             yield scores

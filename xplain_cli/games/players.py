@@ -7,15 +7,15 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import UsageError, XplainError
-from xplain_cli.feedback import notice
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import UsageError, XplainError
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.options import AUTO
+from xplain_cli.core.text import name_key, names, option, quote
 from xplain_cli.games.related import FEWEST_ROWS, MOST_COLUMNS, related_groups
 from xplain_cli.models.column import Kind
-from xplain_cli.options import AUTO
 from xplain_cli.schema.matching import locate, match
 from xplain_cli.schema.reader import Reader
-from xplain_cli.text import name_key, names, option, quote
 
 
 @dataclass(frozen=True)

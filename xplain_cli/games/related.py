@@ -16,8 +16,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.text import shorten
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.text import shorten
 
 ROWS_COMPARED = 2_000
 MOST_COLUMNS = 2_000

@@ -21,15 +21,15 @@ import numpy as np
 import pandas as pd
 from pandas.io.common import get_handle
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import UsageError, XplainError, describe
-from xplain_cli.feedback import notice
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import UsageError, XplainError, describe
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import count, option, quote
 from xplain_cli.io.header import find_layout, is_empty
 from xplain_cli.io.regular_lines import read_regular
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.io.stray_rows import stray_rows
-from xplain_cli.options import Options
-from xplain_cli.text import count, option, quote
 
 MAX_LINE = 4_000_000
 _HEAD_BYTES = 4 << 20

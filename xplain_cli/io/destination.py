@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from xplain_cli.errors import UsageError, XplainError
+from xplain_cli.core.errors import UsageError, XplainError
 
 
 def check_destination(

@@ -14,13 +14,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from xplain_cli.errors import XplainError, describe, require
-from xplain_cli.feedback import notice
+from xplain_cli.core.errors import XplainError, describe, require
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import name_key, quote
 from xplain_cli.io.csv_file import CsvSource
 from xplain_cli.io.header import HEADER_LINES
 from xplain_cli.io.numbers import find_decimal
-from xplain_cli.options import Options
-from xplain_cli.text import name_key, quote
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, OSError, ValueError, TypeError, SyntaxError)
 

@@ -14,8 +14,8 @@ import numpy as np
 import orjson
 import pandas as pd
 
-from xplain_cli.errors import require
-from xplain_cli.explanation import Explanation, as_text, records
+from xplain_cli.core.errors import require
+from xplain_cli.core.records import Records, as_text, json_records
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
@@ -31,7 +31,7 @@ Piece = tuple[bytes, bytes]
 
 
 @dataclass
-class Record:
+class SavedRecord:
     """The figures of one row and class, as read back from a file."""
 
     prediction: float
@@ -52,21 +52,21 @@ class Format:
     def holds_background_error(self) -> bool:
         return self.suffix == ".jsonl"
 
-    def __call__(self, explanations: list[Explanation]) -> Piece:
+    def __call__(self, explanations: list[Records]) -> Piece:
         (explanation,) = explanations
         if self.suffix == ".jsonl":
-            return b"", b"".join(map(json_line, records(explanation, self.top)))
+            return b"", b"".join(map(json_line, json_records(explanation, self.top)))
         frame = explanation.to_frame(self.layout, self.top)
         if self.suffix == ".csv":
-            return b",".join(map(_csv_cell, frame.columns)) + b"\n", _csv_lines(frame)
-        return _arrow_piece(frame)
+            return b",".join(map(csv_cell, frame.columns)) + b"\n", csv_lines(frame)
+        return arrow_piece(frame)
 
-    def read(self, file: BinaryIO, rows: int) -> dict[tuple[int, str], Record]:
+    def read(self, file: BinaryIO, rows: int) -> dict[tuple[int, str], SavedRecord]:
         """The records of the first `rows` rows that were written to `file`, by row and class."""
-        found: dict[tuple[int, str], Record] = {}
+        found: dict[tuple[int, str], SavedRecord] = {}
         for row, lines in islice(groupby(self._lines(file), itemgetter("row")), rows):
             for line in lines:
-                empty = Record(float(line["prediction"]), float(line["baseline"]), 0.0, {})
+                empty = SavedRecord(float(line["prediction"]), float(line["baseline"]), 0.0, {})
                 record = found.setdefault((int(row), line["class"]), empty)
                 for feature, size, error in _contributions(line):
                     record.std_error = max(record.std_error, float(error))
@@ -97,7 +97,7 @@ def json_line(value: Any) -> bytes:
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _csv_cell(value: Any) -> bytes:
+def csv_cell(value: Any) -> bytes:
     text = "" if value is None else str(value)
     if isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
         text = f"'{text}"
@@ -106,7 +106,7 @@ def _csv_cell(value: Any) -> bytes:
     return text.encode(errors="replace")
 
 
-def _csv_lines(frame: pd.DataFrame) -> bytes:
+def csv_lines(frame: pd.DataFrame) -> bytes:
     """orjson writes the numbers: round-trip digits, many times quicker than `to_csv`."""
     if not len(frame):
         return b""
@@ -137,11 +137,11 @@ def _json_rows(block: pd.DataFrame) -> bytes:
 def _csv_cells(column: pd.Series) -> list[bytes]:
     cells = column.tolist()
     if isinstance(cells[0], str | None) and cells.count(cells[0]) == len(cells):  # as the scale is
-        return [_csv_cell(cells[0])] * len(cells)
-    return list(map(_csv_cell, cells))
+        return [csv_cell(cells[0])] * len(cells)
+    return list(map(csv_cell, cells))
 
 
-def _arrow_piece(frame: pd.DataFrame) -> Piece:
+def arrow_piece(frame: pd.DataFrame) -> Piece:
     """Part of an Arrow stream, which can be appended to and cut short as a Parquet file cannot."""
     arrow = require("pyarrow", "Writing Parquet")
     columns = [

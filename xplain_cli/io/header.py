@@ -4,9 +4,9 @@ import csv
 from collections import Counter
 from collections.abc import Sequence
 
-from xplain_cli.errors import XplainError
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.text import name_key
 from xplain_cli.io.numbers import is_number
-from xplain_cli.text import name_key
 
 # A comma comes last: it also turns up in decimals and titles, so it loses ties.
 _SEPARATORS = "\t;|,"

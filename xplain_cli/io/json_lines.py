@@ -10,9 +10,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from xplain_cli.errors import XplainError
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.options import Options
 from xplain_cli.io.csv_file import CsvSource
-from xplain_cli.options import Options
 
 # Numbers keep their spelling, so that no id passes through a float.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 
-from xplain_cli.errors import XplainError
-from xplain_cli.text import option, quote
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.text import option, quote
 
 # What pandas reads as missing, and so what most models were trained with as missing.
 MISSING = frozenset(

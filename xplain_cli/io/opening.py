@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.errors import XplainError, require
+from xplain_cli.core.errors import XplainError, require
+from xplain_cli.core.options import Options
 from xplain_cli.io.csv_file import CsvSource
 from xplain_cli.io.excel import ExcelSource
 from xplain_cli.io.json_lines import JsonLinesSource
 from xplain_cli.io.parquet import FeatherSource, ParquetSource, with_whole_numbers
 from xplain_cli.io.source import FrameSource, Source
-from xplain_cli.options import Options
 
 _OTHER_FORMATS = {".xlsb", ".xls", ".ods", ".npy", ".npz"}
 _DATABASES = {"sqlite3": rb"SQLite format 3\0", "duckdb": rb".{8}DUCK"}

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.errors import XplainError, describe, require
+from xplain_cli.core.errors import XplainError, describe, require
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import name_key
 from xplain_cli.io.source import RawChunk, Source
-from xplain_cli.options import Options
-from xplain_cli.text import name_key
 
 _TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 

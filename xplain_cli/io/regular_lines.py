@@ -11,7 +11,7 @@ import io
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.io.header import is_empty
 
 _QUOTE, _CR, _LF = b'"\r\n'

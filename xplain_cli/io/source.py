@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from xplain_cli.errors import XplainError
+from xplain_cli.core.errors import XplainError
 from xplain_cli.io.numbers import parse_number
 
 MAX_COLUMNS = 20_000

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.text import quote
 from xplain_cli.io.numbers import MISSING, is_number, parse_number, without_currency
-from xplain_cli.text import quote
 
 _TOTAL = re.compile(
     r"\s*((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|average|mean)\b.{0,20}", re.I

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models import links
 from xplain_cli.models.links import Link
 from xplain_cli.models.sums import LinearTerms

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import describe
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import describe
 from xplain_cli.models.components import Component, Decomposition, Step, summed_weights
 from xplain_cli.models.model import Model
 from xplain_cli.models.model_code import model_code

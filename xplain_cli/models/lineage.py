@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xplain_cli.core.text import option, quote
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import Adapter, stored_names
 from xplain_cli.models.chain.steps import (
@@ -39,7 +40,6 @@ from xplain_cli.models.structure import (
     unroll,
 )
 from xplain_cli.models.table_view import TableView
-from xplain_cli.text import option, quote
 
 MIXED = -1
 

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 Link = Callable[[Array], Array]
 

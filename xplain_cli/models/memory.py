@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models.adapters.base import Adapter
 from xplain_cli.models.structure import is_a
 from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError, XplainError
-from xplain_cli.feedback import notice
-from xplain_cli.labels import Position, Target
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError, XplainError
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.labels import Position, Target
+from xplain_cli.core.text import count, option
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, Adapter
 from xplain_cli.models.chain.steps import in_front, steps_in_front
@@ -20,7 +21,6 @@ from xplain_cli.models.lineage import model_inputs, separable_steps, trace
 from xplain_cli.models.model_code import call_model, model_code
 from xplain_cli.models.parts import runs_unknown_code
 from xplain_cli.models.structure import OwnWrapper, takes_text, unroll
-from xplain_cli.text import count, option
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from xplain_cli.errors import ModelError, XplainError, describe
+from xplain_cli.core.errors import ModelError, XplainError, describe
 
 _SECONDS_BEFORE_RETRY = 1.0
 _ONE_CALL_AT_A_TIME = threading.RLock()  # A model need not be safe to call from two threads.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.components import Decomposition, summed_weights
 from xplain_cli.models.lineage import mixing_step, separable_steps

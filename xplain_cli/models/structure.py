@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xplain_cli.errors import XplainError
+from xplain_cli.core.errors import XplainError
 
 _ANSWERING = ("predict", "predict_proba", "decision_function", "transform", "_iter")
 ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models.links import Link
 from xplain_cli.models.trees import TreeEnsemble
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models.column import Column
 
 

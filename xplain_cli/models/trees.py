@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 
 class UnsupportedModel(Exception):

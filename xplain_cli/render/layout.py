@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Literal
 
@@ -11,7 +11,8 @@ from rich.console import Console, detect_legacy_windows
 from rich.table import Table
 from rich.text import Text
 
-from xplain_cli.text import printable
+from xplain_cli.core.text import printable
+from xplain_cli.render.wording import Digits
 
 # Orange and blue stay apart under the common kinds of colour blindness.
 UP, DOWN = "color(208)", "color(33)"
@@ -65,6 +66,23 @@ def bars(sizes: Sequence[float], width: int) -> list[Text]:
         return Text.assemble((down.rjust(left), DOWN), ("│", "dim"), (up, UP))
 
     return list(map(bar, sizes))
+
+
+def framed(title: str, body: list[Block], *footers: str) -> list[Block]:
+    """A bold title, the body and dim footers."""
+    return [text(title, "bold"), Text(), *body, Text(), *(text(each, "dim") for each in footers)]
+
+
+def bold(*cells: str) -> list[Cell]:
+    return [text(each, "bold") for each in cells]
+
+
+def signed_cell(digits: Digits, size: float) -> Text:
+    return toned(digits.signed(size), size)
+
+
+def margin_cells(digits: Digits, sizes: Iterable[float]) -> list[Text]:
+    return [text(each, "dim") for each in digits.margins(sizes)]
 
 
 def _fitted(columns: Columns, width: int) -> Table:

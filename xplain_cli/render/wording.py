@@ -3,19 +3,16 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from xplain_cli.analysis.common import Setting
-from xplain_cli.analysis.compare import Comparison
-from xplain_cli.analysis.interactions import Interactions
-from xplain_cli.analysis.summary import ClassSummary, Effect, Summary
-from xplain_cli.arrays import Array
-from xplain_cli.explanation import Explanation, Ranking, as_text
-from xplain_cli.labels import label_words
-from xplain_cli.options import Options
-from xplain_cli.text import count, number, shorten
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.labels import label_words
+from xplain_cli.core.options import Options
+from xplain_cli.core.records import Ranking, Records, as_text
+from xplain_cli.core.setting import Setting
+from xplain_cli.core.text import count, number, shorten
 
 DEFAULT_TOP = 15
 # Okabe and Ito's palette for colour-blind readers, without its yellow.
@@ -67,7 +64,7 @@ def row_title(row: int, id: str | None, class_: str | None) -> str:
     return titled(f"Row {row}" if id is None else f"Row {row}: {shorten(id, 60)}", class_)
 
 
-def record_title(record: Explanation) -> str:
+def record_title(record: Records) -> str:
     row, id, label = record.row[0], record.id[0], str(record.index[0])
     if id is None and label != str(row):  # A DataFrame's rows are known by their labels.
         return titled(f"Index {shorten(label, 60)}", record.class_[0])
@@ -80,43 +77,9 @@ def rows_title(rows: int, rows_in_file: int) -> str:
     return f"a random {rows:,} of {count(rows_in_file, 'row')}"
 
 
-def setting_of(explanation: Explanation) -> Setting:
-    """For an explanation of one record."""
-    each = explanation
-    return Setting(
-        each.class_[0],
-        each.scale,
-        each.reference,
-        each.background_rows,
-        each.background_of,
-        each._lacks_offset,
-    )
-
-
 def margins(ranking: Ranking, options: Options) -> Array:
     """The ± of the first record's lines, from sampling and from the background together."""
     return np.asarray(options.z * np.hypot(ranking.std_error[0], ranking.background_error[0]))
-
-
-def size_lines(summary: Summary, each: ClassSummary, options: Options, top: int) -> list[Line]:
-    """The largest features with their mean absolute contributions, and then the rest as one."""
-    named = [(summary.features[index], [index]) for index in each.ranked[:top]]
-    if rest := each.ranked[top:]:
-        named.append((f"({len(rest):,} more)", rest))
-    totals = [(name, *each.sizes.total(features)) for name, features in named]
-    return [(name, size, options.z * math.hypot(*errors)) for name, size, *errors in totals]
-
-
-def interaction_lines(result: Interactions, options: Options, top: int) -> list[Line]:
-    lines = [(" × ".join(features), size, error) for features, size, error in result.largest(top)]
-    name = f"(remainder: sets of more than {result.order})"
-    lines.append((name, result.remainder, result.remainder_error))
-    return [(name, size, options.z * error) for name, size, error in lines]
-
-
-def is_whole(setting: Setting) -> bool:
-    """Whether the background is its whole table."""
-    return setting.background_rows == setting.background_of
 
 
 def method_words(methods: Sequence[str], nothing_left_out: bool) -> str:
@@ -142,35 +105,40 @@ def caption(setting: Setting, method: str = "", confidence: float | None = None)
     return " · ".join(filter(None, (class_, scale, method, background)))
 
 
-def record_caption(record: Explanation, options: Options) -> str:
-    setting = setting_of(record)
+def record_caption(record: Records, options: Options) -> str:
+    setting = Setting.of(record)
     has_errors = record.method[0] == "sample" or record.background_errors.any()
-    method = method_words(list(record.method), is_whole(setting))
+    method = method_words(list(record.method), setting.is_whole)
     return caption(setting, method, options.confidence if has_errors else None)
 
 
-def interactions_caption(result: Interactions, options: Options) -> str:
-    has_errors = any(error for *_, error in interaction_lines(result, options, 1))
-    method = "exact" if is_whole(result.setting) else ""
-    return caption(result.setting, method, options.confidence if has_errors else None)
+class OverRows(Protocol):
+    """A result that may rest on a sample of a file's rows."""
+
+    @property
+    def setting(self) -> Setting: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def rows_in_file(self) -> int: ...
+    @property
+    def methods(self) -> list[str]: ...
 
 
-def file_caption(result: Summary | Comparison, options: Options, has_errors: bool) -> str:
-    """For a result that may rest on a sample of the file's rows."""
-    complete = is_whole(result.setting) and result.rows == result.rows_in_file
+def file_caption(result: OverRows, options: Options, has_errors: bool) -> str:
+    complete = result.setting.is_whole and result.rows == result.rows_in_file
     exact = complete and "sample" not in result.methods
     confidence = options.confidence if has_errors else None
     return caption(result.setting, method_words(result.methods, exact), confidence)
 
 
-def axis_label(setting: Setting) -> str:
-    score = {"raw": "raw score", "value": "prediction"}.get(setting.scale, setting.scale)
-    return score if setting.class_ is None else f"{score} of {label_words(setting.class_)}"
+class Scored(Protocol):
+    @property
+    def class_(self) -> str | None: ...
+    @property
+    def scale(self) -> str: ...
 
 
-def strongest(effects: list[Effect]) -> tuple[Effect | None, Effect | None]:
-    """The values that push furthest up and down. A value on under 1% of the rows is passed over."""
-    rows = sum(effect.rows for effect in effects)
-    common = [effect for effect in effects if effect.rows >= 0.01 * rows]
-    down, *_, up = sorted(common * 2, key=lambda effect: effect.mean_contribution)
-    return up if up.mean_contribution > 0 else None, down if down.mean_contribution < 0 else None
+def axis_label(result: Scored) -> str:
+    score = {"raw": "raw score", "value": "prediction"}.get(result.scale, result.scale)
+    return score if result.class_ is None else f"{score} of {label_words(result.class_)}"

@@ -15,8 +15,9 @@ import filelock
 import orjson
 from typing_extensions import Self
 
-from xplain_cli.errors import XplainError
-from xplain_cli.feedback import notice
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.text import count, option
 from xplain_cli.io.destination import put_in_place, writing
 from xplain_cli.io.formats import Format, arrow_to_parquet
 from xplain_cli.runtime.executors import Executor
@@ -25,10 +26,8 @@ from xplain_cli.runtime.resuming import (
     START_AGAIN,
     check_same_inputs,
     check_same_results,
-    keeps_dropped,
 )
 from xplain_cli.runtime.tasks import ChunkResult
-from xplain_cli.text import count, option
 
 FORMAT = 1
 _KEYS = {"made", "next_row", "rows", "unconverged", "bytes", "crc32"}  # "made" is the provenance
@@ -84,14 +83,10 @@ class Checkpoint:
         with suppress(OSError):
             self._folder.rmdir()
 
-    def saved_options(self) -> dict[str, Any]:
-        """Those of the unfinished run, if there is one."""
+    def saved(self) -> dict[str, Any] | None:
+        """The provenance of the unfinished run, if there is one."""
         state = self._read_state()
-        return dict(state["made"]["options"]) if state else {}
-
-    def keeps_dropped(self) -> bool:
-        state = self._read_state()
-        return state is not None and keeps_dropped(state["made"])
+        return dict(state["made"]) if state else None
 
     def begin(self, provenance: dict[str, Any], resume: bool) -> None:
         """Refuse at once to resume a run that had other files or options."""

@@ -13,9 +13,9 @@ from typing import Any
 import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from xplain_cli.errors import UsageError, XplainError, describe, require
+from xplain_cli.core.errors import UsageError, XplainError, describe, require
+from xplain_cli.core.text import option, quote
 from xplain_cli.runtime.executors import Executor, Work, in_order, portable
-from xplain_cli.text import option, quote
 
 _CONNECT_SECONDS = 5
 _SECONDS_WITHOUT_WORKERS = 60

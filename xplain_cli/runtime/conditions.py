@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import UsageError, XplainError
-from xplain_cli.explanation import plain
-from xplain_cli.feedback import doubt, notice
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import UsageError, XplainError
+from xplain_cli.core.feedback import doubt, notice
+from xplain_cli.core.records import plain
+from xplain_cli.core.text import loose, nearest, option, quote
 from xplain_cli.io.numbers import MISSING, find_decimal, parse_number, without_currency
 from xplain_cli.models.column import Kind
 from xplain_cli.schema.dates import FORMATS, SERIALS, check_unambiguous, formats_of, parse_dates
 from xplain_cli.schema.matching import match
 from xplain_cli.schema.reader import Reader, distinct_cells
-from xplain_cli.text import loose, nearest, option, quote
 
 PREDICTION = "@prediction"
 COMPARISONS = {
@@ -63,11 +63,6 @@ class Condition:
 
     def refusal(self, problem: str, fix: str) -> XplainError:
         return XplainError(f"In {self.named_by} {quote(self)}, {problem}", fix)
-
-
-def as_texts(given: str | Sequence[str] | None) -> list[str]:
-    """A repeatable option from Python, which may be one text."""
-    return [given] if isinstance(given, str) else [str(each) for each in given or ()]
 
 
 def _unquoted(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array, scramble
+from xplain_cli.core.arrays import Array, scramble
 from xplain_cli.games.blocks import Frame
 
 if TYPE_CHECKING:

@@ -7,12 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+import joblib
 from threadpoolctl import threadpool_limits
 
-from xplain_cli import feedback
+from xplain_cli.core import feedback
 
 # A function of (context, task). The context, which holds the model, goes to each worker once.
 Work = Callable[[Any, Any], Any]
+
+
+def cores_for(jobs: int | None) -> int:
+    return int(joblib.cpu_count()) if jobs is None or jobs == -1 else jobs
 
 
 class Executor:

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import doubt, notice
+from xplain_cli.core.text import names, option
 from xplain_cli.engine import Engine
-from xplain_cli.errors import XplainError
-from xplain_cli.feedback import doubt, notice
-from xplain_cli.text import names, option
 
 _LEAST_CORRELATION = 0.3
 
@@ -18,7 +18,7 @@ def comparable(first: Engine, other: Engine, frames: list[pd.DataFrame]) -> Engi
     if first.model.scale != other.model.scale and len(first.labels) == len(other.labels):
         raise XplainError(
             f"The models' scales differ: {first.model.scale} and {other.model.scale}",
-            f"{'leave out' if first.plan.options.raw else 'try'} {option('raw')}",
+            f"{'leave out' if first.options.raw else 'try'} {option('raw')}",
         )
     if set(first.labels) == set(other.labels):
         return other

@@ -18,10 +18,10 @@ import psutil
 from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
-from xplain_cli.errors import XplainError, describe
-from xplain_cli.feedback import notice
+from xplain_cli.core.errors import XplainError, describe
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.text import option
 from xplain_cli.runtime.executors import Executor, Work, in_order, portable
-from xplain_cli.text import option
 
 _SECONDS_BEFORE_STARTING = 1.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

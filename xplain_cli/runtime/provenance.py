@@ -8,14 +8,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from xplain_cli.core.options import Options
 from xplain_cli.models.loaders.paths import (
     is_project_folder,
     model_files,
     model_path,
     split_reference,
 )
-from xplain_cli.options import Options
-from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.version import __version__
 
 OPENED = "opened"  # the role of a file that the model's code reads
@@ -31,13 +31,15 @@ _LIBRARIES = (
 )
 
 
-def provenance(job: Job, **more_options: Any) -> dict[str, Any]:
+def provenance(inputs: Inputs, **more_options: Any) -> dict[str, Any]:
     """Files go by name alone, since a folder may say more than its owner wants to send.
 
     What is only in memory is left out.
     """
-    model, files = job.projects[0].given, {}
-    held = model_files(model, job.options)
+    # Settling it makes the model's first calls, which may open more files.
+    project, _ = inputs.projects[0], inputs.settled
+    model, files = project.given, {}
+    held = model_files(model, inputs.options)
     if model is not None:
         path = model_path(model)
         name = (
@@ -50,11 +52,11 @@ def provenance(job: Job, **more_options: Any) -> dict[str, Any]:
         # A project's folder may also hold the data, and the output that is being written.
         own = [file for role, file in held.items() if role.startswith("model")]
         files["model"] = (name, _hash(path, own) if is_project_folder(path) else _hash(path))
-    for role, source in zip(("data", "background"), job.sources, strict=False):
+    for role, source in zip(("data", "background"), inputs.sources, strict=False):
         if source.path is not None:
             files[role] = (source.name, _hash(source.path))
     files |= {role: (str(p), _hash(p)) for role, p in held.items() if not role.startswith("model")}
-    for number, file in enumerate(job.projects[0].other_files, start=1):
+    for number, file in enumerate(project.other_files, start=1):
         files[f"{OPENED} {number}"] = (file.name, _hash(file))
     libraries = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
     return {
@@ -63,8 +65,8 @@ def provenance(job: Job, **more_options: Any) -> dict[str, Any]:
             for role, (name, digest) in files.items()
         },
         "versions": {"xplain": __version__, "python": platform.python_version(), **libraries},
-        "options": stored_options(job.options) | more_options,
-        "dropped_columns": "features" if job.keeps_dropped else "left out",
+        "options": stored_options(inputs.options) | more_options,
+        "dropped_columns": "features" if inputs.keeps_dropped else "left out",
     }
 
 

@@ -12,14 +12,14 @@ from typing import Any, BinaryIO
 import numpy as np
 import orjson
 
-from xplain_cli import feedback
-from xplain_cli.errors import XplainError
-from xplain_cli.io.formats import Format, Record
-from xplain_cli.options import NONE, Options
+from xplain_cli.core import feedback
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.options import NONE, Options
+from xplain_cli.core.text import as_arguments, option
+from xplain_cli.io.formats import Format, SavedRecord
 from xplain_cli.runtime.executors import Executor
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.provenance import OPENED, stored_options
-from xplain_cli.text import as_arguments, option
 
 START_AGAIN = f"leave out {option('resume')} to start again"
 _ROWS_COMPARED = 3
@@ -42,6 +42,7 @@ def with_saved_options(given: Mapping[str, Any], saved: Mapping[str, Any]) -> di
     changed = {name: value for name, value in saved.items() if value != defaults[name]}
     if "class" in changed:
         changed["class_"] = changed.pop("class")
+    changed.pop("wording", None)  # The lines were saved, and the keyword names their file.
     taken = {name: value for name, value in changed.items() if given.get(name, ()) is None}
     if "where" in taken:  # The file would hold fewer rows than the command asks for.
         raise XplainError(
@@ -102,7 +103,7 @@ def check_same_results(job: Job, encode: Format, saved: BinaryIO) -> None:
             )
 
 
-def _agree(old: Record, new: Record, encode: Format, options: Options) -> bool:
+def _agree(old: SavedRecord, new: SavedRecord, encode: Format, options: Options) -> bool:
     """Whether two records differ by no more than rounding and sampling account for."""
     size = abs(old.prediction) + abs(old.baseline) + sum(map(abs, old.contributions.values()))
     rounding = _ROUNDING * size

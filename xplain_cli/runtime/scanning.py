@@ -1,25 +1,28 @@
 """One pass over a table: check it, count it, draw the background and find the rows asked for."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import starmap
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError, XplainError
-from xplain_cli.explanation import plain
-from xplain_cli.feedback import notice, progress, report, shortfall
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError, UsageError, XplainError
+from xplain_cli.core.feedback import notice, progress, report, shortfall
+from xplain_cli.core.options import Options
+from xplain_cli.core.records import plain
+from xplain_cli.core.text import count, listing, option, quote
 from xplain_cli.io.source import RawChunk, Source
-from xplain_cli.options import Options
 from xplain_cli.runtime.selection import Selection
 from xplain_cli.runtime.spool import Spool
-from xplain_cli.schema.reader import Converted
+from xplain_cli.schema.inference import Schema
+from xplain_cli.schema.matching import locate
+from xplain_cli.schema.reader import Converted, Reader
 from xplain_cli.schema.validation import Fault, Validator
-from xplain_cli.text import count, listing, option, quote
 
 _HEAD_ROWS = 64
 
@@ -75,6 +78,10 @@ class Table:
     @property
     def name(self) -> str:
         return self._source.name
+
+    @property
+    def valid_rows(self) -> int:
+        return self.size - len(self.skipped)
 
     @property
     def _source(self) -> Source:
@@ -152,7 +159,7 @@ class Table:
             invalid.append(rows.numbers[used & ~valid])
             for validator, each in zip(self.validators, converted, strict=True):
                 validator.tally(each, valid)
-            with self.locating_faults(rows.take(mask) for mask in [valid]):
+            with self.locating_faults(partial(rows.take, valid)):
                 kept = self.where.by_prediction(rows.frames[0], kept & valid)
                 if is_apart:
                     drawn = self.background_where.by_prediction(rows.frames[0], drawn & valid)
@@ -210,6 +217,29 @@ class Table:
         first = self._source.first
         return self.found.get(number) or self._checked(first, self._convert(first)[1], number)
 
+    def picked(self, options: Options) -> Rows:
+        """The one row that was asked for."""
+        row = options.row
+        if options.id is not None:
+            row = self.rows_with_id[0]
+        if row is not None and self.where.conditions and row in self.skipped:
+            raise XplainError(
+                f"Row {row} of {self.name} does not meet {self.where}", "pick a row that does"
+            )
+        if row is None and self.where.conditions:
+            if self.head is not None and self.valid_rows == 1:
+                return self.head
+            raise UsageError(
+                f"{count(self.valid_rows, 'row')} of {self.name} meet {self.where}",
+                f"pick one with {option('row', 'N')}, counting from 0 in the whole file",
+            )
+        if row is None and self.size > 1:
+            raise UsageError(
+                f"{self.name} has {count(self.size, 'row')}",
+                f"pick one with {option('row', 'N')}, counting from 0",
+            )
+        return self.row(row or 0)
+
     def check(self, rows: Rows) -> None:
         """Raise for the first of these rows that a model refuses."""
         for validator, frame in zip(self.validators, rows.frames, strict=True):
@@ -217,13 +247,12 @@ class Table:
                 raise fault.error(self.name)
 
     @contextmanager
-    def locating_faults(self, suspects: Iterable[Rows]) -> Iterator[None]:
+    def locating_faults(self, suspects: Callable[[], Rows]) -> Iterator[None]:
         """If a model fails in here, name the row and cell, should one of these be the cause."""
         try:
             yield
         except ModelError:
-            for rows in suspects:
-                self.check(rows)
+            self.check(suspects())
             raise
 
     def _check_found(self, numbers: Sequence[int], id: str | None) -> None:
@@ -258,6 +287,25 @@ class Table:
                 report(doubt)
         for text in dict.fromkeys(t for each in self.validators for t in each.unseen_levels()):
             shortfall(text)
+
+
+def new_table(
+    schemas: Sequence[Schema],
+    readers: Sequence[Reader],
+    options: Options,
+    is_data: bool,
+    is_background: bool,
+) -> Table:
+    """Not yet scanned. It has a reader for each model."""
+    source, position = readers[0].source, None
+    if is_data and options.id_column is not None:
+        position = locate(options.id_column, source.header, option("id_column"), source.name)
+    where, background_where = (
+        Selection.of(schemas[0], readers[0], options, keyword) if applies else Selection(readers[0])
+        for keyword, applies in (("where", is_data), ("background_where", is_background))
+    )
+    validators = [Validator(*pair) for pair in zip(schemas, readers, strict=True)]
+    return Table(validators, position, where, background_where)
 
 
 def _one_row(raw: RawChunk, place: int) -> RawChunk:

@@ -8,21 +8,21 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import UsageError, XplainError
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.labels import Target
+from xplain_cli.core.options import Options
+from xplain_cli.core.records import plain
+from xplain_cli.core.text import count, names, number, option, quote
 from xplain_cli.engine import output_named
-from xplain_cli.errors import UsageError, XplainError
-from xplain_cli.explanation import plain
-from xplain_cli.feedback import notice
 from xplain_cli.io.source import RawChunk
-from xplain_cli.labels import Target
 from xplain_cli.models.adapters.base import PROBABILITY
 from xplain_cli.models.model import Model
-from xplain_cli.options import Options
 from xplain_cli.runtime.conditions import COMPARISONS, PREDICTION, CellTest, Condition, typed_number
 from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.matching import locate
 from xplain_cli.schema.reader import Reader, distinct_cells
-from xplain_cli.text import count, names, number, option, quote
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,16 @@
 """What a worker does with one chunk of rows, for one model or for two that are compared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from xplain_cli.core.feedback import shortfall
+from xplain_cli.core.records import Records
+from xplain_cli.core.text import count, option
 from xplain_cli.engine import Engine, Request
-from xplain_cli.explanation import Explanation
-from xplain_cli.feedback import shortfall
 from xplain_cli.runtime.scanning import Rows
-from xplain_cli.text import count, option
 
-Finish = Callable[[list[Explanation]], Any]
+Finish = Callable[[list[Records]], Any]
 
 
 @dataclass(frozen=True)
@@ -23,23 +23,23 @@ class ChunkResult:
     unconverged: int
 
 
-def explain_chunk(context: tuple[list[Engine], Request, Finish], rows: Rows) -> ChunkResult:
+def explain_chunk(context: tuple[Sequence[Engine], Request, Finish], rows: Rows) -> ChunkResult:
     engines, request, finish = context
     explanations = explain_rows(engines, rows, request)
     next_row = int(rows.numbers[-1]) + 1
     return ChunkResult(finish(explanations), next_row, len(rows), count_unconverged(explanations))
 
 
-def explain_rows(engines: list[Engine], rows: Rows, request: Request) -> list[Explanation]:
+def explain_rows(engines: Sequence[Engine], rows: Rows, request: Request) -> list[Records]:
     """Further models explain the classes that the first one does."""
-    explanations: list[Explanation] = []
+    explanations: list[Records] = []
     for engine, frame in zip(engines, rows.frames, strict=True):
         classes = explanations[0].class_ if explanations else None
         explanations.append(engine.explain(frame, rows.ids, request, classes))
     return explanations
 
 
-def count_unconverged(explanations: list[Explanation]) -> int:
+def count_unconverged(explanations: list[Records]) -> int:
     return len({row for each in explanations for row in each.row[~each.converged].tolist()})
 
 

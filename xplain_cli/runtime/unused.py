@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import fields
 
-from xplain_cli.feedback import notice
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import option
 from xplain_cli.models.chain.steps import steps_in_front
-from xplain_cli.options import Options
+from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
-from xplain_cli.text import option
 
 
 def no_effect(names: Iterable[str], because: str) -> None:
@@ -24,18 +25,22 @@ def changed(options: Options, *names: str) -> list[str]:
     return [name for name in names if getattr(options, name) != getattr(defaults, name)]
 
 
-def notice_unused(job: Job, draws_rows: bool = False, always_exact: bool = False) -> None:
-    """For a prepared job. `draws_rows` says that only a random sample of rows is explained."""
+def notice_unused(
+    inputs: Inputs, job: Job, draws_rows: bool = False, always_exact: bool = False
+) -> None:
+    """`draws_rows` says that only a random sample of rows is explained."""
+    if inputs.is_reused:
+        return
     options, engines = job.options, job.engines
 
     def check(applies: bool, because: str, *names: str) -> None:
         no_effect(changed(options, *names) * applies, because)
 
-    form = job.sources[0].details()["format"]
+    form = inputs.sources[0].details()["format"]
     layout = ["sep", "encoding"] + ["skip_rows"] * (form != "Excel")
     check(form != "CSV", f"the data is no text file ({form})", *layout)
-    no_text = all(dtype.kind != "O" for each in job.sources for dtype in each.first.cells.dtypes)
-    no_text &= all(source.typed for source in job.sources)
+    no_text = all(dtype.kind != "O" for each in inputs.sources for dtype in each.first.cells.dtypes)
+    no_text &= all(source.typed for source in inputs.sources)
     check(no_text, "the data holds no numbers as text", "decimal")
     named = all(
         each.model.named and not steps_in_front(each.model.estimator)[0] for each in engines
@@ -45,7 +50,7 @@ def notice_unused(job: Job, draws_rows: bool = False, always_exact: bool = False
     one_row = options.against_row is not None
     check(one_row, "the background is one row", "background_size", "reference")
 
-    methods = {each.plan.method for each in engines}
+    methods = {each.plan.typical.method for each in engines}
     # Left to choose, the planner weighs the sampler's options, and may sample some rows.
     may_sample = "sample" in methods or ("enumerate" in methods and options.method == "auto")
     if always_exact or not may_sample:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.explanation import plain
+from xplain_cli.core.records import plain
 from xplain_cli.io.numbers import MISSING, currency_of, parse_number
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.schema.dates import FORMATS, formats_of

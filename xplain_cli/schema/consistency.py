@@ -10,21 +10,21 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError
-from xplain_cli.feedback import doubt, notice
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError
+from xplain_cli.core.feedback import doubt, notice
+from xplain_cli.core.text import quote
 from xplain_cli.models.parts import parts, runs_unknown_code
 from xplain_cli.models.structure import is_a
-from xplain_cli.schema.probing import Probe, Sample, tolerance
+from xplain_cli.schema.probing import Probe, ProbeRows, tolerance
 from xplain_cli.schema.reader import Reader
-from xplain_cli.text import quote
 
 LEARN_IN_FIT = "make its steps learn from the data in fit, not in transform or predict"
 _ROWS_ALONE = 5  # of each sort: with blanks, and from across the scores
 _FEWEST_FOR_CONSTANT, _ROWS_FOR_CONSTANT = 20, 20_000
 
 
-def check_row_independence(probe: Probe, sample: Sample) -> None:
+def check_row_independence(probe: Probe, sample: ProbeRows) -> None:
     """Score the sample's rows again in other company, and refuse a model whose answers move."""
     frame, scores, estimator = sample.frame, sample.scores, probe.model.estimator
     limit = 10 * tolerance(scores) + 1e-5 * np.ptp(scores, axis=0)
@@ -67,7 +67,7 @@ def refused_alone(error: ModelError) -> ModelError:
     )
 
 
-def _batches(sample: Sample, thorough: bool) -> list[Array]:
+def _batches(sample: ProbeRows, thorough: bool) -> list[Array]:
     """Places in the sample. Sorting by score makes batches that are unlike the whole."""
     order = np.argsort(sample.scores[:, -1], kind="stable")
     low, high = order[: len(order) // 2], order[len(order) // 2 :][::-1]
@@ -81,7 +81,7 @@ def _batches(sample: Sample, thorough: bool) -> list[Array]:
     return [batch for batch in (high, low, *alone) if len(batch)]
 
 
-def _column_at_fault(probe: Probe, sample: Sample, place: int, limit: Array) -> str | None:
+def _column_at_fault(probe: Probe, sample: ProbeRows, place: int, limit: Array) -> str | None:
     """A column whose values in the other rows are enough to move this row's score."""
     frame = sample.frame.reset_index(drop=True)
     copies = frame.iloc[[place] * len(frame)].reset_index(drop=True)
@@ -98,7 +98,7 @@ def _column_at_fault(probe: Probe, sample: Sample, place: int, limit: Array) -> 
 
 
 def check_output_varies(
-    probe: Probe, sample: Sample, readers: Sequence[Reader], has_memory: bool
+    probe: Probe, sample: ProbeRows, readers: Sequence[Reader], has_memory: bool
 ) -> None:
     """A constant output is a doubt only where there is nothing better to check the rows against.
 

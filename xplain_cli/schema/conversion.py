@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.explanation import plain
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.records import plain
+from xplain_cli.core.text import loose
 from xplain_cli.io.numbers import MISSING, currency_of, parse_number, without_currency
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.schema.dates import ISO, parse_dates
-from xplain_cli.text import loose
 
 # The status of a converted cell. An unreadable one is left blank.
 OK, UNREADABLE, UNSEEN, RESPELLED = range(4)

@@ -8,19 +8,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from xplain_cli.errors import ModelError
-from xplain_cli.feedback import doubt
+from xplain_cli.core.errors import ModelError
+from xplain_cli.core.feedback import doubt
+from xplain_cli.core.text import names
 from xplain_cli.models.column import Kind
 from xplain_cli.models.model import Model
 from xplain_cli.models.structure import unroll
 from xplain_cli.schema.doubts.observation import as_table, remembered_inputs
-from xplain_cli.schema.probing import Probe, Sample, tolerance
-from xplain_cli.text import names
+from xplain_cli.schema.probing import Probe, ProbeRows, tolerance
 
 _UNITS = ("ns", "us", "ms", "s")
 
 
-def with_trained_unit(probe: Probe, sample: Sample) -> Sample:
+def with_trained_unit(probe: Probe, sample: ProbeRows) -> ProbeRows:
     """The sample with its dates in the unit that the model remembers, if the unit matters."""
     dates = {
         index: column
@@ -31,7 +31,7 @@ def with_trained_unit(probe: Probe, sample: Sample) -> Sample:
         if isinstance(dtype, np.dtype) and dtype != "datetime64[ns]"
     }
 
-    def read_in(unit: str) -> Sample | None:
+    def read_in(unit: str) -> ProbeRows | None:
         dtype = np.dtype(f"datetime64[{unit}]")
         return sample.read_as(probe, {i: replace(each, dtype=dtype) for i, each in dates.items()})
 
@@ -53,7 +53,7 @@ def with_trained_unit(probe: Probe, sample: Sample) -> Sample:
     return sample
 
 
-def _misfit(model: Model, sample: Sample) -> float:
+def _misfit(model: Model, sample: ProbeRows) -> float:
     """Orders of magnitude from what is remembered, after the first step at which anything is."""
     final = unroll(model.estimator)[1]
     for done in range(1, len(model.steps) + 1):

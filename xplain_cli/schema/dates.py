@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from xplain_cli.errors import XplainError
-from xplain_cli.text import quote
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.text import quote
 
 ISO = "ISO8601"
 _DAYS = [

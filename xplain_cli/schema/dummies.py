@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.errors import XplainError
-from xplain_cli.explanation import plain
-from xplain_cli.feedback import doubt, notice
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import doubt, notice
+from xplain_cli.core.records import plain
+from xplain_cli.core.text import listing, name_key, names, option, quote
 from xplain_cli.io.numbers import MISSING, parse_number
 from xplain_cli.io.source import Source
 from xplain_cli.models.chain.preparing import MARKS
@@ -23,7 +24,6 @@ from xplain_cli.models.column import Kind
 from xplain_cli.models.model import Model
 from xplain_cli.schema.matching import match
 from xplain_cli.schema.reader import Reader, distinct_cells
-from xplain_cli.text import listing, name_key, names, option, quote
 
 _MOST_LEVELS = 10_000
 _SAMPLE_ROWS = 2000

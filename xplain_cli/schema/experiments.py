@@ -16,13 +16,13 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.explanation import plain
-from xplain_cli.feedback import doubt, notice
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.feedback import doubt, notice
+from xplain_cli.core.records import plain
+from xplain_cli.core.text import loose, names, quote
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.schema.candidates import LEADING_ZERO, Candidates, Profile
-from xplain_cli.schema.probing import Columns, Probe, Sample, changed, tolerance
-from xplain_cli.text import loose, names, quote
+from xplain_cli.schema.probing import Columns, Probe, ProbeRows, changed, tolerance
 
 SETTLE_IT = "To settle it, give the data as Parquet or a DataFrame, typed as it was for training."
 _CELLS = 12  # of each sort: doubtful and ordinary
@@ -63,7 +63,7 @@ class _Response:
 
 
 def choose_readings(
-    probe: Probe, sample: Sample, choices: Sequence[Candidates], profiles: dict[int, Profile]
+    probe: Probe, sample: ProbeRows, choices: Sequence[Candidates], profiles: dict[int, Profile]
 ) -> Columns:
     """The sample's columns, with each doubtful one read as the model knows it best."""
     before = sample.columns
@@ -129,13 +129,13 @@ def _odd_cells(column: Column, profile: Profile) -> list[str]:
     return odd[:_CELLS]
 
 
-def _common_cells(sample: Sample, index: int, profile: Profile) -> list[str]:
+def _common_cells(sample: ProbeRows, index: int, profile: Profile) -> list[str]:
     cells = sample.raw.cells[sample.reader.positions[index]].dropna().tolist()
     counts = Counter(str(plain(cell)) for cell in cells).most_common()
     return [cell for cell, _ in counts if cell not in profile.blanks][:_CELLS]
 
 
-def _ignored(probe: Probe, sample: Sample, indexes: list[int]) -> list[int]:
+def _ignored(probe: Probe, sample: ProbeRows, indexes: list[int]) -> list[int]:
     """The columns whose values can be shuffled among the rows to no effect."""
     if not indexes:
         return []
@@ -154,7 +154,11 @@ def _ignored(probe: Probe, sample: Sample, indexes: list[int]) -> list[int]:
 
 
 def _screen_texts(
-    probe: Probe, sample: Sample, texts: list[int], ignored: list[int], profiles: dict[int, Profile]
+    probe: Probe,
+    sample: ProbeRows,
+    texts: list[int],
+    ignored: list[int],
+    profiles: dict[int, Profile],
 ) -> tuple[set[int], set[int]]:
     """Spare most text columns an experiment of their own, with one call for them all.
 
@@ -184,7 +188,7 @@ def _screen_texts(
 
 
 def _one_at_a_time(
-    probe: Probe, sample: Sample, trials: list[tuple[int, pd.Series]]
+    probe: Probe, sample: ProbeRows, trials: list[tuple[int, pd.Series]]
 ) -> Array | None:
     """(trials, rows, outputs) scores for the sample, each with other cells in one column."""
     if not trials:
@@ -199,7 +203,7 @@ def _one_at_a_time(
     return None if scores is None else scores.reshape(len(trials), *sample.scores.shape)
 
 
-def _with_effect(probe: Probe, sample: Sample, readings: dict[int, Column]) -> Iterator[int]:
+def _with_effect(probe: Probe, sample: ProbeRows, readings: dict[int, Column]) -> Iterator[int]:
     """The columns whose new reading changes the sample's scores, found by bisection."""
     if not readings:
         return
@@ -215,7 +219,12 @@ def _with_effect(probe: Probe, sample: Sample, readings: dict[int, Column]) -> I
 
 
 def _best(
-    probe: Probe, sample: Sample, index: int, rivals: list[Column], odd: list[str], profile: Profile
+    probe: Probe,
+    sample: ProbeRows,
+    index: int,
+    rivals: list[Column],
+    odd: list[str],
+    profile: Profile,
 ) -> Column:
     """The sample's reading of a column, or the last of the `rivals` that improves on it."""
     column, cells = sample.columns[index], _common_cells(sample, index, profile)
@@ -246,7 +255,7 @@ def _best(
     return column
 
 
-def _check_merged_levels(sample: Sample, index: int, column: Column) -> None:
+def _check_merged_levels(sample: ProbeRows, index: int, column: Column) -> None:
     """A common spelling may be a level of its own, which trees happen to score as unknown."""
     counts = Counter(sample.raw.cells[sample.reader.positions[index]].dropna().tolist())
     for cell, times in counts.items():
@@ -263,7 +272,7 @@ def _check_merged_levels(sample: Sample, index: int, column: Column) -> None:
 
 
 def _keep_words(
-    probe: Probe, sample: Sample, index: int, column: Column, text: Column, profile: Profile
+    probe: Probe, sample: ProbeRows, index: int, column: Column, text: Column, profile: Profile
 ) -> Column:
     """Read as text the cells, such as 'None', that look like blanks but that the model knows."""
     words = sorted(profile.blanks.difference(column.levels))
@@ -316,7 +325,7 @@ def _wins(column: Column, ours: _Response, rival: Column, theirs: _Response) -> 
 
 def _respond(
     probe: Probe,
-    sample: Sample,
+    sample: ProbeRows,
     index: int,
     column: Column,
     cells: list[str],
@@ -364,7 +373,7 @@ def _respond(
     return _Response(scores[: len(cells)], unknown, bool((gap > limit).any()), limit)
 
 
-def check_category_codes(probe: Probe, sample: Sample) -> None:
+def check_category_codes(probe: Probe, sample: ProbeRows) -> None:
     """Stop if the model reads the codes of a category whose levels were taken from the table."""
     for index, column in enumerate(sample.columns):
         if isinstance(column.dtype, pd.CategoricalDtype):

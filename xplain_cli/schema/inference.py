@@ -12,15 +12,16 @@ from functools import partial
 
 import pandas as pd
 
-from xplain_cli.errors import ModelError, XplainError
-from xplain_cli.feedback import collecting, notice
+from xplain_cli.core.errors import ModelError, XplainError
+from xplain_cli.core.feedback import collecting, notice
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import option, quote
 from xplain_cli.io.numbers import currency_of, find_decimal, is_number, without_currency
 from xplain_cli.io.source import Source
 from xplain_cli.models.chain.steps import AsPolars, steps_in_front
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.lineage import complete_columns
 from xplain_cli.models.model import Model
-from xplain_cli.options import Options
 from xplain_cli.schema.candidates import (
     Candidates,
     Profile,
@@ -41,7 +42,6 @@ from xplain_cli.schema.outputs import check_class_asked, check_own_labels
 from xplain_cli.schema.probing import Columns, Probe, changed
 from xplain_cli.schema.reader import Reader, distinct_cells
 from xplain_cli.schema.table_view import Tables
-from xplain_cli.text import option, quote
 
 _SAMPLE_ROWS = 100
 _SINGLE_TRIALS = 100

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xplain_cli.errors import XplainError
-from xplain_cli.feedback import notice
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import count, name_key, names, nearest, option, quote
 from xplain_cli.io.source import Source
 from xplain_cli.models.column import UNKNOWN, Column, Kind
 from xplain_cli.models.model import Model
-from xplain_cli.options import Options
-from xplain_cli.text import count, name_key, names, nearest, option, quote
 
 MAX_FEATURES = 5_000
 

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xplain_cli.errors import Fix, XplainError
-from xplain_cli.feedback import doubt, notice
+from xplain_cli.core.errors import Fix, XplainError
+from xplain_cli.core.feedback import doubt, notice
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import names, option, quote
 from xplain_cli.io.source import Source
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.chain.kinds import says
@@ -12,9 +14,7 @@ from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.links import softmax
 from xplain_cli.models.model import Model
 from xplain_cli.models.offsets import WithOffset
-from xplain_cli.options import Options
 from xplain_cli.schema.matching import locate, match
-from xplain_cli.text import names, option, quote
 
 
 def with_offsets(

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from xplain_cli.explanation import plain
-from xplain_cli.feedback import doubt
+from xplain_cli.core.feedback import doubt
+from xplain_cli.core.labels import Position
+from xplain_cli.core.records import plain
+from xplain_cli.core.text import names, option, quote
 from xplain_cli.io.numbers import MISSING, parse_number
-from xplain_cli.labels import Position
 from xplain_cli.models.model import Model
 from xplain_cli.models.model_code import model_code
-from xplain_cli.schema.probing import Sample
+from xplain_cli.schema.probing import ProbeRows
 from xplain_cli.schema.reader import distinct_cells
-from xplain_cli.text import names, option, quote
 
 
-def check_own_labels(model: Model, sample: Sample) -> None:
+def check_own_labels(model: Model, sample: ProbeRows) -> None:
     """A model that also gives labels should mostly give the class that scores highest."""
     if not model.adapter.gives_labels or len(sample.frame) < 10:
         return
@@ -29,7 +29,7 @@ def check_own_labels(model: Model, sample: Sample) -> None:
         )
 
 
-def check_class_asked(model: Model, sample: Sample, wanted: str | None) -> None:
+def check_class_asked(model: Model, sample: ProbeRows, wanted: str | None) -> None:
     """Where only positions were stored, the class `5` may be a position or the label."""
     labels = model.labels(sample.scores)
     if wanted is None or not isinstance(labels[0], Position):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError
 from xplain_cli.io.source import RawChunk
 from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.models.column import Column, Kind
@@ -33,7 +33,7 @@ def tolerance(scores: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Sample:
+class ProbeRows:
     """Rows of a table that the model takes, and its (rows, outputs) scores for them."""
 
     reader: Reader
@@ -45,14 +45,14 @@ class Sample:
     def columns(self) -> Columns:
         return self.reader.columns
 
-    def read_as(self, probe: "Probe", changes: dict[int, Column]) -> "Sample | None":
+    def read_as(self, probe: "Probe", changes: dict[int, Column]) -> "ProbeRows | None":
         """The same rows with some columns read another way, or None if the model refuses that."""
         reader = replace(self.reader, columns=changed(self.columns, changes))
         frame = self.frame.copy()
         for index in changes:
             frame[frame.columns[index]] = reader.convert_column(index, self.raw)
         scores = probe.scores(frame, reader.columns)
-        return None if scores is None else Sample(reader, self.raw, frame, scores)
+        return None if scores is None else ProbeRows(reader, self.raw, frame, scores)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Probe:
         largest = np.abs(scores).max(axis=0)
         return np.asarray(largest if self.model.scale == VALUE else largest.max())
 
-    def sample(self, reader: Reader, size: int) -> Sample | None:
+    def sample(self, reader: Reader, size: int) -> ProbeRows | None:
         """Up to `size` rows from across the table's first chunk, less those that are refused."""
         first = reader.source.first
         cells = first.cells.drop(list(first.broken)) if first.broken else first.cells
@@ -90,7 +90,7 @@ class Probe:
         for places in _fewer_and_fewer(frame, readable, (status == UNSEEN).any(axis=0)):
             rows = frame if len(places) == len(frame) else frame.iloc[places]
             if len(places) and (scores := self.scores(rows, reader.columns)) is not None:
-                return Sample(reader, RawChunk(cells.iloc[places]), rows, scores)
+                return ProbeRows(reader, RawChunk(cells.iloc[places]), rows, scores)
         return None
 
     def good_row(self, columns: Columns, readers: Sequence[Reader]) -> pd.DataFrame | ModelError:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.schema.conversion import convert, plain_numbers

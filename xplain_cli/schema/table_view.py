@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.explanation import plain
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.records import plain
 from xplain_cli.io.numbers import MISSING, parse_number
 from xplain_cli.models.column import Column
 from xplain_cli.models.model import Model

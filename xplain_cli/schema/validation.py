@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError, XplainError
-from xplain_cli.explanation import plain
-from xplain_cli.feedback import Doubt
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError, XplainError
+from xplain_cli.core.feedback import Doubt
+from xplain_cli.core.records import plain
+from xplain_cli.core.text import count, listing, names, option, quote
 from xplain_cli.models.column import Kind
 from xplain_cli.schema.conversion import RESPELLED, UNREADABLE, UNSEEN, factorize
 from xplain_cli.schema.doubts.comparison import doubts_about
 from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.probing import Probe
 from xplain_cli.schema.reader import Converted, Reader, as_frame
-from xplain_cli.text import count, listing, names, option, quote
 
 _MOST_VALUES_COUNTED = 1000
 _REFUSALS = {

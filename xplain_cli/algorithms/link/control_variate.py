@@ -11,7 +11,7 @@ Shapley values with control variates (2024).
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models.links import Link
 
 _STRATA = 5

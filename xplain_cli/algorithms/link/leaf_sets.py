@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xplain_cli.algorithms.forest import Forest
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 LANES = 64  # rows in a vector
 # Each leaf of a piece has a bit, and a place among 16 values, as suits `vector`. 0 is no leaf.

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.arrays import Array
-from xplain_cli.uncertainty import GROUPS
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.uncertainty import GROUPS
 
 # A variance from few draws runs low when it misses a rare, large step, and stopping early favours
 # that. With these corrections, the benchmark's intervals hold their share of the true values.
@@ -19,21 +19,21 @@ _LOST_DRAWS = 24
 _FLOOR = 2.0  # draws' worth of the players' mean variance
 
 
-class Moments(NamedTuple):
+class RunningSums(NamedTuple):
     sums: Array  # (2, c, groups, players, rows) float32, over even blocks and over odd ones
     squares: Array  # (c, players, rows)
     products: Array  # (c, players, rows) with the draw's total
 
     @classmethod
-    def zeros(cls, outputs: int, players: int, rows: int) -> "Moments":
+    def zeros(cls, outputs: int, players: int, rows: int) -> "RunningSums":
         sums = np.zeros((2, outputs, GROUPS, players, rows), np.float32)
         return cls(sums, *np.zeros((2, outputs, players, rows)))
 
-    def rows(self, which: Array | slice) -> "Moments":
+    def rows(self, which: Array | slice) -> "RunningSums":
         """A slice is a view, and an index a copy."""
         if isinstance(which, slice):
-            return Moments(*(array[..., which] for array in self))
-        return Moments(*(array.take(which, axis=-1) for array in self))
+            return RunningSums(*(array[..., which] for array in self))
+        return RunningSums(*(array.take(which, axis=-1) for array in self))
 
     def add(self, block: int, groups: slice, residuals: Array) -> None:
         """`residuals` is (c, draws, players, rows)."""

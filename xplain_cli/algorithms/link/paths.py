@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from xplain_cli.algorithms import cost
-from xplain_cli.algorithms.kernel_cache import worth_compiling
+from xplain_cli.algorithms import cost, kernels
 from xplain_cli.algorithms.link import uncompiled
 from xplain_cli.algorithms.link.leaf_sets import LANES, cut_into_pieces
 from xplain_cli.algorithms.sums import Features, Sums
-from xplain_cli.arrays import Array, aligned_zeros
+from xplain_cli.core.arrays import Array, aligned_zeros
+from xplain_cli.models.trees import UnsupportedModel
 
 # From (draws,) background rows and (draws, players) orders, to runs of those draws and their sums.
 Walk = Callable[[Array, Array], Iterator[tuple[slice, Array]]]
@@ -35,28 +35,42 @@ class Paths:
         # Rows come in multiples of this. With one row alone, numpy would add in another order.
         self.vector = 2 if self._forest is None else LANES
 
-    def shapley(self, rows: Features, stratum: Array, threads: int) -> Array:
+    def uncompiled_seconds(self, rows: int, strata: Array) -> float:
+        """For so many rows, and strata of these sizes."""
+        if self._forest is None:
+            return 0.0
+        exact = sum(self._sums.treeshap.uncompiled_seconds(0, size, rows) for size in strata)
+        sampled = cost.uncompiled_link_seconds(self._slots, rows, cost.FEW_DRAWS)
+        return float(self.starts.shape[1] * exact + sampled)
+
+    def shapley(self, rows: Features, ends: Array, stratum: Array, threads: int) -> Array:
         """(strata, sums, rows, players): each stratum's part of the sums' exact Shapley values."""
         sums, background = self._sums, self._sums.game.background
         shape = (stratum.max() + 1, self.starts.shape[1], rows.tested.shape[1], self.players)
         total = np.zeros(shape)
+        allowed = sums.rounding(ends.T) + sums.weight_rounding * np.abs(self.starts).max(axis=0)
         for each, index in np.ndindex(shape[:2]):
             weights = background.weights * (stratum == each)
             values = sums.linear_shapley(rows, index, weights)
             if self._forest is not None:
                 values += sums.treeshap.shapley(rows.tested, index, weights, threads)
+            gap = ends[index] - weights @ self.starts[:, index] / weights.sum() - values.sum(axis=1)
+            if not (np.abs(gap) <= allowed[:, index] + 1e-9 * np.abs(values).sum(axis=1)).all():
+                raise UnsupportedModel(
+                    f"as read, its sums' contributions miss by {np.abs(gap).max():.2g}"
+                )
             total[each, index] = weights.sum() / background.weights.sum() * values[:, self._used]
         return total
 
     def to(self, rows: Features, ends: Array, distinct: int, draws: int) -> Walk:
-        """For a multiple of `vector` rows, of which some are `distinct`, and so many `draws`.
+        """For a multiple of `vector` rows, of which some are `distinct`, and `draws` in all so far.
 
         `ends` are the rows' own (sums, rows). The walk gives float32 arrays of
         (sums, 2, draws, players + 1, rows): the sums after each step, forward and in reverse.
         """
         sums, lanes, players = self._sums, ends.shape[1], self.players
         seconds = cost.uncompiled_link_seconds(self._slots, distinct, draws)
-        compiled = self._forest is not None and worth_compiling(seconds)
+        compiled = self._forest is not None and kernels.in_use(seconds)
         if compiled:
             from xplain_cli.algorithms.link import kernel, vector
 

@@ -18,23 +18,33 @@ from itertools import pairwise
 
 import numpy as np
 
-from xplain_cli.algorithms.base import Algorithm, Attribution, in_threads
+from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.base import (
+    Algorithm,
+    Attribution,
+    Offer,
+    Problem,
+    in_threads,
+    with_totals,
+)
 from xplain_cli.algorithms.link.control_variate import mean_slopes, stratify
 from xplain_cli.algorithms.link.leaf_sets import LANES
-from xplain_cli.algorithms.link.moments import Moments
+from xplain_cli.algorithms.link.moments import RunningSums
 from xplain_cli.algorithms.link.paths import Paths
-from xplain_cli.algorithms.link.steps import Draws, Rows, Steps
+from xplain_cli.algorithms.link.steps import Draws, KnownRows, Steps
+from xplain_cli.algorithms.refusals import report_fallback
 from xplain_cli.algorithms.sampling.background_error import from_repeats
-from xplain_cli.algorithms.sampling.stopping import StoppingRule
-from xplain_cli.algorithms.sums import Sums
-from xplain_cli.arrays import Array
-from xplain_cli.feedback import progress
-from xplain_cli.games.game import Batch, Game
-from xplain_cli.models.sums import LinkedSum
+from xplain_cli.algorithms.sampling.reference import game_and_rule
+from xplain_cli.algorithms.sums import Sums, used_players
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.feedback import progress
+from xplain_cli.core.text import amount
+from xplain_cli.core.uncertainty import GROUPS, Uncertainty
+from xplain_cli.games.game import Batch
 from xplain_cli.models.trees import UnsupportedModel
-from xplain_cli.uncertainty import GROUPS, Uncertainty
 
-FIRST_DRAWS = 2 * GROUPS
+_MOST_LEAVES = 2_000_000
+_FIRST_DRAWS = 2 * GROUPS
 # With few players, steps take few distinct values, and a short first round can miss the large one.
 _FIRST_EVALUATIONS = 1200
 _MOST_BLOCKS = 4096
@@ -42,11 +52,32 @@ _GROWTH = 0.15
 _BLOCKS_FOR_BACKGROUND_ERROR = 6
 
 
+def offer(problem: Problem) -> Offer | None:
+    """A fixed or tiny budget of model rows goes further with the model-agnostic sampler."""
+    form, game, options = problem.form, problem.samples.game, problem.options
+    if (
+        form is None
+        or form.link is None
+        or options.error == 0
+        or not used_players(form, game).any()
+    ):
+        return None
+    if form.trees is not None and len(form.trees.joined("left")) > 2 * _MOST_LEAVES:
+        report_fallback(UnsupportedModel(f"it has over {amount(_MOST_LEAVES)} leaves"))
+        return None
+    if (options.max_evals or np.inf) < 2 * _FIRST_DRAWS * len(game.players):
+        return None
+    costs = cost.of_link_sampling(game, form)
+    return Offer(LinkSampler.name, partial(LinkSampler, problem), *costs, compiled=True)
+
+
 class LinkSampler(Algorithm):
     name = "sample"
+    reads_form = True
 
-    def __init__(self, model: LinkedSum, game: Game, rule: StoppingRule) -> None:
-        assert model.link is not None
+    def __init__(self, problem: Problem) -> None:
+        model, (game, rule) = problem.form, game_and_rule(problem)
+        assert model is not None and model.link is not None
         background = game.background.materialised()
         self.game, self._link, self._rule = replace(game, background=background), model.link, rule
         self._sums = Sums(model, self.game)
@@ -60,8 +91,8 @@ class LinkSampler(Algorithm):
         self._mirrored = len(self._link(starts[:1].T)) < background.scores.shape[1]
         self._evaluations_per_block = 2 * max(self._paths.players - 1, 1) * GROUPS
 
-    def tolerance(self, predictions: Array) -> Array:
-        return np.full(predictions.shape, np.inf)  # Each row was checked before it was sampled.
+    def uncompiled_seconds(self, rows: int, outputs: int, background_error: bool) -> float:
+        return self._paths.uncompiled_seconds(rows, np.bincount(self._stratum))
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         rows, scores = self._checked(batch, outputs), self.game.background.scores
@@ -77,9 +108,12 @@ class LinkSampler(Algorithm):
             for v, r in errors
         ]
         spent = blocks * self._evaluations_per_block
-        return Attribution(self._restored(values, units), spent, converged, *errors)
+        # Where the draws' totals hardly vary, the regression on them has left a little noise.
+        return Attribution(
+            self._restored(with_totals(values, totals), units), spent, converged, *errors
+        )
 
-    def _checked(self, batch: Batch, outputs: Array) -> Rows:
+    def _checked(self, batch: Batch, outputs: Array) -> KnownRows:
         self._sums.check_masked_samples(batch)
         features = self._sums.features(batch.rows)
         ends = self._sums.predict(features)
@@ -87,7 +121,7 @@ class LinkSampler(Algorithm):
         wanted = (np.zeros_like(outputs) if self._mirrored else outputs).T
         slopes = mean_slopes(self._link, ends, self._centres, self._spread)
         slopes = np.take_along_axis(slopes, wanted[None, :, None], axis=1).astype(np.float32)
-        return Rows(features, ends.T, wanted, slopes)
+        return KnownRows(features, ends.T, wanted, slopes)
 
     def _restored(self, array: Array, factors: Array) -> Array:
         """Scale (..., players) values, and add a zero for each player that the model ignores."""
@@ -95,9 +129,11 @@ class LinkSampler(Algorithm):
         array = array * factors[..., None].astype(array.dtype)
         return array if used.all() else np.asarray(array.take(used.cumsum() - 1, axis=-1) * used)
 
-    def _exact_part(self, rows: Rows, threads: int) -> Array:
+    def _exact_part(self, rows: KnownRows, threads: int) -> Array:
         """(c, players, rows): the mean of the control variate."""
-        values = self._paths.shapley(rows.features, self._stratum, threads) / self._steps.unit
+        values = (
+            self._paths.shapley(rows.features, rows.ends, self._stratum, threads) / self._steps.unit
+        )
         total = np.zeros((len(rows.wanted), self._paths.players, rows.wanted.shape[1]))
         for stratum, index in np.ndindex(values.shape[:2]):
             total += rows.slopes[index, :, stratum, None] * values[stratum, index].T
@@ -107,13 +143,13 @@ class LinkSampler(Algorithm):
         """The blocks of draws made by the end of each round. They are the same for every row."""
         budget, per_block = self._rule.max_evals, self._evaluations_per_block
         most = _MOST_BLOCKS if budget is None else budget // per_block
-        ends = [max(FIRST_DRAWS // GROUPS, min(most, _FIRST_EVALUATIONS // per_block))]
+        ends = [max(_FIRST_DRAWS // GROUPS, min(most, _FIRST_EVALUATIONS // per_block))]
         while ends[-1] < most:
             ends.append(min(most, ends[-1] + min(int(np.ceil(_GROWTH * ends[-1])), 128)))
         return ends
 
     def _sample(
-        self, batch: Batch, rows: Rows, totals: Array, ranges: Array
+        self, batch: Batch, rows: KnownRows, totals: Array, ranges: Array
     ) -> tuple[Array, Uncertainty, Array, Array]:
         """Returns (rows, c, players) values, their errors, and each row's blocks and success."""
         (outputs, size), players, unit = rows.wanted.shape, self._paths.players, self._steps.unit
@@ -123,7 +159,7 @@ class LinkSampler(Algorithm):
         blocks, converged = np.zeros(size, np.int64), np.zeros(size, bool)
         # Rows of one class go together, which makes their output quicker to pick.
         active = rows.wanted[0].argsort(kind="stable")
-        moments = Moments.zeros(outputs, players, len(self._padded(active)))
+        moments = RunningSums.zeros(outputs, players, len(self._padded(active)))
         for done, end in pairwise([0, *rounds]):
             lanes, draws = self._padded(active), self._steps.draw(done, end - done)
             add = partial(self._add_round, rows, lanes, moments, draws, done)
@@ -155,14 +191,20 @@ class LinkSampler(Algorithm):
         return [slice(*ends) for ends in pairwise(np.arange(parts + 1) * vectors // parts * LANES)]
 
     def _add_round(
-        self, rows: Rows, lanes: Array, moments: Moments, draws: Draws, done: int, part: slice
+        self,
+        rows: KnownRows,
+        lanes: Array,
+        moments: RunningSums,
+        draws: Draws,
+        done: int,
+        part: slice,
     ) -> None:
         own = moments.rows(part)
         with np.errstate(all="ignore"):  # The caller looks for NaN.
             for block, groups, residuals in self._steps.of(rows, lanes[part], draws, done):
                 own.add(block, groups, residuals)
 
-    def _background_error(self, rows: Rows, values: Array) -> Uncertainty:
+    def _background_error(self, rows: KnownRows, values: Array) -> Uncertainty:
         """From plain steps, along two permutations for each of some background rows."""
         rows, background = rows._replace(slopes=rows.slopes[:0]), self.game.background
         others, weights, orders = self._steps.draw(_MOST_BLOCKS, _BLOCKS_FOR_BACKGROUND_ERROR)

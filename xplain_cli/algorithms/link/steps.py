@@ -13,13 +13,13 @@ import numpy as np
 from xplain_cli.algorithms.link.paths import Paths
 from xplain_cli.algorithms.sampling.background_error import importance
 from xplain_cli.algorithms.sums import Features
-from xplain_cli.arrays import Array, stratified_sample
+from xplain_cli.core.arrays import Array, stratified_sample
+from xplain_cli.core.uncertainty import GROUPS
 from xplain_cli.models.links import Link
 from xplain_cli.models.trees import UnsupportedModel
-from xplain_cli.uncertainty import GROUPS
 
 
-class Rows(NamedTuple):
+class KnownRows(NamedTuple):
     """What is known of the explained rows before sampling."""
 
     features: Features
@@ -27,8 +27,10 @@ class Rows(NamedTuple):
     wanted: Array  # (c, rows) the link's outputs to explain
     slopes: Array  # (sums, c, strata, rows) the control variate's; with no sums, it is left out
 
-    def take(self, index: Array) -> "Rows":
-        return Rows(self.features.take(index), *(each.take(index, axis=-1) for each in self[1:]))
+    def take(self, index: Array) -> "KnownRows":
+        return KnownRows(
+            self.features.take(index), *(each.take(index, axis=-1) for each in self[1:])
+        )
 
 
 class Draws(NamedTuple):
@@ -57,14 +59,15 @@ class Steps:
         return Draws(others, weights, rng.permuted(orders, axis=2))
 
     def of(
-        self, rows: Rows, index: Array, draws: Draws, done: int
+        self, rows: KnownRows, index: Array, draws: Draws, done: int
     ) -> Iterator[tuple[int, slice, Array]]:
         """Weighted steps, less the control variate's, for some rows that have had `done` blocks.
 
         Yields a block's number, a run of its draws, and their steps.
         """
         rows = rows.take(index)
-        walk = self._paths.to(rows.features, rows.ends, len(np.unique(index)), draws.others.size)
+        so_far = done * GROUPS + draws.others.size
+        walk = self._paths.to(rows.features, rows.ends, len(np.unique(index)), so_far)
         select, players, size = _selector(rows.wanted), self._paths.players, self._paths.run
         for block, (others, weights, orders) in enumerate(zip(*draws, strict=True), done):
             factors = (weights / (2 * self.unit)).astype(np.float32)[:, None, None]

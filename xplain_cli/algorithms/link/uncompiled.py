@@ -11,7 +11,7 @@ import pandas as pd
 
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.link.leaf_sets import PLACE_OF_SET, Pieces
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 
 def allowed_leaves(forest: Forest, tests: Array, table: Array) -> Array:

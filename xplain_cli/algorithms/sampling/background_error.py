@@ -8,9 +8,9 @@ spread is real. That share is pooled over the players, since each one's own woul
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.uncertainty import FOLDS, Uncertainty, student_widening
 from xplain_cli.games.background import Background
-from xplain_cli.uncertainty import FOLDS, Uncertainty, student_widening
 
 
 def importance(scores: Array, shares: Array) -> Array:
@@ -24,7 +24,7 @@ def from_repeats(
     first: Array, second: Array, values: Array, weights: Array, background: Background
 ) -> Uncertainty:
     """`first` and `second` are (..., draws, players), with these importance `weights`."""
-    size = background.weights.sum()
+    size = background.size
     scale = np.sqrt(weights / len(weights) * background.variance_factor * size / (size - 1))
     scale = (scale * student_widening(size))[:, None].astype(first.dtype)
     first, second = (

@@ -11,7 +11,7 @@ import numpy as np
 
 from xplain_cli.algorithms.sampling.design import Design, single
 from xplain_cli.algorithms.sampling.instance import InstanceGame
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 _STEPS = 3
 _RIDGE = 3.0
@@ -20,11 +20,11 @@ _RIDGE = 3.0
 class ControlVariate:
     def __init__(self, instance: InstanceGame, of_background: Array, of_row: Array) -> None:
         """The positions are (background rows, players) and (players,)."""
-        self._contest, self._of_background, self._of_row = instance, of_background, of_row
+        self._instance, self._of_background, self._of_row = instance, of_background, of_row
 
     def _parts(self, background_rows: Array | slice) -> tuple[Array, Array, Array]:
         """1, q and |q| as (background rows, players), and 0 where a player does not differ."""
-        ones = single(self._contest.differing[background_rows])
+        ones = single(self._instance.differing[background_rows])
         offsets = self._of_background[background_rows] - self._of_row
         offsets *= ones
         return ones, offsets, np.abs(offsets)
@@ -34,7 +34,7 @@ class ControlVariate:
 
         No row's guess uses its own draws, so a poor guess adds variance and no bias.
         """
-        totals = self._contest.totals[:, output]
+        totals = self._instance.totals[:, output]
         factors = np.ones((2, len(totals)), np.float32)
         factors[1] = totals / (np.sqrt(np.mean(totals**2)) or 1.0)
         terms = np.empty((design.u.shape[1], 6, len(design.background_rows)), np.float32)
@@ -59,9 +59,9 @@ class ControlVariate:
         # Trust the guesses only as far as they predict the background rows left out of their fit.
         trust = min(max(_best_multiple(design.odd_part(guesses), odd, weights), 0), 1.2)
         guesses, coefficients = trust * guesses, trust * coefficients
-        unvisited = self._contest.shares * ~design.covered
+        unvisited = self._instance.shares * ~design.covered
         mean = self._mean(coefficients.reshape(-1, 3, 2), factors, unvisited)
-        return guesses, mean + self._contest.shares[design.background_rows] @ guesses
+        return guesses, mean + self._instance.shares[design.background_rows] @ guesses
 
     def _mean(self, coefficients: Array, factors: Array, shares: Array) -> Array:
         """The weighted sum of centred guesses, without forming one for every background row."""
@@ -69,9 +69,9 @@ class ControlVariate:
         if not shares.any():
             return mean
         weighted = single(factors * shares)
-        over_sizes = single(1 / np.maximum(self._contest.sizes, 1))
+        over_sizes = single(1 / np.maximum(self._instance.sizes, 1))
         by_part = coefficients.transpose(1, 2, 0).copy()
-        for some in self._contest.blocks():
+        for some in self._instance.blocks():
             parts, sums = self._parts(some), np.zeros_like(over_sizes[some])
             for part, pair in zip(parts, by_part, strict=True):
                 for weights, each in zip(weighted[:, some], pair, strict=True):

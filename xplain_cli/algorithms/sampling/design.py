@@ -5,7 +5,7 @@ from scipy import sparse
 
 from xplain_cli.algorithms.sampling.instance import InstanceGame
 from xplain_cli.algorithms.sampling.paired import PairedSample
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 
 class Design:

@@ -19,8 +19,8 @@ from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
 from xplain_cli.algorithms.sampling.paired import PairedSample
 from xplain_cli.algorithms.sampling.shortcuts import without_error
 from xplain_cli.algorithms.sampling.surrogate import fit_surrogates
-from xplain_cli.arrays import Array
-from xplain_cli.uncertainty import in_groups
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.uncertainty import in_groups
 
 # Left-out residuals share most of a fit, so they are not quite independent. With this factor on
 # the standard error, the benchmark's intervals hold their share of the true values.

@@ -13,14 +13,14 @@ one line per pair, in order of background row.
 import numpy as np
 import pandas as pd
 
-from xplain_cli.algorithms.enumeration import coalitions_between
+from xplain_cli.algorithms.cost import coalitions_between
 from xplain_cli.algorithms.sampling.instance import InstanceGame
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 
 class PairedSample:
     def __init__(self, instance: InstanceGame, rng: np.random.Generator) -> None:
-        self._contest, self._rng = instance, rng
+        self._instance, self._rng = instance, rng
         sizes, players = instance.sizes, instance.differing.shape[1]
         # Points whose score is far from the row's have more to share out, so they get more draws.
         distance = np.abs(instance.totals).max(axis=1)
@@ -44,7 +44,7 @@ class PairedSample:
 
     def weights(self) -> tuple[Array, Array]:
         """For each sampled pair: its chance π, and its Shapley weight over π."""
-        k, size = self._contest.sizes[self.background_row], self.size
+        k, size = self._instance.sizes[self.background_row], self.size
         # In logarithms, since C(k, s) overflows past a thousand players.
         log_factorial = np.append(0.0, np.cumsum(np.log(np.arange(1, k.max(initial=0) + 1))))
         log_ways = log_factorial[k] - log_factorial[size] - log_factorial[k - size]
@@ -56,7 +56,7 @@ class PairedSample:
     def extend(self, more: int) -> None:
         """Evaluate up to `more` further pairs."""
         background_row, member, keys = self._draw(more)
-        inside, outside = self._contest.both_sides(background_row, member)
+        inside, outside = self._instance.both_sides(background_row, member)
         order = np.argsort(np.concatenate([self.background_row, background_row]), kind="stable")
         self._keys = np.concatenate([self._keys, keys])
         self.background_row = np.concatenate([self.background_row, background_row])[order]
@@ -101,7 +101,7 @@ class PairedSample:
 
     def _arrivals(self, exhausted: Array, step: float) -> tuple[Array, Array, Array]:
         """All pairs of the `exhausted` rows, then the others' draws over `step`, with times."""
-        rng, sizes, differing = self._rng, self._contest.sizes, self._contest.differing
+        rng, sizes, differing = self._rng, self._instance.sizes, self._instance.differing
         # Taking each player with one uniform chance gives a size uniform on 0..k.
         rates = self._rates * ~self.complete * (sizes + 1) / np.maximum(sizes - 1, 1)
         edges = np.cumsum(rates)

@@ -9,11 +9,13 @@ Sources: Castro, Gómez and Tejada (2009); Mitchell and others (JMLR 2022) for t
 Steps are arrays of (draws, outputs, players).
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
-from xplain_cli.arrays import Array
-from xplain_cli.uncertainty import in_groups
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.uncertainty import in_groups
 
 # A few draws from a row can miss a rare step, and the variance then runs low. With these two
 # corrections, the benchmark's intervals hold their share of the true values.
@@ -23,19 +25,35 @@ _FLOOR = 0.03  # of the players' mean variance
 
 def antithetic_steps(instance: InstanceGame, others: Array, rng: np.random.Generator) -> Array:
     """One permutation and its reverse from each of these background rows."""
-    differing = instance.differing[others]
+
+    def both_sides(draw: Array, coalition: Array) -> tuple[Array, Array]:
+        return instance.both_sides(others[draw], coalition)
+
+    steps = walk_both_ways(instance.differing[others], instance.totals[others], both_sides, rng)
+    return np.asarray(steps * (np.abs(steps) > instance.noise[:, None]))
+
+
+def walk_both_ways(
+    differing: Array,
+    totals: Array,
+    both_sides: Callable[[Array, Array], tuple[Array, Array]],
+    rng: np.random.Generator,
+) -> Array:
+    """For (draws, players) that differ and (draws, outputs) totals: each step, as a mean of two.
+
+    `both_sides` scores some draws' (m, players) coalitions, and their complements.
+    """
     # Each player's place in its permutation. Those that do not differ come last, and take no step.
     order = np.argsort(rng.random(differing.shape) + ~differing, axis=1)
     place = np.argsort(order, axis=1).astype(np.int16)
     taken = np.arange(differing.shape[1] + 1, dtype=np.int16)
-    draw, size = np.nonzero((taken > 0) & (taken < instance.sizes[others, None]))
-    inside, outside = instance.both_sides(others[draw], place[draw] < taken[size, None])
-    # The complements, read backwards, are the reverse permutation.
-    levels = np.where(taken == 0, -0.5, 0.5)[:, None] * instance.totals[others, None]
-    levels[draw, size] = (inside - outside) / 2
+    draw, size = np.nonzero((taken > 0) & (taken < differing.sum(axis=1)[:, None]))
+    levels = np.where(taken == 0, -0.5, 0.5)[:, None] * totals[:, None]
+    if len(draw):  # The complements, read backwards, are the reverse permutation.
+        inside, outside = both_sides(draw, place[draw] < taken[size, None])
+        levels[draw, size] = (inside - outside) / 2
     steps = np.take_along_axis(np.diff(levels, axis=1), place[:, :, None], axis=1)
-    steps *= differing[:, :, None] & (np.abs(steps) > instance.noise)
-    return np.asarray(steps.transpose(0, 2, 1))
+    return np.asarray((steps * differing[:, :, None]).transpose(0, 2, 1))
 
 
 def stratified_estimate(instance: InstanceGame, steps: Array) -> Estimate:

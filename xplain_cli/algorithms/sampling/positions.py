@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Batch, Game
 

@@ -7,14 +7,15 @@ For each row it takes the first of these that applies:
 3. Paired coalition sampling (`paired`), with a control variate and surrogates (`estimator`).
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import blake2b
 
 import numpy as np
 
 from xplain_cli.algorithms import cost
-from xplain_cli.algorithms.base import Algorithm, Attribution
-from xplain_cli.algorithms.enumeration import coalitions_between, values_by_background_row
+from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
+from xplain_cli.algorithms.cost import coalitions_between
+from xplain_cli.algorithms.enumeration import values_by_background_row
 from xplain_cli.algorithms.sampling import shortcuts
 from xplain_cli.algorithms.sampling.background_error import from_repeats, importance
 from xplain_cli.algorithms.sampling.control_variate import ControlVariate
@@ -23,11 +24,12 @@ from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
 from xplain_cli.algorithms.sampling.paired import PairedSample
 from xplain_cli.algorithms.sampling.permutation import antithetic_steps, stratified_estimate
 from xplain_cli.algorithms.sampling.positions import Positions
-from xplain_cli.algorithms.sampling.stopping import StoppingRule
-from xplain_cli.arrays import Array, stratified_sample
-from xplain_cli.explanation import plain
-from xplain_cli.games.game import Batch, Game
-from xplain_cli.uncertainty import FOLDS, Uncertainty, stacked
+from xplain_cli.algorithms.sampling.reference import game_and_rule
+from xplain_cli.algorithms.sums import used_players
+from xplain_cli.core.arrays import Array, stratified_sample
+from xplain_cli.core.records import plain
+from xplain_cli.core.uncertainty import FOLDS, Uncertainty, stacked
+from xplain_cli.games.game import Batch
 
 _FIRST_PAIRS = 1000
 _PAIRS_PER_PLAYER = 20
@@ -37,12 +39,18 @@ _ROWS_PER_PAIR = 24  # the most model rows of permutations that one pair tends t
 _CELLS_PER_BATCH = 12_000_000
 
 
+def offer(problem: Problem) -> Offer:
+    budget = problem.options.max_evals if problem.options.error == 0 else None
+    costs = cost.of_sampling(problem.samples.game, budget)
+    return Offer(Sampler.name, partial(Sampler, problem), *costs)
+
+
 class Sampler(Algorithm):
     name = "sample"
 
-    def __init__(self, game: Game, rule: StoppingRule, used: Array) -> None:
-        """`used` masks the players that are not known to be null."""
-        self.game, self._rule, self._used = game, rule, used
+    def __init__(self, problem: Problem) -> None:
+        self.game, self._rule = game, rule = game_and_rule(problem)
+        self._used = used_players(problem.form, game)
         self._budget = rule.max_evals or cost.default_budget(game)
         self._most_by_permutations = cost.permutation_rows_worth(game, 3 * _FIRST_PAIRS)
 

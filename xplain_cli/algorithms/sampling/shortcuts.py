@@ -9,10 +9,10 @@ import numpy as np
 
 from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
 from xplain_cli.algorithms.sampling.paired import PairedSample
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.uncertainty import GROUPS
 from xplain_cli.games.encoder import precision
 from xplain_cli.games.game import Game
-from xplain_cli.uncertainty import GROUPS
 
 _TRIALS = 1024
 _SUSPECT_MIXES = 8

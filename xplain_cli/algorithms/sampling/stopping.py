@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 # The default error is the smaller of the first two, and no less than the third.
 SHARE_OF_RANGE = 0.005

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from xplain_cli.algorithms.sampling.design import Design, single
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 _REACH = 1.5  # Σ ρ
 _RIDGE = 0.02 * math.sinh(_REACH)

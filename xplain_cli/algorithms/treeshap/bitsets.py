@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xplain_cli.algorithms.forest import Forest
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 _WORDS_HELD = 1 << 20
 _BITS_IN_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)).reshape(-1, 8).sum(1, np.uint8)

@@ -10,7 +10,7 @@ from xplain_cli.algorithms.treeshap import uniform
 from xplain_cli.algorithms.treeshap.driver import Driver, WeightedRows
 from xplain_cli.algorithms.treeshap.fixed_point import fixed_point
 from xplain_cli.algorithms.treeshap.runs import runs_of
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.games.background import Background, UniformBackground
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.treeshap import masks, pairwise, pieces, uniform
 from xplain_cli.algorithms.treeshap.fixed_point import FixedPoint, shares_of
-from xplain_cli.algorithms.treeshap.partition import new_side
-from xplain_cli.algorithms.treeshap.runs import Part, Run
-from xplain_cli.arrays import Array, aligned_zeros
+from xplain_cli.algorithms.treeshap.partition import new_classes
+from xplain_cli.algorithms.treeshap.runs import PartRun, TreePart
+from xplain_cli.core.arrays import Array, aligned_zeros
 
 
 class WeightedRows(NamedTuple):
@@ -65,11 +65,11 @@ class Driver:
             on_path = min(len(fixed.shares) - 1, masks.MAX_PLAYERS_ON_PATH)
             self._background = _Grouping(forest, reference.table, 1)
             self._pooled = np.empty_like(fixed.weights)
-            x = new_side(forest.deepest, size, on_path)
-            b = new_side(forest.deepest, len(fixed.weights), on_path)
+            x = new_classes(forest.deepest, size, on_path)
+            b = new_classes(forest.deepest, len(fixed.weights), on_path)
             self._space = (x, b, masks.new_scratch(forest.deepest, x.masks.shape[1], on_path))
 
-    def add(self, run: Run, values: Array) -> None:
+    def add(self, run: PartRun, values: Array) -> None:
         """Add to `total`, which is (rows, players) in fixed point."""
         if run.players is None:
             self._walk(run.parts[0], values, self._rows.everyone, self.total)
@@ -84,7 +84,7 @@ class Driver:
         kinds = self._rows.kinds
         pieces.hand_out(kinds, np.array(starts[:-1]), self._lines, run.players, self.total)
 
-    def _walk(self, part: Part, values: Array, rows: Array, out: Array) -> None:
+    def _walk(self, part: TreePart, values: Array, rows: Array, out: Array) -> None:
         """Add one part's values for these rows to `out`, by the kernel that suits it."""
         forest, reference = self._forest, self._reference
         weights, shares, factor, unit = self._fixed

@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xplain_cli.algorithms import cost
+from xplain_cli.algorithms import cost, kernels
 from xplain_cli.algorithms.forest import Forest
-from xplain_cli.algorithms.kernel_cache import worth_compiling
 from xplain_cli.algorithms.mobius import Subsets
 from xplain_cli.algorithms.treeshap import uncompiled
 from xplain_cli.algorithms.treeshap.bitsets import BitBackground
-from xplain_cli.algorithms.treeshap.fixed_point import fixed_point
-from xplain_cli.arrays import Array
+from xplain_cli.algorithms.treeshap.fixed_point import fixed_point, whole
+from xplain_cli.core.arrays import Array
 from xplain_cli.games.background import Background
+from xplain_cli.models.trees import UnsupportedModel
 
 if TYPE_CHECKING:
     from xplain_cli.algorithms.treeshap.compiled import Compiled
@@ -37,17 +37,25 @@ class TreeSHAP:
 
     @cached_property
     def _compiled(self) -> "Compiled":
-        from xplain_cli.algorithms.treeshap.compiled import Compiled  # This starts numba.
+        if not kernels.in_use(np.inf):
+            raise UnsupportedModel("trees under the uniform reference need numba")
+        from xplain_cli.algorithms.treeshap.compiled import Compiled
 
         return Compiled(self.forest, self._players, self._background, self._pool)
+
+    def uncompiled_seconds(self, output: int, background_rows: int, rows: int) -> float:
+        leaves, on_path = (
+            self.forest.size_of(self.forest.roots_of(output)[0]),
+            self.forest.players_on_path,
+        )
+        return cost.uncompiled_shapley_seconds(leaves, on_path, background_rows, rows)
 
     def shapley(self, table: Array, output: int, weights: Array | None, threads: int) -> Array:
         """(rows, players), against the background or its rows with other `weights`."""
         forest, (roots, values) = self.forest, self.forest.roots_of(output)
         own = self._background.weights if weights is None else weights
-        sizes = (forest.size_of(roots), forest.players_on_path, int(np.count_nonzero(own)))
-        seconds = cost.uncompiled_shapley_seconds(*sizes, table.shape[1])
-        if not self._background.is_listed or worth_compiling(seconds):
+        seconds = self.uncompiled_seconds(output, int(np.count_nonzero(own)), table.shape[1])
+        if not self._background.is_listed or kernels.in_use(seconds):
             return self._compiled.shapley(table, output, weights, threads)
         fixed = fixed_point(own, forest.largest_sum, forest.players_on_path)
         background = BitBackground(forest, self._pool, fixed.weights)
@@ -58,7 +66,7 @@ class TreeSHAP:
 
     def interactions(self, row: Array, weights: Array, subsets: Subsets) -> Array:
         """(sets, outputs) against the background's rows with these `weights`."""
-        background = BitBackground(self.forest, self._pool, weights.astype(np.int64))
+        background = BitBackground(self.forest, self._pool, weights := whole(weights))
         sums = [
             uncompiled.interactions(background, *self.forest.roots_of(output), row.ravel(), subsets)
             for output in range(self.forest.outputs)

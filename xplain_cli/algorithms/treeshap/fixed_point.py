@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
-_MOST_WEIGHT = 2**30  # Only the uniform reference's combinations can count more.
+_MOST_WEIGHT = 2**30  # in all
 
 
 class FixedPoint(NamedTuple):
@@ -22,9 +22,21 @@ class FixedPoint(NamedTuple):
     unit: float  # how many of the results make 1
 
 
+def whole(weights: Array) -> Array:
+    """Integers in nearly the same proportions. Counts stay as they are."""
+    are_counts = weights.sum() <= _MOST_WEIGHT and not (weights % 1).any()
+    scale = 1 if are_counts else _MOST_WEIGHT / weights.sum()
+    return np.asarray(np.rint(weights * scale), np.int64)
+
+
+def weight_rounding(weights: Array) -> float:
+    """A bound on how far `whole` moves a mean of numbers between -1 and 1."""
+    return 0.0 if (whole(weights) == weights).all() else len(weights) / _MOST_WEIGHT
+
+
 def fixed_point(weights: Array, largest: float, players_on_path: int) -> FixedPoint:
-    """`largest` bounds the sum of the trees. `weights` are whole numbers."""
-    weights = np.rint(weights * min(1.0, _MOST_WEIGHT / weights.sum())).astype(np.int64)
+    """`largest` bounds the sum of the trees."""
+    weights = whole(weights)
     total = int(weights.sum())
     scale, unit = 2.0 ** (62 - total.bit_length()), 2.0 ** (58 - max(np.frexp(largest)[1], -900))
     shares = np.rint(shares_of(players_on_path) * scale).astype(np.int64)

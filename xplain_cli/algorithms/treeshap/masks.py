@@ -24,8 +24,8 @@ from xplain_cli.algorithms.treeshap.intrinsics import (
     scale_lanes,
     store_lanes,
 )
-from xplain_cli.algorithms.treeshap.partition import Side, U, descend, route, split
-from xplain_cli.arrays import Array
+from xplain_cli.algorithms.treeshap.partition import RowClasses, U, descend, route, split
+from xplain_cli.core.arrays import Array
 
 MAX_PLAYERS_ON_PATH = 63
 # What the walk keeps for each depth of the current path.
@@ -76,7 +76,7 @@ def _partners(clashes: Array, everyone: int, mask: int, players: int) -> int:
 
 @inlined
 def _match(
-    x: Side, b: Side, depth: int, classes: int, others: int, players: int, work: Scratch
+    x: RowClasses, b: RowClasses, depth: int, classes: int, others: int, players: int, work: Scratch
 ) -> bool:
     """Mark the classes on both sides that have a partner. Returns whether any does."""
     masks, anything = x.masks[depth], 0
@@ -97,8 +97,8 @@ def _match(
 
 @inlined
 def _lines(
-    x: Side,
-    b: Side,
+    x: RowClasses,
+    b: RowClasses,
     depth: int,
     classes: int,
     others: int,
@@ -149,7 +149,7 @@ def _lines(
 
 @inlined
 def _give(
-    x: Side,
+    x: RowClasses,
     depth: int,
     rows: int,
     keys: int,
@@ -188,8 +188,8 @@ def against_background(
     background_rows: Array,
     weights: Array,
     shares: Array,
-    x: Side,
-    b: Side,
+    x: RowClasses,
+    b: RowClasses,
     work: Scratch,
     out: Array,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from xplain_cli.algorithms.compiling import inlined, kernel
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 
 @inlined

@@ -9,7 +9,7 @@ import numpy as np
 
 from xplain_cli.algorithms.compiling import allocating_kernel
 from xplain_cli.algorithms.treeshap.nodes import goes_left
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 _FREE, _ROW, _BACKGROUND = 0, 1, 2  # whose value a player takes on the current path
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from xplain_cli.algorithms.compiling import inlined
 from xplain_cli.algorithms.treeshap.nodes import goes_left
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 U = np.uint32  # Unsigned indices spare numba its check for negative ones.
 
 
-class Side(NamedTuple):
+class RowClasses(NamedTuple):
     """Working space for the explained rows or for the background, by depth on the current path."""
 
     rows: Array  # (depth, rows) those still in play
@@ -30,9 +30,9 @@ class Side(NamedTuple):
     buckets: Array  # a hash table of masks
 
 
-def new_side(depth: int, rows: int, players_on_path: int) -> Side:
+def new_classes(depth: int, rows: int, players_on_path: int) -> RowClasses:
     classes = min(rows, 2**players_on_path) + 2
-    return Side(
+    return RowClasses(
         np.empty((depth + 1, rows + 1), U),
         np.empty((depth + 1, rows + 1), U),
         np.empty((depth + 1, classes), np.int64),
@@ -47,7 +47,7 @@ def new_side(depth: int, rows: int, players_on_path: int) -> Side:
 
 @inlined
 def route(
-    side: Side,
+    side: RowClasses,
     depth: int,
     rows: int,
     classes: int,
@@ -77,7 +77,7 @@ def route(
 
 @inlined
 def split(
-    side: Side, depth: int, classes: int, right: int, bit: int, is_new: bool
+    side: RowClasses, depth: int, classes: int, right: int, bit: int, is_new: bool
 ) -> tuple[int, int]:
     """Form the child's classes: rows that went the other way fail `bit`.
 
@@ -120,7 +120,9 @@ def split(
 
 
 @inlined
-def descend(side: Side, depth: int, rows: int, keys_present: int, classes: int) -> tuple[int, int]:
+def descend(
+    side: RowClasses, depth: int, rows: int, keys_present: int, classes: int
+) -> tuple[int, int]:
     """Pass the partnered classes and their rows to the child. Returns how many of each."""
     masks, numbers, moves = side.masks[depth + 1], side.partnered, side.moves
     kept_classes = 0

@@ -9,7 +9,7 @@ import numpy as np
 from xplain_cli.algorithms.compiling import kernel
 from xplain_cli.algorithms.treeshap.intrinsics import LANES, add_lanes, no_lanes, store_lanes
 from xplain_cli.algorithms.treeshap.nodes import goes_left
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 MAX_SPLITS = 16
 MAX_LEAVES = 300  # In a larger tree few rows reach each leaf, and walking them all is quicker.

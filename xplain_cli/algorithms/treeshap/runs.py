@@ -8,10 +8,10 @@ from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.treeshap import pieces
 from xplain_cli.algorithms.treeshap.masks import MAX_PLAYERS_ON_PATH
 from xplain_cli.algorithms.treeshap.nodes import most_players
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 
-class Part(NamedTuple):
+class TreePart(NamedTuple):
     """A tree, or a piece of one."""
 
     root: int
@@ -21,18 +21,18 @@ class Part(NamedTuple):
     splits: Array | None  # for a piece
 
 
-class Run(NamedTuple):
+class PartRun(NamedTuple):
     """One whole tree, or pieces that have few players between them."""
 
-    parts: list[Part]
+    parts: list[TreePart]
     players: Array | None  # for pieces
 
 
-def runs_of(forest: Forest, roots: Array) -> list[Run]:
+def runs_of(forest: Forest, roots: Array) -> list[PartRun]:
     """Neighbouring pieces go together for as long as their players fit one line of results."""
     parts = [part for root in roots.tolist() for part in _parts(forest, root)]
     player_of = forest.nodes["player"]
-    groups: list[tuple[list[Part], set[int]]] = []
+    groups: list[tuple[list[TreePart], set[int]]] = []
     for part in parts:
         if part.splits is not None:
             own = set(player_of[part.splits].tolist())
@@ -41,11 +41,11 @@ def runs_of(forest: Forest, roots: Array) -> list[Run]:
                 groups.append(([], set()))
             groups[-1][0].append(part)
             groups[-1][1].update(own)
-    whole = [Run([part], None) for part in parts if part.splits is None]
-    return whole + [Run(run, np.array(sorted(own), np.uint32)) for run, own in groups]
+    whole = [PartRun([part], None) for part in parts if part.splits is None]
+    return whole + [PartRun(run, np.array(sorted(own), np.uint32)) for run, own in groups]
 
 
-def _parts(forest: Forest, root: int) -> list[Part]:
+def _parts(forest: Forest, root: int) -> list[TreePart]:
     nodes = forest.nodes
     depth = int(forest.heights[root])
     players_on_path = min(depth, forest.players_tested)
@@ -55,12 +55,12 @@ def _parts(forest: Forest, root: int) -> list[Part]:
     if depth == 0:  # A tree with no split gives nothing to any player.
         return []
     if depth > pieces.MAX_SPLITS or nodes["leaves"][root] > pieces.MAX_LEAVES:
-        return [Part(root, 0, len(nodes), players_on_path, None)]
+        return [TreePart(root, 0, len(nodes), players_on_path, None)]
     room, most = nodes["leaves"][root] + 1, min(max(depth + 6, 12), pieces.MAX_SPLITS)
     spans, splits = np.zeros((room, 3), np.int64), np.empty((room, most), np.int64)
     count = pieces.cut(nodes, root, spans, splits)
     return [
-        Part(root, first, end, players_on_path, row[:size])
+        TreePart(root, first, end, players_on_path, row[:size])
         for (first, end, size), row in zip(
             spans[:count].tolist(), splits[:count].copy(), strict=True
         )

@@ -12,7 +12,7 @@ import numpy as np
 from xplain_cli.algorithms.mobius import Subsets
 from xplain_cli.algorithms.treeshap.bitsets import BitBackground
 from xplain_cli.algorithms.treeshap.fixed_point import FixedPoint
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 
 def add_shapley(

@@ -14,7 +14,7 @@ import numpy as np
 
 from xplain_cli.algorithms.compiling import allocating_kernel
 from xplain_cli.algorithms.treeshap.nodes import goes_left
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 
 _BLOCK = 128
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import XplainError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
 from xplain_cli.models.column import Column
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.links import Link

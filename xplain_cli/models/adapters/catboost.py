@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 import pandas as pd
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,

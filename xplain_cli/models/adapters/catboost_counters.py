@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 import pandas as pd
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models.trees import UnsupportedModel
 
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from xplain_cli.feedback import doubt, notice
+from xplain_cli.core.feedback import doubt, notice
+from xplain_cli.core.text import loose, names, quote
 from xplain_cli.models.column import Column
 from xplain_cli.models.table_view import TableView
-from xplain_cli.text import loose, names, quote
 
 # What people write in place of a blank, since CatBoost takes no NaN as a label.
 _FILLERS = ("nan", "missing", "unknown", "none", "na", "n/a", "null", "other", "?", "-1", "-999")

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError
+from xplain_cli.core.text import option
 from xplain_cli.models import links
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, VALUE, Adapter
@@ -16,7 +17,6 @@ from xplain_cli.models.components import Decomposition
 from xplain_cli.models.model_code import model_code
 from xplain_cli.models.pipelines import inverted
 from xplain_cli.models.structure import is_a
-from xplain_cli.text import option
 
 _LEAST = 1e-15  # the nearest to 0 or 1 that a probability may be, before its log-odds are taken
 

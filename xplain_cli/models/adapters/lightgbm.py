@@ -10,7 +10,8 @@ import lightgbm
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.text import option
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
@@ -25,7 +26,6 @@ from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
-from xplain_cli.text import option
 
 # By a word in the objective. "binary" and "multiclassova" also have a slope, called sigmoid.
 _LINKS: dict[str, links.Link] = {
@@ -146,8 +146,8 @@ class LightGBM(Boosted):
         return found
 
     @cached_property
-    def _numbers(self) -> "_Numbers":
-        return _Numbers(tuple(map(tuple, self._booster.pandas_categorical or ())))
+    def _numbers(self) -> "_AsFloats":
+        return _AsFloats(tuple(map(tuple, self._booster.pandas_categorical or ())))
 
     def as_numbers(self, rows: Any) -> Any:
         return self._numbers(rows)
@@ -210,7 +210,7 @@ class LightGBM(Boosted):
 
 
 @dataclass(frozen=True)
-class _Numbers:
+class _AsFloats:
     """Maps a frame to numbers. `levels` is for its columns of category type, in their order."""
 
     levels: tuple[tuple[Any, ...], ...]

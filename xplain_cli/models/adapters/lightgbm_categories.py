@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import XplainError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.text import loose, names
 from xplain_cli.models.table_view import TableView
-from xplain_cli.text import loose, names
 
 _Cells = dict[str, float | None]
 _TIE_BREAK = 0.01  # in favour of declared columns

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError, XplainError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError, XplainError
+from xplain_cli.core.text import names, quote
 from xplain_cli.models.adapters import onnx_operators as operators
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
 from xplain_cli.models.adapters.onnx_graph import Graph, attributes
@@ -20,7 +21,6 @@ from xplain_cli.models.loaders.onnx import OnnxModel
 from xplain_cli.models.model_code import model_code
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
-from xplain_cli.text import names, quote
 
 _KINDS = {"f": NUMBER, "b": Column(Kind.BOOLEAN), "O": Column(Kind.TEXT, filled=True)}
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models.loaders.onnx import Input, OnnxModel
 
 _CONSTANT = -1  # in place of an input column

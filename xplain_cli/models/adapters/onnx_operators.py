@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models import links
 from xplain_cli.models.adapters.onnx_graph import attributes
 from xplain_cli.models.components import Decomposition

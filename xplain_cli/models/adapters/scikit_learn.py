@@ -11,7 +11,7 @@ import sklearn
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from xplain_cli.errors import XplainError
+from xplain_cli.core.errors import XplainError
 from xplain_cli.models import links
 from xplain_cli.models.adapters import adapter_for, scikit_learn_trees, scikit_learn_wrappers
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter

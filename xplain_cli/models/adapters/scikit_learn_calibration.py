@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sklearn
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import PROBABILITY, RAW
 from xplain_cli.models.components import Component, Decomposition

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models.structure import is_a
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models import links
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, VALUE

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import XplainError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, VALUE, Adapter
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind

@@ -10,9 +10,10 @@ import pandas as pd
 import xgboost
 from scipy import sparse
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError
-from xplain_cli.feedback import notice
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.text import names
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
@@ -42,7 +43,6 @@ from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.table_view import TableView
-from xplain_cli.text import names
 
 _LOGIT = ("binary:logistic", "reg:logistic")
 _LOG = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")

@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-from xplain_cli.errors import XplainError
-from xplain_cli.feedback import doubt, notice
-from xplain_cli.text import names, option, quote
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import doubt, notice
+from xplain_cli.core.text import names, option, quote
 
 _COUNTS_CHARACTERS = tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4)
 _TYPES = dict(enumerate(("f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=7))

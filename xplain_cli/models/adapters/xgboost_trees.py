@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from xplain_cli.arrays import Array
+from xplain_cli.core.arrays import Array
 from xplain_cli.models.trees import Tree, TreeEnsemble
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.errors import ModelError, XplainError
+from xplain_cli.core.errors import ModelError, XplainError
+from xplain_cli.core.text import names, option
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.models.chain.kinds import as_labels, is_calibrator
 from xplain_cli.models.lineage import model_inputs
 from xplain_cli.models.model import check_usable
 from xplain_cli.models.structure import OwnWrapper, is_a, pipeline_of, unroll
-from xplain_cli.text import names, option
 
 
 @dataclass(frozen=True, eq=False)

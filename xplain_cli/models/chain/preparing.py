@@ -11,8 +11,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
-from xplain_cli.errors import XplainError
-from xplain_cli.feedback import notice
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.text import count, name_key, names, option, quote
 from xplain_cli.models.adapters.base import stored_names
 from xplain_cli.models.chain.kinds import Step, words
 from xplain_cli.models.chain.steps import (
@@ -27,7 +28,6 @@ from xplain_cli.models.chain.steps import (
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.lineage import model_inputs, trace
 from xplain_cli.models.structure import is_a, takes_text
-from xplain_cli.text import count, name_key, names, option, quote
 
 # What people add to a column's name once it is encoded or scaled.
 MARKS = "enc|encoded|code|codes|coded|le|label|num|numeric|idx|id|map|mapped|scaled|norm|std"

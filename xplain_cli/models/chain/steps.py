@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError, UsageError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError, UsageError
+from xplain_cli.core.text import name_key, names, option, quote
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.structure import is_a, pipeline_of
-from xplain_cli.text import name_key, names, option, quote
 
 _JOINED = "step of the chain"  # its name in a pipeline
 

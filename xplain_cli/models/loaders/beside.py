@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from xplain_cli.errors import XplainError
+from xplain_cli.core.errors import XplainError
 from xplain_cli.models.chain.kinds import says
 from xplain_cli.models.loaders.load import holds_native_model
 from xplain_cli.models.loaders.paths import is_project_folder, saved_files

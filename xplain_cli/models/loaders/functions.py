@@ -9,10 +9,10 @@ from typing import Any
 
 import cloudpickle
 
-from xplain_cli.errors import XplainError, describe
+from xplain_cli.core.errors import XplainError, describe
+from xplain_cli.core.text import names, quote
 from xplain_cli.models.loaders.user_code import keeping_files
 from xplain_cli.models.model import can_predict
-from xplain_cli.text import names, quote
 
 
 class Function:

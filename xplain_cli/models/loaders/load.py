@@ -18,8 +18,9 @@ from typing import Any
 import joblib
 import numpy as np
 
-from xplain_cli.errors import OtherLibraries, XplainError, describe, require
-from xplain_cli.feedback import notice
+from xplain_cli.core.errors import OtherLibraries, XplainError, describe, require
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.text import option, quote
 from xplain_cli.models.column import Column
 from xplain_cli.models.loaders import native
 from xplain_cli.models.loaders.functions import load_function
@@ -35,7 +36,6 @@ from xplain_cli.models.loaders.paths import (
     split_reference,
 )
 from xplain_cli.models.loaders.recognition import damaged, no_file, recognise
-from xplain_cli.text import option, quote
 
 _PACKAGES = {"imblearn": "imbalanced-learn", "interpret": "interpret-core"}
 _LARGEST_PLAIN = 20_000_000

@@ -12,12 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xplain_cli.errors import XplainError, require
+from xplain_cli.core.errors import XplainError, require
+from xplain_cli.core.text import option
 from xplain_cli.models.column import UNKNOWN, Column, Kind
 from xplain_cli.models.loaders.functions import send_by_value
 from xplain_cli.models.loaders.pyfunc import load_pyfunc
 from xplain_cli.models.loaders.recognition import damaged
-from xplain_cli.text import option
 
 _FLAVOURS = ("sklearn", "xgboost", "lightgbm", "catboost", "statsmodels", "onnx")
 _TYPES = {

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from xplain_cli.errors import XplainError, describe, require
+from xplain_cli.core.errors import XplainError, describe, require
 from xplain_cli.models.loaders.recognition import damaged
 
 

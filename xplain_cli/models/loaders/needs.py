@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from xplain_cli.errors import XplainError
+from xplain_cli.core.errors import XplainError
 from xplain_cli.models.loaders.recognition import decompressed, recognise
 
 # The only packages that a model's files can make xplain install, with a sign of each in a pickle.
@@ -51,7 +51,7 @@ _WHOLE = 1 << 40
 
 
 @dataclass
-class Needs:
+class Requirements:
     """By package. `saved` must match in its first two numbers, and "" stands for any version."""
 
     saved: dict[str, str] = field(default_factory=dict)
@@ -89,9 +89,9 @@ def package(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name.lower()).replace("xgboost-cpu", "xgboost")
 
 
-def needs_of(paths: Iterable[Path], whole: bool = False) -> Needs:
+def needs_of(paths: Iterable[Path], whole: bool = False) -> Requirements:
     """Unless `whole`, only the ends of a large file are read. The loaders report any damage."""
-    needs = Needs()
+    needs = Requirements()
     for path in paths:
         if path.is_dir():
             _read_mlflow(path, needs, whole)
@@ -102,13 +102,13 @@ def needs_of(paths: Iterable[Path], whole: bool = False) -> Needs:
     return needs
 
 
-def _read_script(path: Path, needs: Needs) -> None:
+def _read_script(path: Path, needs: Requirements) -> None:
     imported = re.findall(rb"(?m)^(?:import|from) +(\w+)", path.read_bytes())
     for name in LIBRARIES.keys() & {package(each.decode()) for each in imported}:
         needs.add(name)
 
 
-def _read_mlflow(folder: Path, needs: Needs, whole: bool) -> None:
+def _read_mlflow(folder: Path, needs: Requirements, whole: bool) -> None:
     about = (folder / "MLmodel").read_bytes()
     needs.add("pyyaml")
     if not re.search(_FLAVOURS, about):
@@ -124,7 +124,7 @@ def _read_mlflow(folder: Path, needs: Needs, whole: bool) -> None:
             needs.add(name)
 
 
-def _read_file(path: Path, needs: Needs, whole: bool) -> None:
+def _read_file(path: Path, needs: Requirements, whole: bool) -> None:
     try:
         kind = recognise(path)
         content = b"\0".join(_parts(path, kind, _WHOLE if whole else ENDS))
@@ -157,7 +157,7 @@ def _parts(path: Path, kind: str, size: int) -> Iterator[bytes]:
         yield head + file.read()
 
 
-def _read_pickle(content: bytes, needs: Needs) -> None:
+def _read_pickle(content: bytes, needs: Requirements) -> None:
     held = {name for name, sign in LIBRARIES.items() if re.search(sign, content)}
     for name in held:
         needs.add(name, _xgboost_version(content) if name == "xgboost" else "")

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError, XplainError, describe, require
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError, XplainError, describe, require
+from xplain_cli.core.text import quote
 from xplain_cli.models.loaders.recognition import AS_FUNCTION, damaged
-from xplain_cli.text import quote
 
 _TYPES = {"float": "float32", "double": "float64", "string": "object"}
 

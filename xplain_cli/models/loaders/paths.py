@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from xplain_cli.options import Options
+from xplain_cli.core.options import Options
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".skops")
 PLAIN = (".json", ".txt", ".npy", ".npz")

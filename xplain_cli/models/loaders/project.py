@@ -14,7 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.errors import XplainError
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.options import NONE, Options
+from xplain_cli.core.text import names, option, quote
 from xplain_cli.models.adapters.base import stored_names
 from xplain_cli.models.chain.kinds import (
     Step,
@@ -38,8 +40,6 @@ from xplain_cli.models.loaders.paths import (
 from xplain_cli.models.loaders.user_code import offering
 from xplain_cli.models.model import can_predict, check_usable
 from xplain_cli.models.structure import unroll
-from xplain_cli.options import NONE, Options
-from xplain_cli.text import names, option, quote
 
 _DEEPEST, _MOST_ENTRIES = 5, 1000
 _FUNCTIONS = {"exp": np.exp, "expm1": np.expm1}  # that `finish` knows by name

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.errors import XplainError, describe, require
+from xplain_cli.core.errors import XplainError, describe, require
 from xplain_cli.models.lineage import model_inputs, trace
 from xplain_cli.models.loaders.recognition import AS_FUNCTION
 from xplain_cli.models.model_code import model_code

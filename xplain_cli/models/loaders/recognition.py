@@ -10,7 +10,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from xplain_cli.errors import XplainError, describe
+from xplain_cli.core.errors import XplainError, describe
 
 AS_FUNCTION = "call it from a Python function, and give that as score.py:predict"
 _OR_ONNX = f"export it to ONNX, or {AS_FUNCTION}"

@@ -17,10 +17,10 @@ from typing import Any
 
 import cloudpickle
 
-from xplain_cli.errors import XplainError, describe
-from xplain_cli.feedback import notice
+from xplain_cli.core.errors import XplainError, describe
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.text import option
 from xplain_cli.models.loaders.slicing import DEFINITIONS, IMPORTS, Program
-from xplain_cli.text import option
 
 _MOVE_IT = "move the model's functions and classes to a file of their own, and import that"
 _protected_folders: list[Path] = []

@@ -9,7 +9,8 @@ from typing import Any
 import joblib
 import numpy as np
 
-from xplain_cli.errors import UsageError, XplainError
+from xplain_cli.core.errors import UsageError, XplainError
+from xplain_cli.core.text import option
 from xplain_cli.models.adapters.base import stored_names
 from xplain_cli.models.chain.kinds import Step, says
 from xplain_cli.models.chain.steps import Fill, Rebuild, TableFunction, steps_in_front
@@ -18,7 +19,6 @@ from xplain_cli.models.loaders.project import Project
 from xplain_cli.models.parts import parts
 from xplain_cli.models.structure import ENCODERS, is_a
 from xplain_cli.schema.chains.trial import Chain, Trials, applied_by
-from xplain_cli.text import option
 
 _LONGEST = 5  # steps that are tried in every order
 _MOST_BUILT, _MOST_TRIED = 3000, 80

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from xplain_cli.errors import ModelError
+from xplain_cli.core.errors import ModelError
 from xplain_cli.models.chain.steps import TableFunction
 from xplain_cli.models.model import Model
 from xplain_cli.models.model_code import model_code

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.errors import Fix, XplainError
-from xplain_cli.feedback import Doubt
+from xplain_cli.core.errors import Fix, XplainError
+from xplain_cli.core.feedback import Doubt
+from xplain_cli.core.text import listing, name_key, option
 from xplain_cli.models.adapters.base import PROBABILITY, VALUE, stored_names
 from xplain_cli.models.chain.kinds import Step
 from xplain_cli.models.chain.steps import Codes, TableFunction
@@ -21,7 +22,6 @@ from xplain_cli.schema.chains.candidates import are_rivals, steps_apart
 from xplain_cli.schema.chains.ownership import names_the_target, ownership
 from xplain_cli.schema.chains.trial import Trial
 from xplain_cli.schema.doubts.scale import is_standardised
-from xplain_cli.text import listing, name_key, option
 
 _LARGEST_SCALED = 10
 

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.feedback import Doubt
+from xplain_cli.core.feedback import Doubt
+from xplain_cli.core.options import NONE
+from xplain_cli.core.text import name_key, names, option, quote
 from xplain_cli.models.adapters.base import VALUE, stored_names
 from xplain_cli.models.chain.finishing import takes_raw_score
 from xplain_cli.models.chain.kinds import as_labels, says, words
 from xplain_cli.models.loaders.project import Project, calibrates
 from xplain_cli.models.parts import parts
 from xplain_cli.models.structure import is_a
-from xplain_cli.options import NONE
 from xplain_cli.schema.chains.ownership import names_the_target, ownership
 from xplain_cli.schema.chains.table import RawTable
 from xplain_cli.schema.chains.trial import Trial, applied_by
 from xplain_cli.schema.matching import match
-from xplain_cli.text import name_key, names, option, quote
 
 _LARGEST_SCALED = 10  # of a scaled target's typical prediction
 

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.errors import Fix, XplainError
-from xplain_cli.feedback import Doubt
+from xplain_cli.core.errors import Fix, XplainError
+from xplain_cli.core.feedback import Doubt
+from xplain_cli.core.text import names, option, quote
 from xplain_cli.models.chain.finishing import Mean
 from xplain_cli.models.chain.kinds import Step, says
 from xplain_cli.models.chain.steps import Fill, TableFunction
@@ -27,7 +28,6 @@ from xplain_cli.schema.chains.leftovers import left_out, unexplained
 from xplain_cli.schema.chains.outputs import steps_after
 from xplain_cli.schema.chains.ownership import ownership
 from xplain_cli.schema.chains.trial import Chain, Trial, Trials
-from xplain_cli.text import names, option, quote
 
 ALL = "all"
 _CLEAR = 6  # a difference in log-likelihood

@@ -5,8 +5,9 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from xplain_cli.errors import XplainError
-from xplain_cli.feedback import Doubt, notice, report
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.feedback import Doubt, notice, report
+from xplain_cli.core.text import count, names, quote
 from xplain_cli.io.source import Source
 from xplain_cli.models.chain.finishing import Mean
 from xplain_cli.models.chain.preparing import NamesNeeded
@@ -24,7 +25,6 @@ from xplain_cli.schema.chains.search import predictors, search, several_models
 from xplain_cli.schema.chains.table import RawTable
 from xplain_cli.schema.chains.trial import Chain, Trial, Trials
 from xplain_cli.schema.inference import Schema, infer_schema
-from xplain_cli.text import count, names, quote
 
 
 def settle(

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.explanation import plain
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.options import Options
+from xplain_cli.core.records import plain
+from xplain_cli.core.text import loose, option
 from xplain_cli.io.numbers import MISSING, parse_number
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.models.chain.preparing import NamesNeeded
 from xplain_cli.models.memory import Memory, memories, noise
 from xplain_cli.models.structure import unroll
-from xplain_cli.options import Options
 from xplain_cli.schema.doubts.observation import remembered_inputs
 from xplain_cli.schema.matching import locate, match
-from xplain_cli.text import loose, option
 
 _ROWS = 1000
 _MOST_PAIRS = 40_000

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import Fix, UsageError, XplainError
-from xplain_cli.feedback import Doubt, collecting
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import Fix, UsageError, XplainError
+from xplain_cli.core.feedback import Doubt, collecting
+from xplain_cli.core.options import NONE, Options
+from xplain_cli.core.text import quote
 from xplain_cli.io.source import RawChunk
 from xplain_cli.models.chain.finishing import finished
 from xplain_cli.models.chain.kinds import Step
@@ -21,15 +23,13 @@ from xplain_cli.models.lineage import model_inputs
 from xplain_cli.models.loaders.project import Project
 from xplain_cli.models.memory import noise
 from xplain_cli.models.model import Model
-from xplain_cli.options import NONE, Options
 from xplain_cli.schema.chains.table import RawTable, Start
 from xplain_cli.schema.doubts.comparison import doubts_about
 from xplain_cli.schema.doubts.observation import Memories, Observed, as_table, observe
 from xplain_cli.schema.inference import Schema, infer_schema
 from xplain_cli.schema.matching import match
-from xplain_cli.schema.probing import Probe, Sample
+from xplain_cli.schema.probing import Probe, ProbeRows
 from xplain_cli.schema.validation import CODE_THE_WORDS, holds_words
-from xplain_cli.text import quote
 
 _ROWS = 1000
 _SPREAD_OF_TERMS = 1.3  # the deviation of the logs of a linear model's terms, in a typical model
@@ -86,7 +86,7 @@ class Trial:
     error: XplainError | None = None
     is_built: bool = True
     schema: Schema | None = None
-    sample: Sample | None = None
+    sample: ProbeRows | None = None
     doubts: Sequence[Doubt] = ()
     observed: dict[tuple[int, int], Observed] = field(default_factory=dict)
 

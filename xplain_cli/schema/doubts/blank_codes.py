@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from xplain_cli.feedback import Doubt
+from xplain_cli.core.feedback import Doubt
+from xplain_cli.core.text import names, number, option
 from xplain_cli.models.memory import Moments
 from xplain_cli.models.model import Model
 from xplain_cli.schema.doubts.observation import Observed
 from xplain_cli.schema.probing import Probe
 from xplain_cli.schema.reader import Reader
-from xplain_cli.text import names, number, option
 
 _MANY_CUTS = 12
 

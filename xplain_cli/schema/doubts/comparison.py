@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from xplain_cli.feedback import Doubt
+from xplain_cli.core.feedback import Doubt
+from xplain_cli.core.text import option
 from xplain_cli.models.lineage import MIXED
 from xplain_cli.models.model import Model
 from xplain_cli.schema.doubts.blank_codes import code_doubts, code_for_blanks
@@ -17,7 +18,6 @@ from xplain_cli.schema.doubts.order import misplaced, order_doubt
 from xplain_cli.schema.doubts.scale import changed_by_steps, off_scale, scale_doubt, scaled_already
 from xplain_cli.schema.doubts.zeros import fits_better_turned, takes_absent_for_blank
 from xplain_cli.schema.reader import Reader
-from xplain_cli.text import option
 
 
 def doubts_about(

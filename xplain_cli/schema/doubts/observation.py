@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.arrays import Array
-from xplain_cli.errors import ModelError
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError
 from xplain_cli.models.adapters.base import Adapter
 from xplain_cli.models.chain.steps import steps_in_front
 from xplain_cli.models.lineage import MIXED, LineageTracer

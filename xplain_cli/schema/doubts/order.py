@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xplain_cli.arrays import Array
-from xplain_cli.feedback import Doubt
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.feedback import Doubt
+from xplain_cli.core.text import names, option
 from xplain_cli.models.memory import Memory, noise
 from xplain_cli.schema.doubts.observation import Observed, are_whole
-from xplain_cli.text import names, option
 
 _MOST_REORDERED = 150
 

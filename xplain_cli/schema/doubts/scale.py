@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xplain_cli.arrays import Array
-from xplain_cli.feedback import Doubt
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.feedback import Doubt
+from xplain_cli.core.text import names, number, option, quote
 from xplain_cli.models.memory import Memory, Shares
 from xplain_cli.schema.doubts.observation import Observed, are_whole
-from xplain_cli.text import names, number, option, quote
 
 _ROWS_FOR_SHAPE = 20  # With fewer, a column has no distribution to match.
 _MANY_ROWS = 100  # So many are seldom the very end of a tail.

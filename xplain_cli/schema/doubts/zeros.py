@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xplain_cli.errors import ModelError
-from xplain_cli.feedback import notice
+from xplain_cli.core.errors import ModelError
+from xplain_cli.core.feedback import notice
 from xplain_cli.models.chain.steps import Zeros, steps_in_front
 from xplain_cli.models.memory import Shares
 from xplain_cli.models.model import Model

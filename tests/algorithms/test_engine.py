@@ -1,0 +1,166 @@
+"""The engine's seams: weights, value functions, offers, and the check that values add up."""
+
+from dataclasses import replace
+
+import numpy as np
+import oracle
+import pytest
+import xgboost
+from numpy.testing import assert_allclose
+from samples import numbers
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsRegressor
+
+from xplain_cli import Explainer, XplainError, explain
+from xplain_cli.algorithms import planner
+from xplain_cli.algorithms.base import Algorithm, Attribution, Offer
+from xplain_cli.algorithms.enumeration import Enumeration
+from xplain_cli.algorithms.grid import GridEnumeration
+from xplain_cli.algorithms.link.sampler import LinkSampler
+from xplain_cli.algorithms.sampling.sampler import Sampler
+from xplain_cli.algorithms.sums import ExactSums, Sums
+from xplain_cli.engine import Engine, ModelView, Request
+from xplain_cli.games.value import ValueFunction
+from xplain_cli.questions.gap import effects
+
+FRAME, TARGET = numbers(40, 5, decimals=0)
+MODELS = {
+    "additive": Ridge().fit(FRAME, TARGET),
+    "tree": RandomForestRegressor(4, random_state=0).fit(FRAME, TARGET),
+    "neighbours": KNeighborsRegressor(3, weights="distance").fit(FRAME + 0.1, TARGET),
+    "logistic": LogisticRegression().fit(FRAME, TARGET > 0),
+    "booster": xgboost.XGBClassifier(n_estimators=8).fit(FRAME, TARGET > 0),
+}
+CASES = [
+    ("additive", {}, ExactSums),
+    ("tree", {}, ExactSums),
+    ("neighbours", {}, Enumeration),
+    ("neighbours", {"method": "sample"}, Sampler),
+    ("logistic", {"method": "sample"}, LinkSampler),
+    ("booster", {"method": "sample"}, LinkSampler),
+]
+
+
+def predictor(model):
+    return oracle.probability(model) if hasattr(model, "predict_proba") else model.predict
+
+
+def records(model, rows, background, weights=None, value=None, population=None, **options):
+    job = Explainer(model, FRAME, **options)._prepared[0][1]
+    schema, players = job.schemas[0], job.engine.game.players
+    view = ModelView.of(schema.model, players, FRAME, job.options)
+    size = population or len(background)
+    engine = Engine.prepare(view, background, size, rows, job.options, weights, value)
+    return engine.explain(rows, np.full(len(rows), None), Request())
+
+
+def assert_within_errors(found, expected):
+    assert (np.abs(found.contributions - expected) <= 4 * found.std_errors + 2e-7).all()
+
+
+@pytest.mark.parametrize("scale", [1, 0.37])
+@pytest.mark.parametrize(("name", "options", "_"), CASES)
+def test_weights_equal_repeated_rows_in_any_unit(name, options, _, scale):
+    model, counts = MODELS[name], np.random.default_rng(0).integers(0, 5, len(FRAME))
+    repeated = FRAME.loc[FRAME.index.repeat(counts)]
+    found = records(model, FRAME[:3], FRAME, counts * scale, **options)
+    assert_within_errors(found, oracle.shapley(predictor(model), FRAME[:3], repeated))
+    assert_allclose(found.baseline, predictor(model)(repeated).mean(), rtol=1e-6)
+
+
+def test_a_cut_backgrounds_error_goes_by_its_effective_rows():
+    weights = np.random.default_rng(0).lognormal(size=len(FRAME))
+    errors = [
+        records(MODELS["additive"], FRAME[:1], FRAME, each, population=10**6).background_errors
+        for each in (None, np.full(len(FRAME), 0.2), weights, weights * 1000)
+    ]
+    assert_allclose(errors[1], errors[0])
+    assert_allclose(errors[3], errors[2])
+    assert errors[2].mean() > 1.1 * errors[0].mean()
+
+
+class SquaredError(ValueFunction):
+    """The loss of the mean prediction, as in SAGE: each sample's error times that of the mean."""
+
+    is_prediction = False
+
+    def __init__(self, target, size):
+        self.target, self.size = np.asarray(target), size
+
+    def __call__(self, predict, samples, numbers):
+        target = self.target[numbers[samples.row], None]
+        others = (np.full(len(target), row) for row in range(self.size))
+        mean = np.mean([predict(samples._replace(background_row=each)) for each in others], axis=0)
+        return (target - predict(samples)) * (target - mean)
+
+
+@pytest.mark.parametrize("method", ["auto", "sample"])
+@pytest.mark.parametrize("name", ["tree", "neighbours"])
+def test_another_value_function_goes_through_the_same_algorithms(name, method):
+    model, rows, background = MODELS[name], FRAME[20:22], FRAME.drop_duplicates()[:8]
+    found = records(model, rows, background, value=SquaredError(TARGET, 8), method=method)
+    for place, (number, _) in enumerate(rows.iterrows()):
+
+        def losses(mixed, target=TARGET[number]):
+            return ((target - model.predict(mixed).reshape(-1, 8).mean(axis=1)) ** 2).repeat(8)
+
+        assert_within_errors(found[place], oracle.shapley(losses, rows.loc[[number]], background))
+    assert_allclose(found.prediction, (TARGET[20:22] - model.predict(rows)) ** 2)
+
+
+def test_an_algorithm_needs_only_to_make_an_offer(monkeypatch):
+    class EvenSplit(Algorithm):
+        name = "even"
+
+        def __init__(self, game):
+            self.game = game
+
+        def explain(self, batch, outputs, background_error):
+            return Attribution((batch.predictions - self.baseline)[:, :, None].repeat(5, 2) / 5)
+
+    def offer(problem):
+        return Offer("even", lambda: EvenSplit(problem.samples.game), 0, 1e-6)
+
+    monkeypatch.setattr(planner, "EXACT", (lambda problem: None, offer, *planner.EXACT))
+    found = explain(MODELS["tree"], FRAME, row=0)
+    assert found.method[0] == "even" and np.ptp(found.contributions) < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "algorithm"),
+    [*CASES, ("neighbours", {"reference": "uniform"}, GridEnumeration)],
+)
+def test_planted_junk_fails_the_check_that_values_add_up(monkeypatch, name, options, algorithm):
+    model, honest = MODELS[name], algorithm.explain
+
+    def with_junk(*arguments):
+        found = honest(*arguments)
+        return replace(found, values=found.values + 2e-4 * np.eye(5)[1])
+
+    monkeypatch.setattr(algorithm, "explain", with_junk)
+    if algorithm.reads_form:  # Another method takes over.
+        with pytest.warns(UserWarning, match="miss its own prediction by 0.0002"):
+            found = explain(model, FRAME[:2], FRAME, **options)
+        assert_within_errors(found, oracle.shapley(predictor(model), FRAME[:2], FRAME))
+    else:
+        with pytest.raises(XplainError, match=r"miss its own prediction by 0\.0002"):
+            explain(model, FRAME[:2], FRAME, **options)
+
+
+def test_junk_in_the_link_samplers_exact_part_is_not_absorbed(monkeypatch):
+    honest = Sums.linear_shapley
+    monkeypatch.setattr(Sums, "linear_shapley", lambda *given: honest(*given) + 1e-3)
+    with pytest.warns(UserWarning, match="contributions miss by 0.005"):
+        explain(MODELS["booster"], FRAME[:2], FRAME, method="sample")
+
+
+@pytest.mark.parametrize("method", ["auto", "sample"])
+def test_planted_junk_fails_a_gaps_check(monkeypatch, method):
+    def with_junk(*arguments):
+        found = effects.find_effects(*arguments)
+        return found._replace(passes=found.passes + 1e-3)
+
+    monkeypatch.setattr("xplain_cli.questions.gap.run.find_effects", with_junk)
+    with pytest.raises(XplainError, match=r"miss it by 0\.005"):
+        Explainer(MODELS["tree"], FRAME, method=method).gap(FRAME[:20], FRAME[20:])

@@ -1,0 +1,279 @@
+"""`report --explore`, in a real browser with the network off."""
+
+import html
+import re
+import shlex
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from browser import chromium, opened
+from samples import ZOO, encoded, mixed, numbers
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeRegressor
+
+from xplain_cli.questions.report import explore
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def customers(save):
+    frame, target = mixed(120)
+    model = encoded(DecisionTreeRegressor(max_depth=5, random_state=0), frame).fit(frame, target)
+    frame["who"] = [f"C{119 - row:03}" for row in range(120)]
+    return frame, (*save(model, frame), "--id-column", "who")
+
+
+@pytest.fixture
+def page_of(xplain, tmp_path):
+    def call(*arguments):
+        found = xplain("report", *arguments, "--explore", "-o", "page.html")
+        assert found.status == 0, found.err
+        return tmp_path / "page.html"
+
+    return call
+
+
+def lines(page, table):
+    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
+    return page.eval_on_selector_all(f"#{table} tbody tr", cells)
+
+
+def shows(text, value):
+    """Whether the text is this value, to its last digit."""
+    text = text.replace(",", "").removeprefix("±")
+    return abs(float(text) - value) <= 0.5001 * 10 ** -len(text.partition(".")[2])
+
+
+def check_row(page, record, z=1.959964):
+    assert re.match(rf"Row {record['row']}\b", page.text_content("#row-title"))
+    first, *features, last = lines(page, "figures")
+    assert shows(first[2], record["baseline"]) and shows(last[2], record["prediction"])
+    expected = {each["feature"]: each for each in record["contributions"]}
+    assert len(features) == len(expected)
+    for name, value, size, margin in features:
+        each = expected[name]
+        assert shows(size, each["contribution"])
+        assert shows(
+            margin or "0.000000", z * np.hypot(each["std_error"], each["background_error"])
+        )
+        assert isinstance(each["value"], dict) or value == str(each["value"]).replace(
+            "None", "(blank)"
+        )
+
+
+def bars(page):
+    return page.evaluate("waterfall.data.find(trace => trace.type == 'bar').x")
+
+
+def find(page, text):
+    page.fill("#search", text)
+    page.press("#search", "Enter")
+
+
+def keep(page, field, test, value=None):
+    page.select_option("#field", label=field)
+    page.select_option("#test", test)
+    if page.is_visible("#level"):
+        page.select_option("#level", label=value)
+    elif value is not None:
+        page.fill("#amount", value)
+    page.click("text=Add condition")
+
+
+def test_rows_and_segments_equal_batch(xplain, customers, page_of, browser):
+    frame, files = customers
+    flags = (*files, "--background-size", 40)
+    records = xplain("batch", *flags, "--json").records
+    cut = xplain("batch", *flags, "--json", "--top", 4).records
+    table = pd.DataFrame(
+        {e["feature"]: e["contribution"] for e in r["contributions"]} for r in records
+    )
+    predictions = np.array([record["prediction"] for record in records])
+    with opened(browser, page_of(*flags, "--top", 4)) as page:
+        assert "holds the data" in page.inner_text("body").partition("How to read")[0]
+        for text, row in (("C100", 19), ("7", 7), (" c000 ", 119), ("0", 0)):
+            find(page, text)
+            check_row(page, records[row])
+            steps = cut[row]["contributions"]
+            assert bars(page) == pytest.approx([each["contribution"] for each in steps], rel=1e-5)
+            margins = page.evaluate("waterfall.data.find(trace => trace.error_x).error_x.array")
+            errors = [1.959964 * each["background_error"] for each in steps]
+            assert margins == pytest.approx(errors, rel=1e-5)
+        find(page, "nobody")
+        assert page.text_content("#found") == "No row found."
+        page.fill("#search", "")
+        for order, sign in (("high", -1), ("low", 1)):
+            page.select_option("#order", order)
+            page.click("#later")
+            listed = [line[1] for line in lines(page, "rows")]
+            assert len(listed) == 10
+            assert all(map(shows, listed, sign * np.sort(sign * predictions)[10:]))
+
+        kept = np.ones(len(frame), bool)
+        for *condition, holds in (
+            ("colour", "is not", "red", frame.colour != "red"),
+            ("x0", "is at least", "-0.5", frame.x0 >= -0.5),
+            ("(prediction)", "is below", "2.5", predictions < 2.5),
+            ("x3", "is at most", "0", frame.x3 <= 0),
+        ):
+            keep(page, *condition)
+            kept &= np.asarray(holds)
+            assert page.text_content("#segment").startswith(f"{kept.sum()} of the 120 rows")
+            sizes, found = table[kept].abs().mean(), lines(page, "importance")
+            assert [line[0] for line in found] == list(sizes.nlargest(4).index)
+            for name, size, _, in_all, mean, _ in found:
+                assert shows(size, sizes[name]) and shows(in_all, table[name].abs().mean())
+                assert shows(mean, table[name][kept].mean())
+        keep(page, "x3", "is blank")
+        assert "No row" in page.text_content("#segment")
+        for _ in range(5):
+            page.click("#conditions button >> nth=0")
+
+        page.select_option("#feature", label="x3")
+        page.select_option("#colour", label="size")
+        filled, blank = page.evaluate("scatter.data.map(t => ({...t, color: t.marker.color}))")
+        assert sorted(blank["customdata"]) == list(frame.index[frame.x3.isna()])
+        rows = filled["customdata"]
+        assert filled["x"] == list(frame.x3[rows])
+        assert filled["y"] == pytest.approx(list(table.x3[rows]), rel=1e-6)
+        assert len(set(zip(filled["color"], frame["size"][rows], strict=True))) == 3
+        assert len(set(filled["color"])) == 3
+        place = int(np.argmax(filled["x"]))
+        page.locator("#scatter .point").nth(place).click(force=True, delay=50)
+        page.wait_for_selector(f"#row-title:has-text('Row {rows[place]}:')")
+        check_row(page, records[rows[place]])
+
+
+def test_by_keyboard_at_a_phones_width_with_seven_classes(xplain, models, page_of, browser):
+    flags = (models / "zoo_tree.pkl", ZOO, "--id-column", "animal", "--group", "coat=hair,feathers")
+    with opened(browser, page_of(*flags), width=360) as page:
+        press, reached = page.keyboard.press, []
+        while "search" not in reached:
+            press("Tab")
+            reached.append(page.evaluate("document.activeElement.id"))
+            assert len(reached) < 40
+        assert {"class", "field", "test", "feature", "colour"} <= set(reached)
+        page.keyboard.type("dolphin")
+        press("Enter")
+        assert page.evaluate("document.activeElement.textContent").endswith("class amphibian")
+        press("Tab")
+        press("Enter")
+        record = xplain("explain", *flags, "--id", "dolphin", "--json").json
+        assert page.text_content("#row-title").endswith(f"dolphin · class {record['class']}")
+        check_row(page, record)
+        press("Tab")
+        press("Enter")
+        assert page.is_visible("#figures")
+
+        zoo = pd.read_csv(ZOO)
+        keep(page, "feathers", "is", "True")
+        assert page.text_content("#segment").startswith(f"{zoo.feathers.sum()} of")
+        keep(page, "(predicted class)", "is", "fish")
+        assert "No row" in page.text_content("#segment")
+        page.click("#conditions button >> nth=1")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        outside = """texts => texts.filter(text => {
+            const own = text.getBoundingClientRect();
+            const all = text.closest("svg").getBoundingClientRect();
+            return own.left < all.left || own.right > all.right}).map(text => text.textContent)"""
+        assert page.eval_on_selector_all("#explore svg text", outside) == []
+
+
+def test_hostile_names_values_and_ids_stay_text(save, page_of, browser):
+    attacks = [
+        "</script><script>owned=1</script>",
+        "<img src=x onerror=owned=1>",
+        '<a href="x">b</a>',
+        "&amp; %{x} $y$ <!--",
+        "__proto__",
+    ]
+    frame, target = numbers(40)
+    frame = frame.set_axis(attacks, axis=1).assign(level=attacks * 8)
+    labels = np.where(target > 0, "<b>1</b>", "</p>")
+    files = save(encoded(LogisticRegression(), frame).fit(frame, labels), frame)
+    path = page_of(*files, "--id-column", "level", "--raw")
+    # With the page's policy off, so that escaping alone must hold.
+    with opened(browser, path, bypass_csp=True) as page:
+        for row, attack in enumerate(attacks):
+            find(page, str(row + 20))
+            assert page.text_content("#row-title") == f"Row {row + 20}: {attack} · class <b>1</b>"
+            assert attack in page.text_content("#waterfall")
+            values = dict(line[:2] for line in lines(page, "figures"))
+            assert attack in values and values["level"] == attack
+            page.select_option("#feature", label=attack)
+            page.select_option("#colour", label="level")
+            assert attack in page.text_content("#scatter") and attack in page.text_content("#key")
+        page.select_option("#feature", label="level")
+        assert all(attack in page.text_content("#scatter") for attack in attacks)
+        row = page.evaluate("scatter.data[0].customdata.indexOf(2)")
+        page.evaluate(f"Plotly.Fx.hover(scatter, [{{curveNumber: 0, pointNumber: {row}}}])")
+        assert attacks[2] in page.text_content("#scatter .hovertext")
+        keep(page, "level", "is", attacks[1])
+        assert page.text_content("#segment").startswith("8 of")
+        assert page.evaluate("[typeof owned, document.scripts.length]") == ["undefined", 3]
+        assert page.locator("#explore :is(a, img, b), img[onerror]").count() == 0
+
+
+def days_and_size(frame):
+    return np.column_stack([frame.day.dt.day_of_year, frame["size"].fillna(0)])
+
+
+def test_dates_blank_columns_and_huge_figures(page_of, browser, save, tmp_path):
+    days = pd.date_range("2024-01-01 09:30", periods=30)
+    frame = pd.DataFrame({"day": days, "size": np.arange(30.0) % 7, "empty": np.nan})
+    model = make_pipeline(FunctionTransformer(days_and_size), Ridge())
+    frame.to_parquet(tmp_path / "data.parquet")
+    path = page_of(save(model.fit(frame, 1e60 * np.arange(30))), "data.parquet")
+    with opened(browser, path) as page:
+        assert page.evaluate("scatter.layout.xaxis.type") == "date"
+        assert bars(page)[0] == pytest.approx(14.5e60, rel=0.01)
+        keep(page, "day", "is at most", "2024-01-10")
+        assert page.text_content("#segment").startswith("10 of")
+        page.select_option("#feature", label="empty")
+        assert "(blank)" in page.text_content("#scatter")
+
+
+def test_past_its_limit_the_page_samples_and_says_so(
+    xplain, customers, page_of, browser, monkeypatch
+):
+    monkeypatch.setattr(explore, "MOST_ROWS", 25)
+    _, files = customers
+    records = xplain("batch", *files, "--json").records
+    with opened(browser, page_of(*files)) as page:
+        top, _, rest = page.inner_text("body").partition("How to read")
+        assert "a random 25 of 120 rows" in top and "limits are 25 rows" in rest
+        assert "holds only a random 25 of 120 rows" in rest
+        page.select_option("#order", "row")
+        page.click("#rows button >> nth=9")
+        row = int(re.search(r"\d+", page.text_content("#row-title"))[0])
+        assert row > 9
+        check_row(page, records[row])
+
+
+def test_only_the_flag_adds_rows_and_the_command_makes_the_page_again(
+    xplain, customers, page_of, tmp_path
+):
+    _, files = customers
+    assert xplain("report", *files, "-o", "plain.html").status == 0
+    plain = (tmp_path / "plain.html").read_text("utf-8")
+    assert "<script" not in plain and "script-src" not in plain and "holds the data" not in plain
+    flags = ("--where", "x0>=-1", "--group", "auto", "--group", "g=x1*,x2", "--rows", 50)
+    page = page_of(*files, *flags).read_text("utf-8")
+    command = html.unescape(re.sub("<.*?>", "", re.search("xplain</bdi>(.*)</code>", page)[1]))
+    assert xplain(*shlex.split(command)).status == 0
+    assert (tmp_path / "report.html").read_text("utf-8") == page
+
+
+def test_without_plotly_the_error_comes_first(xplain, monkeypatch):
+    monkeypatch.setitem(sys.modules, "plotly", None)
+    found = xplain("report", "none.pkl", "none.csv", "-o", "r.html", "--explore")
+    assert found.fails("--explore", "plotly") and "plotly" in found.suggestions[0]

@@ -1,0 +1,80 @@
+"""When the compiled kernels are used. Importing this does not start the compiler."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable
+from functools import cache, wraps
+from importlib import import_module
+from pathlib import Path
+from traceback import walk_tb
+from typing import ParamSpec, TypeVar
+
+from xplain_cli.algorithms import cost
+from xplain_cli.core.errors import describe
+from xplain_cli.core.feedback import notice
+
+_FOLDER = Path(__file__).parent
+_is_broken = False
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
+
+@cache
+def source_digest() -> str:
+    """A hash of every module that kernels are made from."""
+    names = ("forest.py", "link/kernel.py", "link/leaf_sets.py", "link/vector.py")
+    paths = [*(_FOLDER / name for name in names), *_FOLDER.glob("treeshap/*.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
+
+
+@cache
+def _is_filled() -> bool:
+    """Looks where numba keeps its cache. A wrong answer costs time, and changes no result."""
+    home = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "numba").expanduser()
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    folders = [Path(chosen)] if chosen else [_FOLDER / "treeshap", home]
+    return any(any(each.glob(f"*/*against_background_{source_digest()}*.nbi")) for each in folders)
+
+
+def in_use(seconds: float) -> bool:
+    """Whether to use the kernels for work that numpy does in so long, with the same digits.
+
+    They start where that costs less than the work, and once started they do all such work.
+    """
+    is_worth = seconds > cost.COMPILING_SECONDS or (
+        seconds > cost.LOADING_KERNELS_SECONDS and _is_filled()
+    )
+    if _is_broken or not (is_worth or f"{__package__}.compiling" in sys.modules):
+        return False
+    try:
+        for name in ("treeshap.compiled", "link.kernel"):
+            import_module(f"{__package__}.{name}")
+    except Exception as error:  # A numba that is missing or has changed can raise anything.
+        _give_up(error)
+    return not _is_broken
+
+
+def with_fallback(work: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """Do the work again in numpy if a kernel cannot be compiled."""
+
+    @wraps(work)
+    def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Answer:
+        try:
+            return work(*arguments, **keywords)
+        except Exception as error:
+            modules = (
+                frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)
+            )
+            if not any(name.startswith(("numba.", "llvmlite.")) for name in modules):
+                raise
+            _give_up(error)
+        return work(*arguments, **keywords)
+
+    return guarded
+
+
+def _give_up(error: Exception) -> None:
+    global _is_broken
+    _is_broken = True
+    notice(f"The compiled code cannot be used ({describe(error)}), so trees will be slower.")

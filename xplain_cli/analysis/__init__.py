@@ -1,1 +1,0 @@
-"""The questions that build on contributions. Each result can give its JSON."""

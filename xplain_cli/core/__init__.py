@@ -1,0 +1,1 @@
+"""Options, errors, messages and plain results, on which every other package builds."""

@@ -1,0 +1,290 @@
+"""The options that the commands and the Python API share.
+
+A field made by `flag` is the only declaration of a command-line flag and of its Python keyword.
+"""
+
+import csv
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from os import PathLike
+from typing import Any, Literal, NamedTuple, NoReturn
+
+from typing_extensions import Self
+
+from xplain_cli.core.errors import UsageError
+from xplain_cli.core.feedback import DOUBTS
+from xplain_cli.core.text import nearest, option, quote
+
+METHODS = ("auto", "exact", "enumerate", "sample")
+AUTO = "auto"  # In `group`, this name with no columns stands for groups that are to be found.
+LAYOUTS = ("wide", "long")
+REFERENCES = ("data", "uniform")
+NONE = "none"  # In `prepare` or `finish`, this says that there is no such step.
+CURRENT = "current"  # As `python`, this says to stay in this environment.
+# The options that state a model's chain. In a comparison, each model may have its own.
+CHAIN = ("imports", "trust", "key", "derive", "prepare", "ignore", "finish", "classes")
+# The panels of `--help`, in order. The first has the flags that most runs need.
+PANELS = COMMON, SELECTING, BACKGROUND, COMPUTING, READING, LOADING, MESSAGES = (
+    "Options",
+    "What to explain",
+    "What to compare it with",
+    "How to compute it",
+    "How to read DATA",
+    "How to load and feed MODEL",
+    "Doubts and messages",
+)
+
+
+class Flag(NamedTuple):
+    metavar: str | None  # None for a switch
+    help: str
+    panel: str
+    kind: type  # what the command line reads
+    read: Callable[[Any], Any] | None  # from a value as a caller writes it
+    repeatable: bool
+
+
+def flag(
+    default: Any,
+    metavar: str | None,
+    help: str,
+    panel: str = COMMON,
+    kind: type = str,
+    read: Callable[[Any], Any] | None = None,
+) -> Any:
+    """A dataclass field for an option. An empty tuple or dict as default makes it repeatable."""
+    repeatable = default in ((), {})
+    if read is None and metavar and kind not in (int, float):
+        read = texts if repeatable else kind
+    metadata = {"flag": Flag(metavar, help, panel, kind, read, repeatable)}
+    if default == {}:
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def texts(value: Any) -> tuple[str, ...]:
+    """A repeatable option's values. In Python, one may be given bare."""
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(map(str, value if is_list else [value]))
+
+
+def word(value: Any) -> str:
+    return str(value).lower()
+
+
+def number_or_word(value: Any) -> Any:
+    """Read a count that may also be a word, such as "all"."""
+    if not isinstance(value, str):
+        return value
+    return int(value) if value.strip().isdecimal() else value.strip().lower()
+
+
+def _separator(value: Any) -> str:
+    return "\t" if value in ("tab", "\\t") else str(value)
+
+
+def _labels(value: Any) -> tuple[str, ...]:
+    is_text = isinstance(value, str)
+    return texts(next(csv.reader([value], skipinitialspace=True)) if is_text else value)
+
+
+def _steps(value: Any) -> tuple[Any, ...]:
+    """In Python, a step may be the object itself."""
+    steps = value if isinstance(value, list | tuple) else [value]
+    return tuple(str(step) if isinstance(step, PathLike) else step for step in steps)
+
+
+def _groups(value: Any) -> dict[str, tuple[str, ...]]:
+    if isinstance(value, str) and value.lower() == AUTO:
+        return {AUTO: ()}
+    if value and not isinstance(value, Mapping):
+        refuse("group", value, "give a dict from each group's name to its columns, or 'auto'")
+    return {str(group): texts(columns) for group, columns in dict(value).items()}
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The base of a dataclass whose fields are all made by `flag`."""
+
+    @classmethod
+    def declared(cls) -> dict[str, Flag]:
+        return {each.name: each.metadata["flag"] for each in fields(cls)}
+
+    @classmethod
+    def from_keywords(cls, **keywords: Any) -> Self:
+        """From values as callers write them, such as one text for a list. None means not given."""
+        declared, given = cls.declared(), {}
+        for name, value in keywords.items():
+            if name not in declared:
+                guess = f"; did you mean {close!r}?" if (close := nearest(name, declared)) else ""
+                raise TypeError(f"unexpected keyword argument {name!r}{guess}")
+            if value is not None:
+                given[name] = read(value) if (read := declared[name].read) else value
+        return cls(**given)
+
+
+@dataclass(frozen=True)
+class Options(Flags):
+    """Checked when made. docs/reference.md says what each one means."""
+
+    row: int | None = flag(None, "N", "The row to explain, counted from 0.", kind=int)
+    class_: str | None = flag(
+        None, "LABEL", "The class to explain. By default the second of two, else the predicted."
+    )
+    raw: bool = flag(False, None, "Explain the score before the link, such as log-odds.")
+
+    id: str | None = flag(None, "VALUE", "Pick the row by its text in --id-column.", SELECTING)
+    id_column: str | None = flag(
+        None, "COL", "Carry this column's text into the output.", SELECTING
+    )
+    where: Sequence[str] = flag((), "CONDITION", "Keep only rows such as 'age>=30'.", SELECTING)
+    all_classes: bool = flag(False, None, "Explain every class.", SELECTING)
+    group: Mapping[str, Sequence[str]] = flag(
+        {}, "NAME=a,b|auto", "Let these, or related, columns play as one.", SELECTING, read=_groups
+    )
+
+    background_size: int | Literal["all", "auto"] = flag(
+        "auto", "N|all|auto", "How many of its rows to use.", BACKGROUND, read=number_or_word
+    )
+    background_where: Sequence[str] = flag((), "CONDITION", "Use only such rows.", BACKGROUND)
+    against_row: int | None = flag(None, "N", "Use this one row of DATA.", BACKGROUND, int)
+    reference: str = flag(
+        "data", "data|uniform", "Its rows, or all mixes of their values.", BACKGROUND, read=word
+    )
+
+    method: str = flag("auto", "NAME", "auto, exact, enumerate or sample.", COMPUTING, read=word)
+    error: float | None = flag(None, "E", "Sample until each value is within E.", COMPUTING, float)
+    confidence: float = flag(0.95, "C", "For --error and error bars.", COMPUTING, float)
+    max_evals: int | None = flag(None, "N", "The most model rows for one answer.", COMPUTING, int)
+    seed: int = flag(0, "N", "Seeds the background and all sampling.", COMPUTING, int)
+    jobs: int | None = flag(None, "N", "Cores to use. By default, all.", COMPUTING, int)
+
+    sep: str | None = flag(
+        None, "CHAR", "The separator, or the word tab.", READING, str, _separator
+    )
+    decimal: str | None = flag(None, "CHAR", "The decimal mark.", READING)
+    encoding: str | None = flag(None, "NAME", "The text encoding.", READING)
+    skip_rows: int | None = flag(None, "N", "Lines above the header.", READING, int)
+    missing: Sequence[str] = flag((), "TEXT", "Also a blank, such as ? or -200.", READING)
+    ignore: Sequence[str] = flag((), "COL", "Leave it out, if the model has no names.", READING)
+    skip_invalid: bool = flag(False, None, "Leave out rows that the model cannot take.", READING)
+
+    imports: Sequence[str] = flag((), "FILE.py", "Code that the pickle refers to.", LOADING)
+    key: str | None = flag(
+        None, "NAME|all", "The model's entry in a dict or folder, or the mean of all.", LOADING
+    )
+    trust: Sequence[str] = flag((), "TYPE|all", "Let a .skops file hold this type.", LOADING)
+    python: str | None = flag(None, "PATH|current", "Use this environment's libraries.", LOADING)
+    requirements: str | None = flag(None, "FILE", "Use these versions, from a cache.", LOADING)
+    derive: Sequence[str] = flag((), "COL=FORMULA", "Compute a column for the model.", LOADING)
+    prepare: Sequence[Any] = flag(
+        (),
+        "STEP|none",
+        "Apply this first: a file, a key or FILE.py:function.",
+        LOADING,
+        read=_steps,
+    )
+    finish: Sequence[Any] = flag(
+        (), "STEP|none", "Apply this last: a calibrator, a scaler or exp.", LOADING, read=_steps
+    )
+    classes: Sequence[str] | None = flag(
+        None, "a,b,c", "Labels, for a model that stores none.", LOADING, read=_labels
+    )
+    exposure: str | None = flag(None, "COL", "Add this column's log to the raw score.", LOADING)
+    offset: str | None = flag(None, "COL", "Add this column to the raw score.", LOADING)
+
+    accept: Sequence[str] = flag((), "NAME|all", "Carry on past this doubt.", MESSAGES)
+    strict: bool = flag(
+        False, None, "Also fail on skipped or unconverged rows and new levels.", MESSAGES
+    )
+
+    @property
+    def picks_row(self) -> bool:
+        return self.row is not None or self.id is not None
+
+    @property
+    def wants_exact(self) -> bool:
+        return self.method in ("exact", "enumerate")
+
+    @property
+    def z(self) -> float:
+        """Standard errors in half an interval."""
+        from statistics import NormalDist  # `--help` need not wait for it.
+
+        return -NormalDist().inv_cdf((1 - self.confidence) / 2)
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_pairs()
+
+    def _check_values(self) -> None:
+        for name in ("row", "against_row", "seed", "skip_rows"):
+            check_whole(name, getattr(self, name), 0)
+        check_whole("max_evals", self.max_evals, 1)
+        if self.jobs != -1:  # joblib's spelling of "all cores"
+            check_whole("jobs", self.jobs, 1)
+        check_whole("background_size", self.background_size, 1, ("all", "auto"))
+        for name in (each.name for each in fields(self) if each.default is False):
+            if getattr(self, name) not in (False, True):  # The text "false" would count as true.
+                refuse(name, getattr(self, name), "give true or false")
+        if self.seed >= 2**63:
+            refuse("seed", self.seed, "give a number below 2^63")
+        for name, allowed in (("method", METHODS), ("reference", REFERENCES)):
+            check_choice(name, getattr(self, name), allowed)
+        for name in set(self.accept) - {*DOUBTS, "all"}:
+            refuse("accept", name, f"choose from {', '.join(DOUBTS)}, or all")
+        for name in ("prepare", "finish"):
+            steps = getattr(self, name)
+            if len(steps) > 1 and any(isinstance(step, str) and step == NONE for step in steps):
+                refuse(name, NONE, "give either that or steps")
+        if self.classes is not None and not 2 <= len(set(self.classes)) == len(self.classes):
+            refuse("classes", ",".join(self.classes), "give two or more different labels")
+        error: object = 0 if self.error is None else self.error
+        if not (isinstance(error, Real) and 0 <= float(error) < math.inf):
+            refuse("error", error, "give 0 or a positive number")
+        confidence: object = self.confidence
+        if not (isinstance(confidence, Real) and 0 < float(confidence) < 1):
+            refuse("confidence", confidence, "give a number between 0 and 1, such as 0.95")
+        if self.decimal not in (None, ".", ","):
+            refuse("decimal", self.decimal, "give '.' or ','")
+        if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
+            refuse("sep", self.sep, "give one character, or the word tab")
+
+    def _check_pairs(self) -> None:
+        if self.row is not None and self.id is not None:
+            problem = f"{option('row')} and {option('id')} both pick the row"
+            raise UsageError(problem, "give only one")
+        if self.id is not None and self.id_column is None:
+            problem = f"{option('id')} needs to know where to look"
+            raise UsageError(problem, f"add {option('id_column', 'COL')}")
+        if self.class_ is not None and self.all_classes:
+            problem = f"{option('class_')} and {option('all_classes')} contradict each other"
+            raise UsageError(problem, "give only one")
+        if self.exposure is not None and self.exposure == self.offset:
+            problem = f"{option('exposure')} and {option('offset')} name the same column"
+            raise UsageError(problem, "give only one")
+        if self.python is not None and self.requirements is not None:
+            problem = f"{option('python')} and {option('requirements')} both choose the environment"
+            raise UsageError(problem, "give only one")
+        if self.error == 0 and self.max_evals is None:
+            problem = f"{option('error', 0)} would sample for ever"
+            raise UsageError(problem, f"add {option('max_evals', 'N')}")
+
+
+def check_whole(name: str, value: object, least: int, words: Sequence[str] = ()) -> None:
+    """Refuse all but None, a whole number from `least` up, and the `words`."""
+    is_whole = isinstance(value, Integral) and int(value) >= least
+    if not (is_whole or value is None or (isinstance(value, str) and value in words)):
+        refuse(name, value, ", or ".join([f"give a whole number of {least} or more", *words]))
+
+
+def check_choice(name: str, value: object, allowed: Sequence[str]) -> None:
+    if value not in allowed:
+        refuse(name, value, f"choose from {', '.join(allowed)}")
+
+
+def refuse(name: str, value: object, hint: str) -> NoReturn:
+    shown = quote(value) if isinstance(value, str) else value
+    raise UsageError(f"{option(name)} cannot be {shown}", hint)

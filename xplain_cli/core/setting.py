@@ -1,0 +1,41 @@
+"""The class, scale and background that every result states."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from xplain_cli.core.records import SCHEMA, Records
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a result was computed for."""
+
+    class_: str | None
+    scale: str
+    reference: str
+    background_rows: int
+    background_of: int
+    lacks_offset: bool = False
+
+    @classmethod
+    def of(cls, record: Records) -> "Setting":
+        """That of the first record."""
+        sizes = (record.background_rows, record.background_of)
+        return cls(record.class_[0], record.scale, record.reference, *sizes, record._lacks_offset)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the background is its whole table."""
+        return self.background_rows == self.background_of
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "class": self.class_,
+            "scale": self.scale,
+            "background": {
+                "reference": self.reference,
+                "rows": self.background_rows,
+                "of": self.background_of,
+            },
+        }

@@ -1,0 +1,71 @@
+"""A folder for each question, which the command line and Python both call.
+
+Its `__init__` declares the question's parameters, and imports little so that `--help` is quick.
+Its `run` module has the function `run(inputs, parameters)`, which gives a `Result`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from xplain_cli.core.options import Flags, check_whole, flag, number_or_word
+
+if TYPE_CHECKING:
+    from xplain_cli.render.result import Result
+    from xplain_cli.runtime.inputs import Inputs
+    from xplain_cli.runtime.streaming import Stream
+
+RowCount = int | Literal["all"] | None  # None leaves the choice to the cost.
+PICKING = ("row", "id")
+
+
+@dataclass(frozen=True)
+class Parameters(Flags):
+    """A question's own options. A subclass's docstring is the question, as `--help` gives it."""
+
+    top: int | None = flag(
+        None, "N", "Show the N largest, and the rest as one line. Tables show 15.", kind=int
+    )
+
+    # The command's arguments by name, with their metavars. Brackets mark an optional one.
+    arguments: ClassVar[dict[str, str]] = {"model": "MODEL", "data": "DATA"}
+    without: ClassVar[tuple[str, ...]] = ()  # the shared flags that cannot act on it
+    examples: ClassVar[tuple[str, ...]]  # what follows the command's name
+
+    def __post_init__(self) -> None:
+        check_whole("top", self.top, 1)
+
+    def ask(self, inputs: Inputs) -> Result[Any]:
+        answer: Result[Any] = import_module(f"{self.__module__}.run").run(inputs, self)
+        return answer
+
+
+@dataclass(frozen=True)
+class FileParameters(Parameters):
+    """For a question about a whole file, which a sample of its rows can answer."""
+
+    rows: RowCount = flag(
+        None,
+        "N|all",
+        "Rows to explain. By default, a sample if all would take long.",
+        read=number_or_word,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_whole("rows", self.rows, 1, ["all"])
+
+
+@dataclass(frozen=True)
+class StreamParameters(Parameters):
+    """For a question with a line for each row. Its `run` module also has `write`."""
+
+    output: Path | None = flag(None, "FILE", "A .csv, .jsonl or .parquet file.", kind=Path)
+    resume: bool = flag(False, None, "Carry on from where a run to -o stopped.")
+    scheduler: str | None = flag(None, "ADDRESS", "Run on the Dask cluster at tcp://HOST:PORT.")
+
+    def write(self, inputs: Inputs, stream: Stream) -> None:
+        import_module(f"{self.__module__}.run").write(inputs, self, stream)

@@ -1,0 +1,20 @@
+from dataclasses import dataclass
+
+from xplain_cli.core.options import LAYOUTS, check_choice, flag, word
+from xplain_cli.questions import PICKING, StreamParameters
+
+
+@dataclass(frozen=True)
+class BatchParameters(StreamParameters):
+    """Explain every row."""
+
+    layout: str | None = flag(
+        None, "wide|long", "A line per row, or per feature. By default, wide.", read=word
+    )
+
+    without = (*PICKING, "plot")
+    examples = ("model.pkl data.csv -o out.csv", "model.pkl data.csv --json --top 3")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("layout", self.layout or "wide", LAYOUTS)

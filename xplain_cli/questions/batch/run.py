@@ -1,0 +1,19 @@
+"""Explain every row, and write each chunk as it is finished."""
+
+from xplain_cli.core.errors import UsageError
+from xplain_cli.io.formats import Format
+from xplain_cli.questions.batch import BatchParameters
+from xplain_cli.runtime.inputs import Inputs
+from xplain_cli.runtime.streaming import Stream
+from xplain_cli.runtime.unused import no_effect, notice_unused
+
+
+def write(inputs: Inputs, asked: BatchParameters, stream: Stream) -> None:
+    if stream.suffix == ".jsonl" and asked.layout is not None:
+        if asked.layout == "long":
+            raise UsageError("JSON Lines have only one layout", "leave out --layout")
+        no_effect(["layout"], "JSON Lines have only one layout")
+    layout = asked.layout or "wide"
+    stream.begin(inputs, layout=layout, top=asked.top)
+    notice_unused(inputs, job := inputs.prepare())
+    stream.write(job, Format(stream.suffix, layout, asked.top))

@@ -1,0 +1,72 @@
+"""Sort a feature's values into a few buckets: its levels, or quantiles of its numbers."""
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.records import as_text, plain
+from xplain_cli.core.text import number
+
+BLANK, OTHER = "(blank)", "(other)"
+_MOST_LEVELS = 20
+_FEW_NUMBERS = 8
+
+
+def as_numbers(cells: pd.Series) -> Array | None:
+    """The values as floats, if they are numbers and not levels or truth values."""
+    cells = cells.infer_objects()
+    if cells.dtype.kind not in "fiu":
+        return None
+    return np.asarray(cells.to_numpy(float, na_value=np.nan))
+
+
+def members(cells: pd.Series) -> list[pd.Series]:
+    """The columns of a feature that is a group. Any other feature has none."""
+    if not (len(cells) and isinstance(cells.iloc[0], dict)):
+        return []
+    return [pd.Series([cell[name] for cell in cells], name=name) for name in cells.iloc[0]]
+
+
+def stand_in(cells: pd.Series) -> pd.Series:
+    """The cells, or a group's first column if its common combinations leave out most rows."""
+    if not (columns := members(cells)):
+        return cells
+    codes = pd.DataFrame({n: pd.factorize(each.astype(str))[0] for n, each in enumerate(columns)})
+    return columns[0] if codes.value_counts().iloc[:_MOST_LEVELS].sum() < len(cells) / 2 else cells
+
+
+def bucket(cells: pd.Series, quantiles: int = 5) -> tuple[list[str], Array]:
+    """The buckets' names, and each cell's bucket. Numbers and dates come in rising order."""
+    if (column := stand_in(cells)) is not cells:
+        names, codes = bucket(column, quantiles)
+        return [f"{column.name}={name}" for name in names], codes
+    ordered = as_numbers(cells) is not None or cells.dtype.kind == "M"
+    if ordered and cells.nunique() > _FEW_NUMBERS:
+        names, codes = _by_quantile(cells.infer_objects(), quantiles)
+    else:
+        texts = pd.Series([as_text(plain(cell)) for cell in cells.tolist()], dtype=object)
+        names = list(texts.value_counts().index[:_MOST_LEVELS])
+        if ordered:
+            names = [str(plain(value)) for value in sorted(cells.dropna().unique())]
+        codes = pd.Index(names, dtype=object).get_indexer(texts)
+        if (rare := (codes < 0) & texts.notna().to_numpy()).any():
+            codes[rare], names = len(names), [*names, OTHER]
+    if (codes < 0).any():
+        codes, names = np.where(codes < 0, len(names), codes), [*names, BLANK]
+    return names, codes
+
+
+def _by_quantile(cells: pd.Series, quantiles: int) -> tuple[list[str], Array]:
+    # By mid-rank, so that equal values stay together and a very common one stands alone.
+    part = np.ceil((cells.rank() - 0.5) / cells.count() * quantiles)
+    codes = pd.factorize(part, sort=True)[0]
+    names = []
+    for code in range(codes.max() + 1):
+        low, high = (_short(end) for end in cells[codes == code].agg(["min", "max"]))
+        names.append(low if low == high else f"{low} to {high}")
+    return names, codes
+
+
+def _short(value: object) -> str:
+    shown = plain(value)
+    return number(shown) if isinstance(shown, int | float) else str(shown)

@@ -1,0 +1,13 @@
+from dataclasses import dataclass
+
+from xplain_cli.questions import Parameters
+
+
+@dataclass(frozen=True)
+class ExplainParameters(Parameters):
+    """Why this prediction?"""
+
+    examples = (
+        "model.pkl data.csv --row 5",
+        "model.pkl new.csv --id-column customer --id C17 --background train.csv --plot why.png",
+    )

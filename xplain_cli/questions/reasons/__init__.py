@@ -1,0 +1,38 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xplain_cli.core.options import BACKGROUND, check_choice, flag, word
+from xplain_cli.questions import StreamParameters
+
+DEFAULT_REASONS = 4
+
+
+@dataclass(frozen=True)
+class ReasonsParameters(StreamParameters):
+    """Why is each of these rows on the wrong side of the cut-off?"""
+
+    top: int = flag(DEFAULT_REASONS, "N", "The most reasons for a row.", kind=int)
+    above: float | None = flag(
+        None, "T", "Rows whose prediction is above T get reasons.", kind=float
+    )
+    below: float | None = flag(
+        None, "T", "Rows whose prediction is below T get reasons.", kind=float
+    )
+    wording: Any = flag(
+        None, "FILE", "Your own reasons: a table of code,wording,columns.", read=lambda table: table
+    )
+    protected: Sequence[str] = flag((), "COL", "Mark and count the reasons that involve it.")
+    against: str = flag(
+        "all", "all|passing|near", "The rows to compare with.", BACKGROUND, read=word
+    )
+
+    without = ("plot", "all_classes")
+    examples = (
+        "model.pkl data.csv --above 0.3 -o reasons.csv",
+        "model.pkl data.csv --above 0.3 --row 5 --wording codes.csv",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("against", self.against, ("all", "passing", "near"))

@@ -1,0 +1,133 @@
+"""Why is a row on the wrong side of a cut-off?
+
+A reason is a feature whose contribution pushes toward the adverse side by more than its error. The
+largest come first. It is a close call if the last one given does not exceed the first one left out
+by more than the error of their difference.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.records import Records, as_text, json_records, plain, without_replicates
+from xplain_cli.questions.reasons.wording_file import Wording
+from xplain_cli.questions.totals import Figures
+
+BY_ROW = ("feature", "close_call", "runner_up")
+_ROUNDING = 1e-9  # Two exact contributions this close, for their size, are a tie.
+
+
+@dataclass(frozen=True)
+class Reasons:
+    """For n rows. Column k of the (n, top) arrays is for each row's kth reason."""
+
+    explanation: Records
+    wordings: list[Wording]  # of each feature
+    protected: Array  # (features,) bool
+    feature: Array  # (n, top) indices; -1 where a row has no more reasons
+    close_call: Array  # (n,)
+    runner_up: Array  # (n,) the first feature left out
+    opening: str  # which side is adverse, and what the rows are compared with
+
+    def __len__(self) -> int:
+        return len(self.feature)
+
+    def __getitem__(self, which: int | slice) -> "Reasons":
+        rows = np.atleast_1d(np.arange(len(self))[which])
+        arrays = {name: getattr(self, name)[rows] for name in BY_ROW}
+        return replace(self, explanation=self.explanation[rows], **arrays)
+
+    def _at(self, by_feature: Array, none: Any) -> Array:
+        """From (n, features) or (features,) values."""
+        values = np.broadcast_to(by_feature, self.explanation.contributions.shape)
+        return np.where(self.feature < 0, none, np.take_along_axis(values, self.feature, axis=1))
+
+    def _values(self) -> Array:
+        values = np.full(self.feature.shape, None, object)
+        for index, (_, cells) in enumerate(self.explanation.values.items()):
+            row, place = np.nonzero(self.feature == index)
+            values[row, place] = [plain(cell) for cell in cells.iloc[row].tolist()]
+        return values
+
+    def to_frame(self) -> pd.DataFrame:
+        found = self.explanation
+        values = np.frompyfunc(lambda v: as_text(v) if isinstance(v, dict) else v, 1, 1)
+        columns: dict[str, Any] = {
+            "row": found.row,
+            "id": pd.Series(found.id, dtype=object),
+            "prediction": found.prediction,
+            "close_call": self.close_call,
+        }
+        parts = {
+            "reason": (self._at(np.array([e.text for e in self.wordings], object), None), object),
+            "code": (self._at(np.array([e.code for e in self.wordings], object), None), object),
+            "value": (values(self._values()), object),
+            "contribution": (self._at(found.contributions, np.nan), float),
+            "protected": (self._at(self.protected, None), "boolean"),
+        }
+        for place in range(self.feature.shape[1]):
+            for name, (cells, dtype) in parts.items():
+                columns[f"{name}_{place + 1}"] = pd.Series(cells[:, place], dtype=dtype)
+        return pd.DataFrame(columns)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        found, values = self.explanation, self._values()
+        for row, record in enumerate(json_records(found, 0)):
+            del record["contributions"]
+            record["reasons"] = [
+                {
+                    "feature": found.features[index],
+                    "code": self.wordings[index].code,
+                    "wording": self.wordings[index].text,
+                    "value": values[row, place],
+                    "contribution": float(found.contributions[row, index]),
+                    "std_error": float(found.std_errors[row, index]),
+                    "background_error": float(found.background_errors[row, index]),
+                    "protected": bool(self.protected[index]),
+                }
+                for place, index in enumerate(self.feature[row].tolist())
+                if index >= 0
+            ]
+            yield record | {"close_call": bool(self.close_call[row])}
+
+    def counts(self) -> list[int]:
+        """The rows; those with a protected reason; with a close call; and with no reason."""
+        marked, lacking = self._at(self.protected, False).any(axis=1), self.feature[:, 0] < 0
+        return [len(lacking), int(marked.sum()), int(self.close_call.sum()), int(lacking.sum())]
+
+
+@dataclass(frozen=True)
+class Picker:
+    """Picks each row's reasons from its contributions. It is called in the workers."""
+
+    sign: int
+    top: int
+    z: float
+    wordings: list[Wording]
+    protected: Array
+    opening: str
+
+    def __call__(self, explanations: list[Records]) -> Reasons:
+        (found,) = explanations
+        push, rows = self.sign * found.contributions, np.arange(len(found))
+        is_reason = push > self.z * np.hypot(found.std_errors, found.background_errors)
+        order = np.argsort(np.where(is_reason, -push, np.inf), axis=1, kind="stable")[:, : self.top]
+        given = np.take_along_axis(is_reason, order, axis=1)
+        feature = np.full((len(found), self.top), -1)
+        feature[:, : order.shape[1]] = np.where(given, order, -1)
+
+        left_out = push.copy()
+        left_out[np.nonzero(given)[0], order[given]] = -np.inf
+        last, first = order[rows, given.sum(axis=1) - 1], left_out.argmax(axis=1)
+        figures = Figures.of(found)
+        apart = figures.replicates[rows, :, last] - figures.replicates[rows, :, first]
+        extra = figures.extra[rows, :, last] + figures.extra[rows, :, first]
+        error = np.sqrt((apart**2).sum(axis=1) + extra.sum(axis=1))
+        lead, rival = push[rows, last], left_out[rows, first]
+        close = given[:, 0] & (rival > 0) & (lead - rival <= self.z * error + _ROUNDING * lead)
+        found = without_replicates(found)
+        return Reasons(found, self.wordings, self.protected, feature, close, first, self.opening)

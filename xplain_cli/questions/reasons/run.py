@@ -1,0 +1,137 @@
+"""Why is each of these rows on the wrong side of the cut-off?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.core import feedback
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.records import Records, join
+from xplain_cli.core.text import count, names, number, option
+from xplain_cli.engine import Engine
+from xplain_cli.questions.reasons import DEFAULT_REASONS, ReasonsParameters
+from xplain_cli.questions.reasons.answer import BY_ROW, Picker, Reasons
+from xplain_cli.questions.reasons.display import REASONS, ReasonsResult
+from xplain_cli.questions.reasons.files import ReasonsFormat
+from xplain_cli.questions.reasons.rules import Rules
+from xplain_cli.questions.reasons.wording_file import Wording
+from xplain_cli.render.result import Result
+from xplain_cli.runtime.inputs import Inputs
+from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.selection import Scorer
+from xplain_cli.runtime.streaming import Stream
+from xplain_cli.runtime.unused import notice_unused
+
+_NEARLY_ALL = 0.9
+_ROWS_SAMPLED = 200
+
+
+def run(inputs: Inputs, asked: ReasonsParameters) -> Result[Reasons]:
+    """For the picked row, or for all the adverse ones."""
+    rules = Rules.of(inputs, asked)
+    job, pick = _prepare(inputs, rules, asked.top)
+    if inputs.front.gives_json:  # A table starts with this.
+        feedback.notice(pick.opening)
+    found = _for_row(job, rules, pick) if job.options.picks_row else _for_table(job, pick)
+    if isinstance(inputs.data, pd.DataFrame):
+        index = inputs.data.index[found.explanation.row]
+        found = replace(found, explanation=replace(found.explanation, _index=index))
+    return ReasonsResult(found, inputs.options, REASONS)
+
+
+def write(inputs: Inputs, asked: ReasonsParameters, stream: Stream) -> None:
+    rules = Rules.of(inputs, asked)
+    stream.begin(
+        inputs,
+        **{name: getattr(asked, name) for name in ("above", "below", "against", "protected")},
+        wording={feature: [each.code, each.text] for feature, each in rules.wording.items()},
+        top=None if asked.top == DEFAULT_REASONS else asked.top,
+    )
+    job, pick = _prepare(inputs, rules, asked.top)
+    feedback.notice(pick.opening)
+    _report_counts(stream.write(job, ReasonsFormat(stream.suffix, "wide", asked.top, pick)), rules)
+
+
+@dataclass(frozen=True)
+class _ScoredEngine(Engine):
+    """Its records carry `@prediction`, which the cut-off refers to, in place of the raw score."""
+
+    scorer: Scorer | None = None
+
+    def explain(self, frame: pd.DataFrame, *more: Any, **keywords: Any) -> Records:
+        assert self.scorer is not None
+        return replace(super().explain(frame, *more, **keywords), prediction=self.scorer(frame))
+
+
+def _prepare(inputs: Inputs, rules: Rules, top: int) -> tuple[Job, Picker]:
+    notice_unused(inputs, job := inputs.prepare(rules.needs(inputs.options.picks_row)))
+    _check_background(job, rules)
+    engine, players, sign = job.engine, job.engine.game.players, rules.threshold.sign
+    if engine.model.scale != rules.scorer.model.scale:
+        same = {each.name: getattr(engine, each.name) for each in fields(Engine)}
+        job = replace(job, engines=[_ScoredEngine(**same, scorer=rules.scorer)])
+        sign *= _direction(job, rules.scorer)
+    wordings = [rules.wording.get(name, Wording(None, name, ())) for name in players.names]
+    marked = [any(players.labels[c] in rules.protected for c in own) for own in players.members]
+    top = min(top, max(len(players), DEFAULT_REASONS))
+    return job, Picker(sign, top, job.options.z, wordings, np.array(marked), rules.opening(job))
+
+
+def _check_background(job: Job, rules: Rules) -> None:
+    """A file of only declined rows is easily left as its own background."""
+    if job.options.background_where or job.options.against_row is not None:
+        return
+    for size in (_ROWS_SAMPLED, np.inf):  # A few rows nearly always settle it.
+        adverse = rules.threshold.holds(rules.scorer(job.sample.smallest(size).frames[0]))
+        if adverse.mean() < _NEARLY_ALL:
+            return
+    feedback.doubt(
+        "background",
+        f"{adverse.sum():,} of {count(len(adverse), 'background row')} are {rules.threshold}, so "
+        "adverse rows are compared mostly with each other. Give the whole population as "
+        f"{option('background')}, such as the training data.",
+    )
+
+
+def _direction(job: Job, scorer: Scorer) -> int:
+    """-1 if the raw score falls as the prediction rises, as under a gamma model's inverse link."""
+    rows = (
+        job.sample.typical(_ROWS_SAMPLED).then([job.table.head] if job.table.head else []).frames[0]
+    )
+    raw, scores = job.engine.model.predict(rows)[:, scorer.output], scorer(rows)
+    steps = np.diff(raw[np.argsort(scores)])
+    return -1 if steps.sum() < 0 and steps.max() <= -1e-6 * steps.sum() else 1
+
+
+def _for_table(job: Job, pick: Picker) -> Reasons:
+    parts: list[Reasons] = [chunk.result for chunk in job.run(pick)]
+    found = join([part.explanation for part in parts])
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in BY_ROW
+    }
+    return replace(parts[0], explanation=found, **arrays)
+
+
+def _for_row(job: Job, rules: Rules, pick: Picker) -> Reasons:
+    row = job.table.picked(job.options)
+    if not rules.threshold.holds(score := rules.scorer(row.frames[0]))[0]:
+        raise XplainError(
+            f"Row {row.numbers[0]} has a prediction of {number(score[0])}, which is not "
+            f"{rules.threshold}, so it has no adverse reasons",
+            "pick another row, or use explain for this one",
+        )
+    return pick(job.explain_row(row))
+
+
+def _report_counts(counts: Sequence[int], rules: Rules) -> None:
+    """From the sum of every chunk's `Reasons.counts`."""
+    rows, protected, close, lacking = counts
+    text = f"Rows {rules.threshold}: {rows:,}. Close calls: {close:,}."
+    if rules.protected:
+        text += f" With a reason that involves {names(rules.protected)}: {protected:,}."
+    if lacking:
+        text += f" With no feature that pushes that way by more than its error: {lacking:,}."
+    feedback.notice(text)

@@ -1,0 +1,31 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from xplain_cli.core.errors import UsageError
+from xplain_cli.core.options import check_whole, flag
+from xplain_cli.core.text import option
+from xplain_cli.questions import FileParameters
+
+_MOST_ROWS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class ReportParameters(FileParameters):
+    """All of it, in one HTML file to send to someone."""
+
+    output: Path | None = flag(None, "FILE", "The .html file to write. Required.", kind=Path)
+    row: Sequence[int] = flag((), "N", "A row to show as a waterfall.", kind=int)
+    explore: bool = flag(
+        False, None, "The page also holds the explained rows, to search and click through."
+    )
+
+    examples = ("model.pkl data.csv -o report.html", "model.pkl data.csv -o rows.html --explore")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for row in self.row:
+            check_whole("row", row, 0)
+        if len(set(self.row)) > _MOST_ROWS_SHOWN:
+            problem = f"A report shows at most {_MOST_ROWS_SHOWN} rows"
+            raise UsageError(problem, f"give fewer {option('row')}")

@@ -1,0 +1,173 @@
+"""The rows and scripts that `report --explore` adds to the page. explore.js reads the data.
+
+The data is one gzip stream in base64, so no user's text is ever part of the page's markup. It holds
+four bytes for the length of a JSON header, that header, and then little-endian arrays, which the
+header lists. Each column's cells are positions in its list of distinct values.
+"""
+
+import base64
+import gzip
+import hashlib
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import orjson
+import pandas as pd
+
+from xplain_cli.core.arrays import Array, scramble
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.labels import label_words
+from xplain_cli.core.options import Options
+from xplain_cli.core.records import Records, plain, select
+from xplain_cli.core.text import option, printable, shorten
+from xplain_cli.questions.buckets import as_numbers, members, stand_in
+from xplain_cli.questions.summary.answer import ClassSummary, Summary
+from xplain_cli.questions.summary.dependence import Spread
+from xplain_cli.render.wording import (
+    LEVEL_COLOURS,
+    axis_label,
+    caption,
+    cell,
+    method_words,
+    rows_title,
+)
+
+MOST_ROWS = 20_000
+MOST_CONTRIBUTIONS = 2_000_000  # rows × features × classes
+_FEWEST_ROWS = 100
+_MOST_COLOURED = 600  # features, over all classes, for which the best colouring is sought
+_LONGEST_TEXT = 300
+
+
+@dataclass(frozen=True)
+class Explorable:
+    held: str  # which rows, in words
+    is_sample: bool
+    has_ids: bool
+    data: str
+    scripts: tuple[str, ...]
+
+    @classmethod
+    def of(cls, summary: Summary, options: Options, top: int) -> "Explorable":
+        from plotly.offline import get_plotlyjs
+
+        width = len(summary.classes) * len(summary.features)
+        most = min(MOST_ROWS, max(_FEWEST_ROWS, MOST_CONTRIBUTIONS // width))
+        numbers = summary.classes[0].sample.row
+        kept = np.sort(np.argsort(scramble(numbers.astype(np.uint64)))[:most])
+        if len(kept) < summary.rows:
+            notice(
+                f"The page holds a random {len(kept):,} of the {summary.rows:,} explained rows, "
+                f"since its limits are {MOST_ROWS:,} rows and {MOST_CONTRIBUTIONS:,} "
+                f"contributions. {option('where', 'CONDITION')} chooses which rows are explained."
+            )
+        classes = [replace(each, sample=select(each.sample, kept)) for each in summary.classes]
+        own = files(__package__).joinpath("explore.js").read_text("utf-8")
+        return cls(
+            rows_title(len(kept), summary.rows_in_file),
+            len(kept) < summary.rows_in_file,
+            options.id_column is not None,
+            _packed(*_contents(summary, classes, options, top)),
+            (get_plotlyjs().replace("\r\n", "\n"), own),
+        )
+
+    @property
+    def hashes(self) -> str:
+        """For the page's security policy, which lets only these scripts run."""
+        digests = (hashlib.sha256(script.encode()).digest() for script in self.scripts)
+        return " ".join(f"'sha256-{base64.b64encode(digest).decode()}'" for digest in digests)
+
+
+def _contents(
+    summary: Summary, classes: list[ClassSummary], options: Options, top: int
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and the arrays, whose axes are classes, features and rows, in that order."""
+    first, samples = classes[0].sample, [each.sample for each in classes]
+    columns, drawn_by, owned = [cells for _, cells in first.values.items()], [], []
+    for index, cells in enumerate(columns[:]):  # A group's own columns follow the features.
+        drawn_by.append(index if stand_in(cells) is cells else len(columns))
+        start, columns = len(columns), columns + members(cells)
+        owned.append(list(range(start, len(columns))) or [index])
+    fields, codes = zip(*map(_column, columns), strict=True)
+    contributions = np.array([each.contributions.T for each in samples])
+    # A power of two, which changes no digit and lets float32 hold figures of any size.
+    unit = 2.0 ** np.frexp(np.abs(contributions).max())[1]
+    arrays = {
+        "predictions": np.array([each.prediction for each in samples], "<f8"),
+        "baselines": np.array([each.baseline for each in samples], "<f8"),
+        "contributions": (contributions / unit).astype("<f4"),
+        "codes": np.array(codes, "<u2"),
+    }
+    margins = options.z * np.array([_errors(each, top).T for each in samples])
+    if margins.any():
+        arrays["margins"] = (margins / unit).astype("<f4")
+    method = method_words(summary.methods, summary.setting.is_whole)
+    spread, described = Spread(first), []
+    for each in classes:
+        setting = replace(summary.setting, class_=each.class_)
+        leading = each.ranked[: max(3, _MOST_COLOURED // len(classes))]
+        described.append(
+            {
+                "name": None if each.class_ is None else _text(each.class_),
+                "words": None if each.class_ is None else _text(label_words(each.class_)),
+                "score": _text(axis_label(setting)),
+                "caption": _text(
+                    caption(setting, method, options.confidence if margins.any() else None)
+                ),
+                "ranked": each.ranked,
+                "colours": {str(feature): spread.best(each, feature)[0] for feature in leading},
+            }
+        )
+    predicted = pd.Index([each.class_ for each in classes]).get_indexer(first._predicted)
+    header = {
+        "rows": first.row.tolist(),
+        "ids": None if options.id_column is None else [_text(each or "") for each in first.id],
+        "predicted": predicted.tolist() if len(classes) > 1 else None,
+        "columns": fields,
+        "members": owned,  # for each feature, the columns that hold its values
+        "drawnBy": drawn_by,  # for each feature, the column that gives its dots' places
+        "classes": described,
+        "unit": float(unit),
+        "top": top,
+        "palette": LEVEL_COLOURS,
+    }
+    return header, arrays
+
+
+def _errors(sample: Records, top: int) -> Array:
+    """(rows, features + 1) standard errors. The last is that of the sum of all but the `top`."""
+    rest = sample._tail_variances[:, :, top : top + 1].sum(axis=(1, 2))
+    return np.column_stack([np.hypot(sample.std_errors, sample.background_errors), np.sqrt(rest)])
+
+
+def _column(cells: pd.Series) -> tuple[dict[str, Any], Array]:
+    """Its values are numbers or dates in rising order, or levels, commonest first. 0 is a blank."""
+    numbers = as_numbers(cells)
+    if numbers is not None:
+        codes, distinct = pd.factorize(numbers, sort=True)
+        # JSON has no infinity, so that goes as the word that JavaScript reads.
+        words = {np.inf: "Infinity", -np.inf: "-Infinity"}
+        kind, values = "number", [words.get(each, each) for each in distinct.tolist()]
+    elif cells.dtype.kind == "M":
+        codes, distinct = pd.factorize(cells, sort=True)
+        kind, values = "date", [plain(each) for each in distinct]
+    else:
+        plains = map(plain, cells.tolist())
+        texts = pd.Series([None if each is None else cell(each) for each in plains], dtype=object)
+        distinct = texts.value_counts().index
+        codes = distinct.get_indexer(texts)
+        kind, values = "level", [_text(each) for each in distinct]
+    return {"name": _text(cells.name), "kind": kind, "values": [None, *values]}, codes + 1
+
+
+def _text(text: str) -> str:
+    return printable(shorten(text, _LONGEST_TEXT))
+
+
+def _packed(header: dict[str, Any], arrays: dict[str, Array]) -> str:
+    listed = [(name, array.dtype.name, array.nbytes) for name, array in arrays.items()]
+    start = orjson.dumps({**header, "arrays": listed})
+    parts = [len(start).to_bytes(4, "little"), start, *(a.tobytes() for a in arrays.values())]
+    return base64.b64encode(gzip.compress(b"".join(parts), 3, mtime=0)).decode()

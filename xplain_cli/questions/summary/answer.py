@@ -1,0 +1,189 @@
+"""What drives the model over the whole file?"""
+
+from dataclasses import asdict, dataclass
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.core.arrays import Array, scramble
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.options import AUTO
+from xplain_cli.core.records import (
+    Records,
+    join,
+    select,
+    without_replicates,
+    without_unread_values,
+)
+from xplain_cli.core.setting import Setting
+from xplain_cli.core.text import names, option, quote
+from xplain_cli.games.players import ungrouped
+from xplain_cli.games.related import related_groups
+from xplain_cli.questions import RowCount
+from xplain_cli.questions.buckets import bucket
+from xplain_cli.questions.sampling_rows import choose_rows
+from xplain_cli.questions.totals import Figures, MeanSize, largest_then_rest
+from xplain_cli.runtime.job import Job
+
+# Importance covers every explained row. Effects by value, and plots, use a sample of this size.
+_ROWS_KEPT = 50_000
+_CELLS_KEPT = 3_000_000
+_LEADING = 15
+_SIZE_KEYS = ("mean_abs_contribution", "std_error", "background_error")
+
+
+@dataclass(frozen=True)
+class Effect:
+    value: str
+    rows: int
+    mean_contribution: float
+
+
+@dataclass(frozen=True)
+class ClassSummary:
+    class_: str | None
+    sizes: Figures  # (features,) mean absolute contributions
+    effects: list[list[Effect]]  # by feature
+    sample: Records
+
+    @property
+    def importance(self) -> Array:
+        return self.sizes.values
+
+    @property
+    def ranked(self) -> list[int]:
+        return list(np.argsort(-self.importance, kind="stable").tolist())
+
+
+@dataclass(frozen=True)
+class Summary:
+    setting: Setting
+    features: tuple[str, ...]
+    rows: int
+    rows_in_file: int
+    methods: list[str]
+    sizes: Figures  # over the records that `batch` would give
+    classes: list[ClassSummary]
+
+    def to_frame(self) -> pd.DataFrame:
+        lines = [
+            (each.class_, self.features[index], *each.sizes.total([index]))
+            for each in self.classes
+            for index in each.ranked
+        ]
+        return pd.DataFrame(lines, columns=["class", "feature", *_SIZE_KEYS])
+
+    def to_json(self, top: int | None) -> dict[str, Any]:
+        lines = enumerate(largest_then_rest(self.features, self.sizes.values, top))
+        features = [self._entry(*line, by_value=place != top) for place, line in lines]
+        return {**self.setting.to_json(), "rows": self.rows, "features": features}
+
+    def _entry(self, name: str, indices: list[int], by_value: bool) -> dict[str, Any]:
+        return {
+            "feature": name,
+            **dict(zip(_SIZE_KEYS, self.sizes.total(indices), strict=True)),
+            "by_class": [
+                {
+                    "class": each.class_,
+                    **dict(zip(_SIZE_KEYS, each.sizes.total(indices), strict=True)),
+                    "by_value": [asdict(e) for e in each.effects[indices[0]]] if by_value else [],
+                }
+                for each in self.classes
+            ],
+        }
+
+
+def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary:
+    """The samples keep the replicates of only the feature `close_up`."""
+    by_prediction, job = job.engine.classes is None, job.for_every_class()
+    classes, features = job.engine.classes or [], job.engine.game.players.names
+    only = choose_rows(job, asked)
+    rows = job.table.valid_rows if only is None else len(only)
+    share = min(_ROWS_KEPT, max(200, _CELLS_KEPT // (len(classes) * len(features)))) / rows
+    overall, *by_class = (MeanSize(len(features)) for _ in range(len(classes) + 1))
+    kept: list[Records] = []
+    methods: set[str] = set()
+    for chunk in job.run(itemgetter(0), only):
+        part: Records = chunk.result
+        figures = Figures.of(part)
+        for start, mean in enumerate(by_class):
+            mean.add(figures[start :: len(classes)], part.row[start :: len(classes)])
+        counted = part.class_ == part._predicted if by_prediction else slice(None)
+        overall.add(figures[counted], part.row[counted])
+        methods.update(part.method)
+        drawn = scramble(part.row.astype(np.uint64)) / 2.0**64 <= share
+        kept.append(select(without_replicates(part, close_up), drawn))
+    sample = join([part for part in kept if len(part)])
+    sample = sample if close_up is not None else without_unread_values(sample)
+    buckets = [bucket(cells.iloc[:: len(classes)]) for _, cells in sample.values.items()]
+    summaries = []
+    for index, class_ in enumerate(classes):
+        own = select(sample, np.arange(index, len(sample), len(classes)))
+        effects = [_effects(*each, own.contributions[:, j]) for j, each in enumerate(buckets)]
+        summaries.append(
+            ClassSummary(class_, by_class[index].result(rows / job.table.valid_rows), effects, own)
+        )
+    return Summary(
+        job.setting(classes[0] if len(classes) == 1 else None),
+        features,
+        rows,
+        job.table.valid_rows,
+        sorted(methods),
+        overall.result(rows / job.table.valid_rows),
+        summaries,
+    )
+
+
+def summaries_of(explanation: Records) -> list[Summary]:
+    """Enough of a summary to plot records that are already explained: its sizes have no errors."""
+    parts = [explanation := without_unread_values(explanation)]
+    if len(np.unique(explanation.row)) < len(explanation):
+        parts = [
+            explanation[explanation.class_ == each] for each in dict.fromkeys(explanation.class_)
+        ]
+    summaries = []
+    for part in parts:
+        class_, width = part.class_[0] if len(set(part.class_)) == 1 else None, len(part.features)
+        sizes = Figures(
+            np.abs(part.contributions).mean(axis=0), np.zeros((0, width)), np.zeros((2, width))
+        )
+        pairs = zip(part.values.items(), part.contributions.T, strict=True)
+        effects = [_effects(*bucket(cells), own) for (_, cells), own in pairs]
+        scale = part.scale if class_ == part.class_[0] else f"{part.scale} of the predicted class"
+        setting = Setting(class_, scale, part.reference, part.background_rows, part.background_of)
+        own, methods = [ClassSummary(class_, sizes, effects, part)], sorted(set(part.method))
+        summaries.append(Summary(setting, part.features, len(part), len(part), methods, sizes, own))
+    return summaries
+
+
+def notice_related(job: Job, summary: Summary) -> None:
+    """Say which of the leading features are closely related, and how to let them play as one."""
+    table = ungrouped(job.engine.game.players, job.schemas[0].readers[0], job.compared[0])
+    ranked = np.argsort(-summary.sizes.values, kind="stable")[:_LEADING]
+    leading = [summary.features[index] for index in ranked if summary.sizes.values[index]]
+    if groups := related_groups(table.loc[:, table.columns.isin(leading)], summary.features):
+        sets = "; ".join(
+            names(columns[:-1]) + f" and {quote(columns[-1])}" for columns in groups.values()
+        )
+        notice(
+            f"These features are closely related, so the model may split one effect between them: "
+            f"{sets}. To see each set as one, add {option('group', groups)} or "
+            f"{option('group', AUTO)}."
+        )
+
+
+def _effects(names: list[str], codes: Array, contributions: Array) -> list[Effect]:
+    counts, totals = np.bincount(codes).tolist(), np.bincount(codes, contributions).tolist()
+    return [
+        Effect(name, n, total / n) for name, n, total in zip(names, counts, totals, strict=True)
+    ]
+
+
+def strongest(effects: list[Effect]) -> tuple[Effect | None, Effect | None]:
+    """The values that push furthest up and down. A value on under 1% of the rows is passed over."""
+    rows = sum(effect.rows for effect in effects)
+    common = [effect for effect in effects if effect.rows >= 0.01 * rows]
+    down, *_, up = sorted(common * 2, key=lambda effect: effect.mean_contribution)
+    return up if up.mean_contribution > 0 else None, down if down.mean_contribution < 0 else None

@@ -1,0 +1,26 @@
+"""What drives the model over the whole file, or how does one feature act?"""
+
+from typing import Any
+
+from xplain_cli.questions.summary import SummaryParameters
+from xplain_cli.questions.summary.answer import notice_related, summarise
+from xplain_cli.questions.summary.dependence import dependence
+from xplain_cli.questions.summary.display import DEPENDENCE, SUMMARY
+from xplain_cli.render.result import Result
+from xplain_cli.runtime.inputs import Inputs
+from xplain_cli.runtime.unused import changed, no_effect, notice_unused
+
+
+def run(inputs: Inputs, asked: SummaryParameters) -> Result[Any]:
+    job = inputs.prepare()
+    parts = [] if asked.feature is None else dependence(job, asked.rows, asked.feature, asked.color)
+    summary = parts[0].summary if parts else summarise(job, asked.rows)
+    notice_unused(inputs, job, draws_rows=summary.rows < summary.rows_in_file)
+    # Without names, the option keeps its column from the model.
+    if job.engine.model.named and not inputs.is_reused:
+        no_effect(changed(job.options, "id_column"), "a summary shows no single row")
+    if parts:
+        no_effect(["top"] * (asked.top is not None), "one feature is shown")
+        return Result(parts, inputs.options, DEPENDENCE)
+    notice_related(job, summary)
+    return Result([summary], inputs.options, SUMMARY)

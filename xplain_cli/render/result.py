@@ -1,0 +1,103 @@
+"""The answer to any question, which gives itself as JSON, a table, a DataFrame or a plot."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import orjson
+import pandas as pd
+from typing_extensions import Self
+
+from xplain_cli.core.errors import UsageError
+from xplain_cli.core.options import Options, check_whole
+from xplain_cli.render.axes import Panel
+from xplain_cli.render.layout import Block, as_page, text
+from xplain_cli.render.notebook import as_html
+from xplain_cli.render.wording import DEFAULT_TOP
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Part = TypeVar("Part")
+_PARTS_SHOWN = 10
+_MOST_PANELS = 30
+
+
+@dataclass(frozen=True)
+class Display(Generic[Part]):
+    """The ways to show one part of an answer. The number that each is given is `top`."""
+
+    json: Callable[[Part, int | None], dict[str, Any]]
+    frame: Callable[[Part], pd.DataFrame]
+    table: Callable[[Part, Options, int], list[Block]]
+    panels: Callable[[Part, Options, int], list[Panel]] | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Generic[Part]):
+    """An answer. It prints as a table, and has `to_frame()`, `to_dict()` and `plot()`.
+
+    It has one part for each line that the command's `--json` would write, such as one for each
+    class. `len(result)` counts the parts, and `result[0]` picks one.
+    """
+
+    _parts: Sequence[Part]
+    _options: Options
+    _display: Display[Part]
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __getitem__(self, index: int | slice) -> Self:
+        parts = self._parts[index] if isinstance(index, slice) else [self._parts[index]]
+        return replace(self, _parts=parts)
+
+    def to_dict(self, top: int | None = None) -> Any:
+        """What the command's `--json` writes: a dict, or a list of them for several lines."""
+        lines = self.to_records(top)
+        return lines[0] if len(lines) == 1 else lines
+
+    def to_records(self, top: int | None = None) -> list[dict[str, Any]]:
+        """The same, as a list of any number of dicts."""
+        check_whole("top", top, 1)
+        lines = list(self._json_lines(top))
+        return list(orjson.loads(orjson.dumps(lines, option=orjson.OPT_SERIALIZE_NUMPY)))
+
+    def _json_lines(self, top: int | None) -> Iterator[dict[str, Any]]:
+        return (self._display.json(part, top) for part in self._parts)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The figures as a pandas DataFrame, with nothing rounded or left out."""
+        frames = [self._display.frame(part) for part in self._parts]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+    def plot(self, top: int = DEFAULT_TOP) -> "Figure":
+        """What the command's `--plot` draws, with the `top` largest features."""
+        from xplain_cli.render.figures import draw
+
+        check_whole("top", top, 1)
+        if self._display.panels is not None and len(self) > _MOST_PANELS:
+            raise UsageError(f"{len(self):,} pictures are too many", "pick one, as in result[0]")
+        return draw(panels_of(self, top))
+
+    def _pages(self) -> list[list[Block]]:
+        pages = tables_of(self[:_PARTS_SHOWN], DEFAULT_TOP)
+        if len(self) > _PARTS_SHOWN:
+            pages.append([text(f"And {len(self) - _PARTS_SHOWN:,} more; to_frame() has all.")])
+        return pages or [[text("There is nothing to show.")]]
+
+    def __repr__(self) -> str:
+        return "\n".join(as_page(page, None) for page in self._pages()).rstrip()
+
+    def _repr_html_(self) -> str:
+        return "".join(map(as_html, self._pages()))
+
+
+def tables_of(result: Result[Any], top: int) -> list[list[Block]]:
+    return [result._display.table(part, result._options, top) for part in result._parts]
+
+
+def panels_of(result: Result[Any], top: int) -> list[Panel]:
+    if (panels := result._display.panels) is None or not len(result):
+        raise UsageError("This result has no picture", "use to_frame()")
+    return [panel for part in result._parts for panel in panels(part, result._options, top)]

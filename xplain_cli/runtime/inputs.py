@@ -1,0 +1,204 @@
+"""What a question is asked about: models, tables and options. Each is opened when first needed."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from xplain_cli.core.errors import Fix, UsageError, XplainError, in_python
+from xplain_cli.core.feedback import Collected, collecting
+from xplain_cli.core.model_file import Stated
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import option
+from xplain_cli.games.players import Players, find_players, with_related
+from xplain_cli.io.opening import open_source
+from xplain_cli.io.source import Source
+from xplain_cli.models.loaders.paths import model_files
+from xplain_cli.models.loaders.project import Project, open_project
+from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.preparing import PLAIN, Needs, prepare, scan_data
+from xplain_cli.runtime.scanning import Table, new_table
+from xplain_cli.schema.chains.settling import settle
+from xplain_cli.schema.chains.trial import Chain
+from xplain_cli.schema.dummies import suggest_groups
+from xplain_cli.schema.inference import Schema
+
+_BACKGROUNDS_KEPT = 4
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    """What differs between the command line and Python, whose ways are the defaults."""
+
+    is_python: bool = True
+    gives_json: bool = False
+    spell: Callable[[str, Sequence[Fix]], str] = in_python  # a message with its fixes
+    said: Callable[[], Collected] = Collected  # the messages so far
+    loading: Callable[[], AbstractContextManager[None]] = nullcontext
+    protect: Callable[[Sequence[str]], None] = lambda files: None  # from the outputs
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A table is a path, a DataFrame or the like. `cleanup` owns whatever gets opened."""
+
+    models: Sequence[Stated]
+    data: Any
+    background: Any
+    options: Options
+    cleanup: ExitStack
+    front: FrontEnd = field(default_factory=FrontEnd)
+    second: Any = None  # another table like `data`, to compare it with
+    also_read: Sequence[str] = ()  # files that the question opens itself
+    keeps_dropped: bool = False  # Columns that the model drops are features, as in an older file.
+    earlier: "Inputs | None" = None  # has already loaded these models, and found their chains
+    is_reused: ClassVar[bool] = False  # The options serve other calls too, so none is idle.
+
+    def __post_init__(self) -> None:
+        others = {
+            "background": self.background,
+            "background_where": self.options.background_where or None,
+        }
+        for name, value in others.items():
+            if value is not None and self.options.against_row is not None:
+                both = f"{option(name)} and {option('against_row')}"
+                raise UsageError(f"{both} both set the background", "give only one")
+
+    @property
+    def files(self) -> list[str]:
+        """Those that no output may replace. More become known as the model loads and is called."""
+        files: list[Any] = [each.file for each in self.models]
+        for each in self.models:
+            path = str(each.model) if isinstance(each.model, str | Path) else None
+            files += model_files(path, each.options(self.options)).values()
+        for project in vars(self.earlier or self).get("projects", ()):
+            files += project.other_files
+        files += [self.data, self.second, self.background, *self.also_read]
+        files = [each.path if isinstance(each, Source) else each for each in files]
+        return list(dict.fromkeys(str(each) for each in files if isinstance(each, str | Path)))
+
+    @cached_property
+    def projects(self) -> list[Project]:
+        """What was saved for each model."""
+        if self.earlier:
+            return self.earlier.projects
+        with self.front.loading():
+            return [open_project(each.model, each.options(self.options)) for each in self.models]
+
+    @property
+    def _column_names(self) -> list[str]:
+        return [name for project in self.projects for name in project.column_names]
+
+    def _open(self, table: Any, role: str) -> Source:
+        return open_source(table, role, self._column_names, self.options, self.cleanup)
+
+    @cached_property
+    def data_source(self) -> Source:
+        return self._open(self.data, "data" if self.second is None else "first table")
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """The data if there is any, and then the second table or the background."""
+        if self.data is None:
+            return [self._open(self.background, "background")]
+        first, background = self.data_source, self.background
+        if self.second is not None:
+            return [first, self._open(self.second, "second table")]
+        both_piped = all(isinstance(each, str) and each == "-" for each in (self.data, background))
+        if background is None or both_piped:
+            return [first]
+        detected = replace(self.options, sep=None, encoding=None, skip_rows=None)
+        header = self._column_names or first.header
+        return [first, open_source(background, "background", header, detected, self.cleanup)]
+
+    @cached_property
+    def settled(self) -> list[tuple[Chain, Schema]]:
+        """How each model is fed from the tables."""
+        projects, chain = self.projects, self.earlier.settled[0][0] if self.earlier else None
+        self.front.protect(self.files)
+        # One thread in every model call, here as in the workers, so that `jobs` changes no digit.
+        self.cleanup.enter_context(threadpool_limits(1))
+        found = [_settle(each, self.sources, chain, len(projects) > 1) for each in projects]
+        self.front.protect(self.files)
+        if not self.options.group:
+            suggest_groups(found[0][1].readers[-1])
+        return found
+
+    @property
+    def schemas(self) -> list[Schema]:
+        return [schema for _, schema in self.settled]
+
+    def table_of(self, source: Source) -> Table:
+        """A table to explain, not yet scanned."""
+        readers = [schema.reader_for(source, self.options) for schema in self.schemas]
+        return new_table(self.schemas, readers, self.options, True, False)
+
+    def players(self, rows: pd.DataFrame) -> Players:
+        """For a question that prepares no job. Related columns are looked for in these rows."""
+        readers, groups = self.schemas[0].readers[:1], self.options.group
+        return with_related(find_players(readers, groups), readers, [rows], groups)[0]
+
+    def prepare(self, needs: Needs = PLAIN) -> Job:
+        """Read the tables once, and make the engines."""
+        has_data = self.data is not None
+        return prepare(
+            self.schemas, self.options, self.cleanup, needs, has_data, self.keeps_dropped
+        )
+
+
+@dataclass(frozen=True)
+class ReusedInputs(Inputs):
+    """Other tables for the `earlier` inputs' model, against backgrounds that are kept prepared."""
+
+    # The plain background comes first. Any others were asked for by a question.
+    prepared: list[tuple[Needs, Job]] = field(default_factory=list)
+    is_reused = True
+
+    @property
+    def _column_names(self) -> list[str]:
+        return [column.name for column in self.schemas[0].model.columns]
+
+    @cached_property
+    def settled(self) -> list[tuple[Chain, Schema]]:
+        assert self.earlier is not None
+        self.cleanup.enter_context(threadpool_limits(1))
+        return self.earlier.settled
+
+    def players(self, rows: pd.DataFrame) -> Players:
+        return self.prepared[0][1].engine.game.players
+
+    def prepare(self, needs: Needs = PLAIN) -> Job:
+        wanted = needs.of_background
+        if (job := next((job for met, job in self.prepared if met == wanted), None)) is None:
+            options = self.prepared[0][1].options
+            with collecting():  # It was all said before.
+                job = prepare(self.schemas, options, self.cleanup, wanted, has_data=False)
+            self.prepared[1:] = [(wanted, job), *self.prepared[1:_BACKGROUNDS_KEPT]]
+        options = replace(self.options, group=job.options.group) if needs.group else self.options
+        table = self.table_of(self.data_source)
+        if needs.keep:
+            needs.keep(table.where)
+        scan_data(table, options, needs)
+        return replace(job, table=table, options=options, cleanup=self.cleanup)
+
+
+def _settle(
+    project: Project, sources: Sequence[Source], chain: Chain | None, is_compared: bool
+) -> tuple[Chain, Schema]:
+    try:
+        return settle(project, sources, chain)
+    except XplainError as error:
+        if not is_compared or not error.fixes:
+            raise
+        # A flag would hold for both models, so each one's own go into a file.
+        name = f"{Path(project.given or 'model').resolve().stem}.toml"
+        fixes = [{"model": project.given, **fix, "save": name} for fix in error.fixes]
+        hint = f"flags hold for both models, so save this one's and compare {name} in its place"
+        raise XplainError(
+            error.sentence.removesuffix("."), hint, fixes if project.given else ()
+        ) from error

@@ -1,0 +1,68 @@
+"""Where the rows of `batch` and `reasons` go: standard output, or a file that can be resumed."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from xplain_cli.core.errors import UsageError, require
+from xplain_cli.io.destination import check_destination
+from xplain_cli.io.formats import SUFFIXES, Format
+from xplain_cli.runtime.checkpoint import Checkpoint, add_counts
+from xplain_cli.runtime.cluster import Cluster
+from xplain_cli.runtime.inputs import Inputs
+from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.provenance import provenance
+from xplain_cli.runtime.unused import changed, no_effect
+
+
+class Stream:
+    """Made before the model loads, so that a bad or locked destination is refused at once."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        output: Path | None,
+        resume: bool,
+        scheduler: str | None,
+        write_data: Callable[[bytes], None],
+    ) -> None:
+        output = None if output == Path("-") else output
+        self._resume, self._scheduler, self._write_data = resume, scheduler, write_data
+        self._cluster: Cluster | None = None
+        self._checkpoint: Checkpoint | None = None
+        if output is None:
+            self.suffix = ".jsonl" if inputs.front.gives_json else ".csv"
+        else:
+            self.suffix = output.suffix.lower()
+            check_destination(output, "-o", SUFFIXES, inputs.files)
+            self._checkpoint = inputs.cleanup.enter_context(Checkpoint(output))
+        if inputs.front.gives_json and self.suffix != ".jsonl":
+            fix = "end the name in .jsonl, or drop --json"
+            raise UsageError(f"--json does not fit {output}", fix)
+        if resume and output is None:
+            raise UsageError("--resume needs the file that the run was writing", "add -o FILE")
+        if self.suffix == ".parquet":
+            require("pyarrow", "Writing Parquet")
+        # The provenance of the unfinished run that this one carries on.
+        self.resumed = self._checkpoint.saved() if self._checkpoint and resume else None
+
+    def begin(self, inputs: Inputs, **own: Any) -> None:
+        """Note what the file is made from, and check that against any saved work."""
+        if self._scheduler is not None:
+            no_effect(changed(inputs.options, "jobs"), "the cluster's workers do the work")
+            self._cluster = inputs.cleanup.enter_context(closing(Cluster(self._scheduler)))
+        if self._checkpoint:
+            self._checkpoint.begin(provenance(inputs, **own), self._resume)
+
+    def write(self, job: Job, encode: Format) -> list[int]:
+        """Explain and write every row. Returns the totals of any counts that `encode` gives."""
+        if self._checkpoint:
+            return self._checkpoint.write(job, encode, self._cluster)
+        totals: list[int] = []
+        chunks = job.run(encode, None, None, self._cluster, encode.holds_background_error)
+        for index, chunk in enumerate(chunks):
+            header, body, *counts = chunk.result
+            self._write_data(body if index else header + body)
+            totals = add_counts(totals, counts)
+        return totals
