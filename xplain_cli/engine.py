@@ -55,7 +55,7 @@ class ModelView(NamedTuple):
     ) -> tuple[int, str]:
         """For the `auto` size. `order` is that of the interactions wanted, or 0 for none."""
         rows, sums, each = self.encoder.encode(samples), self.sums, 0.0
-        keys, plain_sum = rows.keys(len(self.players)).T, sums is not None and sums.link is None
+        keys, plain_sum = rows.keys(len(self.players)).T, sums is not None and sums.is_plain
         if order and not plain_sum:
             each = count_sets(int((keys != keys[::-1]).sum(axis=1).mean()), order)
         elif options.wants_exact and not plain_sum:

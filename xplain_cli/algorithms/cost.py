@@ -126,6 +126,7 @@ def of_link_sampling(game: Game, model: LinkedSum) -> tuple[float, float]:
     if model.trees is not None:
         per_draw = 4e-11 * _nodes(model.trees)[0] * model.trees.trees[0].value.shape[1]
     per_draw += 5e-9 * players * game.background.scores.shape[1]
+    per_draw += 2e-9 * players * sum(head.work for head, _ in model.heads)
     exact_part = 8 * of_exact_sums(game, model)[1]
     return 2 * players * TYPICAL_DRAWS, TYPICAL_DRAWS * per_draw + exact_part
 

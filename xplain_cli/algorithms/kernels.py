@@ -23,7 +23,8 @@ Answer = TypeVar("Answer")
 @cache
 def source_digest() -> str:
     """A hash of every module that kernels are made from."""
-    names = ("forest.py", "link/kernel.py", "link/leaf_sets.py", "link/vector.py")
+    names: tuple[str, ...] = ("forest.py", "link/kernel.py", "link/leaf_sets.py", "link/vector.py")
+    names += ("link/floats.py", "link/network.py", "link/oblivious.py", "link/stored_rows.py")
     paths = [*(_FOLDER / name for name in names), *_FOLDER.glob("treeshap/*.py")]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
 
@@ -48,7 +49,7 @@ def in_use(seconds: float) -> bool:
     if _is_broken or not (is_worth or f"{__package__}.compiling" in sys.modules):
         return False
     try:
-        for name in ("treeshap.compiled", "link.kernel"):
+        for name in ("treeshap.compiled", "link.kernel", "link.floats"):
             import_module(f"{__package__}.{name}")
     except Exception as error:  # A numba that is missing or has changed can raise anything.
         _give_up(error)

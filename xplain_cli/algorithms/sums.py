@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
@@ -21,11 +22,13 @@ from xplain_cli.core.arrays import Array
 from xplain_cli.core.uncertainty import FOLDS
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Batch, Game
+from xplain_cli.models.heads import Head
 from xplain_cli.models.sums import LinkedSum
 from xplain_cli.models.trees import UnsupportedModel
 
 _MASKED_SAMPLES_CHECKED = 256
 _BACKGROUND_ROWS_CHECKED = 4096
+_HEAD_PRECISION = 1e-5  # Heads are sampled in float32, and some models compute them so.
 
 
 class Features(NamedTuple):
@@ -33,13 +36,27 @@ class Features(NamedTuple):
 
     tested: Array  # (columns, rows) what the trees compare with their thresholds
     terms: Array  # (players, rows, sums) each measured from the first background row's
+    inputs: tuple[Array, ...]  # (features, rows) for each head
 
     def take(self, rows: Array) -> "Features":
-        return Features(self.tested.take(rows, axis=1), self.terms.take(rows, axis=1))
+        tested, terms, *inputs = (
+            e.take(rows, axis=1) for e in (self.tested, self.terms, *self.inputs)
+        )
+        return Features(tested, terms, tuple(inputs))
 
 
-def _owners(sources: Array | None, block: Block) -> Array:
+def owners_of(sources: Array | None, block: Block) -> Array:
     return block.owners if sources is None else block.owners[sources]
+
+
+def _inputs(head: Head, block: Block) -> Array:
+    assert head.recode is not None
+    numbers = head.recode(block.whole())
+    if not numbers.shape[1] == head.width == len(owners_of(head.sources, block)):
+        raise UnsupportedModel("its weights do not match its columns")
+    return np.ascontiguousarray(
+        (numbers.toarray() if sparse.issparse(numbers) else numbers).T, float
+    )
 
 
 def used_players(model: LinkedSum | None, game: Game) -> Array:
@@ -48,11 +65,13 @@ def used_players(model: LinkedSum | None, game: Game) -> Array:
     if model is None:
         return used
     if model.trees is not None:
-        owners = _owners(model.trees.sources, block)
+        owners = owners_of(model.trees.sources, block)
         tested = model.trees.joined("feature")[model.trees.joined("left") >= 0]
         used[owners[tested[tested < len(owners)]]] = True
     if model.terms is not None:
-        used[_owners(model.terms.sources, block)[model.terms.weights.any(axis=1)]] = True
+        used[owners_of(model.terms.sources, block)[model.terms.weights.any(axis=1)]] = True
+    for head, _ in model.heads:
+        used[owners_of(head.sources, block)] = True
     return used
 
 
@@ -63,12 +82,12 @@ class Sums:
         self.model, self.game = model, game
         pool = game.background.pool
         self.forest: Forest | None = None
-        self.intercept: Array = np.zeros(1)
-        self._precision = 1e-9
+        self.intercept: Array = np.zeros(1) + model.constant
+        self._precision = _HEAD_PRECISION if model.heads else 1e-9
         if model.trees is not None:
-            self.forest = Forest(model.trees, _owners(model.trees.sources, pool))
+            self.forest = Forest(model.trees, owners_of(model.trees.sources, pool))
             self.intercept = self.intercept + model.trees.intercept
-            self._precision = model.trees.tolerance
+            self._precision = max(model.trees.tolerance, _HEAD_PRECISION * bool(model.heads))
         self._origin = self._terms(pool.rows(np.zeros(1, np.intp)))
         self.pool = self.features(pool)
         # The model's rounding follows its largest partial sum, which may dwarf its scores.
@@ -97,7 +116,7 @@ class Sums:
         linear = self.model.terms
         if linear is None:
             return np.zeros((0, len(block), len(self.intercept)))
-        owners = _owners(linear.sources, block)
+        owners = owners_of(linear.sources, block)
         if len(owners) != len(linear.weights):
             raise UnsupportedModel("its coefficients do not match its columns")
         return player_terms(linear, block, owners, len(self.game.players))
@@ -105,10 +124,16 @@ class Sums:
     def features(self, block: Block) -> Features:
         tested = np.zeros((0, len(block))) if self.forest is None else self.forest.table(block)
         # Measured from one row, so that a constant column's term is exactly 0.
-        return Features(tested, self._terms(block) - self._origin)
+        terms = self._terms(block) - self._origin
+        return Features(tested, terms, tuple(_inputs(head, block) for head, _ in self.model.heads))
 
     def predict(self, rows: Features) -> Array:
         """(rows, sums)."""
+        pairs = zip(self.model.heads, rows.inputs, strict=True)
+        heads = sum(head.predict(inputs.T) @ mix for (head, mix), inputs in pairs)
+        return np.asarray(self.without_heads(rows) + heads)
+
+    def without_heads(self, rows: Features) -> Array:
         leaves = 0.0 if self.forest is None else sum_of_leaves(self.forest, rows.tested)
         return np.asarray(self.intercept + rows.terms.sum(axis=0) + leaves)
 
@@ -164,7 +189,7 @@ class Sums:
 
 
 def offer(problem: Problem) -> Offer | None:
-    if (form := problem.form) is None or form.link is not None:
+    if (form := problem.form) is None or not form.is_plain:
         return None
     costs = cost.of_exact_sums(problem.samples.game, form)
     found = Offer("additive", partial(ExactSums, form, problem.samples), *costs, compiled=True)

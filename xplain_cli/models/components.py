@@ -1,6 +1,6 @@
 """The parts from which adapters build a model's link over sums, and how wrappers combine them.
 
-A component is one fitted set of trees or coefficients. The sums are
+A component is one fitted set of trees or coefficients, or one head. The sums are
 
     intercept + Σ over components of  body(steps(rows)) @ mix
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from xplain_cli.core.arrays import Array
 from xplain_cli.models import links
+from xplain_cli.models.heads import Head
 from xplain_cli.models.links import Link
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import TreeEnsemble
@@ -27,7 +28,7 @@ Step = Callable[[Any], Any]
 class Component:
     """Of `body`, only the trees or weights count here: the rest is in the other fields."""
 
-    body: TreeEnsemble | LinearTerms
+    body: TreeEnsemble | LinearTerms | Head
     mix: Array  # (outputs of the body, sums)
     steps: tuple[Step, ...]  # from the rows to the body's features; equal steps are run once
     sources: Array | None  # the column of the rows behind each feature; None: the same column
@@ -38,6 +39,8 @@ class Component:
         """Those that the body reads."""
         if isinstance(self.body, LinearTerms):
             return np.arange(len(self.body.weights))
+        if isinstance(self.body, Head):
+            return np.arange(self.body.width)
         tested = [tree.feature[tree.left >= 0] for tree in self.body.trees]
         return np.unique(np.concatenate([[0], *tested]).astype(np.intp))
 
@@ -50,15 +53,22 @@ class Decomposition:
     link: Link | None = None
 
     @classmethod
-    def of(cls, body: TreeEnsemble | LinearTerms, absent: float = 0.0) -> "Decomposition":
+    def of(cls, body: TreeEnsemble | LinearTerms | Head, absent: float = 0.0) -> "Decomposition":
         """The plain sum of one set of trees or terms."""
         sums, steps = len(body.intercept), (body.recode,) if body.recode else ()
         component = Component(body, np.eye(sums), steps, body.sources, absent)
         return cls((component,), np.asarray(body.intercept, float), sums)
 
-    def then(self, link: Link | None) -> "Decomposition":
-        """Follow the outputs with a link that keeps their number."""
-        return self if link is None else replace(self, link=links.chain(self.link, link))
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is only trees and linear terms."""
+        return self.link is None and not any(isinstance(e.body, Head) for e in self.components)
+
+    def then(self, link: Link | None, outputs: int | None = None) -> "Decomposition":
+        """Follow the outputs with a link, which keeps their number unless it gives `outputs`."""
+        if link is None:
+            return self
+        return replace(self, link=links.chain(self.link, link), outputs=outputs or self.outputs)
 
     def affine(self, matrix: Any, offset: Any = 0.0) -> "Decomposition":
         """The outputs times `matrix` (outputs by new outputs, or a number), plus `offset`."""
@@ -68,7 +78,7 @@ class Decomposition:
         if np.array_equal(matrix, np.eye(self.outputs)) and not offset.any():
             return self
         if self.link is not None:
-            return replace(self.then(links.affine(matrix, offset)), outputs=outputs)
+            return self.then(links.affine(matrix, offset), outputs)
         mixed = tuple(replace(each, mix=each.mix @ matrix) for each in self.components)
         return Decomposition(mixed, self.intercept @ matrix + offset, outputs)
 

@@ -16,6 +16,7 @@ from scipy import sparse
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.errors import describe
 from xplain_cli.models.components import Component, Decomposition, Step, summed_weights
+from xplain_cli.models.heads import Head
 from xplain_cli.models.model import Model
 from xplain_cli.models.model_code import model_code
 from xplain_cli.models.pipelines import behind_mixing_steps
@@ -27,7 +28,7 @@ def decompose(model: Model, steps_done: int | None) -> LinkedSum | None:
     """The model as a function of the rows that leave its first `steps_done` steps.
 
     `steps_done` is None where the table's own columns are mixed. The result is None for a kind of
-    model that is no sum, such as a network. `UnsupportedModel` says why one that could have been
+    model that is no sum, such as a function. `UnsupportedModel` says why one that could have been
     a sum is not.
     """
     try:
@@ -53,7 +54,15 @@ def _lay_out(parts: Decomposition, absent: float) -> LinkedSum:
     linear = [each for each in parts.components if isinstance(each.body, LinearTerms)]
     trees = _trees(forests, parts.intercept, absent) if forests else None
     terms = _terms(linear, parts.intercept * (not forests)) if linear else None
-    return LinkedSum(trees, terms, parts.link)
+    heads = tuple(
+        (
+            replace(each.body, recode=partial(_term_features, [each.steps]), sources=each.sources),
+            each.mix,
+        )
+        for each in parts.components
+        if isinstance(each.body, Head)
+    )
+    return LinkedSum(trees, terms, parts.link, heads, parts.intercept * (not forests + linear))
 
 
 def _grouped(

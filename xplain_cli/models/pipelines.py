@@ -10,7 +10,8 @@ import pandas as pd
 
 from xplain_cli.core.arrays import Array
 from xplain_cli.models.adapters import adapter_for
-from xplain_cli.models.components import Decomposition, summed_weights
+from xplain_cli.models.components import Decomposition
+from xplain_cli.models.heads import KernelSum, Layer, Network
 from xplain_cli.models.lineage import mixing_step, separable_steps
 from xplain_cli.models.model_code import model_code
 from xplain_cli.models.structure import is_a, library_of, pipeline_steps, unroll
@@ -29,6 +30,7 @@ _AFFINE = (
     "StandardScaler",
     "RobustScaler",
 )
+_FOLDABLE = (LinearTerms, Network, KernelSum)
 _WIDEST = 3000  # An affine step is read from the image of a square matrix this wide.
 
 
@@ -74,22 +76,49 @@ def _inverse_transform(transformer: Any, sums: Array) -> Array:
 
 
 def behind_mixing_steps(parts: Decomposition, steps: Sequence[Any]) -> Decomposition:
-    """Fold `steps`, the first of which mixes columns, into the weights of a linear model."""
+    """Fold `steps`, the first of which mixes columns, into the weights that come first."""
     if not steps:
         return parts
-    linear = all(isinstance(each.body, LinearTerms) and not each.steps for each in parts.components)
+    foldable = all(isinstance(e.body, _FOLDABLE) and not e.steps for e in parts.components)
     for step in steps:
-        if not (linear and is_affine(step) and getattr(step, "n_features_in_", np.inf) <= _WIDEST):
-            raise UnsupportedModel(mixing_step(steps[0]) + _unless_affine(steps, step, linear))
-    weights, intercept = summed_weights(parts.components), parts.intercept
+        if not (
+            foldable and is_affine(step) and getattr(step, "n_features_in_", np.inf) <= _WIDEST
+        ):
+            raise UnsupportedModel(mixing_step(steps[0]) + _unless_affine(steps, step, foldable))
     for step in reversed(steps):
         basis: Any = np.eye(step.n_features_in_ + 1, step.n_features_in_, -1)
         if hasattr(step, "feature_names_in_"):
             basis = pd.DataFrame(basis, columns=step.feature_names_in_)
         images = np.asarray(step.transform(basis), float)
-        weights, intercept = (images[1:] - images[0]) @ weights, intercept + images[0] @ weights
-    folded = Decomposition.of(LinearTerms(weights, intercept))
-    return replace(folded, link=parts.link, outputs=parts.outputs)
+        first, folded, intercept = Layer(images[1:] - images[0], images[0]), [], parts.intercept
+        for each in parts.components:
+            if isinstance(body := each.body, LinearTerms):
+                intercept = intercept + first.bias @ body.weights @ each.mix
+                folded.append(
+                    replace(each, body=replace(body, weights=first.weights @ body.weights))
+                )
+            else:
+                folded.append(replace(each, body=_behind_layer(first, body)))
+        parts = replace(parts, components=tuple(folded), intercept=intercept)
+    return parts
+
+
+def _behind_layer(first: Layer, head: Any) -> Network:
+    if isinstance(head, Network):
+        own, *later = head.layers
+        merged = own._replace(
+            weights=first.weights @ own.weights, bias=first.bias @ own.weights + own.bias
+        )
+        return Network.of(merged, *later)
+    if head.power != 2:
+        raise UnsupportedModel("its kernel comes after a step that mixes columns")
+    centre = head.stored.mean(axis=0)
+    stored = (head.stored - centre) * head.scales
+    return Network.of(
+        Layer(first.weights * head.scales, (first.bias - centre) * head.scales),
+        Layer(2 * stored.T, -(stored**2).sum(axis=1), "exp", -1.0),
+        Layer(head.weights, np.zeros(head.weights.shape[1])),
+    )
 
 
 def _unless_affine(steps: Sequence[Any], step: Any, linear: bool) -> str:

@@ -1,4 +1,4 @@
-"""A model in the form g(f(x)): a few sums f of trees and linear terms, and a cheap link g.
+"""A model in the form g(f(x)): a few sums f of trees, linear terms and heads, and a cheap link g.
 
 Adapters state this form, and the model-specific algorithms work from it alone. It is never trusted
 as read: every run compares it with the model's own predict.
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xplain_cli.core.arrays import Array
+from xplain_cli.models.heads import Head
 from xplain_cli.models.links import Link
 from xplain_cli.models.trees import TreeEnsemble
 
@@ -25,8 +26,15 @@ class LinearTerms:
 
 @dataclass(frozen=True)
 class LinkedSum:
-    """The model's outputs are link(trees + terms). With no link, they are the sums themselves."""
+    """The model's outputs are link(trees + terms + heads). With no link, they are the sums themselves."""
 
     trees: TreeEnsemble | None = None
     terms: LinearTerms | None = None
     link: Link | None = None
+    heads: tuple[tuple[Head, Array], ...] = ()  # each with a matrix from its outputs to the sums
+    constant: Array | float = 0.0  # the intercept, if there are only heads
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its Shapley values have a closed form."""
+        return self.link is None and not self.heads

@@ -11,8 +11,9 @@ from xplain_cli.algorithms.sums import Features, Sums
 from xplain_cli.core.arrays import Array, aligned_zeros
 from xplain_cli.models.trees import UnsupportedModel
 
-# From (draws,) background rows and (draws, players) orders, to runs of those draws and their sums.
-Walk = Callable[[Array, Array], Iterator[tuple[slice, Array]]]
+# From (draws,) background rows and (draws, players) orders, to runs of those draws, their sums,
+# and the sums that the control variate takes.
+Walk = Callable[[Array, Array], Iterator[tuple[slice, Array, Array]]]
 _MOST_LANES = 512
 _BYTES_PER_BLOCK = 1 << 24
 _CELLS_PER_RUN = 1 << 18  # so that the arithmetic on the sums stays in the processor's cache
@@ -25,15 +26,25 @@ class Paths:
         self._sums, self._used, self._forest = sums, np.flatnonzero(sums.used), sums.forest
         self.players = len(self._used)
         self.starts = sums.predict(sums.pool)  # (background rows, sums)
+        self._heads, self._plain_starts = None, self.starts
+        if sums.model.heads:
+            if not kernels.in_use(np.inf):
+                raise UnsupportedModel("its sampler needs numba")
+            from xplain_cli.algorithms.link.heads import Heads
+
+            self._heads, self._plain_starts = Heads(sums), sums.without_heads(sums.pool)
         cells, self._slots = 2 * self.starts.shape[1] * (self.players + 1), 0
         if self._forest is not None:
             self._pieces = cut_into_pieces(self._forest, np.maximum(sums.used.cumsum() - 1, 0))
             self._slots = len(self._pieces.piece)
         vectors = _BYTES_PER_BLOCK // (16 * cells + self._slots) // LANES
-        self.lanes = int(np.clip(vectors * LANES, LANES, _MOST_LANES))
+        self.lanes = int(np.clip(vectors * LANES, LANES, _MOST_LANES // (1 + bool(self._heads))))
         self.run = max(1, _CELLS_PER_RUN // (cells * self.lanes))
         # Rows come in multiples of this. With one row alone, numpy would add in another order.
-        self.vector = 2 if self._forest is None else LANES
+        self.vector = LANES if self._forest else 16 if self._heads else 2
+        self._type = (
+            np.float32 if self._forest or _suits_single_precision(sums, self.starts) else np.float64
+        )
 
     def uncompiled_seconds(self, rows: int, strata: Array) -> float:
         """For so many rows, and strata of these sizes."""
@@ -49,17 +60,29 @@ class Paths:
         shape = (stratum.max() + 1, self.starts.shape[1], rows.tested.shape[1], self.players)
         total = np.zeros(shape)
         allowed = sums.rounding(ends.T) + sums.weight_rounding * np.abs(self.starts).max(axis=0)
+        if self._heads:
+            ends, guesses = sums.without_heads(rows).T, self._heads.guess(rows)
         for each, index in np.ndindex(shape[:2]):
             weights = background.weights * (stratum == each)
             values = sums.linear_shapley(rows, index, weights)
             if self._forest is not None:
                 values += sums.treeshap.shapley(rows.tested, index, weights, threads)
-            gap = ends[index] - weights @ self.starts[:, index] / weights.sum() - values.sum(axis=1)
+            gap = (
+                ends[index]
+                - weights @ self._plain_starts[:, index] / weights.sum()
+                - values.sum(axis=1)
+            )
             if not (np.abs(gap) <= allowed[:, index] + 1e-9 * np.abs(values).sum(axis=1)).all():
                 raise UnsupportedModel(
                     f"as read, its sums' contributions miss by {np.abs(gap).max():.2g}"
                 )
-            total[each, index] = weights.sum() / background.weights.sum() * values[:, self._used]
+            values = values[:, self._used]
+            if self._heads:
+                values += (
+                    guesses[:, :, index].T
+                    - self._heads.guesses[:, :, index] @ weights / weights.sum()
+                )
+            total[each, index] = weights.sum() / background.weights.sum() * values
         return total
 
     def to(self, rows: Features, ends: Array, distinct: int, draws: int) -> Walk:
@@ -78,21 +101,25 @@ class Paths:
             order = np.arange(lanes).reshape(-1, 32)[:, vector.ROW_OF_BYTE].ravel()
         sets = self._sets(rows.tested.take(order, axis=1) if compiled else rows.tested, compiled)
         if sums.model.terms is not None:
-            terms = np.ascontiguousarray(rows.terms[self._used].transpose(0, 2, 1), np.float32)
+            terms = np.ascontiguousarray(rows.terms[self._used].transpose(0, 2, 1), self._type)
+        if heads := self._heads:
+            plain_ends = sums.without_heads(rows).T
+            guesses = np.ascontiguousarray(2 * heads.guess(rows).transpose(0, 2, 1), self._type)
 
         size = self.run * max(1, self.lanes // lanes)
 
-        def walk(others: Array, orders: Array) -> Iterator[tuple[slice, Array]]:
+        def walk(others: Array, orders: Array) -> Iterator[tuple[slice, Array, Array]]:
             theirs = self._sets(sums.pool.tested.take(others, axis=1), compiled).T.copy()
+            scores = heads.levels(rows, others, orders) if heads else None
             for start in range(0, len(others), size):
                 run = slice(start, min(start + size, len(others)))
                 other, order = others[run], orders[run]
-                levels = aligned_zeros((2, len(other), len(ends), players + 1, lanes), np.float32)
+                levels = aligned_zeros((2, len(other), len(ends), players + 1, lanes), self._type)
                 if sums.model.terms is not None:
                     before = sums.pool.terms[self._used[order], other[:, None], :, None]
-                    steps = terms[order] - before.astype(np.float32)
+                    steps = terms[order] - before.astype(self._type)
                     levels[0, :, :, 1:] = levels[1, :, :, :0:-1] = steps.transpose(0, 2, 1, 3)
-                levels[..., 0, :] = self.starts[other, :, None]
+                levels[..., 0, :] = self._plain_starts[other, :, None]
                 walks = levels.reshape(-1, players + 1, lanes)
                 if compiled:
                     kernel.add_steps(
@@ -103,8 +130,20 @@ class Paths:
                     if self._slots:
                         uncompiled.add_steps(self._pieces, sets, theirs[run], order, levels)
                     uncompiled.accumulate(walks)
+                control = levels
+                if heads and scores is not None:
+                    control[..., players, :] = plain_ends
+                    levels = levels + scores[:, run]
+                    levels[..., 0, :] = self.starts[other, :, None]
+                    # Only forward less reverse counts, so the guess goes twice into the first.
+                    steps = guesses[order] - 2 * heads.guesses[
+                        order, other[:, None], :, None
+                    ].astype(self._type)
+                    for place in range(1, players):
+                        steps[:, place] += steps[:, place - 1]
+                    control[0, :, :, 1:] += steps.transpose(0, 2, 1, 3)
                 levels[..., players, :] = ends  # free of the steps' rounding
-                yield run, levels.transpose(2, 0, 1, 3, 4)
+                yield run, levels.transpose(2, 0, 1, 3, 4), control.transpose(2, 0, 1, 3, 4)
 
         return walk
 
@@ -120,3 +159,15 @@ class Paths:
         sets.fill(255)
         allowed_leaves(forest.nodes, forest.codes, self._pieces.tests, table, sets)
         return sets
+
+
+def _suits_single_precision(sums: Sums, starts: Array) -> bool:
+    """Not if terms that dwarf the others come and go, or if the link needs every digit."""
+    largest = np.abs(sums.pool.terms).max(axis=(0, 1), initial=0)
+    exact = sums.outputs(starts)
+    with np.errstate(all="ignore"):
+        misses = np.abs(sums.outputs(starts.astype(np.float32)) - exact).max(axis=1)
+    is_linear = sums.model.link is None
+    return bool(
+        (is_linear or largest.max() < 1000) and np.quantile(misses, 0.99) <= 1e-5 * np.ptp(exact)
+    )

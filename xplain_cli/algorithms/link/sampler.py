@@ -44,6 +44,7 @@ from xplain_cli.games.game import Batch
 from xplain_cli.models.trees import UnsupportedModel
 
 _MOST_LEAVES = 2_000_000
+_MOST_INPUTS = 50_000_000
 _FIRST_DRAWS = 2 * GROUPS
 # With few players, steps take few distinct values, and a short first round can miss the large one.
 _FIRST_EVALUATIONS = 1200
@@ -55,12 +56,7 @@ _BLOCKS_FOR_BACKGROUND_ERROR = 6
 def offer(problem: Problem) -> Offer | None:
     """A fixed or tiny budget of model rows goes further with the model-agnostic sampler."""
     form, game, options = problem.form, problem.samples.game, problem.options
-    if (
-        form is None
-        or form.link is None
-        or options.error == 0
-        or not used_players(form, game).any()
-    ):
+    if form is None or form.is_plain or options.error == 0 or not used_players(form, game).any():
         return None
     if form.trees is not None and len(form.trees.joined("left")) > 2 * _MOST_LEAVES:
         report_fallback(UnsupportedModel(f"it has over {amount(_MOST_LEAVES)} leaves"))
@@ -68,6 +64,9 @@ def offer(problem: Problem) -> Offer | None:
     if (options.max_evals or np.inf) < 2 * _FIRST_DRAWS * len(game.players):
         return None
     costs = cost.of_link_sampling(game, form)
+    inputs = len(game.background) * sum(head.width for head, _ in form.heads)
+    if form.heads and (inputs > _MOST_INPUTS or costs[1] > 2 * cost.of_sampling(game, None)[1]):
+        return None
     return Offer(LinkSampler.name, partial(LinkSampler, problem), *costs, compiled=True)
 
 
@@ -77,9 +76,13 @@ class LinkSampler(Algorithm):
 
     def __init__(self, problem: Problem) -> None:
         model, (game, rule) = problem.form, game_and_rule(problem)
-        assert model is not None and model.link is not None
+        assert model is not None
         background = game.background.materialised()
-        self.game, self._link, self._rule = replace(game, background=background), model.link, rule
+        self.game, self._link, self._rule = (
+            replace(game, background=background),
+            model.link or np.asarray,
+            rule,
+        )
         self._sums = Sums(model, self.game)
         self._paths = Paths(self._sums)
         starts, shares = self._paths.starts, background.shares

@@ -72,13 +72,14 @@ class Steps:
         for block, (others, weights, orders) in enumerate(zip(*draws, strict=True), done):
             factors = (weights / (2 * self.unit)).astype(np.float32)[:, None, None]
             slopes, places = rows.slopes[:, :, self._stratum[others], None], orders.argsort(axis=1)
-            for run, levels in walk(others, orders):
+            for run, levels, control in walk(others, orders):
                 scores = select(self._link(levels))
                 # Read backwards, the reverse walk holds the forward one's complements.
                 odd = scores[:, 0] - scores[:, 1, :, ::-1]
-                for (forward, reverse), slope in zip(levels, slopes, strict=False):
+                for (forward, reverse), slope in zip(control, slopes, strict=False):
                     odd -= (forward - reverse[:, ::-1]) * slope[:, run]
                 steps = odd[:, :, 1:] - odd[:, :, :-1]
+                steps = steps.astype(np.float32, copy=False)
                 steps *= factors[run]
                 by_player = places[run] + players * np.arange(steps.shape[1])[:, None]
                 steps = steps.reshape(len(steps), -1, len(index)).take(by_player, axis=1)

@@ -22,6 +22,8 @@ def adapter_for(estimator: Any) -> Adapter:
         module = _OWN.get(type(estimator).__name__)
     if type(estimator).__module__.startswith("statsmodels."):  # Its results forward `predict`.
         module = "statsmodels"
+    if type(estimator).__name__.startswith("ExplainableBoosting"):
+        module = "interpret"
     if module is None:
         return Adapter(estimator)
     adapter: Adapter = import_module(f"{__name__}.{module}").ADAPTER(estimator)

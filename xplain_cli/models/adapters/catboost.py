@@ -22,6 +22,7 @@ from xplain_cli.models.adapters.base import (
     VALUE,
     Adapter,
 )
+from xplain_cli.models.adapters.catboost_combinations import read_combined
 from xplain_cli.models.adapters.catboost_counters import CategoryFeatures
 from xplain_cli.models.adapters.catboost_labels import discover_labels
 from xplain_cli.models.column import NUMBER, Column, Kind
@@ -134,6 +135,15 @@ class CatBoost(Adapter):
         return float(5e-7 + self.estimator.tree_count_ * SECONDS_PER_NODE + labels * 5e-7)
 
     def decompose(self, scale: str) -> Decomposition:
+        sums = self._sums
+        if scale == PROBABILITY:
+            exclusive = sums.outputs > 1 and self._loss not in _SIGMOID_EACH
+            return sums.then(links.softmax if exclusive else links.sigmoid)
+        link = _mean_and_variance if self._loss == _UNCERTAIN else np.exp
+        return sums.then(link if scale == VALUE and self.has_link() else None)
+
+    @cached_property
+    def _sums(self) -> Decomposition:
         model = self.estimator
         if model.get_text_feature_indices() or model.get_embedding_feature_indices():
             raise UnsupportedModel("it computes features from text or embeddings")
@@ -144,6 +154,8 @@ class CatBoost(Adapter):
             except catboost.CatBoostError as error:  # such as for a leaf that is NaN
                 raise UnsupportedModel("CatBoost cannot write out its trees") from error
             dump = orjson.loads(path.read_bytes())
+            if any(len(each["elements"]) > 1 for each in dump["features_info"].get("ctrs", ())):
+                return Decomposition.of(read_combined(dump))
             recode = None if self._all_numbers() else CategoryFeatures(dump, self.width(), path)
         floats = {e["feature_index"]: e for e in dump["features_info"].get("float_features", ())}
 
@@ -160,14 +172,9 @@ class CatBoost(Adapter):
         start = np.zeros(trees[0].value.shape[1]) + (bias or 0.0)
         sources = recode.sources if recode else None
         blanks = frozenset(e["flat_feature_index"] for e in floats.values() if e["has_nans"])
-        sums = Decomposition.of(
+        return Decomposition.of(
             TreeEnsemble(trees, start, True, recode=recode, sources=sources, saw_blanks=blanks)
         )
-        if scale == PROBABILITY:
-            exclusive = len(start) > 1 and self._loss not in _SIGMOID_EACH
-            return sums.then(links.softmax if exclusive else links.sigmoid)
-        link = _mean_and_variance if self._loss == _UNCERTAIN else np.exp
-        return sums.then(link if scale == VALUE and self.has_link() else None)
 
 
 def _mean_and_variance(sums: Array) -> Array:

@@ -15,7 +15,6 @@ import orjson
 import pandas as pd
 
 from xplain_cli.core.arrays import Array
-from xplain_cli.models.trees import UnsupportedModel
 
 
 class CategoryFeatures:
@@ -33,11 +32,6 @@ class CategoryFeatures:
             for value in entry.get("values", ())
         ]
         for counter in info.get("ctrs", ()):
-            if len(counter["elements"]) > 1:
-                raise UnsupportedModel(
-                    "some of its category counters combine several columns, which training with "
-                    "max_ctr_complexity=1 prevents"
-                )
             splits = [_counter(counter, border) for border in counter["borders"]]
             groups.append((counter["elements"][0]["cat_feature_index"], splits))
         self.sources = np.array([*range(width), *(columns[column] for column, _ in groups)])

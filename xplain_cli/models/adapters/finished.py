@@ -146,7 +146,7 @@ class FinishedModel(Adapter):
         if self._inner.scale(True) != self._inner.scale(False) or not self._steps:
             return self._inner.has_link()
         parts = self._inner.decompose(self._inner.scale(True))
-        return parts is not None and parts.link is None
+        return parts is not None and parts.is_plain
 
     def names(self) -> list[str] | None:
         return self._inner.names()

@@ -13,8 +13,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from xplain_cli.core.errors import XplainError
 from xplain_cli.models import links
-from xplain_cli.models.adapters import adapter_for, scikit_learn_trees, scikit_learn_wrappers
+from xplain_cli.models.adapters import (
+    adapter_for,
+    scikit_learn_densities,
+    scikit_learn_heads,
+    scikit_learn_trees,
+    scikit_learn_wrappers,
+)
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
+from xplain_cli.models.adapters.scikit_learn_densities import K_MEANS
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.structure import is_a, members, unroll
@@ -32,8 +39,7 @@ _LINEAR = (
     "PLSCanonical",
     "CCA",
 )
-_K_MEANS = ("_BaseKMeans", "KMeans")
-_SCORED_CLUSTERS = (*_K_MEANS, "BaseMixture")
+_SCORED_CLUSTERS = (*K_MEANS, "BaseMixture")
 
 
 class ScikitLearn(Adapter):
@@ -51,7 +57,7 @@ class ScikitLearn(Adapter):
         self.classes  # noqa: B018 - raises for several targets
 
     def notices(self) -> list[str]:
-        if not is_a(self.estimator, *_K_MEANS):
+        if not is_a(self.estimator, *K_MEANS):
             return super().notices()
         return ["A cluster's score is minus the distance to its centre, so higher means nearer."]
 
@@ -109,10 +115,10 @@ class ScikitLearn(Adapter):
 
     def scale(self, raw: bool) -> str:
         model = self.estimator
-        if is_a(model, *_K_MEANS):
+        if is_a(model, *K_MEANS):
             return RAW
         # These have a link, but no method that stops short of it.
-        hidden = self._has_log_link() or is_a(model, "MLPClassifier")
+        hidden = self._has_log_link() or is_a(model, "MLPClassifier", "_BaseNB")
         raw = raw or (self._lists_labels and not hasattr(model, "predict_proba"))
         if raw and (hidden or scikit_learn_wrappers.has_raw_members(model)):
             return RAW
@@ -127,8 +133,10 @@ class ScikitLearn(Adapter):
             return np.transpose(shares)[1] if isinstance(shares, list) else shares
         if scale != RAW:
             return super().scores(rows, scale)
-        if is_a(model, *_K_MEANS):
+        if is_a(model, *K_MEANS):
             return -model.transform(rows)
+        if is_a(model, "_BaseNB"):
+            return scikit_learn_densities.raw_scores(model, rows)
         if self._has_log_link():
             return np.log(model.predict(rows))
         if is_a(model, "MLPClassifier"):
@@ -173,16 +181,21 @@ class ScikitLearn(Adapter):
         if self.scale(False) != RAW == self.scale(True):
             with suppress(UnsupportedModel):
                 raw = self.decompose(RAW)
-                return raw is not None and raw.link is None
+                return raw is not None and raw.is_plain
         return False
 
     def decompose(self, scale: str) -> Decomposition | None:
         model = self.estimator
+        if is_a(model, "AdaBoostClassifier"):
+            return _ada_boost(model, scale)
         if members(model):
             return scikit_learn_wrappers.decompose(model, scale)
+        if is_a(model, "BaseLibSVM") and scale == PROBABILITY:
+            return scikit_learn_heads.decompose(model, scale)
         body = self._terms() if self._is_linear() else scikit_learn_trees.read(model)
         if body is None:
-            return None
+            wide = scikit_learn_heads.decompose(model, scale)
+            return wide or scikit_learn_densities.decompose(model, scale)
         sums = Decomposition.of(body)
         if scale == PROBABILITY and hasattr(model, "decision_function"):
             return _probabilities(model, sums)
@@ -223,8 +236,6 @@ class ScikitLearn(Adapter):
 def _probabilities(model: Any, scores: Decomposition) -> Decomposition | None:
     """A linear or boosted classifier's `predict_proba`, from its decision function."""
     loss, binary = getattr(model, "loss", None), scores.outputs == 1
-    if is_a(model, "BaseLibSVM"):  # libsvm finds its probabilities by iteration.
-        return None
     if loss == "modified_huber":
         shares = scores.affine(0.5, 0.5).then(links.clip(0, 1))
     elif binary:
@@ -235,6 +246,15 @@ def _probabilities(model: Any, scores: Decomposition) -> Decomposition | None:
     else:
         return scores.then(links.softmax)
     return shares.then(None if binary else links.normalise)
+
+
+def _ada_boost(model: Any, scale: str) -> Decomposition | None:
+    if not is_a(model.estimators_[0], "DecisionTreeClassifier") or model.n_classes_ < 2:
+        return None
+    scores = Decomposition.of(scikit_learn_trees.weighted_votes(model))
+    if model.n_classes_ == 2:
+        return scores.affine([[-1], [1]]).then(None if scale == RAW else links.sigmoid)
+    return scores if scale == RAW else scores.affine(1 / (model.n_classes_ - 1)).then(links.softmax)
 
 
 def _is_one_vs_rest(model: Any) -> bool:

@@ -6,6 +6,7 @@ explained through its own predict.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -116,6 +117,28 @@ def _forest(model: Any, estimators: list[Any]) -> TreeEnsemble:
     recode = partial(_recode, levels) if levels else None
     start = np.zeros(trees[0].value.shape[1])
     return TreeEnsemble(trees, start, True, recode=recode, saw_blanks=_saw_blanks(trees))
+
+
+def weighted_votes(model: Any) -> TreeEnsemble:
+    """AdaBoost's score for each class. Source: Zhu and others, Multi-class AdaBoost (2009)."""
+    classes, total = model.n_classes_, model.estimator_weights_.sum()
+    # A vote also counts against the other classes in later versions. The sum of one row's shows it.
+    row = pd.DataFrame(
+        np.zeros((1, model.n_features_in_)), columns=getattr(model, "feature_names_in_", None)
+    )
+    first = next(model.staged_decision_function(row))
+    is_centred = np.isclose(np.abs(first).max(), 2) if classes == 2 else np.isclose(first.sum(), 0)
+    trees = []
+    for estimator, weight in zip(model.estimators_, model.estimator_weights_, strict=False):
+        tree = _tree(estimator, 1.0, {})
+        if getattr(model, "algorithm", "SAMME") == "SAMME.R":
+            logs = np.log(np.maximum(tree.value, np.finfo(float).eps))
+            votes = (classes - 1) * (logs - logs.mean(axis=1, keepdims=True))
+        else:
+            votes = np.eye(classes)[tree.value.argmax(axis=1)]
+            votes = weight * (votes - (1 - votes) * is_centred / (classes - 1))
+        trees.append(replace(tree, value=votes / total))
+    return TreeEnsemble(trees, np.zeros(classes), True)
 
 
 def _saw_blanks(trees: list[Tree]) -> frozenset[int]:

@@ -14,6 +14,7 @@ from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, VALUE
 from xplain_cli.models.adapters.scikit_learn_calibration import calibrated, response_scale
 from xplain_cli.models.components import Component, Decomposition, mean, side_by_side, weighted_sum
+from xplain_cli.models.heads import Head
 from xplain_cli.models.lineage import model_inputs
 from xplain_cli.models.pipelines import decompose_member, inverted, is_affine
 from xplain_cli.models.structure import STACKING, VOTING, is_a, members, unroll
@@ -104,7 +105,7 @@ def _members(model: Any, scales: Sequence[str]) -> list[Decomposition]:
         else:
             parts.append(part)
     if parts and others:
-        raise UnsupportedModel(f"its member {others[0]} is not a sum of trees or linear terms")
+        raise UnsupportedModel(f"its member {others[0]} has no form that xplain reads")
     return parts
 
 
@@ -114,7 +115,10 @@ def _take(columns: Array, rows: Any) -> Any:
 
 def _on_columns(part: Decomposition, columns: Array, model: Any, select: Any) -> Decomposition:
     """For a member that sees only these of the wrapper's columns, which `select` picks."""
-    if any(each.steps or getattr(each.body, "zero_is_missing", ()) for each in part.components):
+    if any(
+        e.steps or isinstance(e.body, Head) or getattr(e.body, "zero_is_missing", ())
+        for e in part.components
+    ):
         return part.behind([select], columns)
 
     # Renumbering lets all the members share one copy of the rows.
@@ -124,6 +128,7 @@ def _on_columns(part: Decomposition, columns: Array, model: Any, select: Any) ->
             weights = np.zeros((model.n_features_in_, len(component.mix)), body.weights.dtype)
             np.add.at(weights, columns, body.weights)
             return replace(component, body=replace(body, weights=weights))
+        assert not isinstance(body, Head)
         trees = [replace(t, feature=columns.take(t.feature, mode="clip")) for t in body.trees]
         return replace(component, body=replace(body, trees=trees))
 

@@ -116,7 +116,7 @@ def _exact(
     options = replace(options, reference="data", class_=None, all_classes=True)
     if options.method == "sample":
         return None
-    if is_auto and (view.sums is None or view.sums.link is not None):
+    if is_auto and (view.sums is None or not view.sums.is_plain):
         if rows > _MOST_ROWS_ENUMERATED:
             return None
         keys = [view.encoder.encode(frame).keys(len(view.players)).T for frame in frames]

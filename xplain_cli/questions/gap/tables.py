@@ -51,7 +51,7 @@ class Scoring:
                 )
         encoder, players, sums = self._view
         terms = np.zeros(())
-        if sums is None or sums.terms is None or sums.trees is not None or sums.link is not None:
+        if sums is None or sums.terms is None or sums.trees is not None or not sums.is_plain:
             scores = self.model.predict(frame)
         else:
             block, scores = encoder.encode_and_predict(frame)

@@ -189,7 +189,9 @@ def _search(
     with collecting():  # Without its trees, the search only tries more values.
         sums = read_sums(encoder, Options())
     moves = find_moves(encoder, game.players, start, background, fixed, allowed)
-    moves = distinct_moves(moves, encoder, None if sums is None or sums.terms else sums.trees)
+    moves = distinct_moves(
+        moves, encoder, None if sums is None or sums.terms or sums.heads else sums.trees
+    )
 
     def margin(candidates: Array) -> Array:
         scores = moves.predict(encoder, candidates)[:, scorer.output]

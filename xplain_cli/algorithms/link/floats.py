@@ -1,0 +1,142 @@
+"""Sixteen float32s as one value in a kernel. LLVM maps them to whatever vectors the processor has.
+
+They take the four arithmetic operators. Offsets count from the start of a contiguous array.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from xplain_cli.algorithms.compiling import inlined
+
+WIDTH = 16
+_VECTOR, _WHOLE = (ir.VectorType(each, WIDTH) for each in (ir.FloatType(), ir.IntType(32)))
+
+
+class _Floats(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("xplain_floats")
+
+
+_floats = _Floats()
+register_model(_Floats)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _register(function: Callable[..., Any], instruction: str) -> None:
+    type_callable(function)(lambda _: lambda a, b: _floats if a == b == _floats else None)
+    lower_builtin(function, _floats, _floats)(
+        lambda _, builder, __, args: getattr(builder, instruction)(*args)
+    )
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _register(getattr(operator, _name), _instruction)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    start = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(start, [offset]), _VECTOR.as_pointer())
+
+
+def _load(_typing: Any, array: Any, _offset: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args), align=4)
+
+    return _floats(array, types.int64), generate
+
+
+def _store(_typing: Any, array: Any, _offset: Any, _value: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
+
+    return types.none(array, types.int64, _floats), generate
+
+
+def _in_every_lane(builder: Any, value: Any) -> Any:
+    return builder.shuffle_vector(
+        builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0)), _VECTOR(None), _WHOLE(None)
+    )
+
+
+def _splat(_typing: Any, _value: Any) -> Any:
+    return _floats(types.float32), lambda _, builder, __, args: _in_every_lane(builder, args[0])
+
+
+def _broadcast(_typing: Any, array: Any, _offset: Any) -> Any:
+    """One number from memory, in every lane."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        start = context.make_array(array)(context, builder, args[0]).data
+        return _in_every_lane(builder, builder.load(builder.gep(start, [args[1]])))
+
+    return _floats(array, types.int64), generate
+
+
+def _multiply_add(_typing: Any, _a: Any, _b: Any, _c: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v16f32"), args
+        )
+
+    return _floats(_floats, _floats, _floats), generate
+
+
+def _if_less(_typing: Any, _a: Any, _b: Any, _then: Any, _otherwise: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
+
+    return _floats(*[_floats] * 4), generate
+
+
+def _any_less(_typing: Any, _a: Any, _b: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(WIDTH))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(_floats, _floats), generate
+
+
+def _raise_exponent(_typing: Any, _value: Any, _power: Any) -> Any:
+    """Add the low bits of `power` to the exponent of `value`."""
+
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        value, power = (builder.bitcast(each, _WHOLE) for each in args)
+        return builder.bitcast(
+            builder.add(value, builder.shl(power, _WHOLE([23] * WIDTH))), _VECTOR
+        )
+
+    return _floats(_floats, _floats), generate
+
+
+load, store, splat, broadcast = map(intrinsic, (_load, _store, _splat, _broadcast))
+multiply_add, if_less, any_less, raise_exponent = map(
+    intrinsic, (_multiply_add, _if_less, _any_less, _raise_exponent)
+)
+
+
+@inlined
+def smaller(a: Any, b: Any) -> Any:
+    return if_less(a, b, a, b)
+
+
+@inlined
+def larger(a: Any, b: Any) -> Any:
+    return if_less(b, a, a, b)
+
+
+@inlined
+def exp(x: Any) -> Any:
+    """For x between -30 and 30, and held there beyond. Subnormal numbers would be slow."""
+    x, rounder = smaller(larger(x, splat(-30.0)), splat(30.0)), splat(1.5 * 2**23)
+    power = multiply_add(x, splat(1.4426950408889634), rounder)
+    rest, series = multiply_add(rounder - power, splat(0.6931471805599453), x), splat(1 / 720)
+    series = multiply_add(multiply_add(series, rest, splat(1 / 120)), rest, splat(1 / 24))
+    series = multiply_add(multiply_add(series, rest, splat(1 / 6)), rest, splat(0.5))
+    series = multiply_add(multiply_add(series, rest, splat(1.0)), rest, splat(1.0))
+    return raise_exponent(series, power)

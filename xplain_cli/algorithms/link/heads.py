@@ -1,0 +1,139 @@
+"""A model's heads along permutations, and an additive guess at them for the control variate.
+
+Each kind of head has a compiled walk. It takes the (features, rows) of the explained rows and of
+the draws' background rows, and gives (outputs, vectors, 2, draws, players + 1, lanes): the scores
+after each step, forward and in reverse. The two ends are left out.
+
+The guess is a sum of one piecewise linear curve for each feature, fitted to mixed background rows.
+Its Shapley values are known, so only what it misses is left to sample.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import lsqr
+
+from xplain_cli.algorithms.link.floats import WIDTH
+from xplain_cli.algorithms.link.network import NetworkWalk
+from xplain_cli.algorithms.link.oblivious import ObliviousWalk
+from xplain_cli.algorithms.link.stored_rows import KernelWalk, NeighboursWalk
+from xplain_cli.algorithms.sums import Features, Sums, owners_of
+from xplain_cli.core.arrays import Array
+from xplain_cli.models.heads import Head, KernelSum, Neighbours, Network, ObliviousTrees
+from xplain_cli.models.trees import UnsupportedModel
+
+_WALKS: dict[type[Head], Any] = {
+    Network: NetworkWalk,
+    KernelSum: KernelWalk,
+    Neighbours: NeighboursWalk,
+    ObliviousTrees: ObliviousWalk,
+}
+_ROWS_FITTED, _KNOTS, _MOST_CURVES = 4096, 17, 1000
+_SINGLE_ROUNDING = 2e-4  # of the range of a head's scores
+
+
+class _Prepared(NamedTuple):
+    walk: Callable[[Array, Array, Array], Array]
+    features: Array  # listed by player
+    mix: Array  # (outputs, sums)
+    curves: list[tuple[int, int, Array, Array]]  # feature, player, knots, (knots, sums) heights
+
+
+class Heads:
+    """Only the players that the model uses take part, numbered in their own order."""
+
+    def __init__(self, sums: Sums) -> None:
+        self._pool, self._players, self._parts = sums.pool, int(sums.used.sum()), []
+        background, rng = sums.game.background, np.random.default_rng(0)
+        self._sums = len(sums.intercept)
+        pairs = rng.choice(len(background), (2, _ROWS_FITTED), p=background.shares)
+        is_first = rng.random((self._players, _ROWS_FITTED)) < rng.random(_ROWS_FITTED)
+        for (head, mix), pool in zip(sums.model.heads, sums.pool.inputs, strict=True):
+            player = (sums.used.cumsum() - 1)[owners_of(head.sources, background.pool)]
+            features = player.argsort(kind="stable")
+            starts = player[features].searchsorted(np.arange(self._players + 1))
+            mixed = np.where(is_first[player], pool[:, pairs[0]], pool[:, pairs[1]])
+            scores = head.predict(mixed.T)
+            walk = _WALKS[type(head)](head, features, starts)
+            part = _Prepared(walk, features, mix, _curves(mixed, scores @ mix, player))
+            self._check(part, head, player, pool[:, pairs[0, : WIDTH + 4]], np.ptp(scores), rng)
+            self._parts.append(part)
+        self.guesses = self.guess(sums.pool)
+
+    def _check(
+        self,
+        part: _Prepared,
+        head: Head,
+        player: Array,
+        rows: Array,
+        span: float,
+        rng: np.random.Generator,
+    ) -> None:
+        """The walk is in float32, which may be too coarse for large weights that cancel."""
+        own, theirs = rows[:, :WIDTH], rows[:, WIDTH:]
+        orders = rng.permuted(np.tile(np.arange(self._players, dtype=np.int32), (4, 1)), axis=1)
+        found = part.walk(own[part.features], theirs[part.features], orders)
+        steps = np.unique(np.linspace(1, self._players - 1, 8).astype(int))[: self._players - 1]
+        is_own = orders.argsort(axis=1).T[player][:, :, None, None] < steps[:, None]
+        mixed = np.where(is_own, own[:, None, None], theirs[:, :, None, None]).reshape(len(own), -1)
+        if len(steps):
+            miss = np.abs(
+                found[:, 0, 0][:, :, steps].reshape(len(found), -1) - head.predict(mixed.T).T
+            ).max()
+            if not miss <= _SINGLE_ROUNDING * span + 1e-12:
+                raise UnsupportedModel(f"in single precision, its scores are off by {miss:.2g}")
+
+    def guess(self, rows: Features) -> Array:
+        """(players, rows, sums)."""
+        terms = np.zeros((self._players, rows.tested.shape[1], self._sums))
+        for part, inputs in zip(self._parts, rows.inputs, strict=True):
+            for feature, player, knots, heights in part.curves:
+                for index, own in enumerate(heights.T):
+                    terms[player, :, index] += np.interp(inputs[feature], knots, own)
+        return terms
+
+    def levels(self, rows: Features, others: Array, orders: Array) -> Array:
+        """(2, draws, sums, players + 1, rows), for a whole number of vectors of rows."""
+        shape = (
+            2,
+            len(others),
+            self._sums,
+            self._players + 1,
+            rows.tested.shape[1] // WIDTH,
+            WIDTH,
+        )
+        total = np.zeros(shape, np.float32)
+        for part, own, pool in zip(self._parts, rows.inputs, self._pool.inputs, strict=True):
+            found = part.walk(own[part.features], pool[:, others][part.features], orders)
+            for output, index in zip(*np.nonzero(part.mix), strict=True):
+                total[:, :, index] += np.moveaxis(found[output], 0, 3) * np.float32(
+                    part.mix[output, index]
+                )
+        return total.reshape(*shape[:4], -1)
+
+
+def _curves(rows: Array, scores: Array, player: Array) -> list[tuple[int, int, Array, Array]]:
+    """By ridge regression of (rows, sums) `scores` on the (features, rows)."""
+    places = np.linspace(0, rows.shape[1] - 1, _KNOTS).astype(int)
+    varying, knots, blocks = np.flatnonzero(np.ptp(rows, axis=1))[:_MOST_CURVES].tolist(), [], []
+    for values in rows[varying]:
+        distinct = np.unique(values)
+        knots.append(
+            distinct if len(distinct) <= 3 * _KNOTS else np.unique(np.sort(values)[places])
+        )
+        at = np.interp(values, knots[-1], np.arange(len(knots[-1])))
+        below = np.minimum(at.astype(int), len(knots[-1]) - 2)
+        cells = (
+            np.append(1 + below - at, at - below),
+            (np.tile(np.arange(len(at)), 2), np.append(below, below + 1)),
+        )
+        blocks.append(sparse.coo_matrix(cells, (len(at), len(knots[-1]))))
+    if not blocks:
+        return []
+    design = sparse.hstack(blocks, format="csr")
+    design.eliminate_zeros()
+    fits = [lsqr(design, each - each.mean(), 1.0, 1e-4, 1e-4, iter_lim=100)[0] for each in scores.T]
+    heights = np.split(np.transpose(fits), np.cumsum(list(map(len, knots)))[:-1])
+    return list(zip(varying, player[varying].tolist(), knots, heights, strict=True))
