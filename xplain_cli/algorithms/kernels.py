@@ -23,9 +23,7 @@ Answer = TypeVar("Answer")
 @cache
 def source_digest() -> str:
     """A hash of every module that kernels are made from."""
-    names: tuple[str, ...] = ("forest.py", "link/kernel.py", "link/leaf_sets.py", "link/vector.py")
-    names += ("link/floats.py", "link/network.py", "link/oblivious.py", "link/stored_rows.py")
-    paths = [*(_FOLDER / name for name in names), *_FOLDER.glob("treeshap/*.py")]
+    paths = [_FOLDER / "forest.py", *_FOLDER.glob("link/*.py"), *_FOLDER.glob("treeshap/*.py")]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
 
 

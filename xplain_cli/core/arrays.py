@@ -18,6 +18,13 @@ def scramble(numbers: Array) -> Array:
     return np.asarray(bits)
 
 
+def aligned(numbers: Array) -> Array:
+    """A float32 copy that starts on a cache line."""
+    copy = aligned_zeros(numbers.shape, np.float32)
+    copy[:] = numbers
+    return copy
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize

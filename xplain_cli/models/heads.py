@@ -1,8 +1,8 @@
 """Models that start with a wide sum over their features, and reduce it to a few scores.
 
 The wide sum is a network's first layer, or the distance to each stored row. A step of a permutation
-changes one of its terms, so no row need be built. `predict` takes (rows, features) numbers and gives
-(rows, outputs). `work` is the rough time for one step, in nanoseconds.
+changes one of its terms, so no row need be built. `predict` takes (rows, features) numbers and
+gives (rows, outputs). `work` is the rough time for one step, in nanoseconds.
 """
 
 from collections.abc import Callable, Sequence
@@ -82,7 +82,7 @@ class Network(Head):
 
 @dataclass(frozen=True, kw_only=True)
 class KernelSum(Head):
-    """Σ weight · exp(−distance) over stored rows, where distance is Σ |scale · difference|^power."""
+    """Σ weight · exp(−distance) over stored rows. A distance is Σ |scale · difference|^power."""
 
     stored: Array  # (stored rows, features)
     scales: Array  # (features,)
@@ -117,7 +117,7 @@ class Neighbours(Head):
 
     @property
     def work(self) -> float:
-        return 0.05 * len(self.stored) + 6.0 * self.count**2
+        return 0.05 * len(self.stored) + 40.0 * self.count
 
     def _predict(self, rows: Array) -> Array:
         return self.own_predict(rows)

@@ -26,7 +26,7 @@ class LinearTerms:
 
 @dataclass(frozen=True)
 class LinkedSum:
-    """The model's outputs are link(trees + terms + heads). With no link, they are the sums themselves."""
+    """The model's outputs are link(trees + terms + heads). Any of the four may be absent."""
 
     trees: TreeEnsemble | None = None
     terms: LinearTerms | None = None

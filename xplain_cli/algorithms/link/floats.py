@@ -94,12 +94,25 @@ def _if_less(_typing: Any, _a: Any, _b: Any, _then: Any, _otherwise: Any) -> Any
     return _floats(*[_floats] * 4), generate
 
 
-def _any_less(_typing: Any, _a: Any, _b: Any) -> Any:
+def _lanes_less(_typing: Any, _a: Any, _b: Any) -> Any:
+    """A bit for each lane in which a < b."""
+
     def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(WIDTH))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
+        return builder.zext(bits, ir.IntType(64))
 
-    return types.boolean(_floats, _floats), generate
+    return types.int64(_floats, _floats), generate
+
+
+def _sum_of_lanes(_typing: Any, _value: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        value = args[0]
+        for half in (8, 4, 2, 1):
+            swapped = _WHOLE([lane ^ half for lane in range(WIDTH)])
+            value = builder.fadd(value, builder.shuffle_vector(value, value, swapped))
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return types.float32(_floats), generate
 
 
 def _raise_exponent(_typing: Any, _value: Any, _power: Any) -> Any:
@@ -115,9 +128,8 @@ def _raise_exponent(_typing: Any, _value: Any, _power: Any) -> Any:
 
 
 load, store, splat, broadcast = map(intrinsic, (_load, _store, _splat, _broadcast))
-multiply_add, if_less, any_less, raise_exponent = map(
-    intrinsic, (_multiply_add, _if_less, _any_less, _raise_exponent)
-)
+multiply_add, if_less, lanes_less = map(intrinsic, (_multiply_add, _if_less, _lanes_less))
+sum_of_lanes, raise_exponent = map(intrinsic, (_sum_of_lanes, _raise_exponent))
 
 
 @inlined

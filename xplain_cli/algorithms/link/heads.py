@@ -1,8 +1,9 @@
 """A model's heads along permutations, and an additive guess at them for the control variate.
 
 Each kind of head has a compiled walk. It takes the (features, rows) of the explained rows and of
-the draws' background rows, and gives (outputs, vectors, 2, draws, players + 1, lanes): the scores
-after each step, forward and in reverse. The two ends are left out.
+the draws' background rows, and gives (rows, 2, draws, players + 1, outputs): the scores after
+each step, forward and in reverse, but for the two ends. It is made from the head, its features
+listed by player, and the place in that list where each player's start.
 
 The guess is a sum of one piecewise linear curve for each feature, fitted to mixed background rows.
 Its Shapley values are known, so only what it misses is left to sample.
@@ -15,10 +16,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from xplain_cli.algorithms.link.floats import WIDTH
+from xplain_cli.algorithms.link.kernel_sum import KernelWalk
+from xplain_cli.algorithms.link.neighbours import NeighboursWalk
 from xplain_cli.algorithms.link.network import NetworkWalk
 from xplain_cli.algorithms.link.oblivious import ObliviousWalk
-from xplain_cli.algorithms.link.stored_rows import KernelWalk, NeighboursWalk
 from xplain_cli.algorithms.sums import Features, Sums, owners_of
 from xplain_cli.core.arrays import Array
 from xplain_cli.models.heads import Head, KernelSum, Neighbours, Network, ObliviousTrees
@@ -58,7 +59,7 @@ class Heads:
             scores = head.predict(mixed.T)
             walk = _WALKS[type(head)](head, features, starts)
             part = _Prepared(walk, features, mix, _curves(mixed, scores @ mix, player))
-            self._check(part, head, player, pool[:, pairs[0, : WIDTH + 4]], np.ptp(scores), rng)
+            self._check(part, head, player, pool[:, pairs[0, :20]], np.ptp(scores), rng)
             self._parts.append(part)
         self.guesses = self.guess(sums.pool)
 
@@ -72,7 +73,7 @@ class Heads:
         rng: np.random.Generator,
     ) -> None:
         """The walk is in float32, which may be too coarse for large weights that cancel."""
-        own, theirs = rows[:, :WIDTH], rows[:, WIDTH:]
+        own, theirs = rows[:, 4:], rows[:, :4]
         orders = rng.permuted(np.tile(np.arange(self._players, dtype=np.int32), (4, 1)), axis=1)
         found = part.walk(own[part.features], theirs[part.features], orders)
         steps = np.unique(np.linspace(1, self._players - 1, 8).astype(int))[: self._players - 1]
@@ -80,7 +81,8 @@ class Heads:
         mixed = np.where(is_own, own[:, None, None], theirs[:, :, None, None]).reshape(len(own), -1)
         if len(steps):
             miss = np.abs(
-                found[:, 0, 0][:, :, steps].reshape(len(found), -1) - head.predict(mixed.T).T
+                found[:, 0][:, :, steps].transpose(3, 1, 2, 0).reshape(len(head.intercept), -1)
+                - head.predict(mixed.T).T
             ).max()
             if not miss <= _SINGLE_ROUNDING * span + 1e-12:
                 raise UnsupportedModel(f"in single precision, its scores are off by {miss:.2g}")
@@ -95,23 +97,17 @@ class Heads:
         return terms
 
     def levels(self, rows: Features, others: Array, orders: Array) -> Array:
-        """(2, draws, sums, players + 1, rows), for a whole number of vectors of rows."""
-        shape = (
-            2,
-            len(others),
-            self._sums,
-            self._players + 1,
-            rows.tested.shape[1] // WIDTH,
-            WIDTH,
+        """(2, draws, sums, players + 1, rows)."""
+        total = np.zeros(
+            (2, len(others), self._sums, self._players + 1, rows.tested.shape[1]), "f4"
         )
-        total = np.zeros(shape, np.float32)
         for part, own, pool in zip(self._parts, rows.inputs, self._pool.inputs, strict=True):
             found = part.walk(own[part.features], pool[:, others][part.features], orders)
             for output, index in zip(*np.nonzero(part.mix), strict=True):
-                total[:, :, index] += np.moveaxis(found[output], 0, 3) * np.float32(
+                total[:, :, index] += np.moveaxis(found[..., output], 0, 3) * np.float32(
                     part.mix[output, index]
                 )
-        return total.reshape(*shape[:4], -1)
+        return total
 
 
 def _curves(rows: Array, scores: Array, player: Array) -> list[tuple[int, int, Array, Array]]:

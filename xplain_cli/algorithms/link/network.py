@@ -1,10 +1,8 @@
 """A network along permutations. A step adds one player's change to the first layer's sums.
 
-Sixteen explained rows are the lanes of a vector, and share a draw. A coalition and its complement
-go through the later layers together, which gives the reverse permutation too.
+The same change, taken from the explained row's sums, gives the complement, and so the reverse
+permutation. A step that changes nothing is skipped, and so is each unit whose activation is 0.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -13,23 +11,26 @@ from xplain_cli.algorithms.link.floats import (
     WIDTH,
     broadcast,
     exp,
+    lanes_less,
     larger,
     load,
     multiply_add,
     splat,
     store,
+    sum_of_lanes,
 )
-from xplain_cli.core.arrays import Array, aligned_zeros
+from xplain_cli.algorithms.treeshap.intrinsics import lowest_bit
+from xplain_cli.core.arrays import Array, aligned, aligned_zeros
 from xplain_cli.models.heads import ACTIVATIONS, Layer, Network
 
 _IDENTITY, _RELU, _TANH, _LOGISTIC, _EXP = range(-len(ACTIVATIONS), 0)  # From 0 on, a power.
-_PAIR = 2 * WIDTH
+_RUN = 4 * WIDTH  # units whose sums are held in registers
+_FEW_UNITS = 8  # Each of so few is a dot product.
 _MOST_UNITS = 256  # A wider hidden layer goes in parts, which stay in the processor's cache.
 
 
 class NetworkWalk:
     def __init__(self, head: Network, features: Array, starts: Array) -> None:
-        """`features` lists them by player, and `starts` says where each player's begin."""
         self._starts, self._outputs = starts, len(head.intercept)
         first, *later = head.layers
         first = first._replace(weights=first.weights[features])
@@ -44,55 +45,65 @@ class NetworkWalk:
             self._parts.append(_packed(own, [rest]))
 
     def __call__(self, own: Array, theirs: Array, orders: Array) -> Array:
-        (draws, players), vectors = orders.shape, own.shape[1] // WIDTH
-        out = aligned_zeros((self._outputs, vectors, 2, draws, players + 1, WIDTH), np.float32)
-        rows = (np.ascontiguousarray(own, np.float32), np.ascontiguousarray(theirs.T, np.float32))
+        draws, players = orders.shape
+        out = np.zeros((own.shape[1], 2, draws, players + 1, self._outputs), np.float32)
+        rows = np.ascontiguousarray(np.hstack([theirs, own]).T, np.float32)
         for first, table, numbers in self._parts:
-            units = first.shape[1]
-            shapes = (
-                (players + 1, units, WIDTH),
-                (draws, players + 1, units),
-                (3, table[:, 0].max(), _PAIR),
+            terms = aligned_zeros((draws + 1, players + 1, first.shape[1]), np.float32)
+            buffers = aligned_zeros(
+                (4, (table[:, 0].max() + self._outputs) // _RUN * _RUN + 2 * _RUN), np.float32
             )
-            space = (aligned_zeros(shape, np.float32) for shape in shapes)
-            _walk(first, table, numbers, self._starts, *rows, orders, *space, out)
+            _walk(first, table, numbers, self._starts, rows, orders, terms, buffers, out)
         return out
 
 
+def _padded(array: Array, *multiples: int) -> Array:
+    return np.pad(
+        array, [(0, -size % each) for size, each in zip(array.shape, multiples, strict=True)]
+    )
+
+
 def _packed(first: Layer, later: list[Layer]) -> tuple[Array, Array, Array]:
-    """The first weights, above the bias; each layer's units and activation; the later numbers."""
+    """The first weights above the bias; each layer's units, activation and start; the rest."""
     codes = dict(zip(ACTIVATIONS, range(_IDENTITY, 0), strict=True))
-    table = [(len(e.bias), codes.get(str(e.activation), e.activation)) for e in (first, *later)]
-    weights = np.pad(
-        np.vstack([first.weights, first.bias]), ((0, 0), (0, -len(first.bias) % WIDTH))
-    )
-    units = [np.column_stack([e.weights.T, e.bias, np.full(len(e.bias), e.squares)]) for e in later]
-    numbers = np.concatenate([[], *(each.ravel() for each in units)])
-    return (
-        np.ascontiguousarray(weights, np.float32),
-        np.array(table, np.int64),
-        numbers.astype(np.float32),
-    )
+    table, blocks = [], list[Array]()
+    for weights, bias, activation, squares in (first, *later):
+        table.append(
+            (
+                max(len(bias), (_FEW_UNITS + 1) * bool(squares)),
+                codes.get(str(activation), activation),
+                sum(map(len, blocks[1:])),
+            )
+        )
+        if not blocks:
+            blocks.append(_padded(np.vstack([weights, bias]), 1, WIDTH))
+            continue
+        # An input for the bias and one for the sum of squares follow the others.
+        ends = _padded(np.vstack([bias, np.full(len(bias), squares)]), WIDTH, 1)
+        whole = np.vstack([_padded(weights, WIDTH, 1), ends])
+        if len(bias) > _FEW_UNITS or squares:
+            whole = _padded(whole, 1, _RUN).reshape(len(whole), -1, _RUN)
+        blocks.append(whole.swapaxes(0, 1).ravel())
+    return aligned(blocks[0]), np.array(table, np.int64), aligned(np.concatenate([[], *blocks[1:]]))
 
 
 @inlined
 def _activate(source: Array, target: Array, units: int, kind: int) -> None:
-    one = splat(1.0)
-    if kind <= _RELU:
-        floor = splat(0.0 if kind == _RELU else -np.inf)
-        for at in range(0, units * _PAIR, WIDTH):
-            store(target, at, larger(load(source, at), floor))
-        return
-    for at in range(0, units * _PAIR, WIDTH):
-        value, found = load(source, at), one
-        if kind == _EXP:
+    zero, one = splat(0.0), splat(1.0)
+    for at in range(0, units, WIDTH):
+        found = value = load(source, at)
+        if kind == _RELU:
+            found = larger(value, zero)
+        elif kind == _EXP:
             found = exp(value)
         elif kind == _LOGISTIC:
-            found = one / (one + exp(splat(0.0) - value))
+            found = one / (one + exp(zero - value))
         elif kind == _TANH:
             found = one - splat(2.0) / (one + exp(value + value))
-        for _ in range(kind):
-            found = found * value
+        elif kind != _IDENTITY:
+            found = one
+            for _ in range(kind):
+                found = found * value
         store(target, at, found)
 
 
@@ -100,37 +111,57 @@ def _activate(source: Array, target: Array, units: int, kind: int) -> None:
 def _dense(
     source: Array, target: Array, inputs: int, units: int, numbers: Array, start: int
 ) -> None:
-    """Each unit has its weights, its bias, and its weight for the sum of the inputs' squares."""
-    size, squares, others = inputs + 2, splat(0.0), splat(0.0)
-    for at in range(0, inputs * _PAIR * (numbers[start + inputs + 1] != 0), _PAIR):
-        left, right = load(source, at), load(source, at + WIDTH)
-        squares, others = multiply_add(left, left, squares), multiply_add(right, right, others)
-    last = start + (units - 1) * size
-    for unit in range(0, units, 4):  # Four at a time keep the processor busy; the last may repeat.
-        w = start + unit * size
-        x, y, z = min(w + size, last), min(w + 2 * size, last), min(w + 3 * size, last)
-        a = b = c = d = e = f = g = h = splat(0.0)
-        if units == 1:
-            for i in range(inputs):
-                weight = broadcast(numbers, w + i)
-                a = multiply_add(load(source, i * _PAIR), weight, a)
-                b = multiply_add(load(source, i * _PAIR + WIDTH), weight, b)
-        for i in range(inputs * (units > 1)):
-            left, right = load(source, i * _PAIR), load(source, i * _PAIR + WIDTH)
-            a, b = _both(left, right, broadcast(numbers, w + i), a, b)
-            c, d = _both(left, right, broadcast(numbers, x + i), c, d)
-            e, f = _both(left, right, broadcast(numbers, y + i), e, f)
-            g, h = _both(left, right, broadcast(numbers, z + i), g, h)
-        for place, own, left, right in ((3, z, g, h), (2, y, e, f), (1, x, c, d), (0, w, a, b)):
-            bias, at = broadcast(numbers, own + inputs), min(unit + place, units - 1) * _PAIR
-            left, right = _both(squares, others, broadcast(numbers, own + inputs + 1), left, right)
-            store(target, at, left + bias)
-            store(target, at + WIDTH, right + bias)
+    zero, size, squares = splat(0.0), inputs + WIDTH, splat(0.0)
+    if units <= _FEW_UNITS:
+        for unit in range(units):
+            total, first = zero, start + unit * size
+            for at in range(0, inputs, WIDTH):
+                value = load(source, at)
+                total = multiply_add(value, load(numbers, first + at), total)
+            target[np.uint32(unit)] = sum_of_lanes(total) + numbers[np.uint32(first + inputs)]
+        return
+    for at in range(0, inputs * (numbers[start + (inputs + 1) * _RUN] != 0), WIDTH):
+        squares = multiply_add(load(source, at), load(source, at), squares)
+    for unit in range(0, units, _RUN):
+        first = start + unit * size
+        extra = splat(sum_of_lanes(squares) * numbers[first + (inputs + 1) * _RUN])
+        at = first + inputs * _RUN
+        a, b = load(numbers, at) + extra, load(numbers, at + WIDTH) + extra
+        c, d = load(numbers, at + 2 * WIDTH) + extra, load(numbers, at + 3 * WIDTH) + extra
+        for low in range(0, inputs, 64):
+            active = 0
+            for at in range(low, min(low + 64, inputs), WIDTH):
+                value = load(source, at)
+                active |= (lanes_less(zero, value) | lanes_less(value, zero)) << (at - low)
+            while active:
+                index = low + lowest_bit(active)
+                active &= active - 1
+                value, at = broadcast(source, index), first + index * _RUN
+                a = multiply_add(value, load(numbers, at), a)
+                b = multiply_add(value, load(numbers, at + WIDTH), b)
+                c = multiply_add(value, load(numbers, at + 2 * WIDTH), c)
+                d = multiply_add(value, load(numbers, at + 3 * WIDTH), d)
+        store(target, unit, a)
+        store(target, unit + WIDTH, b)
+        store(target, unit + 2 * WIDTH, c)
+        store(target, unit + 3 * WIDTH, d)
 
 
 @inlined
-def _both(left: Any, right: Any, weight: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    return multiply_add(left, weight, a), multiply_add(right, weight, b)
+def _fill_terms(first: Array, starts: Array, row: Array, terms: Array) -> None:
+    """Each player's, and then their total with the bias."""
+    players, units = len(starts) - 1, first.shape[1]
+    for at in range(0, units, WIDTH):
+        total = load(first, len(row) * units + at)
+        for player in range(players):
+            term = splat(0.0)
+            for feature in range(starts[player], starts[player + 1]):
+                term = multiply_add(
+                    load(first, feature * units + at), broadcast(row, feature), term
+                )
+            store(terms, player * units + at, term)
+            total = total + term
+        store(terms, players * units + at, total)
 
 
 @kernel
@@ -139,68 +170,52 @@ def _walk(
     table: Array,
     numbers: Array,
     starts: Array,
-    own: Array,
-    theirs: Array,
+    rows: Array,
     orders: Array,
-    own_terms: Array,
-    their_terms: Array,
+    terms: Array,
     buffers: Array,
     out: Array,
 ) -> None:
-    """Add to `out`. The terms of each player are followed by their total, with the bias."""
-    (draws, players), padded, units = orders.shape, first.shape[1], table[0, 0]
-    bias, state = (len(first) - 1) * padded, buffers[2]
-    for draw in range(draws):
-        for unit in range(0, padded, WIDTH):
-            total = load(first, bias + unit)
-            for player in range(players):
-                term = splat(0.0)
-                for feature in range(starts[player], starts[player + 1]):
-                    term = multiply_add(
-                        load(first, feature * padded + unit), splat(theirs[draw, feature]), term
-                    )
-                store(their_terms[draw], player * padded + unit, term)
-                total = total + term
-            store(their_terms[draw], players * padded + unit, total)
-    for vector in range(out.shape[1]):
-        for unit in range(units):
-            total = broadcast(first, bias + unit)
-            for player in range(players):
-                term = splat(0.0)
-                for feature in range(starts[player], starts[player + 1]):
-                    value = load(own, feature * own.shape[1] + vector * WIDTH)
-                    term = multiply_add(broadcast(first, feature * padded + unit), value, term)
-                store(own_terms[player], unit * WIDTH, term)
-                total = total + term
-            store(own_terms[players], unit * WIDTH, total)
-        for draw in range(draws):
-            for unit in range(units):
-                store(state, unit * _PAIR, broadcast(their_terms[draw, players], unit))
-                store(state, unit * _PAIR + WIDTH, load(own_terms[players], unit * WIDTH))
+    """Add to `out`. `rows` are the draws' background rows, and then the explained ones."""
+    (draws, players), units, zero = orders.shape, first.shape[1], splat(0.0)
+    own, active, sums, size, outputs = (
+        terms[draws],
+        buffers[2],
+        buffers[3],
+        buffers.shape[1],
+        out.shape[4],
+    )
+    for row in range(-draws, len(out)):
+        _fill_terms(first, starts, rows[draws + row], terms[draws + min(row, 0)])
+        for draw in range(draws * (row >= 0)):
+            theirs = terms[draw]
+            for at in range(0, units, WIDTH):
+                store(buffers, at, load(theirs, players * units + at))
+                store(buffers, size + at, load(own, players * units + at))
             for step in range(1, players):
-                new, old = (
-                    own_terms[orders[draw, step - 1]],
-                    their_terms[draw, orders[draw, step - 1]],
-                )
-                for unit in range(units):
-                    change, at = load(new, unit * WIDTH) - broadcast(old, unit), unit * _PAIR
-                    store(state, at, load(state, at) + change)
-                    store(state, at + WIDTH, load(state, at + WIDTH) - change)
-                sums, start = state, 0
-                for layer in range(len(table)):
-                    _activate(sums, buffers[0], table[layer, 0], table[layer, 1])
-                    if layer + 1 < len(table):
-                        sums, inputs, later = buffers[1], table[layer, 0], table[layer + 1, 0]
-                        _dense(buffers[0], sums, inputs, later, numbers, start)
-                        start += (inputs + 2) * later
-                for output in range(len(out)):
-                    for way in range(2):
-                        target, at = (
-                            out[output, vector, way, draw],
-                            (players - step if way else step) * WIDTH,
-                        )
-                        store(
-                            target,
-                            at,
-                            load(target, at) + load(buffers[0], output * _PAIR + way * WIDTH),
-                        )
+                player, moved = orders[draw, np.uint32(step - 1)], step == 1
+                for at in range(0, units, WIDTH):
+                    change = load(own, player * units + at) - load(theirs, player * units + at)
+                    moved |= lanes_less(zero, change * change) != 0
+                    store(buffers, at, load(buffers, at) + change)
+                    store(buffers, size + at, load(buffers, size + at) - change)
+                for way in range(2):
+                    # The scores are kept after the sums, where the next step may want them again.
+                    kept, source = buffers[way, size - outputs :], buffers[way]
+                    for layer in range(len(table) * moved):
+                        _activate(source, active, table[layer, 0], table[layer, 1])
+                        if layer + 1 < len(table):
+                            inputs, source = -(-table[layer, 0] // WIDTH) * WIDTH, sums
+                            _dense(
+                                active,
+                                sums,
+                                inputs,
+                                table[layer + 1, 0],
+                                numbers,
+                                table[layer + 1, 2],
+                            )
+                    levels = out[row, way, draw, players - step if way else step]
+                    for output in range(outputs):
+                        if moved:
+                            kept[output] = active[output]
+                        levels[output] += kept[output]

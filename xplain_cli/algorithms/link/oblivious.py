@@ -6,16 +6,15 @@ The walk puts the row's values in, and takes them out in the same order, which g
 permutation and leads back to the start. Leaves are whole numbers, so no rounding builds up.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xplain_cli.algorithms.compiling import inlined, kernel
-from xplain_cli.algorithms.link.floats import WIDTH
 from xplain_cli.core.arrays import Array, scramble
 from xplain_cli.models.heads import ObliviousTrees
 
-U = np.uint32  # Unsigned indices spare numba its check for negative ones.
+U: Any = np.uint32  # Unsigned indices spare numba its check for negative ones.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # It spreads small keys over the high bits.
 
 
@@ -86,15 +85,12 @@ class ObliviousWalk:
 
     def __call__(self, own: Array, theirs: Array, orders: Array) -> Array:
         (draws, players), own, theirs = orders.shape, self._parts(own), self._parts(theirs)
-        # Rows that only fill a vector are worked out once.
-        is_new = np.append(True, (own[1:] != own[:-1]).any(axis=1))
-        out = np.zeros((len(self._leaves), is_new.sum(), 2, draws, players + 1))
+        out = np.zeros((len(self._leaves), len(own), 2, draws, players + 1))
         for leaves, levels in zip(self._leaves, out, strict=True):
             reached = np.arange(0, leaves.size, leaves.shape[1], dtype=U)
             state = (self._salts.copy(), np.zeros_like(own[0]), self._first_places.copy(), reached)
-            _walk(self._tables, leaves.ravel(), own[is_new], theirs, orders, *state, levels)
-        out = out[:, is_new.cumsum() - 1] * self._unit
-        return np.moveaxis(out.reshape(len(out), -1, WIDTH, *out.shape[2:]), 2, -1)
+            _walk(self._tables, leaves.ravel(), own, theirs, orders, *state, levels)
+        return np.moveaxis(out * self._unit, 0, -1)
 
 
 @inlined

@@ -1,6 +1,7 @@
 """A model's sums along permutations, from background rows to a block of explained rows."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -41,8 +42,8 @@ class Paths:
         self.lanes = int(np.clip(vectors * LANES, LANES, _MOST_LANES // (1 + bool(self._heads))))
         self.run = max(1, _CELLS_PER_RUN // (cells * self.lanes))
         # Rows come in multiples of this. With one row alone, numpy would add in another order.
-        self.vector = LANES if self._forest else 16 if self._heads else 2
-        self._type = (
+        self.vector = LANES if self._forest else 2
+        self._type: Any = (
             np.float32 if self._forest or _suits_single_precision(sums, self.starts) else np.float64
         )
 

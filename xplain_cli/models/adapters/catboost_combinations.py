@@ -22,7 +22,7 @@ _MULTIPLIER, _NO_KEY = 0x4906BA494954CB65, 2**64 - 1
 _NEVER = 2**15 - 1  # a threshold that no bin exceeds
 # A column, and how it becomes a number: a label's hash, whether that hash is this one, or how many
 # of these borders its value exceeds, with what a blank counts as.
-Reading = tuple[int, None | int | tuple[tuple[float, ...], float]]
+Reading = tuple[int, int | tuple[tuple[float, ...], float] | None]
 
 
 def read_combined(dump: dict[str, Any]) -> ObliviousTrees:
@@ -58,7 +58,8 @@ def read_combined(dump: dict[str, Any]) -> ObliviousTrees:
         for each in info["categorical_features"]
         for value in each.get("values", ())
     ]
-    lookups, splits = [], []
+    lookups: list[Lookup] = []
+    splits = []
     for feature, borders in direct:
         keys = np.arange(borders + 1, dtype=np.uint64)
         splits += [(len(lookups), passed) for passed in range(borders)]

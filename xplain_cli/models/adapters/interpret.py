@@ -60,7 +60,7 @@ class ExplainableBoosting(ScikitLearn):
 def _counting_copies(
     model: Any, binnings: dict[tuple[int, int], tuple[int, int]]
 ) -> list[tuple[Any, list[int]]]:
-    """For each level of bins: a copy whose terms score each bin's number, and the features they are."""
+    """For each level of bins: a copy whose terms give each bin's number, and their features."""
     found = []
     for level in {level for _, level in binnings}:
         own = {column: pair for (column, its), pair in binnings.items() if its == level}

@@ -1,4 +1,4 @@
-"""Naive Bayes, diagonal mixtures and k-means, whose score for a class is a sum over the features."""
+"""Naive Bayes, diagonal mixtures and k-means, whose score for a class is a sum of terms."""
 
 from dataclasses import replace
 from functools import partial
