@@ -26,7 +26,7 @@ class _InPanels:
             else:
                 title = getattr(each, "rich_help_panel", None) or COMMON
                 name = f"{', '.join(sorted(each.opts, key=len))} {each.metavar or ''}"
-            panels.setdefault(title, []).append((name, each.help))
+            panels.setdefault(title, []).append((name, each.help or ""))
         usage += ["COMMAND"] * ("Commands" in panels)
         console = Console(highlight=False, markup=False)
         with console.capture() as page:
