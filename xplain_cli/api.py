@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import cloudpickle
 import numpy as np
 
 from xplain_cli.core import feedback
@@ -27,6 +28,7 @@ from xplain_cli.questions.summary import SummaryParameters
 from xplain_cli.questions.whatif import DEFAULT_WAYS, WhatIfParameters
 from xplain_cli.render.notebook import showing_progress
 from xplain_cli.render.result import Result
+from xplain_cli.runtime.executors import one_thread
 from xplain_cli.runtime.inputs import FrontEnd, Inputs, ReusedInputs
 from xplain_cli.runtime.preparing import PLAIN
 from xplain_cli.runtime.unused import notice_unused
@@ -41,6 +43,7 @@ class Explainer:
         model: A fitted model, a dict that holds one with its steps, or the path of either.
         background: The rows that stand for "unknown", such as the training data. Here and in every
             method, a table is a pandas or Polars DataFrame, an Arrow table, an array or a path.
+            A dict is one row.
         **keywords: Each does what the command line's flag of that name does. The usual ones:
             `raw=True` explains the score before the link, such as log-odds;
             `class_="yes"` or `all_classes=True` chooses the class;
@@ -70,8 +73,18 @@ class Explainer:
         with _call(options) as cleanup, _recording() as self._said:
             self._first = Inputs(models, None, background, options, cleanup)
             notice_unused(self._first, job := self._first.prepare())
-            job.engine.warm_up(job.sample.smallest(1).frames[0])
+            job.engine.warm_up(job.sample.smallest(9).frames[0])
         self._prepared = [(PLAIN, job)]
+
+    def __getstate__(self) -> bytes:
+        """With the background's rows. Code that the model has from a script goes by value."""
+        return bytes(cloudpickle.dumps(vars(self)))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+        job = self._prepared[0][1]
+        with one_thread():
+            job.engine.warm_up(job.sample.smallest(9).frames[0])
 
     def __repr__(self) -> str:
         engine = self._prepared[0][1].engine

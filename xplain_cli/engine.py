@@ -176,13 +176,16 @@ class Engine:
         self.plan.fallback.check_affordable(request.rows_in_job)
         return self._follow(self.plan.fallback, batch, ids, outputs, request)
 
-    def warm_up(self, row: pd.DataFrame) -> None:
-        """Start the kernels now if many calls would gain by them, so that no later one waits."""
+    @kernels.with_fallback
+    def warm_up(self, rows: pd.DataFrame) -> None:
+        """Prepare for many calls of one row, so that none waits for the compiler or for set-up."""
         plan = self.plan
         algorithm = plan.sampler if plan.typical is plan.sampling else plan.exact
         seconds = algorithm.uncompiled_seconds(_CALLS_EXPECTED, 1, False) if algorithm else 0
-        if seconds and kernels.in_use(seconds):
-            self.explain(row, np.full(1, None), Request())
+        if algorithm and seconds and kernels.in_use(seconds):
+            algorithm.expect_single_rows()
+            for some in (rows[:1], rows):  # They take different kernels.
+                self.explain(some, np.full(len(some), None), Request())
 
     def _follow(
         self, plan: Plan, batch: Batch, ids: Array, outputs: Array, request: Request

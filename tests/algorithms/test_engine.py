@@ -19,7 +19,7 @@ from xplain_cli.algorithms.enumeration import Enumeration
 from xplain_cli.algorithms.grid import GridEnumeration
 from xplain_cli.algorithms.link.sampler import LinkSampler
 from xplain_cli.algorithms.sampling.sampler import Sampler
-from xplain_cli.algorithms.sums import ExactSums, Sums
+from xplain_cli.algorithms.sums import ExactSums, Weighted
 from xplain_cli.engine import Engine, ModelView, Request
 from xplain_cli.games.value import ValueFunction
 from xplain_cli.questions.gap import effects
@@ -149,8 +149,8 @@ def test_planted_junk_fails_the_check_that_values_add_up(monkeypatch, name, opti
 
 
 def test_junk_in_the_link_samplers_exact_part_is_not_absorbed(monkeypatch):
-    honest = Sums.linear_shapley
-    monkeypatch.setattr(Sums, "linear_shapley", lambda *given: honest(*given) + 1e-3)
+    honest = Weighted.linear_shapley
+    monkeypatch.setattr(Weighted, "linear_shapley", lambda *given: honest(*given) + 1e-3)
     with pytest.warns(UserWarning, match="contributions miss by 0.005"):
         explain(MODELS["booster"], FRAME[:2], FRAME, method="sample")
 

@@ -60,6 +60,9 @@ class Algorithm:
         """What numpy would spend on the part of a job that the kernels could do."""
         return 0.0
 
+    def expect_single_rows(self) -> None:
+        """Do now what would otherwise be repeated for each row. The kernels are in use."""
+
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         """`outputs` is (n, c): which of the model's outputs to explain for each row."""
         raise NotImplementedError

@@ -66,15 +66,12 @@ def _is_affordable(exact: ExactSums, order: int) -> bool:
     return seconds < cost.LONGEST_INTERACTIONS_SECONDS
 
 
-def _weightings(batch: Batch) -> Array:
+def _shares(batch: Batch) -> Array:
     """(weightings, background rows)."""
     background = batch.game.background
-    folds = [background.folds] if background.variance_factor else []
-    return np.vstack([background.weights, *folds])
-
-
-def _shares(batch: Batch) -> Array:
-    weights = _weightings(batch)
+    weights = np.vstack(
+        [background.weights, *([background.folds] if background.variance_factor else [])]
+    )
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
@@ -106,13 +103,13 @@ def _from_sums(exact: ExactSums, batch: Batch, subsets: Subsets) -> Array:
         parts = np.array_split(subsets.members, 1 + len(subsets) // 256)
         values = [exact.coalition_values(batch.rows, subsets.as_coalitions(p)) for p in parts]
         return subsets.to_interactions(np.vstack(values))[None]
-    weightings = _weightings(batch)
+    weightings = [exact.whole, *(exact.folds if background.variance_factor else ())]
     found = np.zeros((len(weightings), len(subsets), len(sums.intercept)))
-    for own, weights in zip(found, weightings, strict=True):
-        if sums.forest is not None:
-            own += sums.treeshap.interactions(row.tested, weights, subsets)
+    for own, against in zip(found, weightings, strict=True):
+        if against.trees:
+            own += against.trees.interactions(row.tested, subsets)
         for index, values in enumerate(own[1 : 1 + subsets.players].T):
-            values += sums.linear_shapley(row, index, weights if background.is_listed else None)[0]
+            values += against.linear_shapley(row, index)[0]
     if found.shape[2] < len(exact.baseline):  # two classes that share one sum
         found = np.concatenate([-found, found], axis=2)
     found[:, 0] = _shares(batch) @ background.scores

@@ -19,7 +19,6 @@ from xplain_cli.algorithms.prediction import sum_of_leaves
 from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
 from xplain_cli.algorithms.treeshap.fixed_point import weight_rounding
 from xplain_cli.core.arrays import Array
-from xplain_cli.core.uncertainty import FOLDS
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.models.heads import Head
@@ -107,11 +106,6 @@ class Sums:
         self.weight_rounding = weight_rounding(game.background.weights)
         self.used = used_players(model, game)
 
-    @cached_property
-    def treeshap(self) -> TreeSHAP:
-        assert self.forest is not None
-        return TreeSHAP(self.forest, len(self.game.players), self.game.background, self.pool.tested)
-
     def _terms(self, block: Block) -> Array:
         linear = self.model.terms
         if linear is None:
@@ -167,7 +161,7 @@ class Sums:
             raise UnsupportedModel(f"as read, it {problem}")
 
     def check_masked_samples(self, batch: Batch) -> None:
-        rng, size = np.random.default_rng(0), _MASKED_SAMPLES_CHECKED
+        rng, size = np.random.default_rng(0), min(32 * len(batch), _MASKED_SAMPLES_CHECKED)
         background = self.game.background
         own = batch.rows.rows(rng.integers(len(batch), size=size))
         both = own.then(background.rows(rng.integers(len(background), size=size)))
@@ -176,16 +170,39 @@ class Sums:
         scores = self.game.encoder.predict_mixed(mixed)
         self.check(self.predict(self.features(mixed)), scores, "mixed rows")
 
-    def linear_shapley(self, rows: Features, index: int, weights: Array | None) -> Array:
-        """(rows, players) for one sum's terms. `weights` replace those of the background's rows."""
-        if self.model.terms is None:
-            return np.zeros((rows.tested.shape[1], len(self.game.players)))
-        terms = self.pool.terms[:, :, index : index + 1]
-        if weights is None:
-            means = self.game.background.player_means(terms)
-        else:
-            means = weights @ terms / weights.sum()
-        return np.ascontiguousarray((rows.terms[:, :, index] - means).T)
+
+class Weighted:
+    """The exact values of the trees and terms, against the background or its rows reweighted."""
+
+    def __init__(self, sums: Sums, weights: Array | None = None) -> None:
+        background, terms, players = sums.game.background, sums.pool.terms, len(sums.game.players)
+        self.means = np.zeros((players, len(sums.intercept)))  # of the terms
+        if len(terms):
+            self.means = (
+                background.player_means(terms)
+                if weights is None
+                else weights @ terms / weights.sum()
+            )
+        self.trees = sums.forest and TreeSHAP(
+            sums.forest, players, background, sums.pool.tested, weights
+        )
+
+    def linear_shapley(self, rows: Features, index: int) -> Array:
+        """(rows, players) for one sum."""
+        own = rows.terms[:, :, index].T if len(rows.terms) else np.zeros((rows.tested.shape[1], 1))
+        return np.ascontiguousarray(own - self.means[:, index])
+
+    def shapley(self, rows: Features, index: int, threads: int) -> Array:
+        values = self.linear_shapley(rows, index)
+        return values + self.trees.shapley(rows.tested, index, threads) if self.trees else values
+
+    def uncompiled_seconds(self, rows: int) -> float:
+        return self.trees.uncompiled_seconds(rows) if self.trees else 0.0
+
+    def expect_single_rows(self) -> None:
+        for output in range(self.means.shape[1]):
+            if self.trees:
+                self.trees.expect_single_rows(output)
 
 
 def offer(problem: Problem) -> Offer | None:
@@ -206,6 +223,7 @@ class ExactSums(Algorithm):
         self.game = game = samples.game
         self.sums = sums = Sums(model, game)
         sums.check_masked_samples(samples)
+        self.whole = Weighted(sums)
         self._baseline = game.background.baseline
         if not game.background.is_listed:
             nobody = np.zeros((1, len(game.players)), bool)
@@ -226,39 +244,43 @@ class ExactSums(Algorithm):
         """(coalitions, outputs) for the first of `rows`. Trees need the uniform reference."""
         sums, row = self.sums, self.sums.features(rows.rows(np.zeros(1, np.intp)))
         values = np.tile(sums.intercept, (len(coalitions), 1))
-        if sums.forest is not None:
-            values += sums.treeshap.coalition_values(row.tested, coalitions)
+        if self.whole.trees:
+            values += self.whole.trees.coalition_values(row.tested, coalitions)
         if sums.model.terms is not None:
-            means = self.game.background.player_means(sums.pool.terms)
-            values += coalitions @ row.terms[:, 0] + ~coalitions @ means
+            values += coalitions @ row.terms[:, 0] + ~coalitions @ self.whole.means
         return sums.outputs(values)
 
+    @cached_property
+    def folds(self) -> list[Weighted]:
+        return [Weighted(self.sums, weights) for weights in self.game.background.folds]
+
+    def _weightings(self, background_error: bool) -> list[Weighted]:
+        return [self.whole, *(self.folds if background_error else ())]
+
     def uncompiled_seconds(self, rows: int, outputs: int, background_error: bool) -> float:
-        if self.sums.forest is None:
-            return 0.0
-        size, treeshap = len(self.game.background), self.sums.treeshap
-        folds = FOLDS * treeshap.uncompiled_seconds(0, size // FOLDS, rows) * background_error
-        return outputs * (treeshap.uncompiled_seconds(0, size, rows) + folds)
+        return outputs * sum(e.uncompiled_seconds(rows) for e in self._weightings(background_error))
+
+    def expect_single_rows(self) -> None:
+        for each in self._weightings(bool(self.game.background.variance_factor)):
+            each.expect_single_rows()
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         # The rows themselves are checked by the engine, which adds up their values.
         self.sums.check_masked_samples(batch)
         rows, background = self.sums.features(batch.rows), self.game.background
-        values = self._values(rows, outputs, None, batch.threads)
+        values = self._values(rows, outputs, self.whole, batch.threads)
         if not background_error:
             return Attribution(values)
-        folds = [self._values(rows, outputs, fold, batch.threads) for fold in background.folds]
+        folds = [self._values(rows, outputs, fold, batch.threads) for fold in self.folds]
         return Attribution(values, background_error=background.error_from(np.stack(folds, axis=2)))
 
-    def _values(self, rows: Features, outputs: Array, weights: Array | None, threads: int) -> Array:
+    def _values(self, rows: Features, outputs: Array, against: Weighted, threads: int) -> Array:
         values = np.empty((*outputs.shape, len(self.game.players)))
         wanted = np.zeros_like(outputs) if self._mirrored else outputs
         for index in np.unique(wanted).tolist():
             some = np.flatnonzero((wanted == index).any(axis=1))
             own = rows if len(some) == len(outputs) else rows.take(some)
-            found = self.sums.linear_shapley(own, index, weights)
-            if self.sums.forest is not None:
-                found += self.sums.treeshap.shapley(own.tested, index, weights, threads)
+            found = against.shapley(own, index, threads)
             for place in range(outputs.shape[1]):
                 hit = wanted[some, place] == index
                 values[some[hit], place] = found[hit]

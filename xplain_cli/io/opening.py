@@ -5,7 +5,7 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -102,6 +102,10 @@ def _spool(stream: Any, cleanup: ExitStack) -> Path:
 def _as_frame(table: Any, role: str, expected: Sequence[str]) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
         return table
+    if isinstance(table, Mapping):  # one row
+        table = [table]
+    if isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):
+        return pd.DataFrame(list(map(dict, table)))
     if isinstance(table, pd.Series):  # one row
         return table.to_frame().T.infer_objects()
     if isinstance(table, np.ndarray) and table.ndim in (1, 2):
@@ -116,5 +120,5 @@ def _as_frame(table: Any, role: str, expected: Sequence[str]) -> pd.DataFrame:
         found = frame.to_pandas()
         return with_whole_numbers(found, arrow) if hasattr(arrow, "num_rows") else found
     raise XplainError(
-        f"The {role} is a {type(table).__name__}", "give a DataFrame, an array or a path"
+        f"The {role} is a {type(table).__name__}", "give a DataFrame, an array, a dict or a path"
     )

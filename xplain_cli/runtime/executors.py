@@ -1,19 +1,54 @@
 """Where tasks run: in the calling thread, or in a pool of threads. Other pools build on this."""
 
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
 from typing import Any
 
 import joblib
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from xplain_cli.core import feedback
 
 # A function of (context, task). The context, which holds the model, goes to each worker once.
 Work = Callable[[Any, Any], Any]
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(_modules_loaded: int) -> tuple[Any, Any]:
+    """Looking for them takes milliseconds, so it is done again only after an import."""
+    pools = ThreadpoolController()
+    return pools.select(user_api="blas"), pools.select(user_api="openmp")
+
+
+class _OneThread:
+    """BLAS has one limit for the whole process, so the last caller to leave puts it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._callers, self._limits = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        blas, openmp = _thread_pools(len(sys.modules))
+        with self._lock:
+            self._callers += 1
+            if any(each.num_threads != 1 for each in blas.lib_controllers):
+                self._limits.enter_context(blas.limit(limits=1))
+        try:
+            with openmp.limit(limits=1):
+                yield
+        finally:
+            with self._lock:
+                self._callers -= 1
+                if not self._callers:
+                    self._limits.close()
+
+
+one_thread = _OneThread()
 
 
 def cores_for(jobs: int | None) -> int:

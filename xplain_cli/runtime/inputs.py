@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from xplain_cli.core.errors import Fix, UsageError, XplainError, in_python
 from xplain_cli.core.feedback import Collected, collecting
@@ -20,6 +19,7 @@ from xplain_cli.io.opening import open_source
 from xplain_cli.io.source import Source
 from xplain_cli.models.loaders.paths import model_files
 from xplain_cli.models.loaders.project import Project, open_project
+from xplain_cli.runtime.executors import one_thread
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.preparing import PLAIN, Needs, prepare, scan_data
 from xplain_cli.runtime.scanning import Table, new_table
@@ -122,7 +122,7 @@ class Inputs:
         projects, chain = self.projects, self.earlier.settled[0][0] if self.earlier else None
         self.front.protect(self.files)
         # One thread in every model call, here as in the workers, so that `jobs` changes no digit.
-        self.cleanup.enter_context(threadpool_limits(1))
+        self.cleanup.enter_context(one_thread())
         found = [_settle(each, self.sources, chain, len(projects) > 1) for each in projects]
         self.front.protect(self.files)
         if not self.options.group:
@@ -166,7 +166,7 @@ class ReusedInputs(Inputs):
     @cached_property
     def settled(self) -> list[tuple[Chain, Schema]]:
         assert self.earlier is not None
-        self.cleanup.enter_context(threadpool_limits(1))
+        self.cleanup.enter_context(one_thread())
         return self.earlier.settled
 
     def players(self, rows: pd.DataFrame) -> Players:

@@ -73,9 +73,9 @@ class Job:
         return Request(threads=self.cores, distribute=executor.map)
 
     def explain_row(self, rows: Rows | None = None) -> list[Records]:
-        explanations = explain_rows(
-            self.engines, rows or self.table.picked(self.options), self.one_row_request()
-        )
+        row = rows or self.table.picked(self.options)
+        with self.table.locating_faults(lambda: row):
+            explanations = explain_rows(self.engines, row, self.one_row_request())
         report_unconverged(count_unconverged(explanations))
         return explanations
 

@@ -33,7 +33,7 @@ class Reader:
     date_formats: Mapping[int, str] = field(default_factory=dict)  # by column; ISO if absent
 
     def convert(self, raw: RawChunk) -> Converted:
-        size, done = len(raw.cells), self._numbers_at_once(raw)
+        size, done = len(raw.cells), self._numbers_at_once(raw) or self._plain_cells(raw)
         for index, (column, position) in enumerate(zip(self.columns, self.positions, strict=True)):
             if position is None:
                 done[index] = np.full(size, np.nan, object), np.zeros(size, np.int8)
@@ -56,6 +56,22 @@ class Reader:
         all_ok = np.zeros(len(texts), np.int8)
         columns = numbers.reshape(len(wanted), len(texts))
         return {index: (column, all_ok) for index, column in zip(wanted, columns, strict=True)}
+
+    def _plain_cells(self, raw: RawChunk) -> dict[int, tuple[Any, Array]]:
+        """Those of one typed row that need no reading: numbers, and levels as in training."""
+        if not self.source.typed or len(raw.cells) != 1:
+            return {}
+        (cells,), dtypes, done = raw.cells.to_numpy(object), raw.cells.dtypes.to_numpy(), {}
+        for index, (column, at) in enumerate(zip(self.columns, self.positions, strict=True)):
+            if at is None or column.dtype is not None:
+                continue
+            if column.kind == Kind.NUMBER and dtypes[at] in (np.float64, np.int64):
+                done[index] = np.array([cells[at]], float), np.zeros(1, np.int8)
+            elif (
+                column.kind == Kind.LEVELS and type(cells[at]) is str and cells[at] in column.levels
+            ):
+                done[index] = np.array([cells[at]], object), np.zeros(1, np.int8)
+        return done
 
     def convert_column(self, index: int, raw: RawChunk) -> pd.Series:
         column, cells = self.columns[index], raw.cells[self.positions[index]]

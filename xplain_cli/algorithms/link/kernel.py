@@ -131,3 +131,79 @@ def _hand_over(steps: Array, unit: float, out: Array) -> None:
     for lane in range(len(out)):
         out[lane] += np.float32(steps[lane]) * unit
         steps[lane] = 0
+
+
+def add_steps_alone(pieces: Pieces, sets: Array, others: Array, orders: Array, out: Array) -> None:
+    """The same for one row's (slots,) `sets`, with the draws as the lanes: `others` is turned."""
+    draws, players = orders.shape
+    places = np.ascontiguousarray(orders.argsort(axis=1).T, np.int16)
+    space = (np.empty((2, draws), np.uint8), np.empty((2, players, draws), np.int16))
+    _add_by_draws(pieces, sets, np.ascontiguousarray(others), places, *space, out)
+
+
+@kernel
+def _add_by_draws(
+    pieces: Pieces,
+    sets: Array,
+    others: Array,
+    places: Array,
+    allowed: Array,
+    work: Array,
+    out: Array,
+) -> None:
+    (players, draws), forward, reverse = places.shape, allowed[0], allowed[1]
+    for tile, output in np.ndindex(len(pieces.units), pieces.values.shape[1]):
+        work.fill(0)
+        for piece in range(pieces.first_piece[tile], pieces.first_piece[tile + 1]):
+            first, end, table = (
+                pieces.first_slot[piece],
+                pieces.first_slot[piece + 1],
+                pieces.values[piece, output],
+            )
+            for slot in range(first, end):
+                allowed.fill(255)
+                own_place = places[pieces.player[slot]]
+                for other in range(first, end):
+                    place, own, theirs = places[pieces.player[other]], sets[other], others[other]
+                    for draw in range(draws * (other != slot)):
+                        is_before, old = place[draw] < own_place[draw], theirs[draw]
+                        forward[draw] &= own if is_before else old
+                        reverse[draw] &= old if is_before else own
+                for way in range(2):
+                    _add_change(
+                        allowed[way],
+                        sets[slot],
+                        others[slot],
+                        table,
+                        work[way, pieces.player[slot]],
+                    )
+        unit, index = pieces.units[tile, output], pieces.first_sum[tile] + output
+        for way, player in np.ndindex(2, players):
+            for draw in range(draws):
+                place = players - places[player, draw] if way else places[player, draw] + 1
+                for lane in range(out.shape[4]):
+                    out[way, draw, index, place, lane] += np.float32(work[way, player, draw]) * unit
+
+
+@inlined
+def _add_change(allowed: Array, own: int, theirs: Array, table: Array, steps: Array) -> None:
+    values = (
+        table[3],
+        table[5],
+        table[6],
+        table[7],
+        table[1],
+        table[2],
+        table[4],
+        table[8],
+    )  # `PLACES`
+    for draw in range(len(steps)):
+        now, before, step = (
+            np.uint8(allowed[draw] & own),
+            np.uint8(allowed[draw] & theirs[draw]),
+            steps[draw],
+        )
+        for leaf in range(8):
+            step = np.int16(step + values[leaf]) if now == 1 << leaf else step
+            step = np.int16(step - values[leaf]) if before == 1 << leaf else step
+        steps[draw] = step

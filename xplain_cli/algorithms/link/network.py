@@ -164,6 +164,25 @@ def _fill_terms(first: Array, starts: Array, row: Array, terms: Array) -> None:
         store(terms, players * units + at, total)
 
 
+@inlined
+def _walk_shallow(
+    own: Array, theirs: Array, order: Array, last: Array, sums: Array, out: Array
+) -> None:
+    """The commonest network, of one hidden layer with ReLU and one output, in a single pass."""
+    players, units, size, zero = len(order), own.shape[1], sums.shape[1], splat(0.0)
+    for step in range(1, players):
+        start, forward, reverse = order[np.uint32(step - 1)] * units, zero, zero
+        for at in range(0, units, WIDTH):
+            change, weight = load(own, start + at) - load(theirs, start + at), load(last, at)
+            one, other = load(sums, at) + change, load(sums, size + at) - change
+            store(sums, at, one)
+            store(sums, size + at, other)
+            forward = multiply_add(larger(one, zero), weight, forward)
+            reverse = multiply_add(larger(other, zero), weight, reverse)
+        out[0, np.uint32(step), 0] += sum_of_lanes(forward) + last[np.uint32(units)]
+        out[1, np.uint32(players - step), 0] += sum_of_lanes(reverse) + last[np.uint32(units)]
+
+
 @kernel
 def _walk(
     first: Array,
@@ -185,6 +204,9 @@ def _walk(
         buffers.shape[1],
         out.shape[4],
     )
+    is_shallow = (
+        len(table) == 2 and table[0, 1] == _RELU and table[1, 0] == 1 and table[1, 1] == _IDENTITY
+    )
     for row in range(-draws, len(out)):
         _fill_terms(first, starts, rows[draws + row], terms[draws + min(row, 0)])
         for draw in range(draws * (row >= 0)):
@@ -192,6 +214,9 @@ def _walk(
             for at in range(0, units, WIDTH):
                 store(buffers, at, load(theirs, players * units + at))
                 store(buffers, size + at, load(own, players * units + at))
+            if is_shallow:
+                _walk_shallow(own, theirs, orders[draw], numbers, buffers, out[row, :, draw])
+                continue
             for step in range(1, players):
                 player, moved = orders[draw, np.uint32(step - 1)], step == 1
                 for at in range(0, units, WIDTH):

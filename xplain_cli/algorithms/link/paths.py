@@ -27,90 +27,59 @@ class Paths:
         self._sums, self._used, self._forest = sums, np.flatnonzero(sums.used), sums.forest
         self.players = len(self._used)
         self.starts = sums.predict(sums.pool)  # (background rows, sums)
-        self._heads, self._plain_starts = None, self.starts
+        self.heads, self.plain_starts = None, self.starts
         if sums.model.heads:
             if not kernels.in_use(np.inf):
                 raise UnsupportedModel("its sampler needs numba")
             from xplain_cli.algorithms.link.heads import Heads
 
-            self._heads, self._plain_starts = Heads(sums), sums.without_heads(sums.pool)
+            self.heads, self.plain_starts = Heads(sums), sums.without_heads(sums.pool)
         cells, self._slots = 2 * self.starts.shape[1] * (self.players + 1), 0
         if self._forest is not None:
             self._pieces = cut_into_pieces(self._forest, np.maximum(sums.used.cumsum() - 1, 0))
             self._slots = len(self._pieces.piece)
         vectors = _BYTES_PER_BLOCK // (16 * cells + self._slots) // LANES
-        self.lanes = int(np.clip(vectors * LANES, LANES, _MOST_LANES // (1 + bool(self._heads))))
+        self.lanes = int(np.clip(vectors * LANES, LANES, _MOST_LANES // (1 + bool(self.heads))))
         self.run = max(1, _CELLS_PER_RUN // (cells * self.lanes))
-        # Rows come in multiples of this. With one row alone, numpy would add in another order.
-        self.vector = LANES if self._forest else 2
+        self.vector = LANES if self._forest else 2  # Rows come in multiples of this, but for one.
         self._type: Any = (
             np.float32 if self._forest or _suits_single_precision(sums, self.starts) else np.float64
         )
 
-    def uncompiled_seconds(self, rows: int, strata: Array) -> float:
-        """For so many rows, and strata of these sizes."""
-        if self._forest is None:
-            return 0.0
-        exact = sum(self._sums.treeshap.uncompiled_seconds(0, size, rows) for size in strata)
-        sampled = cost.uncompiled_link_seconds(self._slots, rows, cost.FEW_DRAWS)
-        return float(self.starts.shape[1] * exact + sampled)
+    def uncompiled_seconds(self, rows: int) -> float:
+        return cost.uncompiled_link_seconds(self._slots, rows, cost.FEW_DRAWS)
 
-    def shapley(self, rows: Features, ends: Array, stratum: Array, threads: int) -> Array:
-        """(strata, sums, rows, players): each stratum's part of the sums' exact Shapley values."""
-        sums, background = self._sums, self._sums.game.background
-        shape = (stratum.max() + 1, self.starts.shape[1], rows.tested.shape[1], self.players)
-        total = np.zeros(shape)
-        allowed = sums.rounding(ends.T) + sums.weight_rounding * np.abs(self.starts).max(axis=0)
-        if self._heads:
-            ends, guesses = sums.without_heads(rows).T, self._heads.guess(rows)
-        for each, index in np.ndindex(shape[:2]):
-            weights = background.weights * (stratum == each)
-            values = sums.linear_shapley(rows, index, weights)
-            if self._forest is not None:
-                values += sums.treeshap.shapley(rows.tested, index, weights, threads)
-            gap = (
-                ends[index]
-                - weights @ self._plain_starts[:, index] / weights.sum()
-                - values.sum(axis=1)
-            )
-            if not (np.abs(gap) <= allowed[:, index] + 1e-9 * np.abs(values).sum(axis=1)).all():
-                raise UnsupportedModel(
-                    f"as read, its sums' contributions miss by {np.abs(gap).max():.2g}"
-                )
-            values = values[:, self._used]
-            if self._heads:
-                values += (
-                    guesses[:, :, index].T
-                    - self._heads.guesses[:, :, index] @ weights / weights.sum()
-                )
-            total[each, index] = weights.sum() / background.weights.sum() * values
-        return total
-
-    def to(self, rows: Features, ends: Array, distinct: int, draws: int) -> Walk:
+    def to(self, rows: Features, ends: Array, distinct: int, draws: int, together: int) -> Walk:
         """For a multiple of `vector` rows, of which some are `distinct`, and `draws` in all so far.
 
-        `ends` are the rows' own (sums, rows). The walk gives float32 arrays of
+        `ends` are the rows' own (sums, rows). A lone row comes twice, since numpy would add a single
+        lane in another order, and its walk takes so many draws `together`. The walk gives float32 arrays of
         (sums, 2, draws, players + 1, rows): the sums after each step, forward and in reverse.
         """
         sums, lanes, players = self._sums, ends.shape[1], self.players
         seconds = cost.uncompiled_link_seconds(self._slots, distinct, draws)
         compiled = self._forest is not None and kernels.in_use(seconds)
+        tested, is_alone = rows.tested, lanes < LANES
         if compiled:
             from xplain_cli.algorithms.link import kernel, vector
 
-            space = kernel.new_space(self._pieces, players, lanes)
-            order = np.arange(lanes).reshape(-1, 32)[:, vector.ROW_OF_BYTE].ravel()
-        sets = self._sets(rows.tested.take(order, axis=1) if compiled else rows.tested, compiled)
+            if not is_alone:
+                space = kernel.new_space(self._pieces, players, lanes)
+                tested = tested.take(
+                    np.arange(lanes).reshape(-1, 32)[:, vector.ROW_OF_BYTE].ravel(), axis=1
+                )
+        sets = self._sets(tested, compiled)
         if sums.model.terms is not None:
             terms = np.ascontiguousarray(rows.terms[self._used].transpose(0, 2, 1), self._type)
-        if heads := self._heads:
+        if heads := self.heads:
             plain_ends = sums.without_heads(rows).T
             guesses = np.ascontiguousarray(2 * heads.guess(rows).transpose(0, 2, 1), self._type)
 
-        size = self.run * max(1, self.lanes // lanes)
+        size = together if lanes <= 2 else self.run * max(1, self.lanes // lanes)
 
         def walk(others: Array, orders: Array) -> Iterator[tuple[slice, Array, Array]]:
-            theirs = self._sets(sums.pool.tested.take(others, axis=1), compiled).T.copy()
+            theirs = self._sets(sums.pool.tested.take(others, axis=1), compiled)
+            theirs = theirs.T if compiled and is_alone else theirs.T.copy()
             scores = heads.levels(rows, others, orders) if heads else None
             for start in range(0, len(others), size):
                 run = slice(start, min(start + size, len(others)))
@@ -120,9 +89,14 @@ class Paths:
                     before = sums.pool.terms[self._used[order], other[:, None], :, None]
                     steps = terms[order] - before.astype(self._type)
                     levels[0, :, :, 1:] = levels[1, :, :, :0:-1] = steps.transpose(0, 2, 1, 3)
-                levels[..., 0, :] = self._plain_starts[other, :, None]
+                levels[..., 0, :] = self.plain_starts[other, :, None]
                 walks = levels.reshape(-1, players + 1, lanes)
-                if compiled:
+                if compiled and is_alone:
+                    kernel.add_steps_alone(
+                        self._pieces, sets[:, 0].copy(), theirs[run].T, order, levels
+                    )
+                    kernel.accumulate(walks)
+                elif compiled:
                     kernel.add_steps(
                         self._pieces, sets, theirs[run], order, vector.HAS_AVX2, space, levels
                     )

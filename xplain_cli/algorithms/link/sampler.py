@@ -12,8 +12,9 @@ for many rows at once, so a row's result does not depend on the others. Rows sto
 Arrays hold the explained rows along their last axis while they are being sampled.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -27,7 +28,7 @@ from xplain_cli.algorithms.base import (
     in_threads,
     with_totals,
 )
-from xplain_cli.algorithms.link.control_variate import mean_slopes, stratify
+from xplain_cli.algorithms.link.control_variate import ExactPart, mean_slopes, stratify
 from xplain_cli.algorithms.link.leaf_sets import LANES
 from xplain_cli.algorithms.link.moments import RunningSums
 from xplain_cli.algorithms.link.paths import Paths
@@ -49,6 +50,7 @@ _FIRST_DRAWS = 2 * GROUPS
 # With few players, steps take few distinct values, and a short first round can miss the large one.
 _FIRST_EVALUATIONS = 1200
 _MOST_BLOCKS = 4096
+_BLOCKS_AHEAD = 8
 _GROWTH = 0.15
 _BLOCKS_FOR_BACKGROUND_ERROR = 6
 
@@ -88,6 +90,8 @@ class LinkSampler(Algorithm):
         starts, shares = self._paths.starts, background.shares
         self._sums.check(starts, background.scores, "the background")
         self._stratum, self._centres = stratify(starts, background.weights)
+        self._exact = ExactPart(self._sums, self._paths, self._stratum)
+        self._lowest, self._highest = background.scores.min(axis=0), background.scores.max(axis=0)
         self._spread = np.sqrt(shares @ (starts - shares @ starts) ** 2)
         self._steps = Steps(self._paths, self._link, shares, self._stratum, rule.seed)
         # Two classes may share one output. The first's values are then the second's, negated.
@@ -95,15 +99,20 @@ class LinkSampler(Algorithm):
         self._evaluations_per_block = 2 * max(self._paths.players - 1, 1) * GROUPS
 
     def uncompiled_seconds(self, rows: int, outputs: int, background_error: bool) -> float:
-        return self._paths.uncompiled_seconds(rows, np.bincount(self._stratum))
+        exact = sum(each.uncompiled_seconds(rows) for each in self._exact.strata)
+        return len(self._sums.intercept) * exact + self._paths.uncompiled_seconds(rows)
+
+    def expect_single_rows(self) -> None:
+        for each in self._exact.strata:
+            each.expect_single_rows()
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
-        rows, scores = self._checked(batch, outputs), self.game.background.scores
+        rows = self._checked(batch, outputs)
         units = self._steps.unit * np.where(self._mirrored & (outputs == 0), -1, 1)
         predictions = np.take_along_axis(batch.predictions, outputs, axis=1)
         totals = (predictions - self.baseline[outputs]) / units
-        ranges = np.maximum(scores.max(axis=0)[outputs], predictions)
-        ranges -= np.minimum(scores.min(axis=0)[outputs], predictions)
+        ranges = np.maximum(self._highest[outputs], predictions)
+        ranges -= np.minimum(self._lowest[outputs], predictions)
         values, error, blocks, converged = self._sample(batch, rows, totals.T, ranges)
         errors = [error, self._background_error(rows, values)] if background_error else [error]
         errors = [
@@ -134,14 +143,13 @@ class LinkSampler(Algorithm):
 
     def _exact_part(self, rows: KnownRows, threads: int) -> Array:
         """(c, players, rows): the mean of the control variate."""
-        values = (
-            self._paths.shapley(rows.features, rows.ends, self._stratum, threads) / self._steps.unit
-        )
+        values = self._exact.shapley(rows.features, rows.ends, threads) / self._steps.unit
         total = np.zeros((len(rows.wanted), self._paths.players, rows.wanted.shape[1]))
         for stratum, index in np.ndindex(values.shape[:2]):
             total += rows.slopes[index, :, stratum, None] * values[stratum, index].T
         return total
 
+    @cached_property
     def _rounds(self) -> list[int]:
         """The blocks of draws made by the end of each round. They are the same for every row."""
         budget, per_block = self._rule.max_evals, self._evaluations_per_block
@@ -156,17 +164,27 @@ class LinkSampler(Algorithm):
     ) -> tuple[Array, Uncertainty, Array, Array]:
         """Returns (rows, c, players) values, their errors, and each row's blocks and success."""
         (outputs, size), players, unit = rows.wanted.shape, self._paths.players, self._steps.unit
-        exact, rounds = self._exact_part(rows, batch.threads), self._rounds()
+        exact, rounds = self._exact_part(rows, batch.threads), self._rounds
         values, variances = np.zeros((2, size, outputs, players))
         replicates = np.zeros((size, outputs, GROUPS, players), np.float32)
         blocks, converged = np.zeros(size, np.int64), np.zeros(size, bool)
         # Rows of one class go together, which makes their output quicker to pick.
         active = rows.wanted[0].argsort(kind="stable")
         moments = RunningSums.zeros(outputs, players, len(self._padded(active)))
+        ahead = self._steps_ahead(rows, rounds) if size == 1 else None
         for done, end in pairwise([0, *rounds]):
-            lanes, draws = self._padded(active), self._steps.draw(done, end - done)
-            add = partial(self._add_round, rows, lanes, moments, draws, done)
-            list(in_threads(add, self._parts(len(lanes), batch.threads), batch.threads))
+            lanes = self._padded(active)
+            if ahead is None:
+                add = partial(
+                    self._add_round, rows, lanes, moments, self._steps.draw(done, end - done), done
+                )
+                list(in_threads(add, self._parts(len(lanes), batch.threads), batch.threads))
+            else:
+                with np.errstate(all="ignore"):
+                    for block, groups, residuals in ahead:
+                        moments.add(block, groups, residuals)
+                        if (block + 1, groups.stop) == (end, GROUPS):
+                            break
             *found, shares = moments.estimate(end, exact[..., lanes], totals[:, lanes])
             value, variance = (np.moveaxis(each, 2, 0)[: len(active)] for each in found)
             if not np.isfinite(variance).all():
@@ -186,6 +204,18 @@ class LinkSampler(Algorithm):
             if batch.shows_progress:
                 progress("Explaining", size - len(active), size)
         return values, Uncertainty(variances, replicates), blocks, converged
+
+    def _steps_ahead(
+        self, rows: KnownRows, rounds: list[int]
+    ) -> Iterator[tuple[int, slice, Array]]:
+        """One row's steps. Short rounds are worked out several at a time, unless draws are costly."""
+        first, drawn = 0, []
+        for done, end in pairwise([0, *rounds]):
+            drawn.append(self._steps.draw(done, end - done))
+            if end - first >= _BLOCKS_AHEAD or end == rounds[-1] or self._paths.heads:
+                joined = Draws(*map(np.concatenate, zip(*drawn, strict=True)))
+                yield from self._steps.of(rows, np.zeros(2, np.intp), joined, first)
+                first, drawn = end, []
 
     def _parts(self, lanes: int, threads: int) -> list[slice]:
         """Cut a whole number of vectors into even runs, enough for the threads."""
@@ -225,4 +255,5 @@ class LinkSampler(Algorithm):
 
     def _padded(self, index: Array) -> Array:
         """Repeat the last row, up to a whole number of vectors."""
-        return np.pad(index, (0, -len(index) % self._paths.vector), mode="edge")
+        vector = 2 if len(index) == 1 else self._paths.vector
+        return index.take(np.arange(len(index) + -len(index) % vector), mode="clip")

@@ -18,6 +18,8 @@ from xplain_cli.core.uncertainty import GROUPS
 from xplain_cli.models.links import Link
 from xplain_cli.models.trees import UnsupportedModel
 
+_CELLS_KEPT = 1 << 18  # of the first draws, which every call repeats
+
 
 class KnownRows(NamedTuple):
     """What is known of the explained rows before sampling."""
@@ -46,17 +48,23 @@ class Steps:
         self.unit = float(np.abs(scores).max()) or 1.0
         if not 1e-25 < self.unit < 1e25:
             raise UnsupportedModel("its outputs are too large or too small for single precision")
+        self._drawn: dict[tuple[int, int], Draws] = {}
         self._chances = importance(scores, shares)
         self._by_score = np.lexsort((paths.starts[:, 0], stratum))
 
     def draw(self, stream: int, blocks: int) -> Draws:
         """The same for every row, and different for each `stream`."""
-        rng = np.random.default_rng([self._seed, stream])
-        places = stratified_sample(self._chances[self._by_score], (blocks, GROUPS), rng)
-        others = self._by_score[places]
-        orders = np.tile(np.arange(self._paths.players, dtype=np.int32), (blocks, GROUPS, 1))
-        weights = self._shares[others] / self._chances[others]
-        return Draws(others, weights, rng.permuted(orders, axis=2))
+        if (found := self._drawn.get((stream, blocks))) is None:
+            rng = np.random.default_rng([self._seed, stream])
+            places = stratified_sample(self._chances[self._by_score], (blocks, GROUPS), rng)
+            others = self._by_score[places]
+            orders = np.tile(np.arange(self._paths.players, dtype=np.int32), (blocks, GROUPS, 1))
+            found = Draws(
+                others, self._shares[others] / self._chances[others], rng.permuted(orders, axis=2)
+            )
+            if stream * self._paths.players < _CELLS_KEPT / GROUPS:
+                self._drawn[stream, blocks] = found
+        return found
 
     def of(
         self, rows: KnownRows, index: Array, draws: Draws, done: int
@@ -65,11 +73,14 @@ class Steps:
 
         Yields a block's number, a run of its draws, and their steps.
         """
-        rows = rows.take(index)
-        so_far = done * GROUPS + draws.others.size
-        walk = self._paths.to(rows.features, rows.ends, len(np.unique(index)), so_far)
-        select, players, size = _selector(rows.wanted), self._paths.players, self._paths.run
-        for block, (others, weights, orders) in enumerate(zip(*draws, strict=True), done):
+        rows, (players, size) = rows.take(index), (self._paths.players, self._paths.run)
+        # One row's draws go many blocks at a time, since each call has a fixed cost.
+        together = GROUPS * (max(1, min(16, size * 8)) if len(index) <= 2 else 1)
+        so_far, select = done * GROUPS + draws.others.size, _selector(rows.wanted)
+        walk = self._paths.to(rows.features, rows.ends, len(np.unique(index)), so_far, together)
+        flat = [each.reshape(draws.others.size, *each.shape[2:]) for each in draws]
+        for first in range(0, draws.others.size, together):
+            others, weights, orders = (each[first : first + together] for each in flat)
             factors = (weights / (2 * self.unit)).astype(np.float32)[:, None, None]
             slopes, places = rows.slopes[:, :, self._stratum[others], None], orders.argsort(axis=1)
             for run, levels, control in walk(others, orders):
@@ -78,15 +89,21 @@ class Steps:
                 odd = scores[:, 0] - scores[:, 1, :, ::-1]
                 for (forward, reverse), slope in zip(control, slopes, strict=False):
                     odd -= (forward - reverse[:, ::-1]) * slope[:, run]
-                steps = odd[:, :, 1:] - odd[:, :, :-1]
-                steps = steps.astype(np.float32, copy=False)
+                steps = (odd[:, :, 1:] - odd[:, :, :-1]).astype(np.float32, copy=False)
                 steps *= factors[run]
                 by_player = places[run] + players * np.arange(steps.shape[1])[:, None]
                 steps = steps.reshape(len(steps), -1, len(index)).take(by_player, axis=1)
                 # Runs of one length for any number of rows, so that their sums round alike.
-                for start in range(0, steps.shape[1], size):
-                    groups = slice(run.start + start, run.start + start + size)
-                    yield block, groups, steps[:, start : start + size]
+                start = 0
+                while start < steps.shape[1]:
+                    block, group = divmod(first + run.start + start, GROUPS)
+                    length = min(size, GROUPS - group)
+                    yield (
+                        done + block,
+                        slice(group, group + length),
+                        steps[:, start : start + length],
+                    )
+                    start += length
 
 
 def _selector(wanted: Array) -> Callable[[Array], Array]:

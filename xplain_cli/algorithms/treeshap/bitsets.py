@@ -34,17 +34,17 @@ class BitBackground:
         listed = [np.flatnonzero(weights & bit) for bit in bits]
         listed = [np.pad(rows, (0, -len(rows) % 64), constant_values=-1) for rows in listed]
         rows = np.concatenate(listed)
-        self._forest, self._everyone = forest, _packed(rows >= 0)
-        self._word_weights = bits.repeat([len(each) // 64 for each in listed]).astype(float)
+        self._forest, self.everyone = forest, _packed(rows >= 0)
+        self.word_weights = bits.repeat([len(each) // 64 for each in listed]).astype(float)
         nodes = forest.distinct_tests[0]
         columns, starts = np.unique(forest.nodes["column"][nodes], return_index=True)
-        self._going_left = np.empty((len(nodes), len(self._everyone)), np.uint64)
+        self.going_left = np.empty((len(nodes), len(self.everyone)), np.uint64)
         step = 1 + _WORDS_HELD // len(rows)
         for column, first, end in zip(columns, starts, [*starts[1:], len(nodes)], strict=False):
             values = table[column, rows]
             for start in range(first, end, step):
                 some = slice(start, min(start + step, end))
-                self._going_left[some] = _packed(forest.goes_left(nodes[some, None], values))
+                self.going_left[some] = _packed(forest.goes_left(nodes[some, None], values))
 
     def weight(self, sets: Array) -> Array:
         """Of the rows in each of (..., words) sets."""
@@ -56,17 +56,17 @@ class BitBackground:
                 .reshape(*sets.shape, 8)
                 .sum(axis=-1)
             )
-        return np.asarray(counts.astype(float) @ self._word_weights, np.int64)
+        return np.asarray(counts.astype(float) @ self.word_weights, np.int64)
 
     def values_reached(self, root: int, values: Array) -> Array:
         """The value of each listed row's own leaf in one tree, padded to whole words."""
         nodes, places = self._forest.nodes, self._forest.distinct_tests[1]
-        at, rows, found = np.array([root]), self._everyone[None], []
+        at, rows, found = np.array([root]), self.everyone[None], []
         while len(at):
             is_leaf = nodes["leaves"][at] == 1
             found.append((at[is_leaf], rows[is_leaf]))
             at, rows = at[~is_leaf], rows[~is_leaf]
-            left = rows & self._going_left[places[at]]
+            left = rows & self.going_left[places[at]]
             at = np.concatenate([nodes["left"][at], nodes["right"][at]])
             rows = np.concatenate([left, rows ^ left])
         at, rows = map(np.concatenate, zip(*found, strict=True))
@@ -80,18 +80,18 @@ class BitBackground:
     def leaves(self, roots: Array, row: Array) -> Iterator[Leaves]:
         """`row` is one column of a `Forest.table`."""
         sizes = 2 * self._forest.nodes["leaves"][roots].astype(np.int64)
-        part = sizes.cumsum() * len(self._everyone) // _WORDS_HELD
+        part = sizes.cumsum() * len(self.everyone) // _WORDS_HELD
         for each in np.unique(part):
             yield from self._leaves(roots[part == each], int(sizes[part == each].sum()), row)
 
     def _leaves(self, roots: Array, most_edges: int, row: Array) -> Iterator[Leaves]:
-        forest, nodes, words = self._forest, self._forest.nodes, len(self._everyone)
+        forest, nodes, words = self._forest, self._forest.nodes, len(self.everyone)
         # For each edge taken: its player, and who has failed that player's conditions so far.
         # Edge 0 stands for none.
         player_of, row_fails = np.full(most_edges, -1), np.zeros(most_edges, bool)
         failing, taken = np.zeros((most_edges, words), np.uint64), 1
         # For each node at this level: its partners, and the latest edge of each player above it.
-        at, partners = roots, np.tile(self._everyone, (len(roots), 1))
+        at, partners = roots, np.tile(self.everyone, (len(roots), 1))
         edges = np.zeros((len(roots), forest.players_on_path), np.int32)
         found = []
         while True:
@@ -102,7 +102,7 @@ class BitBackground:
             at, above, both = at[splits], edges[splits], np.tile(np.arange(len(splits)), 2)
             player = nodes["player"][at]
             slot = ((player_of[above] == player[:, None]) | (above == 0)).argmax(axis=1)[both]
-            earlier, left = above[both, slot], self._going_left[forest.distinct_tests[1][at]]
+            earlier, left = above[both, slot], self.going_left[forest.distinct_tests[1][at]]
             own_left = forest.goes_left(at, row[nodes["column"][at]])
             fails = row_fails[earlier] | np.concatenate([~own_left, own_left])
             others = failing[earlier] | np.concatenate([~left, left])

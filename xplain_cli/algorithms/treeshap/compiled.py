@@ -1,6 +1,7 @@
 """A forest and its background as the kernels take them, with the trees shared among threads."""
 
 import threading
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -9,29 +10,33 @@ from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.treeshap import uniform
 from xplain_cli.algorithms.treeshap.driver import Driver, WeightedRows
 from xplain_cli.algorithms.treeshap.fixed_point import fixed_point
-from xplain_cli.algorithms.treeshap.runs import runs_of
+from xplain_cli.algorithms.treeshap.runs import PartRun, runs_of
 from xplain_cli.core.arrays import Array
 from xplain_cli.games.background import Background, UniformBackground
 
+# By first output. Each weighting of a background shares them.
+_RUNS: WeakKeyDictionary[Forest, dict[int, list[PartRun]]] = WeakKeyDictionary()
+
 
 class Compiled:
-    def __init__(self, forest: Forest, players: int, background: Background, pool: Array) -> None:
+    def __init__(
+        self, forest: Forest, players: int, background: Background, pool: Array, weights: Array
+    ) -> None:
         self._forest, self._players = forest, players
-        firsts = np.unique(forest.first_outputs).tolist()
-        self._runs = {first: runs_of(forest, forest.roots_of(first)[0]) for first in firsts}
+        if forest not in _RUNS:
+            firsts = np.unique(forest.first_outputs).tolist()
+            _RUNS[forest] = {first: runs_of(forest, forest.roots_of(first)[0]) for first in firsts}
+        self._runs = _RUNS[forest]
         self._reference: WeightedRows | Array
         if isinstance(background, UniformBackground):
             self._reference = chances = np.ones(len(forest.nodes))
             trees = (forest.nodes, forest.codes, forest.roots, forest.deepest)
             uniform.find_chances(*trees, pool, background.levels, chances)
         else:
-            self._reference = WeightedRows(pool, background.weights, {})
+            self._reference = WeightedRows(pool, weights, {})
 
-    def shapley(self, table: Array, output: int, weights: Array | None, threads: int) -> Array:
+    def shapley(self, table: Array, output: int, threads: int) -> Array:
         forest, reference = self._forest, self._reference
-        if isinstance(reference, WeightedRows) and weights is not None:
-            kept = np.flatnonzero(weights)
-            reference = WeightedRows(reference.table.take(kept, axis=1), weights[kept], {})
         runs = self._runs.get(output - output % len(forest.values), [])
         on_path = max((part.players_on_path for run in runs for part in run.parts), default=0)
         weights = reference.weights if isinstance(reference, WeightedRows) else np.ones(1)

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.feedback import collecting
@@ -15,6 +14,7 @@ from xplain_cli.core.records import Records, join, split, without_replicates
 from xplain_cli.questions.explain import ExplainParameters
 from xplain_cli.questions.explain.display import EXPLANATION
 from xplain_cli.render.result import Result
+from xplain_cli.runtime.executors import one_thread
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.preparing import Needs
@@ -33,7 +33,7 @@ def explained(inputs: Inputs, one_row: bool) -> Records:
     """The records of the picked row, or of every row."""
     notice_unused(inputs, job := inputs.prepare(Needs(one_row)))
     if one_row or job.table.size == 1:
-        records = job.explain_row()[0]
+        records = job.explain_row(None if one_row else job.table.head)[0]
     else:
         records = join([chunk.result for chunk in job.run(_for_keeping)])
     table, index = inputs.data, None
@@ -47,7 +47,7 @@ def explained(inputs: Inputs, one_row: bool) -> Records:
 
 def _for_every_class(job: Job, rows: Array) -> Records:
     """These rows, in their order. It is called after the job's own call has ended."""
-    with ExitStack() as cleanup, threadpool_limits(1), collecting():  # It was all said before.
+    with ExitStack() as cleanup, one_thread(), collecting():  # It was all said before.
         job, numbers = replace(job, cleanup=cleanup).for_every_class(), np.unique(rows)
         found = join([chunk.result for chunk in job.run(_for_keeping, numbers)])
     by_row = np.arange(len(found)).reshape(len(numbers), -1)
