@@ -13,13 +13,15 @@ from answers import check
 from numpy.testing import assert_allclose
 from oracle import probability
 from samples import mixed, numbers, thirds
-from sklearn import ensemble, linear_model, svm
+from sklearn import ensemble, linear_model, neural_network, svm
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+
+from xplain_cli import Explainer
 
 FRAME, TARGET = numbers(150, 4, decimals=3)
 FRAME = FRAME.astype(np.float32)
@@ -187,3 +189,18 @@ def test_graphs_that_cannot_be_explained(xplain):
     assert xplain("inspect", written(network("N, 3, 4"))).fails("no table")
     pd.DataFrame(FRAME).assign(target=1).to_csv("data.csv", index=False)
     assert xplain("batch", written(network("N, 4")), "data.csv").fails("4 columns", "--ignore")
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_a_network_gets_the_compiled_sampler(xplain, skl2onnx, classes):
+    kind = neural_network.MLPClassifier if classes else neural_network.MLPRegressor
+    model = kind(hidden_layer_sizes=(12, 5), activation="logistic" if classes == 2 else "relu")
+    model = make_pipeline(StandardScaler(), model)
+    model.fit(FRAME.to_numpy(), pd.qcut(TARGET, classes, labels=False) if classes else TARGET)
+    path = written(skl2onnx.to_onnx(model, FRAME.to_numpy()))
+    explainer = Explainer(path, FRAME[-20:], method="sample", class_=1 if classes else None)
+    found = explainer.explain(FRAME[:3])
+    predict = on_array(model.predict_proba, 1) if classes else on_array(model.predict)
+    misses = np.abs(found.contributions - oracle.shapley(predict, FRAME[:3], FRAME[-20:]))
+    assert (misses <= 4.5 * found.std_errors + 1e-6).all()
+    assert explainer._prepared[0][1].engine.plan.problem.form.heads

@@ -74,10 +74,10 @@ def inlined(function: Function) -> Function:
 @cache
 def _announce() -> None:
     if _can_cache:
-        aside("Compiling the tree code. This takes some seconds, and is then cached.")
+        aside("Compiling the fast methods. This takes some seconds, and is then cached.")
     else:
         aside(
-            "Compiling the tree code. No cache folder is writable, so every run will do this; "
+            "Compiling the fast methods. No cache folder is writable, so every run will do this; "
             "set NUMBA_CACHE_DIR to one that is."
         )
 

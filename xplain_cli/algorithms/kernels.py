@@ -76,4 +76,4 @@ def with_fallback(work: Callable[Arguments, Answer]) -> Callable[Arguments, Answ
 def _give_up(error: Exception) -> None:
     global _is_broken
     _is_broken = True
-    notice(f"The compiled code cannot be used ({describe(error)}), so trees will be slower.")
+    notice(f"The compiled code cannot be used ({describe(error)}), so this will be slower.")

@@ -4,7 +4,7 @@ import sys
 
 
 def compile_kernels() -> int:
-    """Compile the tree code ahead of its first use.
+    """Compile the fast methods ahead of its first use.
 
     Run it while building a container image. NUMBA_CACHE_DIR chooses the folder.
     """
@@ -31,9 +31,15 @@ def compile_kernels() -> int:
 def _use_every_kernel() -> None:
     import numpy as np
     from sklearn.ensemble import GradientBoostingClassifier
+    from sklearn.neighbors import KNeighborsRegressor
+    from sklearn.neural_network import MLPRegressor
+    from sklearn.svm import SVR
     from sklearn.tree import DecisionTreeRegressor
 
+    from xplain_cli.algorithms.link.oblivious import ObliviousWalk
     from xplain_cli.api import Explainer
+    from xplain_cli.models.heads import Lookup, ObliviousTrees
+    from xplain_cli.models.model_code import model_code
 
     rows = np.random.default_rng(0).integers(0, 4, (60, 4)).astype(float)
     booster = GradientBoostingClassifier(n_estimators=3).fit(rows, rows.sum(axis=1) > 6)
@@ -41,5 +47,22 @@ def _use_every_kernel() -> None:
     uniform = Explainer(booster, rows, raw=True, reference="uniform")
     uniform.explain(rows)
     uniform.interactions(rows[:1])
+    rows, target = np.random.default_rng(0).random((700, 4)), np.arange(700.0)
+    for model in (DecisionTreeRegressor(), MLPRegressor(max_iter=1), SVR(), KNeighborsRegressor()):
+        with model_code():
+            model.fit(rows, target)
+        Explainer(model, rows, method="exact" if hasattr(model, "tree_") else "sample", error=1e3)
+    # CatBoost need not be installed, so its kernel is called directly.
+    lookup = Lookup(np.zeros(1, int), *np.ones((2, 1), np.uint64), np.zeros((2, 1), np.int16))
+    tests = np.zeros((1, 1), int)
+    trees = ObliviousTrees(
+        width=1,
+        intercept=np.zeros(1),
+        lookups=[lookup],
+        tested=tests,
+        thresholds=tests,
+        leaves=np.ones((1, 2, 1)),
+    )
+    ObliviousWalk(trees, tests[0], np.arange(2))(rows[:1, :2], rows[:1, :1], tests.astype(np.int32))
     rows = np.eye(70)  # A path with more players than a word has bits takes its own kernel.
     Explainer(DecisionTreeRegressor().fit(rows, np.arange(70.0) ** 2), rows).explain(rows[:1])

@@ -24,7 +24,7 @@ _SMOOTHING = 0.7
 
 
 class ExactPart:
-    """Each stratum's share of the Shapley values of the sums, with any heads replaced by guesses."""
+    """Each stratum's share of the sums' Shapley values, with guesses in place of any heads."""
 
     def __init__(self, sums: Sums, paths: Paths, stratum: Array) -> None:
         self._sums, self._heads, shares = sums, paths.heads, sums.game.background.shares

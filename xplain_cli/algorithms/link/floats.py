@@ -3,16 +3,15 @@
 They take the four arithmetic operators. Offsets count from the start of a contiguous array.
 """
 
-import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, models, register_model
 
 from xplain_cli.algorithms.compiling import inlined
+from xplain_cli.algorithms.treeshap.intrinsics import define_operators
 
 WIDTH = 16
 _VECTOR, _WHOLE = (ir.VectorType(each, WIDTH) for each in (ir.FloatType(), ir.IntType(32)))
@@ -27,15 +26,7 @@ _floats = _Floats()
 register_model(_Floats)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _register(function: Callable[..., Any], instruction: str) -> None:
-    type_callable(function)(lambda _: lambda a, b: _floats if a == b == _floats else None)
-    lower_builtin(function, _floats, _floats)(
-        lambda _, builder, __, args: getattr(builder, instruction)(*args)
-    )
-
-
-for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    _register(getattr(operator, _name), _instruction)
+define_operators(_floats, add="fadd", sub="fsub", mul="fmul", truediv="fdiv")
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:

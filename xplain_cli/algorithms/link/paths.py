@@ -50,10 +50,10 @@ class Paths:
         return cost.uncompiled_link_seconds(self._slots, rows, cost.FEW_DRAWS)
 
     def to(self, rows: Features, ends: Array, distinct: int, draws: int, together: int) -> Walk:
-        """For a multiple of `vector` rows, of which some are `distinct`, and `draws` in all so far.
+        """For some rows, of which some are `distinct`, and `draws` in all so far.
 
-        `ends` are the rows' own (sums, rows). A lone row comes twice, since numpy would add a single
-        lane in another order, and its walk takes so many draws `together`. The walk gives float32 arrays of
+        `ends` are the rows' own (sums, rows). A lone row comes twice, since numpy would add a
+        single lane in another order, and its walk takes so many draws `together`. The walk gives
         (sums, 2, draws, players + 1, rows): the sums after each step, forward and in reverse.
         """
         sums, lanes, players = self._sums, ends.shape[1], self.players

@@ -208,7 +208,7 @@ class LinkSampler(Algorithm):
     def _steps_ahead(
         self, rows: KnownRows, rounds: list[int]
     ) -> Iterator[tuple[int, slice, Array]]:
-        """One row's steps. Short rounds are worked out several at a time, unless draws are costly."""
+        """One row's steps. Short rounds go several at a time, unless draws are costly."""
         first, drawn = 0, []
         for done, end in pairwise([0, *rounds]):
             drawn.append(self._steps.draw(done, end - done))

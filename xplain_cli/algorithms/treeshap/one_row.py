@@ -14,14 +14,26 @@ from xplain_cli.algorithms.compiling import inlined, kernel
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.treeshap.bitsets import BitBackground
 from xplain_cli.algorithms.treeshap.fixed_point import FixedPoint
-from xplain_cli.algorithms.treeshap.intrinsics import bit_count, lowest_bit
+from xplain_cli.algorithms.treeshap.intrinsics import (
+    LANES,
+    all_lanes,
+    any_bit,
+    bit_count,
+    bit_counts,
+    load_lanes,
+    lowest_bit,
+    store_lanes,
+)
 from xplain_cli.algorithms.treeshap.nodes import goes_left
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, aligned_zeros
 
 U = np.uint32  # Unsigned indices spare numba its check for negative ones.
 _MOST_ON_PATH, _MOST_CLASSES, _MOST_BITS = 16, 1 << 22, 1 << 30
 # What a walk keeps for each depth of the current path.
 _NODE, _SIDE, _PLAYERS, _SLOT, _MASK = range(5)
+# The sets of rows that `RowSets` keeps for each depth: the partners, those that have failed the
+# last edge's player so far, and five binary digits of how many players each has failed.
+_FAILING, _DIGITS, _KEPT = LANES, 2 * LANES, 7
 
 
 def prepared(
@@ -35,7 +47,7 @@ def prepared(
         found = LeafClasses(forest, output, table, fixed, int(min(classes, _MOST_CLASSES)))
         if found.is_whole:
             return found
-    if forest.players_on_path < 64 and len(forest.distinct_tests[0]) * table.shape[1] < _MOST_BITS:
+    if forest.players_on_path < 32 and len(forest.distinct_tests[0]) * table.shape[1] < _MOST_BITS:
         return RowSets(forest, output, table, fixed)
     return None
 
@@ -81,30 +93,38 @@ class RowSets:
             fixed,
             forest.roots_of(output),
         )
-        self._rows = BitBackground(forest, table, fixed.weights)
+        rows = BitBackground(forest, table, fixed.weights)
+        sets = np.vstack([rows.going_left, rows.everyone, rows.word_weights.astype(np.uint64)])
+        self._sets = aligned_zeros((len(sets), -(-sets.shape[1] // LANES) * LANES), np.int64)
+        self._sets[:, : sets.shape[1]] = sets.view(np.int64)
 
     def add(self, row: Array, out: Array, threads: int) -> None:
-        forest, rows, (_, shares, factor, _) = self._forest, self._rows, self._fixed
-        sets = (
-            rows.going_left,
-            forest.distinct_tests[1],
-            rows.everyone,
-            rows.word_weights.astype(U),
-        )
+        forest, (_, shares, factor, _) = self._forest, self._fixed
 
         def walk(roots: Array) -> Array:
-            shape = (forest.deepest + 2, len(rows.everyone))
-            partners, failing = np.zeros((2, *shape), np.uint64)
-            counts, total = np.zeros((shape[0], 6, shape[1]), np.uint64), np.zeros_like(out)
-            space = (
-                partners,
-                failing,
-                counts,
-                np.zeros((2, shape[1]), np.uint64),
-                np.zeros((2, shape[0] + 64), np.int64),
+            levels = aligned_zeros(
+                (forest.deepest + 1, self._sets.shape[1] // LANES, _KEPT, LANES), np.int64
             )
-            trees = (forest.nodes, forest.codes, roots, row, *_path(forest))
-            _from_sets(*trees, self._values, factor, shares, *sets, *space, total)
+            sums, total = aligned_zeros((65, LANES), np.int64), np.zeros_like(out)
+            trees = (
+                forest.nodes,
+                forest.codes,
+                roots,
+                row,
+                *_path(forest),
+                self._values,
+                factor,
+                shares,
+            )
+            _from_sets(
+                *trees,
+                self._sets,
+                forest.distinct_tests[1],
+                levels,
+                sums,
+                np.zeros((2, 64), np.int64),
+                total,
+            )
             return total
 
         out += sum(
@@ -265,24 +285,17 @@ def _from_sets(
     values: Array,
     factor: float,
     shares: Array,
-    going_left: Array,
+    sets: Array,
     test_of_node: Array,
-    everyone: Array,
-    word_weights: Array,
-    partners: Array,
-    failing: Array,
-    counts: Array,
-    spare: Array,
+    levels: Array,
+    sums: Array,
     numbers: Array,
     out: Array,
 ) -> None:
-    """At each depth, `failing` has the rows that have failed that edge's player so far.
-
-    `counts` has the binary digits of how many players each row has failed.
-    """
-    words, lines, latest, moving, exact = len(everyone), numbers[0], numbers[1], spare[0], spare[1]
-    for word in range(words):
-        partners[0, word] = everyone[word]
+    """`sets` has the rows that go left at each test, then all the rows, then each word's weight."""
+    words, level = sets.shape[1], levels.shape[1] * _KEPT * LANES
+    for word in range(0, words, LANES):
+        store_lanes(load_lanes(sets, (len(sets) - 2) * words + word), levels, word * _KEPT)
     for root in roots:
         depth = _start(path, root)
         while True:
@@ -290,68 +303,72 @@ def _from_sets(
             if depth < 0:
                 break
             _row_fails(nodes, codes, row, path, depth)
-            slot, own, players = (
-                path[depth, _SLOT],
-                path[depth + 1, _MASK],
-                path[depth + 1, _PLAYERS],
-            )
-            earlier = depth
+            slot, own, earlier = path[depth, _SLOT], path[depth + 1, _MASK], depth
             while earlier and path[earlier - 1, _SLOT] != slot:
                 earlier -= 1
-            left, before, fails = (
-                going_left[test_of_node[path[depth, _NODE]]],
-                failing[earlier],
-                failing[depth + 1],
-            )
-            above, below, none = partners[depth], partners[depth + 1], np.uint64(0)
-            flip, barred = (
-                ~none if path[depth, _SIDE] == 1 else none,
-                ~none if own >> slot & 1 else none,
-            )
-            anyone = none
-            for word in range(words):
-                fails[word] = before[word] | (left[word] ^ flip)
-                below[word] = above[word] & ~(fails[word] & barred)
-                moving[word] = fails[word] & ~before[word]
-                anyone |= below[word]
-            if not anyone:
-                continue
-            digits = 1
-            while players >> digits:
-                digits += 1
-            for digit in range(min(digits + 1, 6)):
-                old, new = counts[depth, digit], counts[depth + 1, digit]
-                for word in range(words):
-                    new[word], moving[word] = old[word] ^ moving[word], old[word] & moving[word]
-            depth += 1
-            if nodes[path[depth, _NODE]].leaves > 1:
-                continue
-            for edge in range(depth):
-                latest[path[edge, _SLOT]] = edge + 1
-            loss = 0
-            mine = bit_count(own)
-            for size in range(players - mine + 1):
-                for word in range(words):
-                    exact[word] = below[word]
-                for digit in range(digits):
-                    bits, flip = counts[depth, digit], none if size >> digit & 1 else ~none
-                    for word in range(words):
-                        exact[word] &= bits[word] ^ flip
-                weight = _weight(exact, exact, word_weights)
-                if not weight:
-                    continue
-                loss -= weight * shares[mine, size]
-                for slot in range(players * (size > 0)):
-                    if not own >> slot & 1:
-                        lines[slot] += (
-                            _weight(exact, failing[latest[slot]], word_weights) * shares[size, mine]
-                        )
-            _give(lines, loss, own, players, values[path[depth, _NODE]] * factor, on_path, out)
+            flip, barred = all_lanes(path[depth, _SIDE] - 2), all_lanes(-(own >> slot & 1))
+            anyone, test = all_lanes(0), test_of_node[path[depth, _NODE]] * words
+            for word in range(0, words, LANES):
+                at = depth * level + word * _KEPT
+                before = load_lanes(levels, earlier * level + word * _KEPT + _FAILING)
+                fails = before | (load_lanes(sets, test + word) ^ flip)
+                partners = load_lanes(levels, at) & ((fails & barred) ^ all_lanes(-1))
+                store_lanes(partners, levels, at + level)
+                if any_bit(partners):
+                    anyone, carry = partners, fails ^ before
+                    store_lanes(fails, levels, at + level + _FAILING)
+                    for digit in range(at + _DIGITS, at + _KEPT * LANES, LANES):
+                        store_lanes(load_lanes(levels, digit) ^ carry, levels, digit + level)
+                        carry = carry & load_lanes(levels, digit)
+            if any_bit(anyone):
+                depth += 1
+                if nodes[path[depth, _NODE]].leaves == 1:
+                    loss = _count(path, depth, shares, sets, levels, sums, numbers)
+                    scale = values[path[depth, _NODE]] * factor
+                    _give(numbers[0], loss, own, path[depth, _PLAYERS], scale, on_path, out)
 
 
 @inlined
-def _weight(one: Array, other: Array, word_weights: Array) -> int:
-    total = 0
-    for word in range(len(one)):
-        total += bit_count(one[word] & other[word]) * np.int64(word_weights[word])
-    return total
+def _count(
+    path: Array, depth: int, shares: Array, sets: Array, levels: Array, sums: Array, numbers: Array
+) -> int:
+    """At a leaf: put each player's gain in `numbers[0]`, and return the loss."""
+    words, level = sets.shape[1], levels.shape[1] * _KEPT * LANES
+    own, players, latest = path[depth, _MASK], path[depth, _PLAYERS], numbers[1]
+    mine, others, loss = bit_count(own), ~own & ((1 << players) - 1), all_lanes(0)
+    for edge in range(depth):
+        latest[path[edge, _SLOT]] = (edge + 1) * level + _FAILING
+    for word in range(0, words, LANES):
+        at, size = depth * level + word * _KEPT, 0
+        left, weights = load_lanes(levels, at), load_lanes(sets, (len(sets) - 1) * words + word)
+        while any_bit(left):
+            exact = left
+            for digit in range(_KEPT - 2):
+                exact = exact & (
+                    load_lanes(levels, at + _DIGITS + digit * LANES)
+                    ^ all_lanes((size >> digit & 1) - 1)
+                )
+            if any_bit(exact):
+                left, share, slots = (
+                    left ^ exact,
+                    weights * all_lanes(shares[U(size), U(mine)]),
+                    others,
+                )
+                loss = loss + bit_counts(exact) * weights * all_lanes(-shares[U(mine), U(size)])
+                while slots:
+                    slot = lowest_bit(slots)
+                    slots &= slots - 1
+                    failing = exact & load_lanes(levels, latest[U(slot)] + word * _KEPT)
+                    store_lanes(
+                        load_lanes(sums, slot * LANES) + bit_counts(failing) * share,
+                        sums,
+                        slot * LANES,
+                    )
+            size += 1
+    store_lanes(loss, sums, players * LANES)
+    for slot in range(players + 1):
+        numbers[0, slot] = 0
+        for lane in range(LANES):
+            numbers[0, slot] += sums[slot, lane]
+        store_lanes(all_lanes(0), sums, slot * LANES)
+    return int(numbers[0, players])

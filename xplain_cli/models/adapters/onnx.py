@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,13 @@ import pandas as pd
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.errors import ModelError, XplainError
 from xplain_cli.core.text import names, quote
+from xplain_cli.models import pairwise
 from xplain_cli.models.adapters import onnx_operators as operators
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
 from xplain_cli.models.adapters.onnx_graph import Graph, attributes
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
+from xplain_cli.models.heads import Network
 from xplain_cli.models.loaders.onnx import OnnxModel
 from xplain_cli.models.model_code import model_code
 from xplain_cli.models.sums import LinearTerms
@@ -99,16 +100,26 @@ class Onnx(Adapter):
 
     @cached_property
     def _ending(self) -> list[Any]:
-        """The graph's one tree or linear operator and the nodes after it, or nothing."""
+        """The graph's last tree or linear operator and the nodes after it, or nothing."""
         kinds = operators.TREES + operators.LINEAR
         nodes = list(self._graph.behind(self._scores.output))
         places = [place for place, node in enumerate(nodes) if node.op_type in kinds]
         if not places or self._graph.variables(nodes[places[0]]) != nodes[places[0]].input[:1]:
             return []
-        is_layer = nodes[places[0]].op_type in ("MatMul", "Gemm")
-        if is_layer and nodes[places[0]].input[0] not in self._graph.sources:
-            return []  # the end of a network or of a kernel method
+        if nodes[places[0]].op_type in operators.DENSE and not self._layers(nodes[places[0]]):
+            return []  # the end of a kernel method, or of a network with other layers
         return nodes[places[0] :: -1]
+
+    def _layers(self, last: Any) -> list[Any]:
+        """The nodes from the first dense layer to this one, if they are a plain network."""
+        nodes: list[Any] = []
+        for node in self._graph.behind(last.output[0]):
+            if node.op_type not in operators.IN_NETWORKS or len(self._graph.variables(node)) != 1:
+                break
+            nodes.insert(0, node)
+            if node.op_type in operators.DENSE and node.input[0] in self._graph.sources:
+                return nodes
+        return []
 
     @cached_property
     def _before_link(self) -> int | None:
@@ -150,7 +161,11 @@ class Onnx(Adapter):
 
     def scores(self, rows: Any, scale: str) -> Any:
         if self._gives_pairwise_scores:
-            return _by_class(self._scores.predict(rows), len(self.classes or ()))
+            scores, classes = self._scores.predict(rows), len(self.classes or ())
+            # Of two classes, the first column is the second's score, and the other its negative.
+            return (
+                scores[:, 0] if classes == 2 else pairwise.votes(classes, scores.T.astype(float)).T
+            )
         if scale != RAW or not self.has_link():
             return self._scores.predict(rows)
         model, columns = self._raw_scores
@@ -189,15 +204,18 @@ class Onnx(Adapter):
         if not self._ending:
             return None
         (core, *after), graph = self._ending, self._graph
-        if (sources := graph.sources.get(core.input[0])) is None:
+        first, *later = self._layers(core) if core.op_type in operators.DENSE else [core]
+        if (sources := graph.sources.get(first.input[0])) is None:
             raise UnsupportedModel(f"its ONNX graph may mix columns before its {core.op_type}")
-        body: TreeEnsemble | LinearTerms
-        if core.op_type in operators.TREES:
+        body: TreeEnsemble | LinearTerms | Network
+        if later:
+            body = operators.read_network([first, *later], graph.constants)
+        elif core.op_type in operators.TREES:
             doubles = any(each.dtype == np.float64 for each in self.estimator.inputs)
             body = operators.read_trees(core, single_precision=not doubles)
         else:
             body = operators.read_terms(core, graph.constants)
-        features = graph.up_to(core.input[0]).predict
+        features = graph.up_to(first.input[0]).predict
         sums = Decomposition.of(replace(body, recode=features, sources=sources.ravel()))
         if scale == RAW and self._before_link is not None:
             after = after[: self._before_link - 1]
@@ -208,19 +226,6 @@ class Onnx(Adapter):
         for node in after:
             sums = operators.followed_by(sums, node, graph.constants)
         return sums
-
-
-def _by_class(pairwise: Array, classes: int) -> Array:
-    """As scikit-learn's `decision_function`: a class's votes, with a tie broken by its margins."""
-    if classes == 2:  # The first column is for the second class, and the other is its negative.
-        return np.asarray(pairwise[:, 0])
-    votes, margins = np.zeros((2, len(pairwise), classes))
-    for scores, (first, second) in zip(pairwise.T, combinations(range(classes), 2), strict=True):
-        votes[:, first] += scores >= 0
-        votes[:, second] += scores < 0
-        margins[:, first] += scores
-        margins[:, second] -= scores
-    return np.asarray(votes + margins / (3 * (np.abs(margins) + 1)))
 
 
 ADAPTER = Onnx

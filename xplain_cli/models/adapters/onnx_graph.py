@@ -62,7 +62,16 @@ class Graph:
         """The node that makes a tensor, then the one before it, and so on while there is one."""
         while (node := self._makers.get(name)) is not None:
             yield node
-            if len(variables := self.variables(node)) != 1:
+            variables = self.variables(node)
+            first = self._makers.get(variables[0]) if variables else None
+            if (
+                node.op_type == "Concat"
+                and first
+                and first.op_type == "Sub"
+                and first.input[1:] == variables[1:]
+            ):
+                variables = variables[1:]  # A binary classifier's 1 - p and p.
+            if len(variables) != 1:
                 return
             name = variables[0]
 

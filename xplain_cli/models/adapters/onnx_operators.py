@@ -1,6 +1,6 @@
-"""Read ONNX's tree and linear operators, and the links that follow them."""
+"""Read ONNX's tree, linear and dense operators, and the links that follow them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,15 @@ from xplain_cli.core.arrays import Array
 from xplain_cli.models import links
 from xplain_cli.models.adapters.onnx_graph import attributes
 from xplain_cli.models.components import Decomposition
+from xplain_cli.models.heads import Layer, Network
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
 
 TREES = ("TreeEnsembleRegressor", "TreeEnsembleClassifier")
-LINEAR = ("LinearRegressor", "LinearClassifier", "MatMul", "Gemm")
+DENSE = ("MatMul", "Gemm")
+LINEAR = ("LinearRegressor", "LinearClassifier", *DENSE)
+_ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "logistic"}
+IN_NETWORKS = (*DENSE, *_ACTIVATIONS, "Add", "Identity")
 # By the name of an operator, or of a `post_transform`.
 LINKS: dict[str, links.Link] = {
     **dict.fromkeys(("LOGISTIC", "Sigmoid"), links.sigmoid),
@@ -25,7 +29,7 @@ KEEPING_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze")
 
 def read_terms(node: Any, constants: Mapping[str, Array]) -> LinearTerms:
     settings = attributes(node)
-    if node.op_type in ("MatMul", "Gemm"):
+    if node.op_type in DENSE:
         weights = constants[node.input[1]] * settings.get("alpha", 1)
         weights = weights.T if settings.get("transB") else weights.reshape(len(weights), -1)
         start = constants[node.input[2]] * settings.get("beta", 1) if node.input[2:] else 0
@@ -40,6 +44,24 @@ def read_terms(node: Any, constants: Mapping[str, Array]) -> LinearTerms:
     ):
         return LinearTerms(weights[:, 1:], start[1:])  # Two classes share the second's score.
     return LinearTerms(weights, start)
+
+
+def read_network(nodes: Sequence[Any], constants: Mapping[str, Array]) -> Network:
+    layers: list[Layer] = []
+    for node in nodes:
+        if node.op_type in DENSE:
+            terms = read_terms(node, constants)
+            layers.append(Layer(terms.weights, terms.intercept))
+        elif node.op_type != "Identity" and layers[-1].activation != "identity":
+            raise UnsupportedModel(f"its ONNX network has {node.op_type} after an activation")
+        elif node.op_type == "Add":
+            bias = next(constants[name] for name in node.input if name in constants)
+            layers[-1] = layers[-1]._replace(bias=layers[-1].bias + bias.ravel())
+        else:
+            layers[-1] = layers[-1]._replace(
+                activation=_ACTIVATIONS.get(node.op_type, layers[-1].activation)
+            )
+    return Network.of(*layers)
 
 
 def tree_outputs(settings: Mapping[str, Any]) -> int:
@@ -109,7 +131,9 @@ def followed_by(sums: Decomposition, node: Any, constants: Mapping[str, Array]) 
         return sums
     if kind in LINKS:
         return sums.then(LINKS[kind])
-    if kind == "ArrayFeatureExtractor" and sums.outputs == 1:  # the second class's score
+    if (
+        kind in ("ArrayFeatureExtractor", "Concat") and sums.outputs == 1
+    ):  # the second class's score
         return sums
     if kind == "Normalizer" and attributes(node)["norm"] == "L1":
         adds_to_one = sums.outputs == 1 or sums.link is links.softmax
