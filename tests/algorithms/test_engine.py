@@ -11,6 +11,7 @@ from samples import numbers
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.svm import SVR
 
 from xplain_cli import Explainer, XplainError, explain
 from xplain_cli.algorithms import planner
@@ -28,7 +29,8 @@ FRAME, TARGET = numbers(40, 5, decimals=0)
 MODELS = {
     "additive": Ridge().fit(FRAME, TARGET),
     "tree": RandomForestRegressor(4, random_state=0).fit(FRAME, TARGET),
-    "neighbours": KNeighborsRegressor(3, weights="distance").fit(FRAME + 0.1, TARGET),
+    "neighbours": KNeighborsRegressor(3, weights="distance", p=3).fit(FRAME + 0.1, TARGET),
+    "kernel": SVR().fit(FRAME, TARGET),
     "logistic": LogisticRegression().fit(FRAME, TARGET > 0),
     "booster": xgboost.XGBClassifier(n_estimators=8).fit(FRAME, TARGET > 0),
 }
@@ -37,6 +39,7 @@ CASES = [
     ("tree", {}, ExactSums),
     ("neighbours", {}, Enumeration),
     ("neighbours", {"method": "sample"}, Sampler),
+    ("kernel", {"method": "sample"}, LinkSampler),
     ("logistic", {"method": "sample"}, LinkSampler),
     ("booster", {"method": "sample"}, LinkSampler),
 ]

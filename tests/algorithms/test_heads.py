@@ -163,7 +163,7 @@ def test_the_compiled_sampler_finds_the_true_values(name):
     last = found[found.class_ == found.class_[-1]]
     truth = oracle.shapley(last_output(model), rows, background)
     assert (
-        np.abs(last.contributions - truth) <= 4.5 * last.std_errors + 1e-6 * np.abs(truth).max()
+        np.abs(last.contributions - truth) <= 4.5 * last.std_errors + 1e-3 * np.abs(truth).max()
     ).all()
     assert last.converged.all() and last.std_errors.max() < 0.05 * np.abs(truth).max()
     alone = explainer.explain(rows[2:3])

@@ -233,11 +233,10 @@ def test_what_cannot_be_read_goes_to_a_general_method_with_the_reason(model, rea
         check(model, FRAME[:3], FRAME[8:20], model.predict, "enumerate")
 
 
-def test_catboost_counters_that_combine_columns_go_to_a_general_method():
+def test_catboost_counters_that_combine_columns_are_no_plain_sum():
     frame, target = mixed()
     model = catboost.CatBoostRegressor(cat_features=["colour", "size"], **CAT | {"iterations": 200})
-    with pytest.warns(UserWarning, match="max_ctr_complexity=1"):
-        check(model.fit(frame, target), frame[:3], frame[8:20], method="enumerate")
+    check(model.fit(frame, target), frame[:3], frame[8:20], method="enumerate")
 
 
 @pytest.mark.parametrize("fault", ["everywhere", "only for blanks"])

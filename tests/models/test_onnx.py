@@ -6,6 +6,7 @@ import catboost
 import lightgbm
 import numpy as np
 import onnx
+import oracle
 import pandas as pd
 import pytest
 import xgboost

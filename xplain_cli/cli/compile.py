@@ -53,7 +53,8 @@ def _use_every_kernel() -> None:
             model.fit(rows, target)
         Explainer(model, rows, method="exact" if hasattr(model, "tree_") else "sample", error=1e3)
     # CatBoost need not be installed, so its kernel is called directly.
-    lookup = Lookup(np.zeros(1, int), *np.ones((2, 1), np.uint64), np.zeros((2, 1), np.int16))
+    keys = np.ones(1, np.uint64)
+    lookup = Lookup(np.zeros(1, int), keys, keys, np.zeros((2, 1), np.int16))
     tests = np.zeros((1, 1), int)
     trees = ObliviousTrees(
         width=1,

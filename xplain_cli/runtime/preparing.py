@@ -129,7 +129,10 @@ def _scan(
         size = inf if options.background_size == "all" else options.background_size
         sample = Sample(size, options.seed, None)
     is_background = len(tables) == 1 and options.against_row is None
-    scan_data(table, options, needs, sample if is_background else None)
+    if has_data:
+        scan_data(table, options, needs, sample if is_background else None)
+    else:
+        table.scan(options, sample, all_used=False)
     if options.against_row is not None:
         sample.add(table.found[options.against_row])
     elif not is_background:
