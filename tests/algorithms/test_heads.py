@@ -156,7 +156,7 @@ def test_the_compiled_sampler_finds_the_true_values(name):
     rows, background = table[:4], table[-25:]
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always", UserWarning)
-        explainer = Explainer(model, background, method="sample", all_classes=True, accept="all")
+        explainer = Explainer(model, background, method="sample", all_classes=True)
         found = explainer.explain(rows)
     assert not [each.message for each in said if "general method" in str(each.message)]
     assert isinstance(explainer._prepared[0][1].engine.plan.sampler, LinkSampler)
@@ -249,4 +249,12 @@ def test_a_misread_head_is_caught_by_the_models_own_predict():
     model = network(Doubled).fit(NUMBERS, TARGET)
     found = explain(model, NUMBERS[:2], NUMBERS[-25:], method="sample")
     truth = oracle.shapley(model.predict, NUMBERS[:2], NUMBERS[-25:])
+    assert (np.abs(found.contributions - truth) <= 4.5 * found.std_errors + 1e-9).all()
+
+
+def test_a_huge_value_in_the_explained_row_costs_no_accuracy():
+    model, row = network().fit(NUMBERS, TWO), NUMBERS[:1].assign(x5=1e8)
+    with pytest.warns(UserWarning, match="in single precision"):
+        found = explain(model, row, NUMBERS[-25:], method="sample", accept="all")
+    truth = oracle.shapley(oracle.probability(model), row, NUMBERS[-25:])
     assert (np.abs(found.contributions - truth) <= 4.5 * found.std_errors + 1e-9).all()

@@ -206,5 +206,6 @@ def rows_per_task(game: Game, offer: Offer, outputs: int) -> int:
         offer.compiled
     ):  # Some work is done once for each task, and sampling holds more for each row.
         cells = max((16 if offer.evaluations else 4) * cells, game.background.pool.cells_per_row)
-        by_time = max(5000.0, by_time)
+        rows = min(5000.0, max(256.0, 10 / offer.seconds)) if offer.evaluations else 5000.0
+        by_time = max(rows, by_time)
     return int(max(1, min(by_time, _CELLS_PER_TASK / cells)))

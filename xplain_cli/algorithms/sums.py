@@ -200,9 +200,8 @@ class Weighted:
         return self.trees.uncompiled_seconds(rows) if self.trees else 0.0
 
     def expect_single_rows(self) -> None:
-        for output in range(self.means.shape[1]):
-            if self.trees:
-                self.trees.expect_single_rows(output)
+        if self.trees:
+            self.trees.expect_single_rows()
 
 
 def offer(problem: Problem) -> Offer | None:

@@ -36,10 +36,13 @@ _SINGLE_ROUNDING = 2e-4  # of the range of a head's scores
 
 
 class _Prepared(NamedTuple):
+    head: Head
     walk: Callable[[Array, Array, Array], Array]
+    player: Array  # of each feature
     features: Array  # listed by player
     mix: Array  # (outputs, sums)
     curves: list[tuple[int, int, Array, Array]]  # feature, player, knots, (knots, sums) heights
+    span: float  # of its scores
 
 
 class Heads:
@@ -58,34 +61,37 @@ class Heads:
             mixed = np.where(is_first[player], pool[:, pairs[0]], pool[:, pairs[1]])
             scores = head.predict(mixed.T)
             walk = _WALKS[type(head)](head, features, starts)
-            part = _Prepared(walk, features, mix, _curves(mixed, scores @ mix, player))
-            self._check(part, head, player, pool[:, pairs[0, :20]], np.ptp(scores), rng)
-            self._parts.append(part)
+            curves = _curves(mixed, scores @ mix, player)
+            self._parts.append(
+                part := _Prepared(head, walk, player, features, mix, curves, np.ptp(scores))
+            )
+            self._check(
+                part, pool[:, pairs[0, :16]], np.hstack([pool[:, pairs[1, :2]], _extremes(pool)])
+            )
         self.guesses = self.guess(sums.pool)
 
-    def _check(
-        self,
-        part: _Prepared,
-        head: Head,
-        player: Array,
-        rows: Array,
-        span: float,
-        rng: np.random.Generator,
-    ) -> None:
-        """The walk is in float32, which may be too coarse for large weights that cancel."""
-        own, theirs = rows[:, 4:], rows[:, :4]
-        orders = rng.permuted(np.tile(np.arange(self._players, dtype=np.int32), (4, 1)), axis=1)
+    def check(self, rows: Features) -> None:
+        """A network takes a row's terms out again, so a huge one costs the others digits."""
+        for part, own, pool in zip(self._parts, rows.inputs, self._pool.inputs, strict=True):
+            if isinstance(part.head, Network):
+                self._check(part, _extremes(own), pool[:, [0, -1, 0, -1]])
+
+    def _check(self, part: _Prepared, own: Array, theirs: Array) -> None:
+        """The walk is in float32, which may be too coarse for large numbers that cancel."""
+        players, rng = self._players, np.random.default_rng(0)
+        orders = rng.permuted(
+            np.tile(np.arange(players, dtype=np.int32), (theirs.shape[1], 1)), axis=1
+        )
         found = part.walk(own[part.features], theirs[part.features], orders)
-        steps = np.unique(np.linspace(1, self._players - 1, 8).astype(int))[: self._players - 1]
-        is_own = orders.argsort(axis=1).T[player][:, :, None, None] < steps[:, None]
-        mixed = np.where(is_own, own[:, None, None], theirs[:, :, None, None]).reshape(len(own), -1)
-        if len(steps):
-            miss = np.abs(
-                found[:, 0][:, :, steps].transpose(3, 1, 2, 0).reshape(len(head.intercept), -1)
-                - head.predict(mixed.T).T
-            ).max()
-            if not miss <= _SINGLE_ROUNDING * span + 1e-12:
-                raise UnsupportedModel(f"in single precision, its scores are off by {miss:.2g}")
+        if not len(steps := np.unique(np.linspace(1, players - 1, 8).astype(int))[: players - 1]):
+            return
+        places = orders.argsort(axis=1)[:, part.player]
+        is_own = np.stack([places, players - 1 - places])[:, :, None] < steps[:, None]
+        mixed = np.where(is_own, own.T[:, None, None, None], theirs.T[:, None])
+        expected = part.head.predict(mixed.reshape(-1, len(own)))
+        misses = np.abs(found[:, :, :, steps].reshape(expected.shape) - expected)
+        if not (misses <= _SINGLE_ROUNDING * (part.span + np.abs(expected) / 20) + 1e-12).all():
+            raise UnsupportedModel(f"in single precision, its scores are off by {misses.max():.2g}")
 
     def guess(self, rows: Features) -> Array:
         """(players, rows, sums)."""
@@ -108,6 +114,11 @@ class Heads:
                     part.mix[output, index]
                 )
         return total
+
+
+def _extremes(rows: Array) -> Array:
+    """The two of (features, rows) that hold the largest numbers."""
+    return rows[:, np.abs(rows).max(axis=0).argsort()[-2:]]
 
 
 def _curves(rows: Array, scores: Array, player: Array) -> list[tuple[int, int, Array, Array]]:

@@ -129,6 +129,8 @@ class LinkSampler(Algorithm):
         self._sums.check_masked_samples(batch)
         features = self._sums.features(batch.rows)
         ends = self._sums.predict(features)
+        if self._paths.heads:
+            self._paths.heads.check(features)
         self._sums.check(ends, batch.predictions, "the explained rows")
         wanted = (np.zeros_like(outputs) if self._mirrored else outputs).T
         slopes = mean_slopes(self._link, ends, self._centres, self._spread)

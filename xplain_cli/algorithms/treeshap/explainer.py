@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from xplain_cli.algorithms.treeshap.one_row import LeafClasses, RowSets
 
 _FEW_ROWS = 8
+_MOST_PAIRS = 2e9  # for all of a background and all outputs: a few seconds, or 250 MB
 
 
 class TreeSHAP:
@@ -50,7 +51,7 @@ class TreeSHAP:
                 pool.take(np.flatnonzero(weights), axis=1),
                 weights[weights > 0],
             )
-        self._for_one_row: dict[int, LeafClasses | RowSets | None] = {}  # by output
+        self._for_one_row: dict[int, LeafClasses | RowSets | None] = {}  # by first output
 
     @cached_property
     def _compiled(self) -> "Compiled":
@@ -72,23 +73,30 @@ class TreeSHAP:
         )
         return cost.uncompiled_shapley_seconds(leaves, on_path, len(self._weights), rows)
 
-    def expect_single_rows(self, output: int) -> None:
+    def expect_single_rows(self) -> None:
         """Do the background's share of the work now. It needs the kernels."""
         from xplain_cli.algorithms.treeshap.one_row import prepared
 
-        if self._background.is_listed and output not in self._for_one_row:
-            self._for_one_row[output] = prepared(self.forest, output, self._pool, self._fixed)
+        firsts = np.unique(self.forest.first_outputs).tolist() * self._background.is_listed
+        for first in firsts:
+            share = len(self._weights) / len(self._background) / len(firsts)
+            given = (self.forest.roots_of(first)[0], self._pool, self._fixed, share * _MOST_PAIRS)
+            if first not in self._for_one_row:
+                self._for_one_row[first] = prepared(self.forest, *given)
 
     def shapley(self, table: Array, output: int, threads: int) -> Array:
         """(rows, players)."""
-        rows, ready = table.shape[1], self._for_one_row.get(output)
+        rows, ready = (
+            table.shape[1],
+            self._for_one_row.get(output - output % len(self.forest.values)),
+        )
         compiled = not self._background.is_listed or kernels.in_use(self.uncompiled_seconds(rows))
         if compiled and not (ready and rows <= _FEW_ROWS):
             return self._compiled.shapley(table, output, threads)
         total = np.zeros((rows, self._players), np.int64)
         if compiled and ready:
             for row, out in zip(np.ascontiguousarray(table.T), total, strict=True):
-                ready.add(row, out, threads)
+                ready.add(row, self.forest.roots_of(output)[1], out, threads)
         else:
             background = BitBackground(self.forest, self._pool, self._fixed.weights)
             for row, out in zip(table.T, total, strict=True):

@@ -28,7 +28,7 @@ from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.core.arrays import Array, aligned_zeros
 
 U = np.uint32  # Unsigned indices spare numba its check for negative ones.
-_MOST_ON_PATH, _MOST_CLASSES, _MOST_BITS = 16, 1 << 22, 1 << 30
+_MOST_ON_PATH, _MOST_CLASSES = 16, 1 << 22
 # What a walk keeps for each depth of the current path.
 _NODE, _SIDE, _PLAYERS, _SLOT, _MASK = range(5)
 # The sets of rows that `RowSets` keeps for each depth: the partners, those that have failed the
@@ -37,18 +37,26 @@ _FAILING, _DIGITS, _KEPT = LANES, 2 * LANES, 7
 
 
 def prepared(
-    forest: Forest, output: int, table: Array, fixed: FixedPoint
+    forest: Forest, roots: Array, table: Array, fixed: FixedPoint, most_pairs: float
 ) -> "LeafClasses | RowSets | None":
-    """For the background in `table`, or None if neither way fits in memory."""
-    roots = forest.roots_of(output)[0]
-    on_path = np.minimum(forest.heights[roots], forest.players_on_path)
-    classes = (forest.nodes["leaves"][roots] * np.minimum(2.0**on_path, table.shape[1])).sum()
-    if on_path.max(initial=0) <= _MOST_ON_PATH and forest.size_of(roots) <= 300 * len(roots):
-        found = LeafClasses(forest, output, table, fixed, int(min(classes, _MOST_CLASSES)))
+    """For the background in `table`, or None if both ways take too much time or memory.
+
+    `most_pairs` limits the background's rows times the leaves, or times the distinct tests.
+    """
+    on_path, leaves, rows = (
+        np.minimum(forest.heights[roots], forest.players_on_path),
+        forest.size_of(roots),
+        table.shape[1],
+    )
+    classes = (forest.nodes["leaves"][roots] * np.minimum(2.0**on_path, rows)).sum()
+    if on_path.max(initial=0) <= _MOST_ON_PATH and leaves <= min(
+        300 * len(roots), most_pairs / rows
+    ):
+        found = LeafClasses(forest, roots, table, fixed, int(min(classes, _MOST_CLASSES)))
         if found.is_whole:
             return found
-    if forest.players_on_path < 32 and len(forest.distinct_tests[0]) * table.shape[1] < _MOST_BITS:
-        return RowSets(forest, output, table, fixed)
+    if forest.players_on_path < 32 and len(forest.distinct_tests[0]) * rows < most_pairs:
+        return RowSets(forest, roots, table, fixed)
     return None
 
 
@@ -58,13 +66,9 @@ def _path(forest: Forest) -> tuple[Array, Array]:
 
 class LeafClasses:
     def __init__(
-        self, forest: Forest, output: int, table: Array, fixed: FixedPoint, most: int
+        self, forest: Forest, roots: Array, table: Array, fixed: FixedPoint, most: int
     ) -> None:
-        self._forest, self._fixed, (self._roots, self._values) = (
-            forest,
-            fixed,
-            forest.roots_of(output),
-        )
+        self._forest, self._fixed, self._roots = forest, fixed, roots
         spans = np.zeros((len(forest.nodes), 2), U)
         masks, weights = np.zeros(most, np.uint16), np.zeros(most, U)
         space = (
@@ -78,27 +82,21 @@ class LeafClasses:
             (spans, masks[:size].copy(), weights[:size].copy()),
         )
 
-    def add(self, row: Array, out: Array, threads: int) -> None:
+    def add(self, row: Array, values: Array, out: Array, threads: int) -> None:
         forest, (_, shares, factor, _) = self._forest, self._fixed
         trees = (forest.nodes, forest.codes, self._roots, row, *_path(forest))
-        _from_classes(
-            *trees, self._values, factor, shares, *self._classes, np.zeros(64, np.int64), out
-        )
+        _from_classes(*trees, values, factor, shares, *self._classes, np.zeros(64, np.int64), out)
 
 
 class RowSets:
-    def __init__(self, forest: Forest, output: int, table: Array, fixed: FixedPoint) -> None:
-        self._forest, self._fixed, (self._roots, self._values) = (
-            forest,
-            fixed,
-            forest.roots_of(output),
-        )
+    def __init__(self, forest: Forest, roots: Array, table: Array, fixed: FixedPoint) -> None:
+        self._forest, self._fixed, self._roots = forest, fixed, roots
         rows = BitBackground(forest, table, fixed.weights)
         sets = np.vstack([rows.going_left, rows.everyone, rows.word_weights.astype(np.uint64)])
         self._sets = aligned_zeros((len(sets), -(-sets.shape[1] // LANES) * LANES), np.int64)
         self._sets[:, : sets.shape[1]] = sets.view(np.int64)
 
-    def add(self, row: Array, out: Array, threads: int) -> None:
+    def add(self, row: Array, values: Array, out: Array, threads: int) -> None:
         forest, (_, shares, factor, _) = self._forest, self._fixed
 
         def walk(roots: Array) -> Array:
@@ -112,7 +110,7 @@ class RowSets:
                 roots,
                 row,
                 *_path(forest),
-                self._values,
+                values,
                 factor,
                 shares,
             )

@@ -40,17 +40,18 @@ class ExplainableBoosting(ScikitLearn):
             raise UnsupportedModel(f"it has a {model.link_} link")
         # A column may have one set of bins for its own term, and coarser ones for pairs.
         binnings: dict[tuple[int, int], tuple[int, int]] = {}  # each one's number and size
+        width = len(model.bins_)  # The bins' numbers follow the columns, which no tree tests.
         trees, intercept = [], np.ravel(model.intercept_).astype(float)
         for columns, scores in zip(model.term_features_, model.term_scores_, strict=True):
             own = [(c, min(len(columns), len(model.bins_[c])) - 1) for c in columns]
             sizes = scores.shape[: len(columns)]
             features = [
-                binnings.setdefault(e, (len(binnings), n))[0]
+                binnings.setdefault(e, (width + len(binnings), n))[0]
                 for e, n in zip(own, sizes, strict=True)
             ]
             trees.append(_as_tree(scores.reshape(*sizes, -1), np.array(features)))
-        sources = np.array([column for column, _ in binnings])
-        recode = partial(_bin_numbers, _counting_copies(model, binnings), len(binnings))
+        sources = np.array([*range(width), *(column for column, _ in binnings)])
+        recode = partial(_bin_numbers, _counting_copies(model, binnings), len(sources))
         sums = Decomposition.of(
             TreeEnsemble(trees, intercept, True, recode=recode, sources=sources)
         )
@@ -74,7 +75,7 @@ def _counting_copies(
 
 
 def _bin_numbers(copies: list[tuple[Any, list[int]]], width: int, rows: Any) -> Array:
-    numbers = np.empty((len(rows), width))
+    numbers = np.zeros((len(rows), width))
     for counting, features in copies:
         numbers[:, features] = counting.eval_terms(rows)
     return numbers
