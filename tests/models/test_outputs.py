@@ -19,7 +19,6 @@ from numpy.testing import assert_allclose
 from oracle import probability
 from projects import AMOUNTS, BAD, LOANS, LOSS, RISK, dumped, forest
 from samples import encoded, numbers, thirds
-from skl2onnx import to_onnx
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import FixedThresholdClassifier
@@ -36,6 +35,7 @@ THREE = thirds(TARGET)
 
 
 def as_onnx(model, frame):
+    to_onnx = pytest.importorskip("skl2onnx", exc_type=ImportError).to_onnx
     graph = to_onnx(model, frame[:1].to_numpy(np.float32))
     Path("model.onnx").write_bytes(graph.SerializeToString())
     return "model.onnx"

@@ -200,7 +200,8 @@ def in_a_random_format(rng, model, frame):
     if form == "pickle":
         joblib.dump(model, "model.bin")
     elif library == "sklearn":
-        graph = pytest.importorskip("skl2onnx").to_onnx(model, frame[:1].to_numpy(np.float32))
+        to_onnx = pytest.importorskip("skl2onnx", exc_type=ImportError).to_onnx
+        graph = to_onnx(model, frame[:1].to_numpy(np.float32))
         Path("model.bin").write_bytes(graph.SerializeToString())
     else:
         name = {"xgboost": "model.json", "lightgbm": "model.txt", "catboost": "model.cbm"}[library]
