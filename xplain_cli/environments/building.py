@@ -111,9 +111,8 @@ def additions(base: Environment, lacking: Mapping[str, str], needs: Requirements
     def make(scratch: Path, final: Path) -> Path:
         aside(f"Fetching {listing(sorted(lacking))} into {final}, to use with {base.prefix}.")
         python = ("--python", base.executable)
-        lists = {"requirements": _lines(lacking, needs), "constraints": limits, "preferred": held}
         try:
-            found = uv.resolve(scratch, [*python, *_WHEELS_ONLY], **lists)
+            found = uv.missing(scratch, [*python, *_WHEELS_ONLY], _lines(lacking, needs), limits)
         except uv.NoSolution as error:
             problem = (
                 f"{listing(sorted(lacking))} cannot be added to {base.prefix} ({error.message})"

@@ -38,7 +38,7 @@ def _run(arguments: Sequence[object], folder: Path, **more: str) -> str:
         errors="replace",
     )
     if not done.returncode:
-        return done.stdout
+        return done.stderr if "--dry-run" in arguments else done.stdout
     said = done.stderr[max(done.stderr.find("error:"), done.stderr.find("×"), 0) :]
     said = " ".join(re.sub(r"[×╰├│─▶]|error:|//[^/\s]*@", " ", said).split())[:400].rstrip(".")
     if "No solution found" in done.stderr:
@@ -67,14 +67,24 @@ def find_python(version: str, folder: Path) -> str | None:
 def resolve(folder: Path, target: Sequence[object], **lists: Iterable[str]) -> list[str]:
     """Every package to install, as `name==version`, for the Python that the `target` flags name.
 
-    The `lists` are `requirements`, and perhaps `constraints`, `overrides`, and `preferred`.
+    The `lists` are `requirements`, and perhaps `constraints` and `overrides`.
     """
-    for name in ("requirements", "constraints", "overrides", "preferred"):
+    for name in ("requirements", "constraints", "overrides"):
         (folder / name).write_text("\n".join(lists.get(name, ())), "utf-8")
     arguments = ["pip", "compile", "requirements", "-c", "constraints", "--override", "overrides"]
-    # uv keeps the versions that it finds in its output file, where they will do.
-    flags = ["-o", "preferred", "--no-header", "--no-annotate", *target]
+    flags = ["--no-header", "--no-annotate", *target]
     return [line for line in _run([*arguments, *flags], folder).splitlines() if line.strip()]
+
+
+def missing(
+    folder: Path, target: Sequence[object], requirements: Iterable[str], constraints: Iterable[str]
+) -> list[str]:
+    """As `resolve`, less what that Python has already, which therefore need not be on the index."""
+    for name, lines in (("requirements", requirements), ("constraints", constraints)):
+        (folder / name).write_text("\n".join(lines), "utf-8")
+    arguments = ["pip", "install", "--dry-run", "--break-system-packages", "-r", "requirements"]
+    said = _run([*arguments, "-c", "constraints", *target], folder)
+    return re.findall(r"^ \+ (\S+==\S+)", said, re.MULTILINE)
 
 
 def create(folder: Path, python: str) -> None:
