@@ -128,7 +128,7 @@ def of_link_sampling(game: Game, model: LinkedSum) -> tuple[float, float]:
     per_draw += 5e-9 * players * game.background.scores.shape[1]
     per_draw += 2e-9 * players * sum(head.work for head, _ in model.heads)
     exact_part = 8 * of_exact_sums(game, model)[1]
-    return 2 * players * TYPICAL_DRAWS, TYPICAL_DRAWS * per_draw + exact_part
+    return 2 * players * (FEW_DRAWS + TYPICAL_DRAWS) / 2, TYPICAL_DRAWS * per_draw + exact_part
 
 
 def predict_by_rows_seconds(levels: int, rows: int) -> float:
@@ -206,6 +206,6 @@ def rows_per_task(game: Game, offer: Offer, outputs: int) -> int:
         offer.compiled
     ):  # Some work is done once for each task, and sampling holds more for each row.
         cells = max((16 if offer.evaluations else 4) * cells, game.background.pool.cells_per_row)
-        rows = min(5000.0, max(256.0, 10 / offer.seconds)) if offer.evaluations else 5000.0
+        rows = min(5000.0, max(256.0, 10 / offer.seconds)) if offer.evaluations else 10_000.0
         by_time = max(rows, by_time)
     return int(max(1, min(by_time, _CELLS_PER_TASK / cells)))
