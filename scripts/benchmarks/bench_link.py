@@ -4,12 +4,10 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import catboost
 import joblib
 import numpy as np
 import pandas as pd
 import xgboost
-from cases import telco, text_columns
 from link_cases import link_cases, same_terms, with_shap
 from measuring import in_turns, print_header, print_row, timed
 from processes import Worker, xplain
@@ -47,19 +45,6 @@ def memory():
     print(f"\n1,000 rows against 100,000 of 100 features: {seconds:.1f} s, peak {peak:.0f} MB")
 
 
-def counters(folder):
-    """CatBoost's counters that combine columns need the general sampler."""
-    frame, target = telco(folder)
-    print_header("CatBoost, 200 trees, Telco's text columns", "Milliseconds a row")
-    new = Worker()
-    for most, size in ((1, 2000), (4, 40)):
-        settings = {"max_ctr_complexity": most, "verbose": 0, "allow_writing_files": False}
-        model = catboost.CatBoostClassifier(200, cat_features=text_columns(frame), **settings)
-        new.explain(model.fit(frame, target), frame[: size // 10], frame)
-        seconds = new.explain(model, frame[:size], frame)[0]
-        print_row(f"`max_ctr_complexity={most}`, {size:,} rows", seconds * 1e3 / size)
-
-
 def one_row(cases):
     print_header("Seconds for `explain --row 5`", "xplain")
     with tempfile.TemporaryDirectory() as name:
@@ -74,5 +59,4 @@ def main(folder):
     cases = list(link_cases(folder))
     rates(cases)
     memory()
-    counters(folder)
     one_row(cases)

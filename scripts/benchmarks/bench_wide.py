@@ -1,4 +1,4 @@
-"""A wide sum and a head: rates beside the general sampler, error bars, and whole files."""
+"""A wide sum and a head: rates beside the general sampler, and whole files."""
 
 import tempfile
 from functools import partial
@@ -13,7 +13,7 @@ from wide_cases import wide_cases
 
 from xplain_cli import Explainer
 
-SECONDS, TRUE_ROWS, BACKGROUND, SEEDS = 6, 8, 100, 12
+SECONDS = 4
 
 
 def in_general(model, background, **options):
@@ -24,32 +24,10 @@ def in_general(model, background, **options):
 
 def milliseconds(explainer, rows, first):
     """For each row, over as many as take a few seconds."""
-    explainer.explain(rows[:first])
+    explainer.explain(rows[:2])
     seconds, _ = timed(partial(explainer.explain, rows[:first]))
     size = int(np.clip(first * SECONDS / seconds, first, len(rows)))
     return 1e3 * timed(partial(explainer.explain, rows[:size]))[0] / size
-
-
-def coverage(case, rows):
-    """The true values are enumerated on the model's own predict, against a few rows."""
-    # Telco's alike columns play as one, so that every coalition can be afforded.
-    group = {
-        "online": "Online*",
-        "streaming": "Streaming*",
-        "home": ["Partner", "Dependents", "gender"],
-    }
-    group["support"] = ["DeviceProtection", "TechSupport"]
-    background = case.frame.sample(BACKGROUND, random_state=2)
-    options = {"group": group, "accept": "all"}
-    truth = (
-        Explainer(case.model, background, method="enumerate", **options).explain(rows).contributions
-    )
-    runs = [
-        Explainer(case.model, background, method="sample", seed=seed, **options).explain(rows)
-        for seed in range(SEEDS)
-    ]
-    held = np.array([np.abs(run.contributions - truth) <= 1.96 * run.std_errors for run in runs])
-    return held[np.array([run.std_errors for run in runs]) > 0].mean()
 
 
 def main(folder):
@@ -57,7 +35,6 @@ def main(folder):
         "General sampler",
         "xplain",
         "Gain",
-        "Intervals hold",
         "The file, s",
         "Peak memory, MB",
     )
@@ -69,7 +46,7 @@ def main(folder):
         slow = milliseconds(in_general(case.model, case.frame, jobs=1), rows, 4)
         gains.append(slow / fast)
         whole = (None, None)
-        if fast < 60:
+        if fast < 30:
             with tempfile.TemporaryDirectory() as name:
                 model, data, out = (
                     Path(name, each) for each in ("model.pkl", "data.csv", "out.csv")
@@ -77,6 +54,5 @@ def main(folder):
                 joblib.dump(case.model, model)
                 case.frame.to_csv(data, index=False)
                 whole = measure("batch", model, data, "-o", out)
-        held = f"{coverage(case, rows[:TRUE_ROWS]):.1%}"
-        print_row(case.name, slow, fast, f"{gains[-1]:.0f}×", held, *whole)
-    print_row("Geometric mean", "", "", f"{geometric_mean(gains):.0f}×", "", "", "")
+        print_row(case.name, slow, fast, f"{gains[-1]:.0f}×", *whole)
+    print_row("Geometric mean", "", "", f"{geometric_mean(gains):.0f}×", "", "")
