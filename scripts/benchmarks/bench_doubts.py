@@ -31,7 +31,7 @@ from xplain_cli.core.options import Options
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.scanning import new_table
 
-SEED = int(os.environ.get("SEED", 6))
+SEED = int(os.environ.get("SEED", 7))
 # The target first, and then other columns to leave out.
 TABLES = {
     "monks1": ["class"],
