@@ -103,7 +103,7 @@ def _from_sums(exact: ExactSums, batch: Batch, subsets: Subsets) -> Array:
         parts = np.array_split(subsets.members, 1 + len(subsets) // 256)
         values = [exact.coalition_values(batch.rows, subsets.as_coalitions(p)) for p in parts]
         return subsets.to_interactions(np.vstack(values))[None]
-    weightings = [exact.whole, *(exact.folds if background.variance_factor else ())]
+    weightings = exact.weightings(bool(background.variance_factor))
     found = np.zeros((len(weightings), len(subsets), len(sums.intercept)))
     for own, against in zip(found, weightings, strict=True):
         if against.trees:

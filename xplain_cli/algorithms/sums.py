@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
@@ -18,7 +17,7 @@ from xplain_cli.algorithms.linear import player_terms
 from xplain_cli.algorithms.prediction import sum_of_leaves
 from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
 from xplain_cli.algorithms.treeshap.fixed_point import weight_rounding
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, dense
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.models.heads import Head
@@ -53,9 +52,7 @@ def _inputs(head: Head, block: Block) -> Array:
     numbers = head.recode(block.whole())
     if not numbers.shape[1] == head.width == len(owners_of(head.sources, block)):
         raise UnsupportedModel("its weights do not match its columns")
-    return np.ascontiguousarray(
-        (numbers.toarray() if sparse.issparse(numbers) else numbers).T, float
-    )
+    return np.ascontiguousarray(dense(numbers).T)
 
 
 def used_players(model: LinkedSum | None, game: Game) -> Array:
@@ -253,14 +250,14 @@ class ExactSums(Algorithm):
     def folds(self) -> list[Weighted]:
         return [Weighted(self.sums, weights) for weights in self.game.background.folds]
 
-    def _weightings(self, background_error: bool) -> list[Weighted]:
+    def weightings(self, background_error: bool) -> list[Weighted]:
         return [self.whole, *(self.folds if background_error else ())]
 
     def uncompiled_seconds(self, rows: int, outputs: int, background_error: bool) -> float:
-        return outputs * sum(e.uncompiled_seconds(rows) for e in self._weightings(background_error))
+        return outputs * sum(e.uncompiled_seconds(rows) for e in self.weightings(background_error))
 
     def expect_single_rows(self) -> None:
-        for each in self._weightings(bool(self.game.background.variance_factor)):
+        for each in self.weightings(bool(self.game.background.variance_factor)):
             each.expect_single_rows()
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:

@@ -4,7 +4,7 @@ import sys
 
 
 def compile_kernels() -> int:
-    """Compile the fast methods ahead of its first use.
+    """Compile the fast methods ahead of their first use.
 
     Run it while building a container image. NUMBA_CACHE_DIR chooses the folder.
     """

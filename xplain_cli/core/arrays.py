@@ -18,6 +18,11 @@ def scramble(numbers: Array) -> Array:
     return np.asarray(bits)
 
 
+def dense(table: Any) -> Array:
+    """A sparse matrix, a DataFrame or an array as an array of floats."""
+    return np.asarray(table.toarray() if hasattr(type(table), "toarray") else table, float)
+
+
 def aligned(numbers: Array) -> Array:
     """A float32 copy that starts on a cache line."""
     copy = aligned_zeros(numbers.shape, np.float32)

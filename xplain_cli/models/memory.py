@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, dense
 from xplain_cli.models.adapters.base import Adapter
 from xplain_cli.models.structure import is_a
 from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
@@ -220,7 +220,7 @@ def _of_rows(part: Any) -> Iterator[tuple[int, Memory]]:
     if np.ndim(rows) != 2 or rows.shape[0] < 10 or not 0 < rows.shape[1] <= _MOST_COLUMNS:
         return
     rows = rows[:: 1 + rows.shape[0] // _MOST_ROWS]
-    ordered = np.sort(np.asarray(rows.toarray() if hasattr(rows, "toarray") else rows, float), 0)
+    ordered = np.sort(dense(rows), 0)
     for index, values in enumerate(ordered.T):
         if len(distinct := np.unique(values)) < 2:
             continue

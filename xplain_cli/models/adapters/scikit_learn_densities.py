@@ -5,10 +5,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, dense
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import RAW
 from xplain_cli.models.components import Decomposition
@@ -84,21 +83,17 @@ def _quadratic(centres: Array, factors: Array, constants: Array | float) -> Line
     )
 
 
-def _numbers(rows: Any) -> Array:
-    return np.asarray(rows.toarray() if sparse.issparse(rows) else pd.DataFrame(rows), float)
-
-
 def _with_squares(origin: Array, rows: Any) -> Array:
-    moved = _numbers(rows) - origin
+    moved = dense(rows) - origin
     return np.hstack([moved, moved**2])
 
 
 def _above(threshold: float, rows: Any) -> Any:
-    return ((rows if sparse.issparse(rows) else _numbers(rows)) > threshold).astype(float)
+    return ((rows if sparse.issparse(rows) else dense(rows)) > threshold).astype(float)
 
 
 def _one_hot(sizes: Array, rows: Any) -> Any:
-    places = _numbers(rows).astype(np.intp) + sizes.cumsum() - sizes
+    places = dense(rows).astype(np.intp) + sizes.cumsum() - sizes
     starts = np.arange(0, places.size + 1, len(sizes))
     return sparse.csr_matrix(
         (np.ones(places.size), places.ravel(), starts), (len(places), sizes.sum())

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, dense
 from xplain_cli.models import links, pairwise
 from xplain_cli.models.adapters.base import PROBABILITY, RAW
 from xplain_cli.models.components import Decomposition
@@ -45,14 +45,10 @@ def decompose(model: Any, scale: str) -> Decomposition | None:
     return None
 
 
-def _dense(table: Any) -> Array:
-    return np.asarray(table.toarray() if sparse.issparse(table) else table, float)
-
-
 def _kernel(model: Any, gamma: float, stored: Any, weights: Array) -> Decomposition | None:
     if np.prod(stored.shape) > _MOST_STORED_CELLS or not stored.shape[0]:
         return None
-    stored, weights = _dense(stored), weights.reshape(stored.shape[0], -1)
+    stored, weights = dense(stored), weights.reshape(stored.shape[0], -1)
     kind, nothing = model.kernel, np.zeros(weights.shape[1])
     if kind == "linear":
         return Decomposition.of(LinearTerms(stored.T @ weights, nothing))
@@ -83,7 +79,7 @@ def _kernel_sum(stored: Array, scales: Any, power: int, weights: Array) -> Decom
 
 def _support_vectors(model: Any, scale: str) -> Decomposition | None:
     """libsvm has a score for each pair of classes, from the support vectors of those two."""
-    coefficients, classes = _dense(model.dual_coef_), len(getattr(model, "classes_", ()))
+    coefficients, classes = dense(model.dual_coef_), len(getattr(model, "classes_", ()))
     weights = coefficients.T
     if classes > 2:
         owner = np.repeat(np.arange(classes), model.n_support_)
@@ -124,7 +120,7 @@ def _gaussian_process(model: Any) -> Decomposition | None:
     weights = model.alpha_.reshape(len(model.alpha_), -1) * model._y_train_std
     offset = sum(constants(leaves(model.kernel_, "Sum"))) * weights.sum(axis=0)
     scales = np.sqrt(0.5) / np.asarray(shapes[0].length_scale)
-    scores = _kernel_sum(_dense(model.X_train_), scales, 2, weights * np.prod(constants(factors)))
+    scores = _kernel_sum(dense(model.X_train_), scales, 2, weights * np.prod(constants(factors)))
     return scores.affine(1.0, offset + model._y_train_mean)
 
 
@@ -143,7 +139,7 @@ def _neighbours(model: Any) -> Decomposition | None:
     head = Neighbours(
         width=stored.shape[1],
         intercept=np.zeros(values.shape[1]),
-        stored=_dense(stored),
+        stored=dense(stored),
         power=power,
         values=values,
         count=model.n_neighbors,
