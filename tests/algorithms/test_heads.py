@@ -99,6 +99,7 @@ CASES = {
     "neighbours": in_a_pipeline(KNeighborsClassifier(), THREE),
     "neighbours by distance": bare(KNeighborsRegressor(12, weights="distance", p=1), TARGET),
     "neighbours with many ties": bare(KNeighborsClassifier(algorithm="kd_tree"), TWO, COUNTS),
+    "many neighbours": bare(KNeighborsRegressor(150), TARGET),
     "unscaled neighbours": bare(KNeighborsRegressor(1), TARGET, NUMBERS * [1, 1, 1, 1, 1, 1e4]),
     "Gaussian naive Bayes": in_a_pipeline(naive_bayes.GaussianNB(), THREE),
     "naive Bayes with no spread": bare(
@@ -239,6 +240,15 @@ def test_weights_too_large_for_single_precision_go_to_the_general_sampler():
         found = explain(model, NUMBERS[:2], NUMBERS[-25:], method="sample")
     truth = oracle.shapley(model.predict, NUMBERS[:2], NUMBERS[-25:])
     assert (np.abs(found.contributions - truth) <= 4.5 * found.std_errors + 1e-5).all()
+
+
+def test_thousands_of_support_vectors_fit_in_single_precision():
+    table, _ = numbers(5000, 6)
+    model = svm.SVC(gamma=0.02).fit(
+        table, np.random.default_rng(0).random(5000) < 0.5 + table.x0 / 4
+    )
+    explainer = Explainer(model, table[-25:], method="sample")
+    assert isinstance(explainer._prepared[0][1].engine.plan.sampler, LinkSampler)
 
 
 def test_a_misread_head_is_caught_by_the_models_own_predict():

@@ -7,12 +7,14 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import caching, event
 
 from xplain_cli.algorithms.kernels import source_digest
 from xplain_cli.core.feedback import aside
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+U: Any = np.uint32  # Unsigned indices spare numba its check for negative ones.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _folder: str | None = None
 _can_cache = True
@@ -65,10 +67,15 @@ def _cached(function: Function, counts_references: bool) -> Function:
     return cast(Function, compiled)
 
 
-def inlined(function: Function) -> Function:
+def inlined(function: Function, **options: Any) -> Function:
     """A helper for kernels' inner loops."""
-    compiler = numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
-    return cast(Function, compiler(function))
+    options |= _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+    return cast(Function, numba.njit(**options)(function))
+
+
+def in_any_order(function: Function) -> Function:
+    """A helper whose sums may be reordered, so that they compile to vector instructions."""
+    return inlined(function, fastmath={"reassoc"})
 
 
 @cache

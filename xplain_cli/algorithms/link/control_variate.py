@@ -11,7 +11,7 @@ Shapley values with control variates (2024).
 
 import numpy as np
 
-from xplain_cli.algorithms.link.paths import Paths
+from xplain_cli.algorithms.link.paths import Ends, Paths
 from xplain_cli.algorithms.sums import Features, Sums, Weighted
 from xplain_cli.core.arrays import Array
 from xplain_cli.models.links import Link
@@ -27,7 +27,7 @@ class ExactPart:
     """Each stratum's share of the sums' Shapley values, with guesses in place of any heads."""
 
     def __init__(self, sums: Sums, paths: Paths, stratum: Array) -> None:
-        self._sums, self._heads, shares = sums, paths.heads, sums.game.background.shares
+        self._sums, shares = sums, sums.game.background.shares
         weights = [
             sums.game.background.weights * (stratum == each) for each in range(stratum.max() + 1)
         ]
@@ -37,23 +37,21 @@ class ExactPart:
         )
         within = np.array([each / each.sum() for each in weights])
         self._starts = within @ paths.plain_starts
-        self._guesses = within @ self._heads.guesses if self._heads else np.zeros(0)
+        self._guesses = within @ paths.guesses  # (sums, strata, players)
         self._rounding = sums.weight_rounding * np.abs(paths.starts).max(axis=0)
 
-    def shapley(self, rows: Features, ends: Array, threads: int) -> Array:
-        """(strata, sums, rows, players that are used), for rows with these (sums, rows) `ends`."""
-        sums, allowed = self._sums, self._sums.rounding(ends.T) + self._rounding
-        if self._heads:
-            ends, guesses = sums.without_heads(rows).T, self._heads.guess(rows)
-        total = np.zeros((len(self.strata), *ends.shape, sums.used.sum()))
+    def shapley(self, rows: Features, ends: Ends, threads: int) -> Array:
+        """(strata, sums, rows, players that are used)."""
+        sums, allowed = self._sums, self._sums.rounding(ends.sums.T) + self._rounding
+        total = np.zeros((len(self.strata), *ends.sums.shape, sums.used.sum()))
         for each, index in np.ndindex(total.shape[:2]):
             values = self.strata[each].shapley(rows, index, threads)
-            gap = np.abs(ends[index] - self._starts[each, index] - values.sum(axis=1))
+            gap = np.abs(ends.plain[index] - self._starts[each, index] - values.sum(axis=1))
             if not (gap <= allowed[:, index] + 1e-9 * np.abs(values).sum(axis=1)).all():
                 raise UnsupportedModel(f"as read, its sums' contributions miss by {gap.max():.2g}")
             values = values[:, sums.used]
-            if self._heads:
-                values += guesses[:, :, index].T - self._guesses[:, each, index]
+            if len(ends.guesses):
+                values += ends.guesses[index].T - self._guesses[index, each]
             total[each, index] = self._shares[each] * values
         return total
 

@@ -1,4 +1,4 @@
-"""Sixteen float32s as one value in a kernel. LLVM maps them to whatever vectors the processor has.
+"""Sixteen float32s, or 64, as one value in a kernel. LLVM maps them to the processor's vectors.
 
 They take the four arithmetic operators. Offsets count from the start of a contiguous array.
 """
@@ -8,91 +8,53 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic
 
 from xplain_cli.algorithms.compiling import inlined
-from xplain_cli.algorithms.treeshap.intrinsics import define_operators
+from xplain_cli.algorithms.treeshap.intrinsics import Vector
 
-WIDTH = 16
-_VECTOR, _WHOLE = (ir.VectorType(each, WIDTH) for each in (ir.FloatType(), ir.IntType(32)))
-
-
-class _Floats(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__("xplain_floats")
-
-
-_floats = _Floats()
-register_model(_Floats)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+WIDTH, WIDE = 16, 64
+_floats, _wide = (
+    Vector(ir.FloatType(), size, types.float32, add="fadd", sub="fsub", mul="fmul", truediv="fdiv")
+    for size in (WIDTH, WIDE)
+)
+_VECTOR, _WHOLE = _floats.vector, ir.VectorType(ir.IntType(32), WIDTH)
 
 
-define_operators(_floats, add="fadd", sub="fsub", mul="fmul", truediv="fdiv")
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
-    start = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(start, [offset]), _VECTOR.as_pointer())
-
-
-def _load(_typing: Any, array: Any, _offset: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args), align=4)
-
-    return _floats(array, types.int64), generate
-
-
-def _store(_typing: Any, array: Any, _offset: Any, _value: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
-
-    return types.none(array, types.int64, _floats), generate
-
-
-def _in_every_lane(builder: Any, value: Any) -> Any:
-    return builder.shuffle_vector(
-        builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0)), _VECTOR(None), _WHOLE(None)
-    )
-
-
-def _splat(_typing: Any, _value: Any) -> Any:
-    return _floats(types.float32), lambda _, builder, __, args: _in_every_lane(builder, args[0])
-
-
-def _broadcast(_typing: Any, array: Any, _offset: Any) -> Any:
-    """One number from memory, in every lane."""
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        start = context.make_array(array)(context, builder, args[0]).data
-        return _in_every_lane(builder, builder.load(builder.gep(start, [args[1]])))
-
-    return _floats(array, types.int64), generate
-
-
-def _multiply_add(_typing: Any, _a: Any, _b: Any, _c: Any) -> Any:
+def _multiply_add(_typing: Any, a: Any, _b: Any, _c: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v16f32"), args
-        )
+        kind, name = ir.FunctionType(a.vector, [a.vector] * 3), f"llvm.fmuladd.v{a.vector.count}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
-    return _floats(_floats, _floats, _floats), generate
+    return a(a, a, a), generate
 
 
-def _if_less(_typing: Any, _a: Any, _b: Any, _then: Any, _otherwise: Any) -> Any:
+def _if_less(_typing: Any, a: Any, _b: Any, _then: Any, _otherwise: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
 
-    return _floats(*[_floats] * 4), generate
+    return a(a, a, a, a), generate
 
 
-def _lanes_less(_typing: Any, _a: Any, _b: Any) -> Any:
+def _lanes_less(_typing: Any, a: Any, _b: Any) -> Any:
     """A bit for each lane in which a < b."""
 
     def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(WIDTH))
+        bits = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(a.vector.count))
         return builder.zext(bits, ir.IntType(64))
 
-    return types.int64(_floats, _floats), generate
+    return types.int64(a, a), generate
+
+
+def _quarters(_typing: Any, _value: Any) -> Any:
+    """A wide vector as four narrow ones."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = (_WHOLE(list(range(at, at + WIDTH))) for at in range(0, WIDE, WIDTH))
+        parts = [builder.shuffle_vector(args[0], args[0], each) for each in lanes]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(_floats, 4)(_wide), generate
 
 
 def _sum_of_lanes(_typing: Any, _value: Any) -> Any:
@@ -118,9 +80,10 @@ def _raise_exponent(_typing: Any, _value: Any, _power: Any) -> Any:
     return _floats(_floats, _floats), generate
 
 
-load, store, splat, broadcast = map(intrinsic, (_load, _store, _splat, _broadcast))
+load, splat, broadcast = _floats.intrinsics()
+load_wide, splat_wide, broadcast_wide = _wide.intrinsics()
 multiply_add, if_less, lanes_less = map(intrinsic, (_multiply_add, _if_less, _lanes_less))
-sum_of_lanes, raise_exponent = map(intrinsic, (_sum_of_lanes, _raise_exponent))
+quarters, sum_of_lanes, raise_exponent = map(intrinsic, (_quarters, _sum_of_lanes, _raise_exponent))
 
 
 @inlined

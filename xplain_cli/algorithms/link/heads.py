@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
+from xplain_cli.algorithms.compiling import U, kernel
 from xplain_cli.algorithms.link.kernel_sum import KernelWalk
 from xplain_cli.algorithms.link.neighbours import NeighboursWalk
 from xplain_cli.algorithms.link.network import NetworkWalk
@@ -68,7 +69,6 @@ class Heads:
             self._check(
                 part, pool[:, pairs[0, :16]], np.hstack([pool[:, pairs[1, :2]], _extremes(pool)])
             )
-        self.guesses = self.guess(sums.pool)
 
     def check(self, rows: Features) -> None:
         """A network takes a row's terms out again, so a huge one costs the others digits."""
@@ -94,26 +94,30 @@ class Heads:
             raise UnsupportedModel(f"in single precision, its scores are off by {misses.max():.2g}")
 
     def guess(self, rows: Features) -> Array:
-        """(players, rows, sums)."""
-        terms = np.zeros((self._players, rows.tested.shape[1], self._sums))
+        """(sums, players, rows)."""
+        terms = np.zeros((self._sums, self._players, rows.tested.shape[1]))
         for part, inputs in zip(self._parts, rows.inputs, strict=True):
             for feature, player, knots, heights in part.curves:
                 for index, own in enumerate(heights.T):
-                    terms[player, :, index] += np.interp(inputs[feature], knots, own)
+                    terms[index, player] += np.interp(inputs[feature], knots, own)
         return terms
 
-    def levels(self, rows: Features, others: Array, orders: Array) -> Array:
-        """(2, draws, sums, players + 1, rows)."""
-        total = np.zeros(
-            (2, len(others), self._sums, self._players + 1, rows.tested.shape[1]), "f4"
-        )
+    def add_levels(self, rows: Features, others: Array, orders: Array, levels: Array) -> None:
+        """Add the scores to (2, draws, sums, players + 1, rows)."""
         for part, own, pool in zip(self._parts, rows.inputs, self._pool.inputs, strict=True):
             found = part.walk(own[part.features], pool[:, others][part.features], orders)
-            for output, index in zip(*np.nonzero(part.mix), strict=True):
-                total[:, :, index] += np.moveaxis(found[..., output], 0, 3) * np.float32(
-                    part.mix[output, index]
-                )
-        return total
+            _add_mixed(np.asarray(found, np.float32), part.mix.astype(np.float32), levels)
+
+
+@kernel
+def _add_mixed(scores: Array, mix: Array, levels: Array) -> None:
+    """The rows go from the first axis to the last, which numpy does several times more slowly."""
+    for way, draw, output, index in np.ndindex(2, scores.shape[2], *mix.shape):
+        own, factor = levels[way, draw, index], mix[output, index]
+        for first in range(0, len(scores) * (factor != 0), 16):
+            for place in range(len(own)):
+                for row in range(first, min(first + 16, len(scores))):
+                    own[place, U(row)] += factor * scores[U(row), way, draw, place, output]
 
 
 def _extremes(rows: Array) -> Array:

@@ -14,13 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.compiling import inlined, kernel
+from xplain_cli.algorithms.compiling import U, inlined, kernel
 from xplain_cli.algorithms.link.leaf_sets import PLACE_OF_SET, Pieces
 from xplain_cli.algorithms.link.vector import walk_piece
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.core.arrays import Array, aligned_zeros
-
-U = np.uint32  # Unsigned indices spare numba its check for negative ones.
 
 
 class Space(NamedTuple):

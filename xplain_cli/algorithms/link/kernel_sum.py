@@ -21,8 +21,8 @@ from xplain_cli.algorithms.link.floats import (
     load,
     multiply_add,
     splat,
-    store,
 )
+from xplain_cli.algorithms.treeshap.intrinsics import store
 from xplain_cli.core.arrays import Array, aligned_zeros
 from xplain_cli.models.heads import KernelSum
 
@@ -35,7 +35,9 @@ class KernelWalk:
         self._scales, self._starts, self._power = head.scales[features, None], starts, head.power
         self._outputs = []
         for weights in head.weights.T:
-            kept, unit = np.flatnonzero(weights), np.abs(weights).max() or 1.0
+            # libsvm keeps each sign together, and such partial sums are too large for float32.
+            kept = np.random.default_rng(0).permutation(np.flatnonzero(weights))
+            unit = np.abs(weights).max() or 1.0
             filler = (0, -len(kept) % WIDTH)
             stored = np.pad(self._scaled(head.stored[kept].T[features]), ((0, 0), filler))
             self._outputs.append((stored, np.pad(weights[kept] / unit, filler).astype("f4"), unit))
@@ -70,7 +72,9 @@ class KernelWalk:
 
 
 @inlined
-def distance(lanes: Array, at: int, one: Array, index: int, low: int, high: int, power: int) -> Any:
+def _distance(
+    lanes: Array, at: int, one: Array, index: int, low: int, high: int, power: int
+) -> Any:
     """Over some features, from 16 rows of `lanes` to one row of `one`: both (features, rows)."""
     total = splat(0.0)
     for feature in range(low, high):
@@ -125,7 +129,7 @@ def _walk(
                 store(
                     factors,
                     player * WIDTH,
-                    exp(zero - distance(stored, start, theirs, draw, low, high, power)),
+                    exp(zero - _distance(stored, start, theirs, draw, low, high, power)),
                 )
             for way in range(2):
                 product = splat(1.0)
@@ -137,7 +141,7 @@ def _walk(
             for index in range(WIDTH):
                 for player in range(players):
                     low, high = starts[player], starts[player + 1]
-                    term = distance(own, vector * WIDTH, stored, start + index, low, high, power)
+                    term = _distance(own, vector * WIDTH, stored, start + index, low, high, power)
                     store(factors[index >> 2, player], (index & 3) * WIDTH, exp(zero - term))
             for draw in range(draws):
                 for way in range(2):

@@ -2,11 +2,15 @@
 
 The same change, taken from the explained row's sums, gives the complement, and so the reverse
 permutation. A step that changes nothing is skipped, and so is each unit whose activation is 0.
+A draw's mixed rows go through the later layers together, so that a layer's weights stay at hand.
 """
+
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.compiling import inlined, kernel
+from xplain_cli.algorithms.compiling import U, inlined, kernel
 from xplain_cli.algorithms.link.floats import (
     WIDTH,
     broadcast,
@@ -16,10 +20,9 @@ from xplain_cli.algorithms.link.floats import (
     load,
     multiply_add,
     splat,
-    store,
     sum_of_lanes,
 )
-from xplain_cli.algorithms.treeshap.intrinsics import lowest_bit
+from xplain_cli.algorithms.treeshap.intrinsics import lowest_bit, store
 from xplain_cli.core.arrays import Array, aligned, aligned_zeros
 from xplain_cli.models.heads import ACTIVATIONS, Layer, Network
 
@@ -27,6 +30,17 @@ _IDENTITY, _RELU, _TANH, _LOGISTIC, _EXP = range(-len(ACTIVATIONS), 0)  # From 0
 _RUN = 4 * WIDTH  # units whose sums are held in registers
 _FEW_UNITS = 8  # Each of so few is a dot product.
 _MOST_UNITS = 256  # A wider hidden layer goes in parts, which stay in the processor's cache.
+
+
+class Space(NamedTuple):
+    terms: Array  # (draws + 1, players + 1, units) the background rows', then the explained row's
+    ends: Array  # (draws + 1, outputs) their scores
+    players: Array  # (features,)
+    differs: Array  # (players,) whether a draw's two rows do
+    moved: Array  # the players on which they differ, in the draw's order
+    changes: Array  # (players,) how many of those come before each step
+    sums: Array  # (2, 2 · players, units) one layer's and the next's, for each mixed row
+    scores: Array  # (2 · players + 2, outputs) after each change, forward and for the complement
 
 
 class NetworkWalk:
@@ -48,12 +62,17 @@ class NetworkWalk:
         draws, players = orders.shape
         out = np.zeros((own.shape[1], 2, draws, players + 1, self._outputs), np.float32)
         rows = np.ascontiguousarray(np.hstack([theirs, own]).T, np.float32)
+        floats = partial(aligned_zeros, dtype=np.float32)
         for first, table, numbers in self._parts:
-            terms = aligned_zeros((draws + 1, players + 1, first.shape[1]), np.float32)
-            buffers = aligned_zeros(
-                (4, (table[:, 0].max() + self._outputs) // _RUN * _RUN + 2 * _RUN), np.float32
+            space = Space(
+                floats((draws + 1, players + 1, first.shape[1])),
+                floats((draws + 1, self._outputs)),
+                np.arange(players, dtype=U).repeat(np.diff(self._starts)),
+                *np.zeros((3, players + 1), U),
+                floats((2, 2 * players, -(-table[:, 0].max() // _RUN) * _RUN)),
+                floats((2 * players + 2, self._outputs)),
             )
-            _walk(first, table, numbers, self._starts, rows, orders, terms, buffers, out)
+            _walk(first, table, numbers, self._starts, rows, orders, space, out)
         return out
 
 
@@ -88,10 +107,10 @@ def _packed(first: Layer, later: list[Layer]) -> tuple[Array, Array, Array]:
 
 
 @inlined
-def _activate(source: Array, target: Array, units: int, kind: int) -> None:
+def _activate(sums: Array, units: int, kind: int) -> None:
     zero, one = splat(0.0), splat(1.0)
     for at in range(0, units, WIDTH):
-        found = value = load(source, at)
+        found = value = load(sums, at)
         if kind == _RELU:
             found = larger(value, zero)
         elif kind == _EXP:
@@ -104,7 +123,7 @@ def _activate(source: Array, target: Array, units: int, kind: int) -> None:
             found = one
             for _ in range(kind):
                 found = found * value
-        store(target, at, found)
+        store(sums, at, found)
 
 
 @inlined
@@ -113,12 +132,13 @@ def _dense(
 ) -> None:
     zero, size, squares = splat(0.0), inputs + WIDTH, splat(0.0)
     if units <= _FEW_UNITS:
+        store(target, 0, zero)  # The lanes past the units are read too.
         for unit in range(units):
             total, first = zero, start + unit * size
             for at in range(0, inputs, WIDTH):
                 value = load(source, at)
                 total = multiply_add(value, load(numbers, first + at), total)
-            target[np.uint32(unit)] = sum_of_lanes(total) + numbers[np.uint32(first + inputs)]
+            target[U(unit)] = sum_of_lanes(total) + numbers[U(first + inputs)]
         return
     for at in range(0, inputs * (numbers[start + (inputs + 1) * _RUN] != 0), WIDTH):
         squares = multiply_add(load(source, at), load(source, at), squares)
@@ -165,13 +185,28 @@ def _fill_terms(first: Array, starts: Array, row: Array, terms: Array) -> None:
 
 
 @inlined
-def _walk_shallow(
-    own: Array, theirs: Array, order: Array, last: Array, sums: Array, out: Array
-) -> None:
+def _list_changes(own: Array, theirs: Array, order: Array, space: Space) -> int:
+    size, differs, players = 0, space.differs, space.players
+    for player in range(len(order)):
+        differs[player] = 0
+    for feature in range(len(own)):
+        differs[players[feature]] |= own[feature] != theirs[feature]
+    for step in range(len(order)):
+        space.changes[step], space.moved[U(size)] = size, order[step]
+        size += differs[U(order[step])]
+    return size
+
+
+@inlined
+def _walk_shallow(own: Array, theirs: Array, changes: int, last: Array, space: Space) -> None:
     """The commonest network, of one hidden layer with ReLU and one output, in a single pass."""
-    players, units, size, zero = len(order), own.shape[1], sums.shape[1], splat(0.0)
-    for step in range(1, players):
-        start, forward, reverse = order[np.uint32(step - 1)] * units, zero, zero
+    (players, units), zero = own.shape, splat(0.0)
+    sums, size = space.sums, space.sums.shape[2]
+    for at in range(0, units, WIDTH):
+        store(sums, at, load(theirs, (players - 1) * units + at))
+        store(sums, size + at, load(own, (players - 1) * units + at))
+    for step in range(1, changes):
+        start, forward, reverse = space.moved[U(step - 1)] * units, zero, zero
         for at in range(0, units, WIDTH):
             change, weight = load(own, start + at) - load(theirs, start + at), load(last, at)
             one, other = load(sums, at) + change, load(sums, size + at) - change
@@ -179,8 +214,37 @@ def _walk_shallow(
             store(sums, size + at, other)
             forward = multiply_add(larger(one, zero), weight, forward)
             reverse = multiply_add(larger(other, zero), weight, reverse)
-        out[0, np.uint32(step), 0] += sum_of_lanes(forward) + last[np.uint32(units)]
-        out[1, np.uint32(players - step), 0] += sum_of_lanes(reverse) + last[np.uint32(units)]
+        space.scores[U(2 * step), 0] = sum_of_lanes(forward) + last[U(units)]
+        space.scores[U(2 * step + 1), 0] = sum_of_lanes(reverse) + last[U(units)]
+
+
+@inlined
+def _mix_sums(own: Array, theirs: Array, changes: int, space: Space) -> None:
+    (players, units), sums, size = own.shape, space.sums, space.sums.shape[2]
+    for at in range(0, units, WIDTH):
+        one = load(theirs, (players - 1) * units + at)
+        other = load(own, (players - 1) * units + at)
+        for step in range(changes - 1):
+            start = space.moved[step] * units + at
+            change = load(own, start) - load(theirs, start)
+            one, other = one + change, other - change
+            store(sums, 2 * step * size + at, one)
+            store(sums, (2 * step + 1) * size + at, other)
+
+
+@inlined
+def _later_layers(table: Array, numbers: Array, sums: Array, out: Array) -> None:
+    """From the first layer's sums to the scores, for as many mixed rows as `out` has."""
+    for layer in range(len(table)):
+        source, target = sums[layer & 1], sums[~layer & 1]
+        for index in range(len(out)):
+            _activate(source[index], table[layer, 0], table[layer, 1])
+        for index in range(len(out) * (layer + 1 < len(table))):
+            inputs, later = -(-table[layer, 0] // WIDTH) * WIDTH, table[layer + 1]
+            _dense(source[index], target[index], inputs, later[0], numbers, later[2])
+    for index in range(len(out)):
+        for output in range(out.shape[1]):
+            out[index, output] = sums[~len(table) & 1, index, output]
 
 
 @kernel
@@ -191,56 +255,31 @@ def _walk(
     starts: Array,
     rows: Array,
     orders: Array,
-    terms: Array,
-    buffers: Array,
+    space: Space,
     out: Array,
 ) -> None:
     """Add to `out`. `rows` are the draws' background rows, and then the explained ones."""
-    (draws, players), units, zero = orders.shape, first.shape[1], splat(0.0)
-    own, active, sums, size, outputs = (
-        terms[draws],
-        buffers[2],
-        buffers[3],
-        buffers.shape[1],
-        out.shape[4],
-    )
+    (draws, players), (terms, ends, _, _, _, changes, sums, scores) = orders.shape, space
     is_shallow = (
         len(table) == 2 and table[0, 1] == _RELU and table[1, 0] == 1 and table[1, 1] == _IDENTITY
     )
     for row in range(-draws, len(out)):
-        _fill_terms(first, starts, rows[draws + row], terms[draws + min(row, 0)])
+        own, place = rows[draws + row], draws + min(row, 0)
+        _fill_terms(first, starts, own, terms[place])
+        for at in range(0, first.shape[1], WIDTH):
+            store(sums, at, load(terms[place, players], at))
+        _later_layers(table, numbers, sums, ends[place : place + 1])
         for draw in range(draws * (row >= 0)):
-            theirs = terms[draw]
-            for at in range(0, units, WIDTH):
-                store(buffers, at, load(theirs, players * units + at))
-                store(buffers, size + at, load(own, players * units + at))
+            size = max(_list_changes(own, rows[draw], orders[draw], space), 1)
             if is_shallow:
-                _walk_shallow(own, theirs, orders[draw], numbers, buffers, out[row, :, draw])
-                continue
-            for step in range(1, players):
-                player, moved = orders[draw, np.uint32(step - 1)], step == 1
-                for at in range(0, units, WIDTH):
-                    change = load(own, player * units + at) - load(theirs, player * units + at)
-                    moved |= lanes_less(zero, change * change) != 0
-                    store(buffers, at, load(buffers, at) + change)
-                    store(buffers, size + at, load(buffers, size + at) - change)
-                for way in range(2):
-                    # The scores are kept after the sums, where the next step may want them again.
-                    kept, source = buffers[way, size - outputs :], buffers[way]
-                    for layer in range(len(table) * moved):
-                        _activate(source, active, table[layer, 0], table[layer, 1])
-                        if layer + 1 < len(table):
-                            inputs, source = -(-table[layer, 0] // WIDTH) * WIDTH, sums
-                            _dense(
-                                active,
-                                sums,
-                                inputs,
-                                table[layer + 1, 0],
-                                numbers,
-                                table[layer + 1, 2],
-                            )
-                    levels = out[row, way, draw, players - step if way else step]
-                    for output in range(outputs):
-                        if moved:
-                            kept[output] = active[output]
-                        levels[output] += kept[output]
+                _walk_shallow(terms[draws], terms[draw], size, numbers, space)
+            else:
+                _mix_sums(terms[draws], terms[draw], size, space)
+                _later_layers(table, numbers, sums, scores[2 : 2 * size])
+            forward, reverse = out[row, 0, draw], out[row, 1, draw]
+            for output in range(out.shape[4]):
+                scores[0, output] = scores[2 * size + 1, output] = ends[draw, output]
+                scores[1, output] = scores[2 * size, output] = ends[draws, output]
+                for step in range(1, players):
+                    forward[step, output] += scores[U(2 * changes[step]), output]
+                    reverse[U(players - step), output] += scores[U(2 * changes[step] + 1), output]

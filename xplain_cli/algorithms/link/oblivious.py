@@ -6,15 +6,14 @@ The walk puts the row's values in, and takes them out in the same order, which g
 permutation and leads back to the start. Leaves are whole numbers, so no rounding builds up.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.compiling import inlined, kernel
+from xplain_cli.algorithms.compiling import U, inlined, kernel
 from xplain_cli.core.arrays import Array, scramble
 from xplain_cli.models.heads import ObliviousTrees
 
-U: Any = np.uint32  # Unsigned indices spare numba its check for negative ones.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # It spreads small keys over the high bits.
 
 

@@ -1,7 +1,7 @@
 """A model's sums along permutations, from background rows to a block of explained rows."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,20 @@ from xplain_cli.algorithms.sums import Features, Sums
 from xplain_cli.core.arrays import Array, aligned_zeros
 from xplain_cli.models.trees import UnsupportedModel
 
-# From (draws,) background rows and (draws, players) orders, to runs of those draws, their sums,
-# and the sums that the control variate takes.
-Walk = Callable[[Array, Array], Iterator[tuple[slice, Array, Array]]]
+# From (draws,) background rows and (draws, players) orders, to (2, draws, sums, players + 1, rows):
+# the sums after each step, forward and in reverse. Then the same for any trees and terms alone.
+Walk = Callable[[Array, Array], tuple[Array, Array | None]]
 _MOST_LANES = 512
 _BYTES_PER_BLOCK = 1 << 24
 _CELLS_PER_RUN = 1 << 18  # so that the arithmetic on the sums stays in the processor's cache
+
+
+class Ends(NamedTuple):
+    """The explained rows' own sums. Each array has the rows along its last axis."""
+
+    sums: Array  # (sums, rows)
+    plain: Array  # the same without any heads
+    guesses: Array  # (sums, players, rows) at the heads; with no heads, it has no sums
 
 
 class Paths:
@@ -28,12 +36,14 @@ class Paths:
         self.players = len(self._used)
         self.starts = sums.predict(sums.pool)  # (background rows, sums)
         self.heads, self.plain_starts = None, self.starts
+        self.guesses = np.zeros((0, len(self.starts), self.players))  # (sums, rows, players)
         if sums.model.heads:
             if not kernels.in_use(np.inf):
                 raise UnsupportedModel("its sampler needs numba")
             from xplain_cli.algorithms.link.heads import Heads
 
             self.heads, self.plain_starts = Heads(sums), sums.without_heads(sums.pool)
+            self.guesses = self.heads.guess(sums.pool).transpose(0, 2, 1).copy()
         cells, self._slots = 2 * self.starts.shape[1] * (self.players + 1), 0
         if self._forest is not None:
             self._pieces = cut_into_pieces(self._forest, np.maximum(sums.used.cumsum() - 1, 0))
@@ -49,78 +59,75 @@ class Paths:
     def uncompiled_seconds(self, rows: int) -> float:
         return cost.uncompiled_link_seconds(self._slots, rows, cost.FEW_DRAWS)
 
-    def to(self, rows: Features, ends: Array, distinct: int, draws: int, together: int) -> Walk:
+    def ends(self, features: Features) -> Ends:
+        sums = self._sums.predict(features).T
+        if self.heads is None:
+            return Ends(sums, sums, np.zeros((0, self.players, sums.shape[1])))
+        self.heads.check(features)
+        plain = self._sums.without_heads(features).T
+        return Ends(sums, plain, self.heads.guess(features))
+
+    def to(self, rows: Features, ends: Ends, distinct: int, draws: int) -> Walk:
         """For some rows, of which some are `distinct`, and `draws` in all so far.
 
-        `ends` are the rows' own (sums, rows). A lone row comes twice, since numpy would add a
-        single lane in another order, and its walk takes so many draws `together`. The walk gives
-        (sums, 2, draws, players + 1, rows): the sums after each step, forward and in reverse.
+        A lone row comes twice, since numpy would add a single lane in another order.
         """
-        sums, lanes, players = self._sums, ends.shape[1], self.players
-        seconds = cost.uncompiled_link_seconds(self._slots, distinct, draws)
-        compiled = self._forest is not None and kernels.in_use(seconds)
-        tested, is_alone = rows.tested, lanes < LANES
+        sums, players, (width, lanes) = self._sums, self.players, ends.sums.shape
+        add_trees = self._forest and self._tree_steps(rows.tested, distinct, draws)
+        if has_terms := sums.model.terms is not None:
+            terms = np.ascontiguousarray(rows.terms[self._used].transpose(0, 2, 1), self._type)
+
+        def walk(others: Array, orders: Array) -> tuple[Array, Array | None]:
+            plain = aligned_zeros((2, len(others), width, players + 1, lanes), self._type)
+            control = plain if has_terms or add_trees else None
+            if has_terms:
+                before = sums.pool.terms[self._used[orders], others[:, None], :, None]
+                steps = terms[orders] - before.astype(self._type)
+                plain[0, :, :, 1:] = plain[1, :, :, :0:-1] = steps.transpose(0, 2, 1, 3)
+            plain[..., 0, :] = self.plain_starts[others, :, None]
+            if add_trees:
+                add_trees(others, orders, plain)
+            elif has_terms:
+                uncompiled.accumulate(plain.reshape(-1, players + 1, lanes))
+            else:
+                plain[:] = sums.intercept[:, None, None]
+            plain[..., players, :] = ends.plain  # free of the steps' rounding
+            if self.heads is None:
+                return plain, control
+            levels = plain if control is None else plain.copy()
+            self.heads.add_levels(rows, others, orders, levels)
+            levels[..., 0, :], levels[..., players, :] = self.starts[others, :, None], ends.sums
+            return levels, control
+
+        return walk
+
+    def _tree_steps(
+        self, tested: Array, distinct: int, draws: int
+    ) -> Callable[[Array, Array, Array], None]:
+        """A function that adds the trees' steps to a walk's, and then accumulates them."""
+        pieces, pool, lanes = self._pieces, self._sums.pool.tested, tested.shape[1]
+        compiled = kernels.in_use(cost.uncompiled_link_seconds(self._slots, distinct, draws))
         if compiled:
             from xplain_cli.algorithms.link import kernel, vector
 
-            if not is_alone:
-                space = kernel.new_space(self._pieces, players, lanes)
-                tested = tested.take(
-                    np.arange(lanes).reshape(-1, 32)[:, vector.ROW_OF_BYTE].ravel(), axis=1
-                )
+            if lanes >= LANES:
+                space = kernel.new_space(pieces, self.players, lanes)
+                order = np.arange(lanes).reshape(-1, 32)[:, vector.ROW_OF_BYTE].ravel()
+                tested = tested.take(order, axis=1)
         sets = self._sets(tested, compiled)
-        if sums.model.terms is not None:
-            terms = np.ascontiguousarray(rows.terms[self._used].transpose(0, 2, 1), self._type)
-        if heads := self.heads:
-            plain_ends = sums.without_heads(rows).T
-            guesses = np.ascontiguousarray(2 * heads.guess(rows).transpose(0, 2, 1), self._type)
 
-        size = together if lanes <= 2 else self.run * max(1, self.lanes // lanes)
+        def add(others: Array, orders: Array, out: Array) -> None:
+            theirs = self._sets(pool.take(others, axis=1), compiled)
+            if compiled and lanes < LANES:
+                kernel.add_steps_alone(pieces, sets[:, 0].copy(), theirs, orders, out)
+            elif compiled:
+                kernel.add_steps(pieces, sets, theirs.T.copy(), orders, vector.HAS_AVX2, space, out)
+            elif self._slots:
+                uncompiled.add_steps(pieces, sets, theirs.T.copy(), orders, out)
+            accumulate = kernel.accumulate if compiled else uncompiled.accumulate
+            accumulate(out.reshape(-1, *out.shape[3:]))
 
-        def walk(others: Array, orders: Array) -> Iterator[tuple[slice, Array, Array]]:
-            theirs = self._sets(sums.pool.tested.take(others, axis=1), compiled)
-            theirs = theirs.T if compiled and is_alone else theirs.T.copy()
-            scores = heads.levels(rows, others, orders) if heads else None
-            for start in range(0, len(others), size):
-                run = slice(start, min(start + size, len(others)))
-                other, order = others[run], orders[run]
-                levels = aligned_zeros((2, len(other), len(ends), players + 1, lanes), self._type)
-                if sums.model.terms is not None:
-                    before = sums.pool.terms[self._used[order], other[:, None], :, None]
-                    steps = terms[order] - before.astype(self._type)
-                    levels[0, :, :, 1:] = levels[1, :, :, :0:-1] = steps.transpose(0, 2, 1, 3)
-                levels[..., 0, :] = self.plain_starts[other, :, None]
-                walks = levels.reshape(-1, players + 1, lanes)
-                if compiled and is_alone:
-                    kernel.add_steps_alone(
-                        self._pieces, sets[:, 0].copy(), theirs[run].T, order, levels
-                    )
-                    kernel.accumulate(walks)
-                elif compiled:
-                    kernel.add_steps(
-                        self._pieces, sets, theirs[run], order, vector.HAS_AVX2, space, levels
-                    )
-                    kernel.accumulate(walks)
-                else:
-                    if self._slots:
-                        uncompiled.add_steps(self._pieces, sets, theirs[run], order, levels)
-                    uncompiled.accumulate(walks)
-                control = levels
-                if heads and scores is not None:
-                    control[..., players, :] = plain_ends
-                    levels = levels + scores[:, run]
-                    levels[..., 0, :] = self.starts[other, :, None]
-                    # Only forward less reverse counts, so the guess goes twice into the first.
-                    steps = guesses[order] - 2 * heads.guesses[
-                        order, other[:, None], :, None
-                    ].astype(self._type)
-                    for place in range(1, players):
-                        steps[:, place] += steps[:, place - 1]
-                    control[0, :, :, 1:] += steps.transpose(0, 2, 1, 3)
-                levels[..., players, :] = ends  # free of the steps' rounding
-                yield run, levels.transpose(2, 0, 1, 3, 4), control.transpose(2, 0, 1, 3, 4)
-
-        return walk
+        return add
 
     def _sets(self, table: Array, compiled: bool) -> Array:
         """(slots, rows): the leaves that each row's values allow."""

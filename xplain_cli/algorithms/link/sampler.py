@@ -128,14 +128,12 @@ class LinkSampler(Algorithm):
     def _checked(self, batch: Batch, outputs: Array) -> KnownRows:
         self._sums.check_masked_samples(batch)
         features = self._sums.features(batch.rows)
-        ends = self._sums.predict(features)
-        if self._paths.heads:
-            self._paths.heads.check(features)
-        self._sums.check(ends, batch.predictions, "the explained rows")
+        ends = self._paths.ends(features)
+        self._sums.check(ends.sums.T, batch.predictions, "the explained rows")
         wanted = (np.zeros_like(outputs) if self._mirrored else outputs).T
-        slopes = mean_slopes(self._link, ends, self._centres, self._spread)
+        slopes = mean_slopes(self._link, ends.sums.T, self._centres, self._spread)
         slopes = np.take_along_axis(slopes, wanted[None, :, None], axis=1).astype(np.float32)
-        return KnownRows(features, ends.T, wanted, slopes)
+        return KnownRows(features, ends, wanted, slopes)
 
     def _restored(self, array: Array, factors: Array) -> Array:
         """Scale (..., players) values, and add a zero for each player that the model ignores."""

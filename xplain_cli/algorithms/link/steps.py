@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.link.paths import Paths
+from xplain_cli.algorithms.link.paths import Ends, Paths
 from xplain_cli.algorithms.sampling.background_error import importance
 from xplain_cli.algorithms.sums import Features
 from xplain_cli.core.arrays import Array, stratified_sample
@@ -25,14 +25,13 @@ class KnownRows(NamedTuple):
     """What is known of the explained rows before sampling."""
 
     features: Features
-    ends: Array  # (sums, rows)
+    ends: Ends
     wanted: Array  # (c, rows) the link's outputs to explain
     slopes: Array  # (sums, c, strata, rows) the control variate's; with no sums, it is left out
 
     def take(self, index: Array) -> "KnownRows":
-        return KnownRows(
-            self.features.take(index), *(each.take(index, axis=-1) for each in self[1:])
-        )
+        *ends, wanted, slopes = (each.take(index, axis=-1) for each in (*self.ends, *self[2:]))
+        return KnownRows(self.features.take(index), Ends(*ends), wanted, slopes)
 
 
 class Draws(NamedTuple):
@@ -73,37 +72,47 @@ class Steps:
 
         Yields a block's number, a run of its draws, and their steps.
         """
-        rows, (players, size) = rows.take(index), (self._paths.players, self._paths.run)
-        # One row's draws go many blocks at a time, since each call has a fixed cost.
-        together = GROUPS * (max(1, min(16, size * 8)) if len(index) <= 2 else 1)
+        rows, paths, size = rows.take(index), self._paths, self._paths.run
         so_far, select = done * GROUPS + draws.others.size, _selector(rows.wanted)
-        walk = self._paths.to(rows.features, rows.ends, len(np.unique(index)), so_far, together)
+        walk = paths.to(rows.features, rows.ends, len(np.unique(index)), so_far)
+        guesses = np.ascontiguousarray(2 * rows.ends.guesses, np.float32)
         flat = [each.reshape(draws.others.size, *each.shape[2:]) for each in draws]
-        for first in range(0, draws.others.size, together):
-            others, weights, orders = (each[first : first + together] for each in flat)
-            factors = (weights / (2 * self.unit)).astype(np.float32)[:, None, None]
-            slopes, places = rows.slopes[:, :, self._stratum[others], None], orders.argsort(axis=1)
-            for run, levels, control in walk(others, orders):
-                scores = select(self._link(levels))
-                # Read backwards, the reverse walk holds the forward one's complements.
-                odd = scores[:, 0] - scores[:, 1, :, ::-1]
-                for (forward, reverse), slope in zip(control, slopes, strict=False):
-                    odd -= (forward - reverse[:, ::-1]) * slope[:, run]
-                steps = (odd[:, :, 1:] - odd[:, :, :-1]).astype(np.float32, copy=False)
-                steps *= factors[run]
-                by_player = places[run] + players * np.arange(steps.shape[1])[:, None]
-                steps = steps.reshape(len(steps), -1, len(index)).take(by_player, axis=1)
-                # Runs of one length for any number of rows, so that their sums round alike.
-                start = 0
-                while start < steps.shape[1]:
-                    block, group = divmod(first + run.start + start, GROUPS)
-                    length = min(size, GROUPS - group)
-                    yield (
-                        done + block,
-                        slice(group, group + length),
-                        steps[:, start : start + length],
-                    )
-                    start += length
+        for run in self._runs(draws.others.size, len(index)):
+            others, weights, orders = (each[run] for each in flat)
+            slopes = rows.slopes[:, :, self._stratum[others], None]
+            levels, control = walk(others, orders)
+            scores = select(self._link(levels.transpose(2, 0, 1, 3, 4)))
+            # Read backwards, the reverse walk holds the forward one's complements.
+            odd = scores[:, 0] - scores[:, 1, :, ::-1]
+            if control is not None:
+                for own, slope in enumerate(slopes):
+                    odd -= (control[0, :, own] - control[1, :, own, ::-1]) * slope
+            steps = (odd[:, :, 1:] - odd[:, :, :-1]).astype(np.float32, copy=False)
+            by_player = orders.argsort(axis=1) + paths.players * np.arange(len(orders))[:, None]
+            steps = steps.reshape(len(steps), -1, len(index)).take(by_player, axis=1)
+            for own, slope in enumerate(slopes[: len(guesses)]):
+                theirs = 2 * paths.guesses[own, others, :, None].astype(np.float32)
+                steps -= (guesses[own] - theirs) * slope
+            steps *= (weights / (2 * self.unit)).astype(np.float32)[:, None, None]
+            # Runs of one length for any number of rows, so that their sums round alike.
+            start = run.start
+            while start < run.start + len(orders):
+                block, group = divmod(start, GROUPS)
+                length, at = min(size, GROUPS - group), start - run.start
+                yield done + block, slice(group, group + length), steps[:, at : at + length]
+                start += length
+
+    def _runs(self, draws: int, lanes: int) -> list[slice]:
+        """The draws to walk at once. Each call has a fixed cost, so fewer rows take more."""
+        size = self._paths.run * max(1, self._paths.lanes // lanes)
+        if size >= GROUPS:
+            size = min(size // GROUPS, 16) * GROUPS
+            return [slice(start, start + size) for start in range(0, draws, size)]
+        return [
+            slice(block + start, block + min(start + size, GROUPS))
+            for block in range(0, draws, GROUPS)
+            for start in range(0, GROUPS, size)
+        ]
 
 
 def _selector(wanted: Array) -> Callable[[Array], Array]:

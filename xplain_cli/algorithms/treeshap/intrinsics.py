@@ -11,30 +11,76 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 8
 _of = partial(ir.VectorType, count=LANES)
-_VECTOR = _of(ir.IntType(64))
 
 
-class _Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__("xplain_lanes")
+class Vector(types.Type):  # type: ignore[misc]
+    """Several numbers as one value. It takes the operators given, each by its instruction."""
+
+    def __init__(self, element: Any, size: int, number: Any, **instructions: str) -> None:
+        super().__init__(f"xplain_{size}_{number}")
+        self.vector, self.number = ir.VectorType(element, size), number
+        for name, instruction in instructions.items():
+            self._define(getattr(operator, name), instruction)
+
+    def _define(self, function: Any, name: str) -> None:
+        type_callable(function)(lambda _: lambda a, b: self if a == b == self else None)
+        lower_builtin(function, self, self)(lambda _, to, __, args: getattr(to, name)(*args))
+
+    def address(self, context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+        start = context.make_array(kind)(context, builder, array).data
+        return builder.bitcast(builder.gep(start, [offset]), self.vector.as_pointer())
+
+    def repeated(self, builder: Any, value: Any) -> Any:
+        own, places = (ir.VectorType(e, self.vector.count)(None) for e in (value.type, _INDEX))
+        return builder.shuffle_vector(builder.insert_element(own, value, _INDEX(0)), own, places)
+
+    def intrinsics(self) -> tuple[Any, Any, Any]:
+        """To load a vector, and to fill its lanes with a number or with one from memory."""
+
+        def load(_typing: Any, array: Any, _offset: Any) -> Any:
+            def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+                return builder.load(self.address(context, builder, array, *args), align=4)
+
+            return self(array, types.int64), generate
+
+        def splat(_typing: Any, _value: Any) -> Any:
+            return self(self.number), lambda _, builder, __, args: self.repeated(builder, args[0])
+
+        def broadcast(_typing: Any, array: Any, _offset: Any) -> Any:
+            def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+                start = context.make_array(array)(context, builder, args[0]).data
+                return self.repeated(builder, builder.load(builder.gep(start, [args[1]])))
+
+            return self(array, types.int64), generate
+
+        return intrinsic(load), intrinsic(splat), intrinsic(broadcast)
 
 
-_lanes = _Lanes()
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
+_lanes = Vector(
+    ir.IntType(64), LANES, types.int64, and_="and_", or_="or_", xor="xor", add="add", mul="mul"
+)
+_INDEX, _VECTOR = ir.IntType(32), _lanes.vector
 
 
-def define_operators(kind: Any, **instructions: str) -> None:
-    """Let two values of a vector type take these operators, each by the name of its instruction."""
+def _store(_typing: Any, array: Any, _offset: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        builder.store(args[2], value.address(context, builder, array, *args[:2]), align=4)
 
-    def define(function: Any, name: str) -> None:
-        type_callable(function)(lambda _: lambda a, b: kind if a == b == kind else None)
-        lower_builtin(function, kind, kind)(lambda _, to, __, args: getattr(to, name)(*args))
-
-    for name, instruction in instructions.items():
-        define(getattr(operator, name), instruction)
+    return types.none(array, types.int64, value), generate
 
 
-define_operators(_lanes, and_="and_", or_="or_", xor="xor", add="add", mul="mul")
+def _prefetch(_typing: Any, array: Any, _offset: Any) -> Any:
+    """Ask for the cache line at this offset in bytes, which may lie past the array's end."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        start = context.make_array(array)(context, builder, args[0]).data
+        address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [args[1]])
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[_INDEX] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, *map(_INDEX, (0, 2, 1))])  # to read data, into level 2
+
+    return types.none(array, types.int64), generate
 
 
 def _bit_count(_typing: Any, _bits: Any) -> Any:
@@ -46,31 +92,6 @@ def _lowest_bit(_typing: Any, _bits: Any) -> Any:
         return builder.cttz(args[0], context.get_constant(types.boolean, True))
 
     return types.int64(types.int64), generate
-
-
-def _no_lanes(_typing: Any) -> Any:
-    return _lanes(), lambda *_: ir.Constant(_VECTOR, [0] * LANES)
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
-    start = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(start, [offset]), _VECTOR.as_pointer())
-
-
-def _repeated(builder: Any, value: Any) -> Any:
-    one = builder.insert_element(_of(value.type)(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(one, one, _of(ir.IntType(32))(None))
-
-
-def _load_lanes(_typing: Any, array: Any, _offset: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args), align=8)
-
-    return _lanes(array, types.int64), generate
-
-
-def _all_lanes(_typing: Any, _value: Any) -> Any:
-    return _lanes(types.int64), lambda _, builder, __, args: _repeated(builder, args[0])
 
 
 def _bit_counts(_typing: Any, _bits: Any) -> Any:
@@ -97,39 +118,28 @@ def _add_lanes(_typing: Any, _sums: Any, array: Any, _offset: Any, _mask: Any) -
     """sums + (mask & array.flat[offset : offset + LANES])"""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        loaded = builder.load(_address(context, builder, array, args[1], args[2]), align=8)
-        return builder.add(args[0], builder.and_(loaded, _repeated(builder, args[3])))
+        loaded = builder.load(_lanes.address(context, builder, array, args[1], args[2]), align=8)
+        return builder.add(args[0], builder.and_(loaded, _lanes.repeated(builder, args[3])))
 
     return _lanes(_lanes, array, types.int64, types.int64), generate
-
-
-def _store_lanes(_typing: Any, _sums: Any, array: Any, _offset: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        builder.store(args[0], _address(context, builder, array, args[1], args[2]), align=8)
-        return context.get_dummy_value()
-
-    return types.void(_lanes, array, types.int64), generate
 
 
 def _scale_lanes(_typing: Any, array: Any, _offset: Any, _factor: Any) -> Any:
     """Multiply array.flat[offset : offset + LANES] by a float, and round towards zero."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address, floats = _address(context, builder, array, *args[:2]), _of(ir.DoubleType())
+        address, floats = _lanes.address(context, builder, array, *args[:2]), _of(ir.DoubleType())
         loaded = builder.sitofp(builder.load(address, align=8), floats)
-        scaled = builder.fmul(loaded, _repeated(builder, args[2]))
+        scaled = builder.fmul(loaded, _lanes.repeated(builder, args[2]))
         builder.store(builder.fptosi(scaled, _VECTOR), address, align=8)
         return context.get_dummy_value()
 
     return types.void(array, types.int64, types.float64), generate
 
 
-scale_lanes = intrinsic(_scale_lanes)
-bit_count = intrinsic(_bit_count)
-lowest_bit = intrinsic(_lowest_bit)
-no_lanes = intrinsic(_no_lanes)
-add_lanes = intrinsic(_add_lanes)
-store_lanes = intrinsic(_store_lanes)
-load_lanes, all_lanes, bit_counts, any_bit = map(
-    intrinsic, (_load_lanes, _all_lanes, _bit_counts, _any_bit)
+load_lanes, all_lanes, _ = _lanes.intrinsics()
+store, prefetch, add_lanes, scale_lanes = map(
+    intrinsic, (_store, _prefetch, _add_lanes, _scale_lanes)
 )
+bit_count, lowest_bit = map(intrinsic, (_bit_count, _lowest_bit))
+bit_counts, any_bit = map(intrinsic, (_bit_counts, _any_bit))

@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.compiling import inlined, kernel
+from xplain_cli.algorithms.compiling import U, inlined, kernel
 from xplain_cli.algorithms.treeshap.intrinsics import (
     LANES,
     add_lanes,
+    all_lanes,
     bit_count,
     lowest_bit,
-    no_lanes,
     scale_lanes,
-    store_lanes,
+    store,
 )
-from xplain_cli.algorithms.treeshap.partition import RowClasses, U, descend, route, split
+from xplain_cli.algorithms.treeshap.partition import RowClasses, descend, route, split
 from xplain_cli.core.arrays import Array
 
 MAX_PLAYERS_ON_PATH = 63
@@ -132,13 +132,13 @@ def _lines(
                 loss -= weight * shares[fails, size]
                 found += 1
             for first in range(0, players, LANES):
-                sums = no_lanes()
+                sums = all_lanes(0)
                 if not is_first:
                     sums = add_lanes(sums, lines, each * width + first, -1)
                 for hit in range(found):
                     byte = work.hits[hit] >> first & 255
                     sums = add_lanes(sums, work.bits_of_byte, byte * LANES, work.gains[hit])
-                store_lanes(sums, lines, each * width + first)
+                store(lines, each * width + first, sums)
             while mask:
                 lines[each, U(lowest_bit(mask))] = loss
                 mask &= mask - 1

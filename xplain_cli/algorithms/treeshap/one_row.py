@@ -10,7 +10,7 @@ conditions they fail. `LeafClasses` lists those once. In large trees there would
 import numpy as np
 
 from xplain_cli.algorithms.base import in_threads
-from xplain_cli.algorithms.compiling import inlined, kernel
+from xplain_cli.algorithms.compiling import U, inlined, kernel
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.treeshap.bitsets import BitBackground
 from xplain_cli.algorithms.treeshap.fixed_point import FixedPoint
@@ -22,12 +22,11 @@ from xplain_cli.algorithms.treeshap.intrinsics import (
     bit_counts,
     load_lanes,
     lowest_bit,
-    store_lanes,
+    store,
 )
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.core.arrays import Array, aligned_zeros
 
-U = np.uint32  # Unsigned indices spare numba its check for negative ones.
 _MOST_ON_PATH, _MOST_CLASSES = 16, 1 << 22
 # What a walk keeps for each depth of the current path.
 _NODE, _SIDE, _PLAYERS, _SLOT, _MASK = range(5)
@@ -293,7 +292,7 @@ def _from_sets(
     """`sets` has the rows that go left at each test, then all the rows, then each word's weight."""
     words, level = sets.shape[1], levels.shape[1] * _KEPT * LANES
     for word in range(0, words, LANES):
-        store_lanes(load_lanes(sets, (len(sets) - 2) * words + word), levels, word * _KEPT)
+        store(levels, word * _KEPT, load_lanes(sets, (len(sets) - 2) * words + word))
     for root in roots:
         depth = _start(path, root)
         while True:
@@ -311,12 +310,12 @@ def _from_sets(
                 before = load_lanes(levels, earlier * level + word * _KEPT + _FAILING)
                 fails = before | (load_lanes(sets, test + word) ^ flip)
                 partners = load_lanes(levels, at) & ((fails & barred) ^ all_lanes(-1))
-                store_lanes(partners, levels, at + level)
+                store(levels, at + level, partners)
                 if any_bit(partners):
                     anyone, carry = partners, fails ^ before
-                    store_lanes(fails, levels, at + level + _FAILING)
+                    store(levels, at + level + _FAILING, fails)
                     for digit in range(at + _DIGITS, at + _KEPT * LANES, LANES):
-                        store_lanes(load_lanes(levels, digit) ^ carry, levels, digit + level)
+                        store(levels, digit + level, load_lanes(levels, digit) ^ carry)
                         carry = carry & load_lanes(levels, digit)
             if any_bit(anyone):
                 depth += 1
@@ -357,16 +356,16 @@ def _count(
                     slot = lowest_bit(slots)
                     slots &= slots - 1
                     failing = exact & load_lanes(levels, latest[U(slot)] + word * _KEPT)
-                    store_lanes(
-                        load_lanes(sums, slot * LANES) + bit_counts(failing) * share,
+                    store(
                         sums,
                         slot * LANES,
+                        load_lanes(sums, slot * LANES) + bit_counts(failing) * share,
                     )
             size += 1
-    store_lanes(loss, sums, players * LANES)
+    store(sums, players * LANES, loss)
     for slot in range(players + 1):
         numbers[0, slot] = 0
         for lane in range(LANES):
             numbers[0, slot] += sums[slot, lane]
-        store_lanes(all_lanes(0), sums, slot * LANES)
+        store(sums, slot * LANES, all_lanes(0))
     return int(numbers[0, players])

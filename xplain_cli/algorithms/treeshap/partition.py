@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xplain_cli.algorithms.compiling import inlined
+from xplain_cli.algorithms.compiling import U, inlined
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.core.arrays import Array
-
-U = np.uint32  # Unsigned indices spare numba its check for negative ones.
 
 
 class RowClasses(NamedTuple):

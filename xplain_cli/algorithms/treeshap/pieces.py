@@ -4,10 +4,8 @@ A piece is a run of leaves with few splits above them. However many rows there a
 those splits in at most a few thousand ways, so only one row of each kind needs the full walk.
 """
 
-import numpy as np
-
-from xplain_cli.algorithms.compiling import kernel
-from xplain_cli.algorithms.treeshap.intrinsics import LANES, add_lanes, no_lanes, store_lanes
+from xplain_cli.algorithms.compiling import U, kernel
+from xplain_cli.algorithms.treeshap.intrinsics import LANES, add_lanes, all_lanes, store
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.core.arrays import Array
 
@@ -16,7 +14,6 @@ MAX_LEAVES = 300  # In a larger tree few rows reach each leaf, and walking them 
 WIDTH = 2 * LANES  # the most players in a run of pieces that are handed out together
 MAX_RUN = 16
 BLOCK = 2048
-U = np.uint32
 
 
 @kernel
@@ -105,12 +102,12 @@ def hand_out(kinds: Array, starts: Array, lines: Array, players: Array, out: Arr
     """Add to each row of `out` the line of its kind in each piece. `kinds` is (pieces, rows)."""
     total = lines[-1]  # a spare one
     for row in range(len(out)):
-        low = high = no_lanes()
+        low = high = all_lanes(0)
         for piece in range(len(starts)):
             offset = (starts[piece] + kinds[piece, row]) * WIDTH
             low = add_lanes(low, lines, offset, -1)
             high = add_lanes(high, lines, offset + LANES, -1)
-        store_lanes(low, total, 0)
-        store_lanes(high, total, LANES)
+        store(total, 0, low)
+        store(total, LANES, high)
         for slot in range(len(players)):
             out[row, players[slot]] += total[slot]
