@@ -13,7 +13,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import psutil
-from cases import adult, ames, boosted_trees, coded, german, one_hot
+from cases import adult, ames, boosted_trees, coded, german, one_hot, telco
 from measuring import in_turns, print_header, print_row, timed
 from processes import ROOT, xplain
 from sklearn.linear_model import LogisticRegression
@@ -46,6 +46,10 @@ def one_row(folder):
     frame, target = adult(folder)
     model = one_hot(frame, boosted_trees()).fit(frame, target)
     cases["XGBoost pipeline, Adult"] = saved("adult", model, frame)
+    frame = coded(telco(folder)[0])
+    target = frame.pop("Contract").astype(int)
+    model = lightgbm.LGBMClassifier(n_jobs=1, verbose=-1).fit(frame, target)
+    cases["LightGBM, 3 classes, Telco"] = saved("telco", model, frame)
     titles = ("Script", "xplain", "Ratio", "xplain, empty cache", "Ratio")
     print_header("Seconds for `explain --row 5`", *titles)
     for name, files in cases.items():

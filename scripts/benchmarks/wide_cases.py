@@ -1,5 +1,7 @@
 """Common models that are neither boosted nor linear, in one-hot pipelines on Telco."""
 
+from functools import cache
+
 import catboost
 from cases import Case, one_hot, telco, text_columns
 from interpret.glassbox import ExplainableBoostingClassifier
@@ -10,6 +12,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
 
+@cache
 def wide_cases(folder):
     frame, target = telco(folder)
     frame = frame.fillna(0)
@@ -26,5 +29,4 @@ def wide_cases(folder):
         "MLP of two layers": one_hot(frame, MLPClassifier((100, 50), random_state=0)),
         "Explainable boosting machine": ExplainableBoostingClassifier(outer_bags=2, n_jobs=1),
     }
-    for name, model in models.items():
-        yield Case(name, model.fit(frame, target), frame, raw=name == "SVC")
+    return [Case(name, e.fit(frame, target), frame, name == "SVC") for name, e in models.items()]

@@ -99,7 +99,7 @@ CASES = {
     "neighbours": in_a_pipeline(KNeighborsClassifier(), THREE),
     "neighbours by distance": bare(KNeighborsRegressor(12, weights="distance", p=1), TARGET),
     "neighbours with many ties": bare(KNeighborsClassifier(algorithm="kd_tree"), TWO, COUNTS),
-    "many neighbours": bare(KNeighborsRegressor(150), TARGET),
+    "many neighbours": bare(KNeighborsRegressor(30), TARGET),
     "unscaled neighbours": bare(KNeighborsRegressor(1), TARGET, NUMBERS * [1, 1, 1, 1, 1, 1e4]),
     "Gaussian naive Bayes": in_a_pipeline(naive_bayes.GaussianNB(), THREE),
     "naive Bayes with no spread": bare(

@@ -94,8 +94,10 @@ class Sums:
             sizes = np.abs(self.pool.terms + self._origin).sum(axis=0).max(axis=0)
             sizes += np.abs(model.terms.intercept)
             self._rounding = self._rounding + (2e-6 if np.float32 in types else 1e-14) * sizes
-        some = slice(None, None, 1 + len(game.background) // _BACKGROUND_ROWS_CHECKED)
-        sums = self.predict(self.features(game.background.rows(some)))
+        step = 1 + len(game.background) // _BACKGROUND_ROWS_CHECKED if model.is_plain else 1
+        some = slice(None, None, step)
+        # With a link or a head, these are the (rows, sums) of the whole background.
+        self.checked = sums = self.predict(self.features(game.background.rows(some)))
         self._rounding = np.maximum(self._rounding, self._precision * np.abs(sums).max(axis=0))
         if model.link is not None:  # A library may round to float32 between the parts of a link.
             self._rounding = np.maximum(self._rounding, 1e-4 * sums.std(axis=0))

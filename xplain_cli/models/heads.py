@@ -117,7 +117,7 @@ class Neighbours(Head):
 
     @property
     def work(self) -> float:
-        return 0.05 * len(self.stored) + 40.0 * self.count
+        return 0.03 * len(self.stored) + 30.0 * self.count
 
     def _predict(self, rows: Array) -> Array:
         return self.own_predict(rows)

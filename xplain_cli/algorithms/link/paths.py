@@ -34,7 +34,7 @@ class Paths:
     def __init__(self, sums: Sums) -> None:
         self._sums, self._used, self._forest = sums, np.flatnonzero(sums.used), sums.forest
         self.players = len(self._used)
-        self.starts = sums.predict(sums.pool)  # (background rows, sums)
+        self.starts = sums.checked  # (background rows, sums)
         self.heads, self.plain_starts = None, self.starts
         self.guesses = np.zeros((0, len(self.starts), self.players))  # (sums, rows, players)
         if sums.model.heads:

@@ -88,7 +88,6 @@ class LinkSampler(Algorithm):
         self._sums = Sums(model, self.game)
         self._paths = Paths(self._sums)
         starts, shares = self._paths.starts, background.shares
-        self._sums.check(starts, background.scores, "the background")
         self._stratum, self._centres = stratify(starts, background.weights)
         self._exact = ExactPart(self._sums, self._paths, self._stratum)
         self._lowest, self._highest = background.scores.min(axis=0), background.scores.max(axis=0)

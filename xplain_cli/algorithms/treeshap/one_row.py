@@ -7,6 +7,8 @@ conditions they fail. `LeafClasses` lists those once. In large trees there would
 `RowSets` holds the rows as bits, and counts those that fail each number of players.
 """
 
+from typing import Any
+
 import numpy as np
 
 from xplain_cli.algorithms.base import in_threads
@@ -30,9 +32,10 @@ from xplain_cli.core.arrays import Array, aligned_zeros
 _MOST_ON_PATH, _MOST_CLASSES = 16, 1 << 22
 # What a walk keeps for each depth of the current path.
 _NODE, _SIDE, _PLAYERS, _SLOT, _MASK = range(5)
-# The sets of rows that `RowSets` keeps for each depth: the partners, those that have failed the
-# last edge's player so far, and five binary digits of how many players each has failed.
-_FAILING, _DIGITS, _KEPT = LANES, 2 * LANES, 7
+# `RowSets` keeps two sets of rows for each depth: the partners, and after each vector of those,
+# the rows that have failed the last edge's player so far.
+_FAILING, _KEPT = LANES, 2
+_TESTS_SORTED_BY = 24
 
 
 def prepared(
@@ -87,10 +90,21 @@ class LeafClasses:
         _from_classes(*trees, values, factor, shares, *self._classes, np.zeros(64, np.int64), out)
 
 
+def _like_rows_together(forest: Forest, table: Array) -> Array:
+    """An order in which a node's partners fill few vectors: by the tests above the most leaves."""
+    nodes, places = forest.distinct_tests
+    splits = np.flatnonzero(forest.nodes["leaves"] > 1)
+    leaves = np.bincount(places[splits], forest.nodes["leaves"][splits], len(nodes))
+    tests = nodes[leaves.argsort()[-_TESTS_SORTED_BY:]]
+    left = forest.goes_left(tests[:, None], table[forest.nodes["column"][tests]])
+    return np.asarray(np.lexsort([np.arange(table.shape[1]), *left]))
+
+
 class RowSets:
     def __init__(self, forest: Forest, roots: Array, table: Array, fixed: FixedPoint) -> None:
         self._forest, self._fixed, self._roots = forest, fixed, roots
-        rows = BitBackground(forest, table, fixed.weights)
+        order = _like_rows_together(forest, table)
+        rows = BitBackground(forest, table[:, order], fixed.weights[order])
         sets = np.vstack([rows.going_left, rows.everyone, rows.word_weights.astype(np.uint64)])
         self._sets = aligned_zeros((len(sets), -(-sets.shape[1] // LANES) * LANES), np.int64)
         self._sets[:, : sets.shape[1]] = sets.view(np.int64)
@@ -102,7 +116,7 @@ class RowSets:
             levels = aligned_zeros(
                 (forest.deepest + 1, self._sets.shape[1] // LANES, _KEPT, LANES), np.int64
             )
-            sums, total = aligned_zeros((65, LANES), np.int64), np.zeros_like(out)
+            sums, total = aligned_zeros((32, LANES), np.int64), np.zeros_like(out)
             trees = (
                 forest.nodes,
                 forest.codes,
@@ -118,6 +132,7 @@ class RowSets:
                 self._sets,
                 forest.distinct_tests[1],
                 levels,
+                np.zeros((len(levels), levels.shape[1] + 1), U),
                 sums,
                 np.zeros((2, 64), np.int64),
                 total,
@@ -285,14 +300,20 @@ def _from_sets(
     sets: Array,
     test_of_node: Array,
     levels: Array,
+    live: Array,
     sums: Array,
     numbers: Array,
     out: Array,
 ) -> None:
-    """`sets` has the rows that go left at each test, then all the rows, then each word's weight."""
+    """`sets` has the rows that go left at each test, then all the rows, then each word's weight.
+
+    For each depth, `live` has the number of vectors that hold partners, and then their starts.
+    """
     words, level = sets.shape[1], levels.shape[1] * _KEPT * LANES
     for word in range(0, words, LANES):
         store(levels, word * _KEPT, load_lanes(sets, (len(sets) - 2) * words + word))
+        live[0, 0] += 1
+        live[0, live[0, 0]] = word
     for root in roots:
         depth = _start(path, root)
         while True:
@@ -304,30 +325,43 @@ def _from_sets(
             while earlier and path[earlier - 1, _SLOT] != slot:
                 earlier -= 1
             flip, barred = all_lanes(path[depth, _SIDE] - 2), all_lanes(-(own >> slot & 1))
-            anyone, test = all_lanes(0), test_of_node[path[depth, _NODE]] * words
-            for word in range(0, words, LANES):
+            size, test = 0, test_of_node[path[depth, _NODE]] * words
+            above, below = live[depth], live[depth + 1]
+            for index in range(above[0]):
+                word = np.int64(above[U(index + 1)])
                 at = depth * level + word * _KEPT
                 before = load_lanes(levels, earlier * level + word * _KEPT + _FAILING)
                 fails = before | (load_lanes(sets, test + word) ^ flip)
                 partners = load_lanes(levels, at) & ((fails & barred) ^ all_lanes(-1))
                 store(levels, at + level, partners)
-                if any_bit(partners):
-                    anyone, carry = partners, fails ^ before
-                    store(levels, at + level + _FAILING, fails)
-                    for digit in range(at + _DIGITS, at + _KEPT * LANES, LANES):
-                        store(levels, digit + level, load_lanes(levels, digit) ^ carry)
-                        carry = carry & load_lanes(levels, digit)
-            if any_bit(anyone):
+                store(levels, at + level + _FAILING, fails)
+                below[U(size + 1)] = word
+                size += any_bit(partners)
+            below[0] = size
+            if size:
                 depth += 1
                 if nodes[path[depth, _NODE]].leaves == 1:
-                    loss = _count(path, depth, shares, sets, levels, sums, numbers)
+                    loss = _count(path, depth, shares, sets, levels, below, sums, numbers)
                     scale = values[path[depth, _NODE]] * factor
                     _give(numbers[0], loss, own, path[depth, _PLAYERS], scale, on_path, out)
 
 
 @inlined
+def _with_digit(digits: Any, number: int) -> Any:
+    """The rows whose digit is the last of this number."""
+    return digits ^ all_lanes((number & 1) - 1)
+
+
+@inlined
 def _count(
-    path: Array, depth: int, shares: Array, sets: Array, levels: Array, sums: Array, numbers: Array
+    path: Array,
+    depth: int,
+    shares: Array,
+    sets: Array,
+    levels: Array,
+    live: Array,
+    sums: Array,
+    numbers: Array,
 ) -> int:
     """At a leaf: put each player's gain in `numbers[0]`, and return the loss."""
     words, level = sets.shape[1], levels.shape[1] * _KEPT * LANES
@@ -335,33 +369,28 @@ def _count(
     mine, others, loss = bit_count(own), ~own & ((1 << players) - 1), all_lanes(0)
     for edge in range(depth):
         latest[path[edge, _SLOT]] = (edge + 1) * level + _FAILING
-    for word in range(0, words, LANES):
-        at, size = depth * level + word * _KEPT, 0
-        left, weights = load_lanes(levels, at), load_lanes(sets, (len(sets) - 1) * words + word)
-        while any_bit(left):
-            exact = left
-            for digit in range(_KEPT - 2):
-                exact = exact & (
-                    load_lanes(levels, at + _DIGITS + digit * LANES)
-                    ^ all_lanes((size >> digit & 1) - 1)
-                )
-            if any_bit(exact):
-                left, share, slots = (
-                    left ^ exact,
-                    weights * all_lanes(shares[U(size), U(mine)]),
-                    others,
-                )
-                loss = loss + bit_counts(exact) * weights * all_lanes(-shares[U(mine), U(size)])
-                while slots:
-                    slot = lowest_bit(slots)
-                    slots &= slots - 1
-                    failing = exact & load_lanes(levels, latest[U(slot)] + word * _KEPT)
-                    store(
-                        sums,
-                        slot * LANES,
-                        load_lanes(sums, slot * LANES) + bit_counts(failing) * share,
-                    )
-            size += 1
+    for index in range(live[0]):
+        word, slots = np.int64(live[U(index + 1)]), others
+        a = b = c = d = e = all_lanes(0)  # binary digits of how many players each row fails
+        while slots:
+            carry = load_lanes(levels, latest[U(lowest_bit(slots))] + word * _KEPT)
+            a, carry = a ^ carry, a & carry
+            b, carry = b ^ carry, b & carry
+            c, carry = c ^ carry, c & carry
+            d, e, slots = d ^ carry, e | d & carry, slots & (slots - 1)
+        left = load_lanes(levels, depth * level + word * _KEPT)
+        weights = load_lanes(sets, (len(sets) - 1) * words + word)
+        for size in range(bit_count(others) + 1):
+            exact = left & _with_digit(a, size) & _with_digit(b, size >> 1)
+            exact = exact & _with_digit(c, size >> 2) & _with_digit(d, size >> 3)
+            exact = exact & _with_digit(e, size >> 4)
+            share, slots = weights * all_lanes(shares[U(size), U(mine)]), others * (size > 0)
+            loss = loss + bit_counts(exact) * weights * all_lanes(-shares[U(mine), U(size)])
+            while slots:
+                slot, slots = lowest_bit(slots), slots & (slots - 1)
+                failing = exact & load_lanes(levels, latest[U(slot)] + word * _KEPT)
+                gain = bit_counts(failing) * share
+                store(sums, slot * LANES, load_lanes(sums, slot * LANES) + gain)
     store(sums, players * LANES, loss)
     for slot in range(players + 1):
         numbers[0, slot] = 0
