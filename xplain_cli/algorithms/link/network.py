@@ -68,7 +68,9 @@ class NetworkWalk:
                 floats((draws + 1, players + 1, first.shape[1])),
                 floats((draws + 1, self._outputs)),
                 np.arange(players, dtype=U).repeat(np.diff(self._starts)),
-                *np.zeros((3, players + 1), U),
+                np.zeros(players, U),
+                np.zeros(players + 1, U),
+                np.zeros(players, U),
                 floats((2, 2 * players, -(-table[:, 0].max() // _RUN) * _RUN)),
                 floats((2 * players + 2, self._outputs)),
             )

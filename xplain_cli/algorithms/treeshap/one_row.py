@@ -132,7 +132,7 @@ class RowSets:
                 self._sets,
                 forest.distinct_tests[1],
                 levels,
-                np.zeros((len(levels), levels.shape[1] + 1), U),
+                np.zeros((len(levels), levels.shape[1] + 1), np.int64),
                 sums,
                 np.zeros((2, 64), np.int64),
                 total,
@@ -328,7 +328,7 @@ def _from_sets(
             size, test = 0, test_of_node[path[depth, _NODE]] * words
             above, below = live[depth], live[depth + 1]
             for index in range(above[0]):
-                word = np.int64(above[U(index + 1)])
+                word = above[U(index + 1)]
                 at = depth * level + word * _KEPT
                 before = load_lanes(levels, earlier * level + word * _KEPT + _FAILING)
                 fails = before | (load_lanes(sets, test + word) ^ flip)
@@ -370,7 +370,7 @@ def _count(
     for edge in range(depth):
         latest[path[edge, _SLOT]] = (edge + 1) * level + _FAILING
     for index in range(live[0]):
-        word, slots = np.int64(live[U(index + 1)]), others
+        word, slots = live[U(index + 1)], others
         a = b = c = d = e = all_lanes(0)  # binary digits of how many players each row fails
         while slots:
             carry = load_lanes(levels, latest[U(lowest_bit(slots))] + word * _KEPT)
