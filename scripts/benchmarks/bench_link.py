@@ -1,16 +1,13 @@
 """A link over a sum: rates beside shap, and one row as a whole command."""
 
-import tempfile
 from functools import partial
-from pathlib import Path
 
-import joblib
 import numpy as np
 import pandas as pd
 import xgboost
 from link_cases import link_cases, same_terms, with_shap
-from measuring import in_turns, print_header, print_row, timed
-from processes import Worker, xplain
+from measuring import print_header, print_row, timed
+from processes import Worker
 
 ROWS, SLOW_ROWS, PORTABLE_ROWS = 5000, 32, 2000
 
@@ -45,18 +42,7 @@ def memory():
     print(f"\n1,000 rows against 100,000 of 100 features: {seconds:.1f} s, peak {peak:.0f} MB")
 
 
-def one_row(cases):
-    print_header("Seconds for `explain --row 5`", "xplain")
-    with tempfile.TemporaryDirectory() as name:
-        model, data = Path(name, "model.pkl"), Path(name, "data.csv")
-        for case in cases:
-            joblib.dump(case.model, model)
-            case.frame.to_csv(data, index=False)
-            print_row(case.name, *in_turns(2, partial(xplain, "explain", model, data, "--row", 5)))
-
-
 def main(folder):
     cases = list(link_cases(folder))
     rates(cases)
     memory()
-    one_row(cases)
