@@ -17,6 +17,7 @@ from xplain_cli.core.options import CURRENT, Options
 from xplain_cli.core.text import as_arguments, as_keywords, option
 from xplain_cli.explanation import Explanation
 from xplain_cli.questions import Parameters, RowCount
+from xplain_cli.questions.accuracy import AccuracyParameters
 from xplain_cli.questions.compare import CompareParameters
 from xplain_cli.questions.explain.run import explained
 from xplain_cli.questions.gap import GapParameters
@@ -93,10 +94,15 @@ class Explainer:
         )
 
     @contextmanager
-    def _on(self, rows: Any, row: int | None = None, id: Any = None) -> Iterator[Inputs]:
-        """The inputs for one call."""
+    def _on(
+        self, rows: Any, row: int | None = None, id: Any = None, **scoring: Any
+    ) -> Iterator[Inputs]:
+        """The inputs for one call. `scoring` has any `target` and `metric`."""
         first = self._first
         options = replace(first.options, row=row, id=None if id is None else str(id))
+        if given := {name: value for name, value in scoring.items() if value is not None}:
+            read = Options.from_keywords(**given)
+            options = replace(options, **{name: getattr(read, name) for name in given})
         with _call(options) as cleanup:
             yield ReusedInputs(
                 first.models,
@@ -142,6 +148,19 @@ class Explainer:
         asked = SummaryParameters.from_keywords(feature=feature, color=color, rows=sample)
         return self._ask(asked, rows)
 
+    def accuracy(
+        self, rows: Any, *, target: str | None = None, metric: str | None = None
+    ) -> Result[Any]:
+        """Which features earn their place, and where is the model weak?
+
+        Args:
+            target: The name of the column of `rows` that holds the true outcomes.
+            metric: "log-loss", "brier" or "auc" for a classifier; "mse", "mae" or "poisson" for a
+                regressor. By default, the first of each.
+        """
+        with self._on(rows, target=target, metric=metric) as inputs:
+            return AccuracyParameters().ask(inputs)
+
     def interactions(
         self, rows: Any, *, row: int | None = None, id: Any = None, order: int = 2
     ) -> Result[Any]:
@@ -183,14 +202,35 @@ class Explainer:
         )
         return self._ask(asked, rows, row, id)
 
-    def gap(self, a: Any, b: Any = None, *, by: str | None = None) -> Result[Any]:
+    def gap(
+        self,
+        a: Any,
+        b: Any = None,
+        *,
+        by: str | None = None,
+        against: Literal["rest", "first"] = "rest",
+        above: float | None = None,
+        below: float | None = None,
+        fail_above: float | None = None,
+        target: str | None = None,
+        metric: str | None = None,
+    ) -> Result[Any]:
         """Why does table `b` score higher than table `a`, on average?
 
         Or give one table, and in `by` the column whose levels to compare. Table `a` takes the place
         of the background. The result has a part for each class, and for each of over two levels.
+
+        Args:
+            against: Compare each of over two levels with all the others, or with the first.
+            above, below: Also give each group's share of predictions on this side.
+            fail_above: Each part's `passed` says whether no feature's shift is above this.
+            target, metric: Explain the gap in the score instead, as for `accuracy`.
         """
-        with self._on(a) as inputs:
-            return GapParameters.from_keywords(by=by).ask(replace(inputs, second=b))
+        asked = GapParameters.from_keywords(
+            by=by, against=against, above=above, below=below, fail_above=fail_above
+        )
+        with self._on(a, target=target, metric=metric) as inputs:
+            return asked.ask(replace(inputs, second=b))
 
     def whatif(
         self,
@@ -244,6 +284,9 @@ class Explainer:
         explore: bool = False,
         top: int | None = None,
         sample: RowCount = None,
+        target: str | None = None,
+        metric: str | None = None,
+        by: Texts = None,
     ) -> Result[Any]:
         """Write one offline HTML page about these rows to `path`, and return their summary.
 
@@ -253,9 +296,11 @@ class Explainer:
                 the `explore` extra.
             top: How many features to show. By default, 15.
             sample: As for `summary`.
+            target, metric: Add a section on accuracy.
+            by: Add a section that compares the levels of each of these columns.
         """
         asked = ReportParameters.from_keywords(
-            output=path, row=np.ravel(row).tolist(), explore=explore, top=top, rows=sample
+            output=path, row=np.ravel(row).tolist(), explore=explore, top=top, rows=sample, by=by
         )
 
         def said() -> feedback.Collected:
@@ -263,7 +308,7 @@ class Explainer:
             warnings, notices = (list(dict.fromkeys(map(as_keywords, each))) for each in pairs)
             return feedback.Collected(warnings, notices)
 
-        with self._on(rows) as inputs, _recording() as now:
+        with self._on(rows, target=target, metric=metric) as inputs, _recording() as now:
             return asked.ask(replace(inputs, front=FrontEnd(said=said)))
 
 
@@ -285,16 +330,19 @@ def compare(
     background: Any = None,
     *,
     sample: RowCount = None,
+    above: float | None = None,
+    below: float | None = None,
     **keywords: Any,
 ) -> Result[Any]:
     """Do two models agree for the same reasons? Differences are B minus A.
 
     Compares them over all the `rows`, or on one `row` or `id`. The background defaults to `rows`.
-    `sample` is as for `Explainer.summary`, and the keywords are those of `explain`.
+    `sample` is as for `Explainer.summary`, and the keywords are those of `explain`. With
+    `target`, both are scored. `above` or `below` shows the rows that only one puts on that side.
     """
     models, options = _stated([model_a, model_b], keywords)
     with _call(options) as cleanup:
-        return CompareParameters(rows=sample).ask(
+        return CompareParameters(rows=sample, above=above, below=below).ask(
             Inputs(models, rows, background, options, cleanup)
         )
 

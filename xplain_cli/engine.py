@@ -14,10 +14,10 @@ from xplain_cli.algorithms.refusals import report_fallback
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.feedback import notice
-from xplain_cli.core.labels import Target
+from xplain_cli.core.labels import Target, matching_label
 from xplain_cli.core.options import Options
 from xplain_cli.core.records import Records, error_fields, join, select
-from xplain_cli.core.text import loose, names, option, quote
+from xplain_cli.core.text import names, option, quote
 from xplain_cli.core.uncertainty import FOLDS, Uncertainty
 from xplain_cli.games.background import Background, data_background, uniform_background
 from xplain_cli.games.encoder import Encoder, choose_encoder
@@ -129,6 +129,11 @@ class Engine:
     @property
     def options(self) -> Options:
         return self.plan.problem.options
+
+    @property
+    def weighted_by(self) -> str | None:
+        """The column that gave the background its weights."""
+        return None if self.game.background.counts is None else self.options.weight
 
     @property
     def classes(self) -> list[str | None] | None:
@@ -258,6 +263,7 @@ class Engine:
             _predicted=labels[batch.predictions.argmax(axis=1)].repeat(each),
             _lacks_offset=self.lacks_offset,
             _unread=self.unread,
+            _weighted_by=self.weighted_by,
             **cast(dict[str, Any], errors),
         )
 
@@ -301,15 +307,7 @@ def output_named(wanted: str, labels: list[str | None]) -> int:
         raise XplainError(
             "This model has one output and no classes", f"leave out {option('class_')}"
         )
-    for spell in (str, loose, _as_number):
-        fits = [index for index, label in enumerate(labels) if spell(str(label)) == spell(wanted)]
-        if len(fits) == 1:
-            return fits[0]
-    raise XplainError(f"The model has no class {quote(wanted)}", f"choose from {names(labels, 30)}")
-
-
-def _as_number(label: str) -> object:
-    try:
-        return float({"true": "1", "false": "0"}.get(loose(label), label))
-    except ValueError:
-        return label
+    if (index := matching_label(wanted, labels)) is None:
+        problem = f"The model has no class {quote(wanted)}"
+        raise XplainError(problem, f"choose from {names(labels, 30)}")
+    return index

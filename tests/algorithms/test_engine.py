@@ -164,6 +164,6 @@ def test_planted_junk_fails_a_gaps_check(monkeypatch, method):
         found = effects.find_effects(*arguments)
         return found._replace(passes=found.passes + 1e-3)
 
-    monkeypatch.setattr("xplain_cli.questions.gap.run.find_effects", with_junk)
+    monkeypatch.setattr("xplain_cli.questions.gap.shares.find_effects", with_junk)
     with pytest.raises(XplainError, match=r"miss it by 0\.005"):
         Explainer(MODELS["tree"], FRAME, method=method).gap(FRAME[:20], FRAME[20:])

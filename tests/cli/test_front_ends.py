@@ -44,6 +44,15 @@ BOTH_WAYS = {
     f"reasons {A} {DATA} --above 0.5 --row {HIGH}": lambda e: e.reasons(DATA, above=0.5, row=HIGH),
     f"gap {A} {DATA} --by size": lambda e: e.gap(DATA, by="size"),
     f"gap {A} {DATA} {ONE}": lambda e: e.gap(DATA, ONE),
+    f"gap {A} {DATA} --by size --against first --above 0.5 --fail-above 9 --target y": lambda e: (
+        e.gap(DATA, by="size", against="first", above=0.5, fail_above=9, target="y")
+    ),
+    f"accuracy {A} {DATA} --target y --metric auc": lambda e: e.accuracy(
+        DATA, target="y", metric="AUC"
+    ),
+    f"compare {A} {B} {DATA} --target y --below 0.5": lambda _: xplain_cli.compare(
+        A, B, DATA, target="y", below=0.5
+    ),
     f"whatif {A} {DATA} --row 3 --set x0=2 --above 0.8": lambda e: e.whatif(
         DATA, row=3, set={"x0": 2}, above=0.8
     ),
@@ -56,7 +65,11 @@ def test_every_question_is_tried_both_ways():
 
 @pytest.mark.parametrize("command", BOTH_WAYS)
 def test_a_command_and_its_python_give_the_same_json(xplain, save, command):
-    save(FOREST, TABLE), save(LOGISTIC, name="other"), TABLE[:1].to_csv(ONE, index=False)
+    (
+        save(FOREST, TABLE.assign(y=TARGET > 1)),
+        save(LOGISTIC, name="other"),
+        TABLE[:1].to_csv(ONE, index=False),
+    )
     found = BOTH_WAYS[command](xplain_cli.Explainer(A, DATA)).to_dict()
     assert (found if isinstance(found, list) else [found]) == xplain(
         *command.split(), "--json"
@@ -98,7 +111,9 @@ def test_a_model_files_options_that_a_command_does_not_take_are_passed_over(xpla
     assert first == second and first.status == 0
 
 
-@pytest.mark.parametrize(("typed", "offered"), [("wh", "whatif"), ("gap a b --b", "--by")])
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("wh", "whatif"), ("gap a b --fail", "--fail-above")]
+)
 def test_a_shell_is_given_completions(typed, offered):
     words = {"COMP_WORDS": f"xplain {typed}", "COMP_CWORD": str(len(typed.split()))}
     variables = os.environ | words | {"_XPLAIN_COMPLETE": "complete_bash"}

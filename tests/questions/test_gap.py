@@ -190,13 +190,15 @@ def test_many_classes_each_get_a_gap(xplain, models):
         ("data.csv --by size", ["DATA_B or --by"], 2),
         ("none.csv", ["no file none.csv"], 1),
         ("--by color", ["'colour'"], 1),
-        ("--by x0", ["50 levels"], 1),
+        ("--by name", ["50 levels"], 1),
+        ("--by size --fail-above -1", ["--fail-above", "0 or more"], 2),
+        ("--by size --above 1 --below 2", ["only one"], 2),
         ("--by size --where size=small", ["Every row has 'small'"], 1),
         ("data.csv --where x0>99", ["No row", "loosen"], 1),
     ],
 )
 def test_a_bad_option_gets_its_fix(xplain, save, flags, words, status):
-    table = TABLE.assign(x0=np.arange(len(TABLE)) / 100)
+    table = TABLE.assign(x0=np.arange(len(TABLE)) / 100, name=[f"n{n}" for n in TABLE.index])
     assert xplain("gap", *save(FOREST, table), *flags.split()).fails(*words, status=status)
 
 

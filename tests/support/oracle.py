@@ -62,3 +62,26 @@ def interactions(predict, row, background):
 
 def probability(model, column=1):
     return lambda frame: model.predict_proba(frame)[:, column]
+
+
+def gains(predict, score, rows, background):
+    """SAGE values. `predict` gives (rows, outputs), and `score` says how good such a table is."""
+    names = list(background)
+    by_row = [
+        [
+            coalition_values(
+                lambda t, c=c: predict(t)[:, c], rows.iloc[[i]], background, [[n] for n in names]
+            )
+            for c in range(predict(rows).shape[1])
+        ]
+        for i in range(len(rows))
+    ]
+    value = {
+        s: score(np.array([[e[s] for e in row] for row in by_row]).round(12)) for s in by_row[0][0]
+    }
+    found = np.zeros(len(names))
+    for members, player in itertools.product(value, range(len(names))):
+        if player not in members:
+            share = 1 / (len(names) * math.comb(len(names) - 1, len(members)))
+            found[player] += share * (value[members | {player}] - value[members])
+    return found

@@ -121,14 +121,18 @@ def of_exact_sums(game: Game, model: LinkedSum) -> tuple[float, float]:
     return 0, _per_evaluation(game) + seconds
 
 
-def of_link_sampling(game: Game, model: LinkedSum) -> tuple[float, float]:
+def seconds_per_draw(game: Game, model: LinkedSum) -> float:
+    """For one row, to walk a permutation both ways in the model's form."""
     players, per_draw = len(game.players), 0.0
     if model.trees is not None:
         per_draw = 4e-11 * _nodes(model.trees)[0] * model.trees.trees[0].value.shape[1]
     per_draw += 5e-9 * players * game.background.scores.shape[1]
-    per_draw += 2e-9 * players * sum(head.work for head, _ in model.heads)
-    exact_part = 8 * of_exact_sums(game, model)[1]
-    return 2 * players * (FEW_DRAWS + TYPICAL_DRAWS) / 2, TYPICAL_DRAWS * per_draw + exact_part
+    return float(per_draw + 2e-9 * players * sum(head.work for head, _ in model.heads))
+
+
+def of_link_sampling(game: Game, model: LinkedSum) -> tuple[float, float]:
+    seconds = TYPICAL_DRAWS * seconds_per_draw(game, model) + 8 * of_exact_sums(game, model)[1]
+    return len(game.players) * (FEW_DRAWS + TYPICAL_DRAWS), seconds
 
 
 def predict_by_rows_seconds(levels: int, rows: int) -> float:

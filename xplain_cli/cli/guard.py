@@ -59,12 +59,14 @@ def _run_here(call: Call, typed: Typed, messages: Messages) -> int:
             from xplain_cli.cli.run import answer
 
         try:
-            answer(call, typed, messages, cleanup, _loading)
+            failure = answer(call, typed, messages, cleanup, _loading)
         except OtherLibraries as error:
             if chosen := call.given.keys() & {"python", "requirements"}:
                 raise XplainError(error.message, error.hint, [dict.fromkeys(chosen)]) from error
             raise
-    return 0
+    if failure:
+        messages.say(f"Failed: {failure}")
+    return 3 if failure else 0
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from xplain_cli.cli.compile import compile_kernels
 from xplain_cli.cli.flags import as_command, name_of
 from xplain_cli.cli.help import Command, Group
 from xplain_cli.core.text import printable
+from xplain_cli.questions.accuracy import AccuracyParameters
 from xplain_cli.questions.batch import BatchParameters
 from xplain_cli.questions.compare import CompareParameters
 from xplain_cli.questions.explain import ExplainParameters
@@ -31,6 +32,7 @@ QUESTIONS = {
         BatchParameters,
         InspectParameters,
         SummaryParameters,
+        AccuracyParameters,
         ReportParameters,
         InteractionsParameters,
         CompareParameters,

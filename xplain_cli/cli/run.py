@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,8 @@ def answer(
     messages: Messages,
     cleanup: ExitStack,
     loading: Callable[[], AbstractContextManager[None]],
-) -> None:
+) -> str | None:
+    """Returns what failed, of the checks that were asked for."""
     flags, given, standard_output = call.flags, call.given, os.fstat(1)
     models, keywords = call.read_models()
     asked, options = call.question.from_keywords(**call.own), Options.from_keywords(**keywords)
@@ -74,7 +75,7 @@ def answer(
             inputs = replace(inputs, options=options, keeps_dropped=keeps_dropped(stream.resumed))
         with judging(options.strict, options.accept):
             asked.write(inputs, stream)
-        return
+        return None
     if isinstance(asked, StreamParameters) and (asked.output or asked.resume or asked.scheduler):
         fix = "leave out -o, --resume and --scheduler, or pick rows with --where"
         raise UsageError("One row's answer goes to standard output", fix)
@@ -82,11 +83,13 @@ def answer(
         result = asked.ask(inputs)
     if flags.plot is not None:
         _draw(result, asked.top or DEFAULT_TOP, flags.plot)
-    if flags.json:
-        answers.write_data(b"".join(map(json_line, result._json_lines(asked.top))))
-    else:
-        tables = tables_of(result, asked.top or DEFAULT_TOP)
-        answers.write("\n".join(as_page(each, answers.width) for each in tables).encode())
+    with suppress(BrokenPipeError):  # The reader has what it wanted, but a check still counts.
+        if flags.json:
+            answers.write_data(b"".join(map(json_line, result._json_lines(asked.top))))
+        else:
+            tables = tables_of(result, asked.top or DEFAULT_TOP)
+            answers.write("\n".join(as_page(each, answers.width) for each in tables).encode())
+    return result._failure
 
 
 def _draw(result: Result[Any], top: int, path: Path) -> None:

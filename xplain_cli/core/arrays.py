@@ -42,3 +42,31 @@ def stratified_sample(chances: Array, shape: tuple[int, ...], rng: np.random.Gen
     """Indices drawn with these chances: along the last axis, one from each equal share."""
     places = chances.cumsum().searchsorted((rng.random(shape) + np.arange(shape[-1])) / shape[-1])
     return np.asarray(np.minimum(places, len(chances) - 1))
+
+
+def effective_size(weights: Array) -> float:
+    """Kish's effective number of rows, (Σw)² / Σw²."""
+    shares = weights / weights.sum()
+    return float(1 / (shares @ shares))
+
+
+def quantiles(values: Array, weights: Array, shares: list[float]) -> Array:
+    """The least values at or below which lie these shares of the weight."""
+    order = values.argsort()
+    below = weights[order].cumsum() / weights.sum()
+    return np.asarray(
+        values[order].take(below.searchsorted(np.subtract(shares, 1e-12)), mode="clip")
+    )
+
+
+def by_priority(weights: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The places of a sample in proportion to weight, and the weights that they then stand for.
+
+    This is priority sampling (Duffield, Lund and Thorup, 2007).
+    """
+    if size >= len(weights):
+        return np.arange(len(weights)), weights
+    keys = rng.random(len(weights)) / weights
+    order = keys.argpartition(size)
+    places = np.sort(order[:size])
+    return places, np.maximum(weights[places], 1 / keys[order[size]])

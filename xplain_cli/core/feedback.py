@@ -15,6 +15,7 @@ from xplain_cli.core.text import as_keywords, option
 
 # The short names that `accept` takes. docs/doubts.md says what each one means.
 DOUBTS = (
+    "accuracy",
     "background",
     "blank-code",
     "calibrator",

@@ -22,7 +22,7 @@ else:
 
 FORMAT = 1
 _OWN = (*CHAIN, "exposure", "offset")  # In a comparison, the others hold for both models.
-_READING = ("missing", "sep", "decimal", "encoding", "skip_rows", "id_column", "accept")
+_READING = ("missing", "sep", "decimal", "encoding", "skip_rows", "id_column", "weight", "accept")
 SAVED = (*_OWN, *_READING, "python", "requirements", "raw", "class_", "group")
 _ONE_PATH, _WITH_PATHS = ("model", "python", "requirements"), ("imports", "prepare", "finish")
 

@@ -19,6 +19,7 @@ from xplain_cli.core.text import nearest, option, quote
 
 METHODS = ("auto", "exact", "enumerate", "sample")
 AUTO = "auto"  # In `group`, this name with no columns stands for groups that are to be found.
+METRICS = ("log-loss", "brier", "auc", "mse", "mae", "poisson")
 LAYOUTS = ("wide", "long")
 REFERENCES = ("data", "uniform")
 NONE = "none"  # In `prepare` or `finish`, this says that there is no such step.
@@ -81,6 +82,12 @@ def number_or_word(value: Any) -> Any:
     return int(value) if value.strip().isdecimal() else value.strip().lower()
 
 
+def _column_name(value: Any) -> str:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        raise UsageError(f"{option('target')} is a column's name", "add the outcomes to the table")
+    return str(value)
+
+
 def _separator(value: Any) -> str:
     return "\t" if value in ("tab", "\\t") else str(value)
 
@@ -135,6 +142,14 @@ class Options(Flags):
     )
     raw: bool = flag(False, None, "Explain the score before the link, such as log-odds.")
 
+    target: str | None = flag(None, "COL", "The column of true outcomes.", read=_column_name)
+    metric: str | None = flag(
+        None,
+        "NAME",
+        "log-loss, brier, auc, mse, mae or poisson. By default, log-loss or mse.",
+        read=word,
+    )
+
     id: str | None = flag(None, "VALUE", "Pick the row by its text in --id-column.", SELECTING)
     id_column: str | None = flag(
         None, "COL", "Carry this column's text into the output.", SELECTING
@@ -149,6 +164,7 @@ class Options(Flags):
         "auto", "N|all|auto", "How many of its rows to use.", BACKGROUND, read=number_or_word
     )
     background_where: Sequence[str] = flag((), "CONDITION", "Use only such rows.", BACKGROUND)
+    weight: str | None = flag(None, "COL", "Row weights, here and in every mean.", BACKGROUND)
     against_row: int | None = flag(None, "N", "Use this one row of DATA.", BACKGROUND, int)
     reference: str = flag(
         "data", "data|uniform", "Its rows, or all mixes of their values.", BACKGROUND, read=word
@@ -209,6 +225,12 @@ class Options(Flags):
         return self.method in ("exact", "enumerate")
 
     @property
+    def own_columns(self) -> list[tuple[str, str]]:
+        """The keywords that name a column for xplain's own use, each with that name."""
+        keywords = ("id_column", "target", "weight", "exposure", "offset")
+        return [(each, getattr(self, each)) for each in keywords if getattr(self, each)]
+
+    @property
     def z(self) -> float:
         """Standard errors in half an interval."""
         from statistics import NormalDist  # `--help` need not wait for it.
@@ -233,6 +255,8 @@ class Options(Flags):
             refuse("seed", self.seed, "give a number below 2^63")
         for name, allowed in (("method", METHODS), ("reference", REFERENCES)):
             check_choice(name, getattr(self, name), allowed)
+        if self.metric is not None:
+            check_choice("metric", self.metric, METRICS)
         for name in set(self.accept) - {*DOUBTS, "all"}:
             refuse("accept", name, f"choose from {', '.join(DOUBTS)}, or all")
         for name in ("prepare", "finish"):

@@ -46,6 +46,8 @@ class Records:
     _replicates: Array  # (n, groups and folds, p)
     _lacks_offset: bool = False  # The model may have been fitted with one, and none was added.
     _unread: frozenset[str] = frozenset()  # See `without_unread_values`.
+    _weighted_by: str | None = None  # the column of the background's weights
+    _weights: Array | None = None  # (n,) for a mean over these records
     _index: pd.Index | None = None
     # Where each row has only its predicted class, this explains some rows for every class.
     _every_class: "Callable[[Array], Records] | None" = None
@@ -248,14 +250,19 @@ def rank(explanation: Records, top: int | None) -> Ranking:
     return Ranking(*(array[:, : top + 1] for array in (feature, value, size, *errors)))
 
 
+def background_json(reference: str, rows: int, of: int, weight: str | None) -> dict[str, Any]:
+    return {"reference": reference, "rows": rows, "of": of} | ({"weight": weight} if weight else {})
+
+
+def weights_of(explanation: Records) -> Array:
+    return np.ones(len(explanation)) if explanation._weights is None else explanation._weights
+
+
 def json_records(explanation: Records, top: int | None = None) -> Iterator[dict[str, Any]]:
     """The JSON records."""
     ranking = rank(explanation, top)
-    background = {
-        "reference": explanation.reference,
-        "rows": explanation.background_rows,
-        "of": explanation.background_of,
-    }
+    sizes = (explanation.background_rows, explanation.background_of)
+    background = background_json(explanation.reference, *sizes, explanation._weighted_by)
     keys = ("feature", "value", "contribution", "std_error", "background_error")
     for index in range(len(explanation)):
         lines = zip(*(array[index].tolist() for array in ranking), strict=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from xplain_cli.core.records import SCHEMA, Records
+from xplain_cli.core.records import SCHEMA, Records, background_json
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,14 @@ class Setting:
     background_rows: int
     background_of: int
     lacks_offset: bool = False
+    weighted_by: str | None = None
 
     @classmethod
     def of(cls, record: Records) -> "Setting":
         """That of the first record."""
         sizes = (record.background_rows, record.background_of)
-        return cls(record.class_[0], record.scale, record.reference, *sizes, record._lacks_offset)
+        notes = (record._lacks_offset, record._weighted_by)
+        return cls(record.class_[0], record.scale, record.reference, *sizes, *notes)
 
     @property
     def is_whole(self) -> bool:
@@ -33,9 +35,7 @@ class Setting:
             "schema": SCHEMA,
             "class": self.class_,
             "scale": self.scale,
-            "background": {
-                "reference": self.reference,
-                "rows": self.background_rows,
-                "of": self.background_of,
-            },
+            "background": background_json(
+                self.reference, self.background_rows, self.background_of, self.weighted_by
+            ),
         }

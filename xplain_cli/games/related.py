@@ -16,7 +16,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, effective_size
 from xplain_cli.core.text import shorten
 
 ROWS_COMPARED = 2_000
@@ -27,15 +27,17 @@ _MOST_LEVELS = 30
 _FEWEST_ALIKE = 5  # With fewer rows at a level, or away from the commonest value, chance rules.
 
 
-def _basis(cells: pd.Series) -> tuple[Array, int]:
+def _basis(cells: pd.Series, weights: Array) -> tuple[Array, int]:
     """A matrix Z with Z Z' = U U', and d."""
-    cells = cells.infer_objects()
+    cells, roots = cells.infer_objects(), np.sqrt(weights)[:, None]
     if cells.dtype.kind in "fiuM":
         if cells.count() - max(cells.value_counts(), default=0) < _FEWEST_ALIKE:
             return np.zeros((len(cells), 0)), 0
-        ranks = cells.rank().to_numpy(float, na_value=np.nan)
-        centred = np.nan_to_num(ranks - np.nanmean(ranks))  # A blank says nothing either way.
-        return (centred / np.linalg.norm(centred))[:, None], 1
+        places = pd.factorize(cells, sort=True)[0]
+        sizes = np.bincount(places + 1, weights)[1:]
+        # Centred mid-ranks. A blank says nothing either way.
+        ranks = roots * np.append(sizes.cumsum() - (sizes + sizes.sum()) / 2, 0)[places, None]
+        return ranks / np.linalg.norm(ranks), 1
     codes = pd.factorize(cells.astype(str).fillna(""))[0]
     counts = np.bincount(codes)
     common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
@@ -44,18 +46,31 @@ def _basis(cells: pd.Series) -> tuple[Array, int]:
         levels = np.column_stack([levels, rare])
     else:  # They join the commonest level.
         levels[rare, :1] = True
-    return (levels - levels.mean(axis=0)) / np.sqrt(levels.sum(axis=0)), levels.shape[1] - 1
+    sizes = weights @ levels
+    return roots * (levels - sizes / weights.sum()) / np.sqrt(sizes), levels.shape[1] - 1
+
+
+def _between(some: pd.DataFrame, table: pd.DataFrame, weights: Array) -> Array:
+    (ours, own_sizes), (bases, sizes) = (
+        zip(*(_basis(cells, weights) for _, cells in each.items()), strict=True)
+        for each in (some, table)
+    )
+    owner = np.repeat(np.arange(len(bases)), [basis.shape[1] for basis in bases])
+    every = np.hstack(bases)
+    shared = [np.bincount(owner, ((b.T @ every) ** 2).sum(axis=0), len(bases)) for b in ours]
+    by_chance = np.outer(own_sizes, sizes) / max(effective_size(weights) - 1, 1)
+    most = np.maximum(np.minimum.outer(own_sizes, sizes), 1)
+    return np.asarray(np.sqrt(np.clip((np.array(shared) - by_chance) / most, 0, 1)))
 
 
 def associations(table: pd.DataFrame) -> Array:
     """(columns, columns), from 0 for unrelated to 1."""
-    bases, sizes = zip(*(_basis(cells) for _, cells in table.items()), strict=True)
-    owner = np.repeat(np.arange(len(bases)), [basis.shape[1] for basis in bases])
-    every = np.hstack(bases)
-    shared = [np.bincount(owner, ((b.T @ every) ** 2).sum(axis=0), len(bases)) for b in bases]
-    beyond_chance = np.array(shared) - np.outer(sizes, sizes) / (len(table) - 1)
-    most = np.maximum(np.minimum.outer(sizes, sizes), 1)
-    return np.asarray(np.sqrt(np.clip(beyond_chance / most, 0, 1)))
+    return _between(table, table, np.ones(len(table)))
+
+
+def associations_with(cells: pd.Series, table: pd.DataFrame, weights: Array) -> Array:
+    """(columns,), with one more column."""
+    return np.asarray(_between(cells.to_frame(), table, weights)[0])
 
 
 def related_groups(table: pd.DataFrame, taken: Sequence[str] = ()) -> dict[str, list[str]]:

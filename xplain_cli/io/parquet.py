@@ -41,7 +41,7 @@ class ParquetSource(Source):
         stored = [level for level in empty.index.names if level in schema.names]
         self._index_columns = [level for level in stored if level not in empty.columns]
         # pandas stores an index of consecutive numbers as a start and a step.
-        wanted = {name_key(name) for name in (*expected, options.id_column or "")}
+        wanted = {name_key(name) for name in (*expected, *dict(options.own_columns).values())}
         self._ranges = [
             index
             for index in (schema.pandas_metadata or {}).get("index_columns", [])

@@ -33,6 +33,7 @@ class Parameters(Flags):
     # The command's arguments by name, with their metavars. Brackets mark an optional one.
     arguments: ClassVar[dict[str, str]] = {"model": "MODEL", "data": "DATA"}
     without: ClassVar[tuple[str, ...]] = ()  # the shared flags that cannot act on it
+    takes_target: ClassVar[bool] = False
     examples: ClassVar[tuple[str, ...]]  # what follows the command's name
 
     def __post_init__(self) -> None:

@@ -35,17 +35,19 @@ def stand_in(cells: pd.Series) -> pd.Series:
     return columns[0] if codes.value_counts().iloc[:_MOST_LEVELS].sum() < len(cells) / 2 else cells
 
 
-def bucket(cells: pd.Series, quantiles: int = 5) -> tuple[list[str], Array]:
+def bucket(
+    cells: pd.Series, quantiles: int = 5, weights: Array | None = None
+) -> tuple[list[str], Array]:
     """The buckets' names, and each cell's bucket. Numbers and dates come in rising order."""
     if (column := stand_in(cells)) is not cells:
-        names, codes = bucket(column, quantiles)
+        names, codes = bucket(column, quantiles, weights)
         return [f"{column.name}={name}" for name in names], codes
     ordered = as_numbers(cells) is not None or cells.dtype.kind == "M"
     if ordered and cells.nunique() > _FEW_NUMBERS:
-        names, codes = _by_quantile(cells.infer_objects(), quantiles)
+        names, codes = _by_quantile(cells.infer_objects(), quantiles, weights)
     else:
         texts = pd.Series([as_text(plain(cell)) for cell in cells.tolist()], dtype=object)
-        names = list(texts.value_counts().index[:_MOST_LEVELS])
+        names = list(_commonest(texts, weights)[:_MOST_LEVELS])
         if ordered:
             names = [str(plain(value)) for value in sorted(cells.dropna().unique())]
         codes = pd.Index(names, dtype=object).get_indexer(texts)
@@ -56,9 +58,23 @@ def bucket(cells: pd.Series, quantiles: int = 5) -> tuple[list[str], Array]:
     return names, codes
 
 
-def _by_quantile(cells: pd.Series, quantiles: int) -> tuple[list[str], Array]:
+def _commonest(texts: pd.Series, weights: Array | None) -> pd.Index:
+    if weights is None:
+        return texts.value_counts().index
+    return (
+        pd.Series(weights).groupby(texts.to_numpy(), sort=False).sum().nlargest(_MOST_LEVELS).index
+    )
+
+
+def _by_quantile(
+    cells: pd.Series, quantiles: int, weights: Array | None
+) -> tuple[list[str], Array]:
     # By mid-rank, so that equal values stay together and a very common one stands alone.
-    part = np.ceil((cells.rank() - 0.5) / cells.count() * quantiles)
+    places = pd.factorize(cells, sort=True)[0]
+    sizes = np.bincount(places + 1, weights)[1:]
+    part = np.append(np.ceil((sizes.cumsum() - sizes / 2) / sizes.sum() * quantiles), np.nan)[
+        places
+    ]
     codes = pd.factorize(part, sort=True)[0]
     names = []
     for code in range(codes.max() + 1):

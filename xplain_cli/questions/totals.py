@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array, scramble
-from xplain_cli.core.records import Records, replicates_of
+from xplain_cli.core.arrays import Array, effective_size, scramble
+from xplain_cli.core.records import Records, replicates_of, weights_of
 from xplain_cli.core.text import others
 from xplain_cli.core.uncertainty import FOLDS, GROUPS
 
@@ -66,51 +66,67 @@ def largest_then_rest(
     return lines + [(others(len(rest)), rest)] * bool(rest)
 
 
+def tail_sums(values: Array) -> Array:
+    """Along the last axis, entry t is the sum of `values[t:]`."""
+    return np.asarray(values[..., ::-1].cumsum(axis=-1)[..., ::-1])
+
+
 def _by_kind(squares: Array) -> Array:
     parts = (squares[..., :GROUPS, :], squares[..., GROUPS:, :])
     return np.stack([part.sum(axis=-2) for part in parts], axis=-2)
 
 
 def mean_errors(
-    values: Array, errors: Array, replicates: Array, share_of_file: float
+    values: Array, errors: Array, replicates: Array, weights: Array, share_of_file: float
 ) -> tuple[float, float]:
     """The two standard errors of one feature's mean over some rows.
 
     `values` is (rows,), `errors` (rows, 2) and `replicates` (rows, groups and folds, 1).
     """
     extra = np.maximum(errors**2 - _by_kind(replicates**2)[:, :, 0], 0)
-    sampling, background = _by_kind(replicates.mean(axis=0) ** 2)[:, 0]
+    shares, size = weights / weights.sum(), effective_size(weights)
+    sampling, background = _by_kind(np.tensordot(shares, replicates, 1) ** 2)[:, 0]
     # One row shows no spread, so its error is taken to be as large as its value.
-    spread = values.var(ddof=1) if len(values) > 1 else values[0] ** 2
-    sampling += (extra[:, 0].mean() + (1 - share_of_file) * spread) / len(values)
-    background += np.sqrt(extra[:, 1]).mean() ** 2
+    mean = shares @ values
+    spread = shares @ (values - mean) ** 2 / (1 - 1 / size) if size > 1 + 1e-9 else mean**2
+    sampling += shares**2 @ extra[:, 0] + (1 - share_of_file) * spread / size
+    background += (shares @ np.sqrt(extra[:, 1])) ** 2
     return float(np.sqrt(sampling)), float(np.sqrt(background))
 
 
 class MeanSize:
-    """The mean absolute value over rows, gathered chunk by chunk."""
+    """The mean absolute value over rows, or the `signed` mean, gathered chunk by chunk."""
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, signed: bool = False) -> None:
+        self._signed = signed
         self._replicates = np.zeros((GROUPS + FOLDS, features))
         self._independent, self._shared = np.zeros(features), np.zeros((2, features))
         self._sums, self._counts = np.zeros((GROUPS, features)), np.zeros(GROUPS)
 
-    def add(self, figures: Figures, rows: Array) -> None:
-        """`figures` are (records, features), and `rows` their row numbers."""
-        group = scramble(~rows.astype(np.uint64)) % np.uint64(GROUPS)
-        member = group == np.arange(GROUPS, dtype=np.uint64)[:, None]
-        self._sums += member @ np.abs(figures.values)
+    def add(self, figures: Figures, records: Records) -> None:
+        """`figures` are (records, features)."""
+        group, weights = (
+            scramble(~records.row.astype(np.uint64)) % np.uint64(GROUPS),
+            weights_of(records),
+        )
+        member = (group == np.arange(GROUPS, dtype=np.uint64)[:, None]) * weights
+        signs = np.ones(figures.values.shape) if self._signed else np.sign(figures.values)
+        self._sums += member @ (signs * figures.values)
         self._counts += member.sum(axis=1)
         if not figures.replicates.size:
             return
-        self._replicates += np.einsum("np,ngp->gp", np.sign(figures.values), figures.replicates)
-        self._independent += figures.extra[:, 0].sum(axis=0)
-        self._shared[1] += np.sqrt(figures.extra[:, 1]).sum(axis=0)
+        self._replicates += np.einsum("np,ngp->gp", signs * weights[:, None], figures.replicates)
+        self._independent += weights**2 @ figures.extra[:, 0]
+        self._shared[1] += weights @ np.sqrt(figures.extra[:, 1])
+        if self._signed:
+            return
         # Near 0, noise adds to an absolute value on average, and more rows do not shrink that.
         variances = _by_kind(figures.replicates**2) + figures.extra
         with np.errstate(divide="ignore", invalid="ignore"):
             near = np.nan_to_num(np.exp(-0.5 * figures.values**2 / variances.sum(axis=1)))
-        self._shared += _NOISE_IN_SIZES * (np.sqrt(variances) * near[:, None]).sum(axis=0)
+        self._shared += _NOISE_IN_SIZES * np.tensordot(
+            weights, np.sqrt(variances) * near[:, None], 1
+        )
 
     def result(self, share_of_file: float) -> Figures:
         """If the rows are only a share of the file, their choice counts as sampling error."""

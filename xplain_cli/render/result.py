@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import orjson
 import pandas as pd
@@ -33,6 +33,13 @@ class Display(Generic[Part]):
     panels: Callable[[Part, Options, int], list[Panel]] | None = None
 
 
+class Overview(NamedTuple):
+    """Tables and panels that show all the parts of an answer at once, in place of their own."""
+
+    tables: list[list[Block]]
+    panels: Callable[[int], list[Panel]]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Generic[Part]):
     """An answer. It prints as a table, and has `to_frame()`, `to_dict()` and `plot()`.
@@ -44,13 +51,15 @@ class Result(Generic[Part]):
     _parts: Sequence[Part]
     _options: Options
     _display: Display[Part]
+    _overview: Overview | None = None
+    _failure: str | None = None  # says which check, of those asked for, was not passed
 
     def __len__(self) -> int:
         return len(self._parts)
 
     def __getitem__(self, index: int | slice) -> Self:
         parts = self._parts[index] if isinstance(index, slice) else [self._parts[index]]
-        return replace(self, _parts=parts)
+        return replace(self, _parts=parts, _overview=None)
 
     def to_dict(self, top: int | None = None) -> Any:
         """What the command's `--json` writes: a dict, or a list of them for several lines."""
@@ -76,11 +85,13 @@ class Result(Generic[Part]):
         from xplain_cli.render.figures import draw
 
         check_whole("top", top, 1)
-        if self._display.panels is not None and len(self) > _MOST_PANELS:
+        if self._display.panels is not None and len(self) > _MOST_PANELS and not self._overview:
             raise UsageError(f"{len(self):,} pictures are too many", "pick one, as in result[0]")
         return draw(panels_of(self, top))
 
     def _pages(self) -> list[list[Block]]:
+        if self._overview:
+            return self._overview.tables
         pages = tables_of(self[:_PARTS_SHOWN], DEFAULT_TOP)
         if len(self) > _PARTS_SHOWN:
             pages.append([text(f"And {len(self) - _PARTS_SHOWN:,} more; to_frame() has all.")])
@@ -94,10 +105,14 @@ class Result(Generic[Part]):
 
 
 def tables_of(result: Result[Any], top: int) -> list[list[Block]]:
+    if result._overview:
+        return result._overview.tables
     return [result._display.table(part, result._options, top) for part in result._parts]
 
 
 def panels_of(result: Result[Any], top: int) -> list[Panel]:
+    if result._overview:
+        return result._overview.panels(top)
     if (panels := result._display.panels) is None or not len(result):
         raise UsageError("This result has no picture", "use to_frame()")
     return [panel for part in result._parts for panel in panels(part, result._options, top)]

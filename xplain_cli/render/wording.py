@@ -55,6 +55,10 @@ def cell(value: Any) -> str:
     return number(value) if isinstance(value, float) else str(as_text(value))
 
 
+def capitalised(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
 def titled(title: str, class_: str | None) -> str:
     """A heading names the class, since the other class would have every sign reversed."""
     return title if class_ is None else f"{title} · {label_words(class_)}"
@@ -93,11 +97,16 @@ def background_words(rows: int, of: int) -> str:
     return count(rows, "row") if rows == of else f"{rows:,} of {count(of, 'row')}"
 
 
+def weight_words(column: str | None) -> str:
+    return f", weighted by {shorten(column, 30)}" if column else ""
+
+
 def caption(setting: Setting, method: str = "", confidence: float | None = None) -> str:
     """One line for the class, scale, method and background. `confidence` is for any ± shown."""
     class_ = "" if setting.class_ is None else label_words(setting.class_)
     rows = background_words(setting.background_rows, setting.background_of)
     background = f"uniform from {rows}" if setting.reference == "uniform" else f"background {rows}"
+    background += weight_words(setting.weighted_by)
     scale = "raw score" if setting.scale == "raw" else setting.scale
     interval = "" if confidence is None else f"± at {100 * confidence:g}%"
     method = ", ".join(filter(None, (method, interval)))

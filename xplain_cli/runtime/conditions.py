@@ -14,11 +14,12 @@ from xplain_cli.core.errors import UsageError, XplainError
 from xplain_cli.core.feedback import doubt, notice
 from xplain_cli.core.records import plain
 from xplain_cli.core.text import loose, nearest, option, quote
-from xplain_cli.io.numbers import MISSING, find_decimal, parse_number, without_currency
+from xplain_cli.io.numbers import parse_number, without_currency
 from xplain_cli.models.column import Kind
-from xplain_cli.schema.dates import FORMATS, SERIALS, check_unambiguous, formats_of, parse_dates
+from xplain_cli.runtime.cells import Cells
+from xplain_cli.schema.dates import parse_dates
 from xplain_cli.schema.matching import match
-from xplain_cli.schema.reader import Reader, distinct_cells
+from xplain_cli.schema.reader import Reader
 
 PREDICTION = "@prediction"
 COMPARISONS = {
@@ -30,7 +31,6 @@ COMPARISONS = {
     ">=": operator.ge,
 }
 _OPERATOR = re.compile("!=|<=|>=|==|=|<|>")
-_WRITTEN_DATES = [each for each in FORMATS if each not in SERIALS]
 _EXACT = 2**53  # Longer whole numbers, such as ids, are compared as text.
 
 
@@ -100,15 +100,10 @@ class CellTest:
     def __init__(self, condition: Condition, reader: Reader, position: int) -> None:
         self.condition, self.position = condition, position
         self.has_met_value = False
-        self._reader, self._typed = reader, reader.source.typed
-        cells = distinct_cells(reader.source.first, position)
-        texts = [cell for cell in cells if isinstance(cell, str) and cell.strip() not in MISSING]
-        self._decimal = reader.decimal
-        if self._decimal is None and typed_number(condition.value, ",") is not None:
-            place = f"column {quote(condition.column)}"
-            lines = ["\n".join(map(without_currency, texts))]
-            self._decimal = find_decimal(reader.source.sep, lines, lambda _: place)
-        self._date_format = self._find_date_format(texts)
+        self._reader, self._of = reader, Cells(reader, position)
+        is_number = typed_number(condition.value, ",") is not None
+        self._decimal = self._of.decimal if is_number else reader.decimal
+        self._date_format, cells = self._of.date_format, self._of.first
         self._cells, self._column = cells, model_column(reader, position)
         self._value = self._read_value()
         self._level = self._as_level()
@@ -116,32 +111,15 @@ class CellTest:
         if is_text and condition.is_ordering:
             problem = f"{quote(condition.value)} is neither a number nor a date"
             raise condition.refusal(problem, "give one, or compare text with = or !=")
-        filled = [cell for cell in cells if not self._is_blank(cell)]
+        filled = [cell for cell in cells if not self._of.is_blank(cell)]
         holds_numbers = filled and all(self._number(cell) is not None for cell in filled)
         if is_text and self._value and holds_numbers and self._number(condition.value) is None:
             problem = f"{quote(condition.value)} is not a number, as that column's cells are"
             raise condition.refusal(problem, "give one number, after =, !=, <, <=, > or >=")
 
-    def _find_date_format(self, texts: list[str]) -> str | None:
-        """That of the column's cells, or None if they are no dates written as text."""
-        reader = self._reader
-        for index, known in reader.date_formats.items():
-            if reader.positions[index] == self.position:
-                return known
-        if not texts or typed_number(texts[0], self._decimal) is not None:
-            return None
-        formats = formats_of(texts, _WRITTEN_DATES)
-        for raw in reader.source.chunks() if len(formats) > 1 else ():
-            cells = map(str, distinct_cells(raw, self.position))
-            formats = formats_of([c for c in cells if c.strip() not in MISSING], formats) or formats
-        if formats:
-            check_unambiguous(self.condition.column, texts, formats)
-        return formats[0] if formats else None
-
     def _read_value(self) -> Any:
         text, first = self.condition.value, self._reader.source.first.cells[self.position]
-        kind = pd.api.types.infer_dtype(first)
-        if text and (self._date_format or kind.startswith("date")):
+        if text and self._of.holds_dates:
             for date_format in filter(None, (self._date_format, "ISO8601")):
                 if pd.notna(date := parse_dates([text], date_format).iloc[0]):
                     return date.tz_localize(None)
@@ -177,16 +155,11 @@ class CellTest:
             return parse_number(without_currency(cell), self._decimal)
         return float(cell) if hasattr(cell, "__float__") else None
 
-    def _is_blank(self, cell: Any) -> bool:
-        if not isinstance(cell, str):
-            return cell is None
-        return not cell.strip() if self._typed else cell.strip() in MISSING
-
     def __call__(self, cells: pd.Series, lenient: bool = False) -> Array:
         """A mask. Unless `lenient`, a cell that cannot be put in order is an error."""
         codes, found = pd.factorize(cells)
         distinct = [*found.astype(object), None]  # Code -1 is a typed blank.
-        blank, value = np.array([self._is_blank(cell) for cell in distinct]), self._value
+        blank, value = np.array([self._of.is_blank(cell) for cell in distinct]), self._value
         if self._level is not None and self._column is not None:
             value = self._level
             values = pd.Series(as_levels(self._reader, self._column, distinct), dtype=object)
@@ -198,9 +171,7 @@ class CellTest:
         elif isinstance(value, float):
             values = pd.Series([self._number(cell) for cell in distinct], dtype=float)
         else:
-            is_text = all(isinstance(cell, str) for cell in distinct[:-1])
-            date_format = self._date_format if is_text and self._date_format else "ISO8601"
-            values = parse_dates(list(map(str, distinct)), date_format).dt.tz_localize(None)
+            values = self._of.dates(distinct)
         unreadable = values.isna().to_numpy() & ~blank
         if self.condition.is_ordering and unreadable.any() and not lenient:
             cell = quote(distinct[unreadable.argmax()])

@@ -21,7 +21,7 @@ from xplain_cli.models.loaders.paths import model_files
 from xplain_cli.models.loaders.project import Project, open_project
 from xplain_cli.runtime.executors import one_thread
 from xplain_cli.runtime.job import Job
-from xplain_cli.runtime.preparing import PLAIN, Needs, prepare, scan_data
+from xplain_cli.runtime.preparing import PLAIN, Needs, check_weight_named, prepare, scan_data
 from xplain_cli.runtime.scanning import Table, new_table
 from xplain_cli.schema.chains.settling import settle
 from xplain_cli.schema.chains.trial import Chain
@@ -138,6 +138,10 @@ class Inputs:
         readers = [schema.reader_for(source, self.options) for schema in self.schemas]
         return new_table(self.schemas, readers, self.options, True, False)
 
+    def check_weight_named(self, tables: Sequence[Table]) -> None:
+        """For a question that prepares no job."""
+        check_weight_named(tables, self.options)
+
     def players(self, rows: pd.DataFrame) -> Players:
         """For a question that prepares no job. Related columns are looked for in these rows."""
         readers, groups = self.schemas[0].readers[:1], self.options.group
@@ -169,6 +173,9 @@ class ReusedInputs(Inputs):
         self.cleanup.enter_context(one_thread())
         return self.earlier.settled
 
+    def check_weight_named(self, tables: Sequence[Table]) -> None:
+        """The background was seen to have that column."""
+
     def players(self, rows: pd.DataFrame) -> Players:
         return self.prepared[0][1].engine.game.players
 
@@ -183,6 +190,8 @@ class ReusedInputs(Inputs):
         table = self.table_of(self.data_source)
         if needs.keep:
             needs.keep(table.where)
+        if needs.outcomes:
+            table.read_outcomes(self.schemas[0], options)
         scan_data(table, options, needs)
         return replace(job, table=table, options=options, cleanup=self.cleanup)
 

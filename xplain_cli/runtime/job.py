@@ -60,7 +60,12 @@ class Job:
         engine = self.engine
         sizes = (engine.background_rows, engine.background_of)
         return Setting(
-            class_, engine.model.scale, self.options.reference, *sizes, engine.lacks_offset
+            class_,
+            engine.model.scale,
+            self.options.reference,
+            *sizes,
+            engine.lacks_offset,
+            engine.weighted_by,
         )
 
     def for_every_class(self) -> "Job":

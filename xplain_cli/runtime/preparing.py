@@ -22,6 +22,7 @@ from xplain_cli.runtime.pairing import comparable
 from xplain_cli.runtime.scanning import Table, new_table
 from xplain_cli.runtime.selection import Selection
 from xplain_cli.schema.inference import Schema
+from xplain_cli.schema.matching import locate
 
 _ROWS_SAMPLED = 192  # to learn about a model
 
@@ -37,6 +38,7 @@ class Needs(NamedTuple):
     # Adds conditions to the background's table. It is handed a way to get such a table afresh.
     keep_background: Callable[[Table, Callable[[], Table]], None] | None = None
     attributions: bool = True  # False where the background only lends its values
+    outcomes: bool = False  # The data's `target` is read.
     other_rows: bool = True  # False where a table of one row needs no background
 
     @property
@@ -72,8 +74,11 @@ def prepare(
     table = tables[0]
     if needs.keep_background:
         needs.keep_background(tables[-1], partial(table_at, len(tables) - 1))
+    check_weight_named(tables, options)
     if needs.keep:
         needs.keep(table.where)
+    if needs.outcomes:
+        table.read_outcomes(schemas[0], options)
     sample = _scan(tables, schemas[0], options, needs, has_data)
     picked = table.picked(options) if needs.one_row else None
     typical = sample.typical(_ROWS_SAMPLED)
@@ -95,7 +100,7 @@ def prepare(
         background = sample.smallest(size)
         for view, rows, first in zip(views, background.frames, head.frames, strict=True):
             own = replace(options, class_=None) if engines else options
-            engine = Engine.prepare(view, rows, sample.population, first, own)
+            engine = Engine.prepare(view, rows, sample.population, first, own, background.weights)
             engines.append(comparable(engines[0], engine, typical.frames) if engines else engine)
     if options.against_row is not None:
         reason = "that row was asked for"
@@ -108,7 +113,15 @@ def prepare(
             f"The uniform reference has only the values in {len(background):,} of "
             f"{count(sample.population, 'row')}, and no error bar covers those left out."
         )
+    if background.weights is not None and options.reference == "uniform":
+        notice("Under the uniform reference every value is equally likely, whatever its weight.")
     return Job(schemas, engines, table, options, cleanup, sample, compared, reason)
+
+
+def check_weight_named(tables: Sequence[Table], options: Options) -> None:
+    if options.weight is not None and all(table.weights is None for table in tables):
+        header = tables[-1].validators[0].reader.source.header
+        locate(options.weight, header, option("weight"), tables[-1].name)
 
 
 def scan_data(table: Table, options: Options, needs: Needs, sample: Sample | None = None) -> None:
@@ -134,9 +147,10 @@ def _scan(
     else:
         table.scan(options, sample, all_used=False)
     if options.against_row is not None:
-        sample.add(table.found[options.against_row])
+        sample.add(replace(table.found[options.against_row], weights=None))
     elif not is_background:
         tables[1].scan(options, sample)
+        tables[1].notice_unweighted(options)
     elif sample.population == 1 and has_data and not options.background_where:
         raise XplainError(
             f"With only one row, {table.name} has nothing to compare that row with",

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import starmap
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,11 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.records import plain
 from xplain_cli.core.text import count, listing, option, quote
 from xplain_cli.io.source import RawChunk, Source
+from xplain_cli.runtime.outcomes import Outcomes, Weights
 from xplain_cli.runtime.selection import Selection
 from xplain_cli.runtime.spool import Spool
 from xplain_cli.schema.inference import Schema
-from xplain_cli.schema.matching import locate
+from xplain_cli.schema.matching import locate, match
 from xplain_cli.schema.reader import Converted, Reader
 from xplain_cli.schema.validation import Fault, Validator
 
@@ -33,6 +34,8 @@ class Rows:
 
     frames: list[pd.DataFrame]  # the index holds the row numbers
     ids: Array
+    weights: Array | None = None
+    outcomes: Array | None = None  # see `Outcomes`
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -41,15 +44,28 @@ class Rows:
     def numbers(self) -> Array:
         return np.asarray(self.frames[0].index, np.int64)
 
+    @property
+    def counts(self) -> Array:
+        """The weights, or 1 for each row."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def beside(self) -> list[Array | None]:
+        return [self.ids, self.weights, self.outcomes]
+
     def take(self, which: Array | slice) -> "Rows":
-        return Rows([frame.iloc[which] for frame in self.frames], self.ids[which])
+        beside: list[Any] = [None if each is None else each[which] for each in self.beside]
+        return Rows([frame.iloc[which] for frame in self.frames], *beside)
 
     def then(self, others: Sequence["Rows"]) -> "Rows":
         if not (others := [each for each in others if len(each)]):
             return self
         groups = zip(self.frames, *(each.frames for each in others), strict=True)
-        ids = np.concatenate([self.ids, *(each.ids for each in others)])
-        return Rows([pd.concat(group) for group in groups], ids)
+        arrays = zip(self.beside, *(each.beside for each in others), strict=True)
+        beside: list[Any] = [
+            None if any(each is None for each in own) else np.concatenate(own) for own in arrays
+        ]
+        return Rows([pd.concat(group) for group in groups], *beside)
 
 
 class Collector(Protocol):
@@ -66,6 +82,8 @@ class Table:
     id_position: int | None
     where: Selection  # the rows to explain
     background_where: Selection  # the rows for the background; it may be `where` itself
+    weights: Weights | None = None
+    outcomes: Outcomes | None = None
     size: int = 0
     # The numbers of the rows that are invalid, or that `where` leaves out.
     skipped: Array = field(default_factory=lambda: np.empty(0, np.int64))
@@ -99,7 +117,19 @@ class Table:
             if self._source.typed:
                 cells = [None if cell is None else str(cell) for cell in map(plain, cells)]
             ids[:] = cells
-        return converted, Rows([each.frame for each in converted], ids)
+        beside = (None if read is None else read(raw) for read in (self.weights, self.outcomes))
+        return converted, Rows([each.frame for each in converted], ids, *beside)
+
+    def read_outcomes(self, schema: Schema, options: Options) -> None:
+        """Call it before the scan."""
+        reader = self.validators[0].reader
+        position = locate(str(options.target), reader.source.header, option("target"), self.name)
+        self.outcomes = Outcomes(schema, reader, position, options)
+
+    def notice_unweighted(self, options: Options) -> None:
+        """For a table over whose rows a mean is taken."""
+        if options.weight is not None and self.weights is None:
+            notice(f"{self.name} has no column {quote(options.weight)}, so its rows count equally.")
 
     def chunks(self, start: int, only: Array | None) -> Iterator[Rows]:
         """The valid rows, or `only` some, from the chunk that holds row number `start`."""
@@ -133,12 +163,12 @@ class Table:
         """
         skipped: list[Array] = []
         invalid: list[Array] = []
-        first_fault = None
+        first_fault, weightless = None, self.weights is not None and sample is not None
         spool = Spool() if all_used and not self._source.typed else None
         for raw in self._source.chunks():
             converted, rows = self._convert(raw)
             if spool and self.size:
-                spool.add(rows.frames, rows.ids)
+                spool.add(rows.frames, *rows.beside)
             self.size += len(rows)
             for place in np.flatnonzero(self._wanted(rows, numbers, id)):
                 self.found[int(rows.numbers[place])] = self._checked(raw, rows, int(place))
@@ -165,6 +195,12 @@ class Table:
                     drawn = self.background_where.by_prediction(rows.frames[0], drawn & valid)
                 else:
                     drawn = kept
+                if self.outcomes is not None and rows.outcomes is not None:
+                    self.outcomes.check(raw, rows.outcomes, kept)
+                if self.weights is not None and rows.weights is not None:
+                    self.weights.check(raw, rows.weights, used & (kept | drawn))
+                    drawn = drawn & (rows.weights > 0)
+                    weightless &= not drawn.any()
                 if sample is not None and drawn.any():
                     sample.add(rows if drawn.all() else rows.take(drawn))
             skipped.append(rows.numbers[~kept])
@@ -178,6 +214,8 @@ class Table:
         self.where.report(self.size, "to explain")
         if is_apart:
             self.background_where.report(self.size, "for the background")
+        if weightless and self.weights is not None:
+            raise self.weights.all_zero
 
     def _among_used(self, raw: RawChunk, fault: Fault, places: Array, used: Array) -> Fault:
         """The fault as it shows in the first row that the run would use."""
@@ -305,7 +343,12 @@ def new_table(
         for keyword, applies in (("where", is_data), ("background_where", is_background))
     )
     validators = [Validator(*pair) for pair in zip(schemas, readers, strict=True)]
-    return Table(validators, position, where, background_where)
+    table = Table(validators, position, where, background_where)
+    # Only one of two tables need have weights.
+    if options.weight is not None and match([options.weight], source.header)[0]:
+        position = locate(options.weight, source.header, option("weight"), source.name)
+        table.weights = Weights(readers[0], position)
+    return table
 
 
 def _one_row(raw: RawChunk, place: int) -> RawChunk:

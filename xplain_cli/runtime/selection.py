@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
 
 import numpy as np
@@ -20,6 +20,7 @@ from xplain_cli.io.source import RawChunk
 from xplain_cli.models.adapters.base import PROBABILITY
 from xplain_cli.models.model import Model
 from xplain_cli.runtime.conditions import COMPARISONS, PREDICTION, CellTest, Condition, typed_number
+from xplain_cli.runtime.outcomes import predicting
 from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.matching import locate
 from xplain_cli.schema.reader import Reader, distinct_cells
@@ -36,7 +37,7 @@ class Scorer:
     @classmethod
     def of(cls, schema: Schema, options: Options, needed_by: str | None = None) -> "Scorer":
         """`needed_by` names what needs the same class for every row, if anything does."""
-        model = replace(schema.model, scale=schema.model.adapter.scale(False))
+        model = predicting(schema.model)
         labels = model.labels(model.predict(schema.good_row))
         if options.class_ is not None:
             return cls(model, labels, output_named(options.class_, labels))

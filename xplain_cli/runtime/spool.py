@@ -23,7 +23,7 @@ class Spool:
         # Each chunk's row numbers, and its offset. A pandas index would keep an array of them all.
         self._places: list[tuple[range, int]] = []
 
-    def add(self, frames: list[pd.DataFrame], ids: Array) -> None:
+    def add(self, frames: list[pd.DataFrame], ids: Any, *more: Array | None) -> None:
         if not self.is_whole:
             return
         packed = [(list(frame), [_pack(cells) for _, cells in frame.items()]) for frame in frames]
@@ -33,23 +33,23 @@ class Spool:
                 weakref.finalize(self, self._file.close)
             index = frames[0].index
             self._places.append((range(index[0], index[-1] + 1), self._file.tell()))
-            content = pickle.dumps((packed, _pack(pd.Series(ids, dtype=object))), protocol=5)
+            content = pickle.dumps((packed, _pack(pd.Series(ids, dtype=object)), more), protocol=5)
             self.is_whole = self._file.write(content) == len(content)
         except OSError:
             self.is_whole = False
         if not self.is_whole and self._file is not None:
             self._file.close()
 
-    def chunks(self, start: int) -> Iterator[tuple[list[pd.DataFrame], Array]]:
+    def chunks(self, start: int) -> Iterator[tuple[Any, ...]]:
         """What was added, from the chunk that holds row number `start`."""
         for numbers, offset in self._places:
             if numbers[-1] >= start:
                 assert self._file is not None
                 self._file.seek(offset)
-                packed, ids = pickle.load(self._file)
+                packed, ids, more = pickle.load(self._file)
                 index = pd.RangeIndex.from_range(numbers)
                 frames = [as_frame(list(map(_unpack, cs)), names, index) for names, cs in packed]
-                yield frames, _unpack(ids)
+                yield frames, _unpack(ids), *more
 
 
 def _pack(column: pd.Series) -> tuple[Any, Array | None]:

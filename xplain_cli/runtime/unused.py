@@ -49,6 +49,7 @@ def notice_unused(
     check(len(job.engine.labels) == 1, "the model has one output", "all_classes")
     one_row = options.against_row is not None
     check(one_row, "the background is one row", "background_size", "reference")
+    check(options.target is None, "no target is given", "metric")
 
     methods = {each.plan.typical.method for each in engines}
     # Left to choose, the planner weighs the sampler's options, and may sample some rows.

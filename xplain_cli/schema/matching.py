@@ -59,11 +59,12 @@ def name_columns(model: Model, source: Source, options: Options) -> tuple[Column
                     f"take it out of {option('ignore')}",
                 )
     else:
-        for keyword in ("id_column", "exposure", "offset"):
-            name = getattr(options, keyword)
-            # An exposure may be a feature too. An id never is.
-            fills_up = len(header) - len(ignored) == len(model.columns) and keyword != "id_column"
-            if name and not fills_up:
+        for keyword, name in options.own_columns:
+            # A weight or an exposure may be a feature too. An id or a target never is.
+            fills_up = len(header) - len(ignored) == len(model.columns)
+            is_feature = fills_up and keyword not in ("id_column", "target")
+            is_elsewhere = keyword in ("target", "weight") and not match([name], header)[0]
+            if not is_feature and not is_elsewhere:
                 ignored.add(locate(name, header, option(keyword), source.name))
         kept = [name for position, name in enumerate(source.header) if position not in ignored]
         columns = _by_position(model, kept, source)

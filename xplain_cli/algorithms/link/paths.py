@@ -27,6 +27,9 @@ class Ends(NamedTuple):
     plain: Array  # the same without any heads
     guesses: Array  # (sums, players, rows) at the heads; with no heads, it has no sums
 
+    def take(self, index: Array) -> "Ends":
+        return Ends(*(each.take(index, axis=-1) for each in self))
+
 
 class Paths:
     """Only the players that the model uses take part, numbered in their own order."""
@@ -34,7 +37,7 @@ class Paths:
     def __init__(self, sums: Sums) -> None:
         self._sums, self._used, self._forest = sums, np.flatnonzero(sums.used), sums.forest
         self.players = len(self._used)
-        self.starts = sums.checked  # (background rows, sums)
+        self.starts = sums.predict(sums.pool) if sums.model.is_plain else sums.checked
         self.heads, self.plain_starts = None, self.starts
         self.guesses = np.zeros((0, len(self.starts), self.players))  # (sums, rows, players)
         if sums.model.heads:

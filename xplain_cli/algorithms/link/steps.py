@@ -30,8 +30,8 @@ class KnownRows(NamedTuple):
     slopes: Array  # (sums, c, strata, rows) the control variate's; with no sums, it is left out
 
     def take(self, index: Array) -> "KnownRows":
-        *ends, wanted, slopes = (each.take(index, axis=-1) for each in (*self.ends, *self[2:]))
-        return KnownRows(self.features.take(index), Ends(*ends), wanted, slopes)
+        wanted, slopes = (each.take(index, axis=-1) for each in self[2:])
+        return KnownRows(self.features.take(index), self.ends.take(index), wanted, slopes)
 
 
 class Draws(NamedTuple):

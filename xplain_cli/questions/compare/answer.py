@@ -12,7 +12,9 @@ from xplain_cli.core.records import Records, json_records, plain, select, split
 from xplain_cli.core.setting import Setting
 from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.questions import RowCount
-from xplain_cli.questions.sampling_rows import choose_rows
+from xplain_cli.questions.compare.decisions import BothScores, Swap
+from xplain_cli.questions.compare.features import features_of, side_by_side
+from xplain_cli.questions.sampling_rows import Choice, choose_rows
 from xplain_cli.questions.totals import Figures, MeanSize, largest_then_rest
 from xplain_cli.runtime.job import Job
 
@@ -57,6 +59,8 @@ class Comparison:
     rows_agreeing: int = 0
     most_different: list[Disagreement] = field(default_factory=list)
     models: Sequence[str] = ("A", "B")  # their names
+    scores: BothScores | None = None
+    swaps: Sequence[Swap] = ()
 
     def largest(self, top: int | None) -> list[Line]:
         """Largest difference first. Features past `top` become one last line, so totals hold."""
@@ -90,31 +94,23 @@ class Comparison:
         if self.pair:
             models = [next(json_records(each, top)) for each in self.pair]
             return {**self.setting.to_json(), "models": models, "differences": differences}
+        swaps = [each.to_json(top) for each in self.swaps]
         return {
             **self.setting.to_json(),
             "rows": self.rows,
             "differences": differences,
             "rows_agreeing": self.rows_agreeing,
             "most_different_rows": [asdict(row) for row in self.most_different],
+            **(self.scores.to_json() if self.scores else {}),
+            **({"swaps": swaps} if swaps else {}),
         }
-
-
-def _features(job: Job) -> list[str]:
-    return list(dict.fromkeys(name for each in job.engines for name in each.game.players.names))
-
-
-def _side_by_side(pair: list[Records], features: list[str]) -> list[Figures]:
-    """A, B and B - A. A feature that a model does not take contributes nothing to it."""
-    place = {name: index for index, name in enumerate(features)}
-    a, b = (Figures.of(e).placed([place[name] for name in e.features], len(place)) for e in pair)
-    return [a, b, b - a]
 
 
 def compare_row(job: Job) -> list[Comparison]:
     """One result for each class asked for."""
-    features, results = _features(job), []
+    features, results = features_of(job), []
     for pair in map(list, zip(*map(split, job.explain_row()), strict=True)):
-        figures = [each[0] for each in _side_by_side(pair, features)]
+        figures = [each[0] for each in side_by_side(pair, features)]
         setting, methods = job.setting(pair[0].class_[0]), sorted({e.method[0] for e in pair})
         results.append(Comparison(setting, features, figures, job.options.z, methods, pair))
     return results
@@ -123,19 +119,18 @@ def compare_row(job: Job) -> list[Comparison]:
 class _Tally:
     """Running totals for one class."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._features = job, _features(job)
-        self._rows = self._agreeing = 0
+    def __init__(self, job: Job, choice: Choice) -> None:
+        self._job, self._choice, self._features = job, choice, features_of(job)
+        self._agreeing = 0
         self._means = [MeanSize(len(self._features)) for _ in range(3)]
         self._methods: set[str] = set()
         self._most_different: list[Disagreement] = []
 
     def add(self, pair: list[Records]) -> None:
         first, second = pair
-        figures = _side_by_side(pair, self._features)
+        figures = side_by_side(pair, self._features)
         for mean, each in zip(self._means, figures, strict=True):
-            mean.add(each, first.row)
-        self._rows += len(first)
+            mean.add(each, self._choice.weighted(first))
         self._methods.update(first.method, second.method)
         agree = first._predicted == second._predicted
         if first.scale == VALUE or first.class_[0] is None:
@@ -161,15 +156,15 @@ class _Tally:
         del self._most_different[_ROWS_LISTED:]
 
     def result(self, class_: str | None) -> Comparison:
-        job = self._job
+        job, choice = self._job, self._choice
         return Comparison(
             job.setting(class_),
             self._features,
-            [mean.result(self._rows / job.table.valid_rows) for mean in self._means],
+            [mean.result(choice.size / choice.of) for mean in self._means],
             job.options.z,
             sorted(self._methods),
-            rows=self._rows,
-            rows_in_file=job.table.valid_rows,
+            rows=choice.size,
+            rows_in_file=choice.of,
             rows_agreeing=self._agreeing,
             most_different=self._most_different,
         )
@@ -177,9 +172,9 @@ class _Tally:
 
 def compare_file(job: Job, rows: RowCount) -> list[Comparison]:
     """One result for each class asked for, or one for each row's class by the first model."""
-    classes = job.engine.classes or [None]
-    tallies = [_Tally(job) for _ in classes]
-    for chunk in job.run(list, choose_rows(job, rows)):
+    classes, choice = job.engine.classes or [None], choose_rows(job, rows)
+    tallies = [_Tally(job, choice) for _ in classes]
+    for chunk in job.run(list, choice.numbers):
         for start, tally in enumerate(tallies):
             own = np.arange(start, len(chunk.result[0]), len(classes))
             tally.add([select(each, own) for each in chunk.result])

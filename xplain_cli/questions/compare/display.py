@@ -10,6 +10,7 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.records import without_unread_values
 from xplain_cli.core.text import count
 from xplain_cli.questions.compare.answer import Comparison
+from xplain_cli.questions.compare.decisions import BothScores, Swap
 from xplain_cli.render.axes import (
     ERROR_BARS,
     FIRST,
@@ -39,6 +40,7 @@ from xplain_cli.render.result import Display
 from xplain_cli.render.wording import (
     Digits,
     axis_label,
+    capitalised,
     caption,
     cell,
     file_caption,
@@ -47,6 +49,8 @@ from xplain_cli.render.wording import (
     rows_title,
     titled,
 )
+
+_FEATURES_IN_SWAP = 5
 
 
 def comparison_table(result: Comparison, options: Options, top: int) -> list[Block]:
@@ -74,6 +78,10 @@ def comparison_table(result: Comparison, options: Options, top: int) -> list[Blo
     if result.pair is None:
         title = f"Mean absolute contributions over {rows_title(result.rows, result.rows_in_file)}"
         body = [table(columns, rows), Text(), *_most_different(result, digits)]
+        if result.scores:
+            body = [text(_score_words(result.scores, options)), Text(), *body]
+        for swap in result.swaps:
+            body += [Text(), *_swap_table(swap, options, min(top, _FEATURES_IN_SWAP))]
         footer = file_caption(result, options, has_errors)
         return framed(titled(title, result.setting.class_), body, *notes, *legend, footer)
     first, second = result.pair
@@ -87,6 +95,30 @@ def comparison_table(result: Comparison, options: Options, top: int) -> list[Blo
         legend[side] += f" · {method_words(list(each.method), result.setting.is_whole)}"
     footer = caption(result.setting, "", options.confidence if has_errors else None)
     return framed(record_title(first), [table(columns, rows)], *notes, *legend, footer)
+
+
+def _score_words(both: BothScores, options: Options) -> str:
+    (a, b), digits = both.scores, Digits.fitting(both.scores)
+    return (
+        f"{capitalised(both.metric.title)}: {digits.plain(a)} for A and {digits.plain(b)} for B, "
+        f"a change of {digits.signed(b - a)} ±{digits.plain(options.z * both.error)}; "
+        f"{'higher' if both.metric.is_auc else 'lower'} is better."
+    )
+
+
+def _swap_table(swap: Swap, options: Options, top: int) -> list[Block]:
+    title = f"Only {swap.model} puts {count(swap.rows, 'row')} {swap.threshold}"
+    if not (lines := swap.largest(top)):
+        return [text(f"No row is {swap.threshold} for {swap.model} alone.", "bold")]
+    names, sizes, *errors = zip(*lines, strict=True)
+    digits, examples = Digits.fitting(sizes), ", ".join(map(str, swap.first_rows[:5]))
+    margins = margin_cells(digits, options.z * np.hypot(*errors))
+    cells = zip(
+        names, (signed_cell(digits, n) for n in sizes), margins, bars(sizes, 15), strict=True
+    )
+    columns = [words("Feature"), figures("Mean B − A"), figures(), BARS]
+    title += f" ({swap.share:.1%}), such as {examples}:"
+    return [text(title, "bold"), Text(), table(columns, list(cells))]
 
 
 def _most_different(result: Comparison, digits: Digits) -> list[Block]:

@@ -7,19 +7,26 @@ from xplain_cli.core.errors import UsageError
 from xplain_cli.core.text import option
 from xplain_cli.questions.compare import CompareParameters
 from xplain_cli.questions.compare.answer import Comparison, compare_file, compare_row
+from xplain_cli.questions.compare.decisions import find_swaps, score_both
 from xplain_cli.questions.compare.display import COMPARISON
 from xplain_cli.render.result import Result
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.preparing import Needs
+from xplain_cli.runtime.selection import Threshold
 from xplain_cli.runtime.unused import notice_unused
 
 
 def run(inputs: Inputs, asked: CompareParameters) -> Result[Comparison]:
-    one_row = inputs.options.picks_row
-    if one_row and asked.rows is not None:
-        problem = f"{option('rows')} is for a whole file, and {option('row')} for one row"
-        raise UsageError(problem, "give only one")
-    job = inputs.prepare(Needs(one_row))
+    options, threshold = inputs.options, Threshold.of(asked.above, asked.below)
+    one_row = options.picks_row
+    for_files = {"rows": asked.rows, "above": asked.above, "below": asked.below}
+    for name, value in (for_files | {"target": options.target}).items():
+        if one_row and value is not None:
+            problem = f"{option(name)} is for a whole file, and {option('row')} for one row"
+            raise UsageError(problem, "give only one")
+    job = inputs.prepare(Needs(one_row, outcomes=options.target is not None))
+    scores = None if options.target is None else score_both(job, options)
+    swaps = find_swaps(job, threshold, asked.rows) if threshold else []
     parts = compare_row(job) if one_row else compare_file(job, asked.rows)
     notice_unused(inputs, job, draws_rows=parts[0].rows < parts[0].rows_in_file)
     given = [
@@ -32,4 +39,5 @@ def run(inputs: Inputs, asked: CompareParameters) -> Result[Comparison]:
     ]
     if names[0] == names[1]:
         names = [path or name for path, name in zip(given, names, strict=True)]
-    return Result([replace(part, models=names) for part in parts], inputs.options, COMPARISON)
+    parts = [replace(part, models=names, scores=scores, swaps=swaps) for part in parts]
+    return Result(parts, options, COMPARISON)

@@ -1,7 +1,9 @@
+import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import ClassVar
 
-from xplain_cli.core.options import flag
+from xplain_cli.core.options import check_choice, flag, refuse, word
 from xplain_cli.questions import PICKING, Parameters
 
 
@@ -11,6 +13,16 @@ class GapParameters(Parameters):
 
     by: str | None = flag(None, "COL", "Compare the levels of this column, in place of two files.")
 
+    against: str = flag(
+        "rest", "rest|first", "Compare each level with the others, or with the first.", read=word
+    )
+    above: float | None = flag(None, "T", "Also give the share of predictions above T.", kind=float)
+    below: float | None = flag(None, "T", "Also give the share of predictions below T.", kind=float)
+    fail_above: float | None = flag(
+        None, "X", "Exit with status 3 if a feature's shift is above X.", kind=float
+    )
+
+    takes_target = True
     arguments: ClassVar[dict[str, str]] = {"model": "MODEL", "data": "DATA_A", "second": "[DATA_B]"}
     # A is the background.
     without = (
@@ -21,4 +33,16 @@ class GapParameters(Parameters):
         "against_row",
         "reference",
     )
-    examples = ("model.pkl january.csv june.csv", "model.pkl data.csv --by region")
+    examples = (
+        "model.pkl january.csv june.csv --fail-above 0.1",
+        "model.pkl january.csv june.csv --target churn --metric auc",
+        "model.pkl data.csv --by sex --above 0.5",
+        "model.pkl data.csv --by date --against first",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("against", self.against, ("rest", "first"))
+        limit: object = self.fail_above
+        if limit is not None and not (isinstance(limit, Real) and 0 <= float(limit) < math.inf):
+            refuse("fail_above", limit, "give a number of 0 or more, such as 0.1")

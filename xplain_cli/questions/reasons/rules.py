@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xplain_cli.core import feedback
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, quantiles
 from xplain_cli.core.errors import UsageError
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, names, number, option, quote
@@ -130,8 +130,8 @@ class _Passing:
         with feedback.collecting():  # The scan proper says what there is to say.
             table.scan(self.options, scores, all_used=False)
         sign = self.threshold.sign
-        ordered = np.sort(-sign * np.concatenate(scores.parts))
-        edge = float(-sign * ordered[int(np.ceil(_NEAR_SHARE * len(ordered))) - 1])
+        values, weights = np.hstack(scores.parts)
+        edge = float(-sign * quantiles(-sign * values, weights, [_NEAR_SHARE])[0])
         return Condition(PREDICTION, ">=" if sign > 0 else "<=", repr(edge), option("against"))
 
 
@@ -141,4 +141,4 @@ class _Scores:
         self.parts: list[Array] = []
 
     def add(self, rows: Rows) -> None:
-        self.parts.append(self._scorer(rows.frames[0]))
+        self.parts.append(np.array([self._scorer(rows.frames[0]), rows.counts]))

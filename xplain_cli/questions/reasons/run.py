@@ -85,8 +85,9 @@ def _check_background(job: Job, rules: Rules) -> None:
     if job.options.background_where or job.options.against_row is not None:
         return
     for size in (_ROWS_SAMPLED, np.inf):  # A few rows nearly always settle it.
-        adverse = rules.threshold.holds(rules.scorer(job.sample.smallest(size).frames[0]))
-        if adverse.mean() < _NEARLY_ALL:
+        rows = job.sample.smallest(size)
+        adverse = rules.threshold.holds(rules.scorer(rows.frames[0]))
+        if np.average(adverse, weights=rows.weights) < _NEARLY_ALL:
             return
     feedback.doubt(
         "background",

@@ -19,8 +19,14 @@ class ReportParameters(FileParameters):
     explore: bool = flag(
         False, None, "The page also holds the explained rows, to search and click through."
     )
+    by: Sequence[str] = flag((), "COL", "Add a section that compares this column's levels.")
 
-    examples = ("model.pkl data.csv -o report.html", "model.pkl data.csv -o rows.html --explore")
+    takes_target = True
+    examples = (
+        "model.pkl data.csv -o report.html",
+        "model.pkl test.csv -o report.html --target churn --by region",
+        "model.pkl data.csv -o rows.html --explore",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -51,7 +51,9 @@
   // One place past the last feature is the ± of all but the row's largest contributions.
   const margin = (feature, row) =>
     data.unit * (data.margins?.[(state.class * (features.length + 1) + feature) * size + row] ?? 0);
-  const mean = (rows, of) => rows.reduce((sum, row) => sum + of(row), 0) / rows.length;
+  const weightedSum = (rows, of) =>
+    rows.reduce((sum, row) => sum + (data.weights?.[row] ?? 1) * of(row), 0);
+  const mean = (rows, of) => weightedSum(rows, of) / weightedSum(rows, () => 1);
   const typicalMargin = (feature, rows) =>
     Math.sqrt(mean(rows, (row) => margin(feature, row) ** 2));
 

@@ -100,6 +100,8 @@ def _contents(
         "contributions": (contributions / unit).astype("<f4"),
         "codes": np.array(codes, "<u2"),
     }
+    if first._weights is not None:
+        arrays["weights"] = first._weights.astype("<f8")
     margins = options.z * np.array([_errors(each, top).T for each in samples])
     if margins.any():
         arrays["margins"] = (margins / unit).astype("<f4")

@@ -14,8 +14,11 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.records import Records, join, select, split
 from xplain_cli.core.text import option, printable, shorten
 from xplain_cli.questions import RowCount
+from xplain_cli.questions.accuracy.answer import Accuracy
 from xplain_cli.questions.explain.display import waterfall
+from xplain_cli.questions.gap.answer import Gap
 from xplain_cli.questions.report.explore import Explorable
+from xplain_cli.questions.report.sections import accuracy_section, by_section
 from xplain_cli.questions.summary.answer import (
     ClassSummary,
     Summary,
@@ -34,6 +37,7 @@ from xplain_cli.render.wording import (
     method_words,
     record_title,
     rows_title,
+    weight_words,
 )
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.scanning import Rows
@@ -51,6 +55,8 @@ class Report:
     model: str
     options: Options
     top: int
+    accuracy: Accuracy | None = None
+    gaps: Sequence[Sequence[list[Gap]]] = ()  # for each column, as `by_section` takes them
 
     @classmethod
     def of(
@@ -95,6 +101,8 @@ class Report:
             }
             for why, record in [("", each) for each in self.chosen] or _notable(summary)
         ]
+        more = [accuracy_section(self.accuracy, options, top)] if self.accuracy else []
+        more += [by_section(each, options, top) for each in self.gaps]
         largest = np.argsort([-each.importance.sum() for each in summary.classes])[:_MOST_CLASSES]
         shown = [summary.classes[index] for index in sorted(largest)]
         setting = summary.setting
@@ -107,10 +115,13 @@ class Report:
             separate_background=separate_background,
             rows=rows_title(summary.rows, summary.rows_in_file),
             background=background_words(setting.background_rows, setting.background_of),
+            weighted=weight_words(setting.weighted_by),
             score=axis_label(setting),
             methods=method_words(summary.methods, exact),
             confidence=f"{100 * options.confidence:g}%",
             sections=[_section(summary, each, options, top, embed) for each in shown],
+            more=more,
+            embed=embed,
             waterfalls=waterfalls,
             explorable=self.explorable,
             warnings=messages.warnings[:50],

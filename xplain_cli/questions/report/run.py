@@ -1,12 +1,16 @@
 """Write the report, with the command or the Python call that makes it again."""
 
 import shlex
+from dataclasses import replace
 from typing import Any
 
 from xplain_cli.core.errors import UsageError, require
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import as_arguments, option
 from xplain_cli.io.destination import check_destination, write_whole
+from xplain_cli.questions.accuracy.run import accuracy_of
+from xplain_cli.questions.gap import GapParameters
+from xplain_cli.questions.gap.run import find_gaps
 from xplain_cli.questions.report import ReportParameters
 from xplain_cli.questions.summary.answer import Summary
 from xplain_cli.questions.summary.display import SUMMARY
@@ -30,12 +34,25 @@ def run(inputs: Inputs, asked: ReportParameters) -> Result[Summary]:
     )
     if asked.explore:
         require("plotly", option("explore"))
-    job = inputs.prepare(Needs(also_find=asked.row))
+    job = inputs.prepare(Needs(also_find=asked.row, outcomes=inputs.options.target is not None))
     numbers = list(dict.fromkeys([*asked.row, *job.table.rows_with_id]))
     chosen = list(map(job.table.row, numbers))
+    scored = [False] if inputs.options.target is None else [False, True]
+    accuracy = accuracy_of(job, inputs.options) if any(scored) else None
+    gaps = [
+        [find_gaps(inputs, GapParameters(by=by), e) for e in scored]
+        for by in dict.fromkeys(asked.by)
+    ]
     made = Report.of(job, chosen, asked.rows, asked.top or DEFAULT_TOP, asked.explore)
+    made = replace(made, accuracy=accuracy, gaps=gaps)
     notice_unused(inputs, job, draws_rows=made.summary.rows < made.summary.rows_in_file)
-    own = {"row": numbers, "rows": asked.rows, "top": asked.top, "explore": asked.explore}
+    own = {
+        "row": numbers,
+        "rows": asked.rows,
+        "top": asked.top,
+        "explore": asked.explore,
+        "by": list(asked.by),
+    }
     origin = provenance(inputs) if is_python else provenance(inputs, id=None, **own)
     again = _as_call(origin, own) if is_python else _as_command(origin)
     said = inputs.front.said().without_folders(inputs.files)

@@ -1,6 +1,6 @@
 """What drives the model over the whole file?"""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from operator import itemgetter
 from typing import Any
 
@@ -14,6 +14,7 @@ from xplain_cli.core.records import (
     Records,
     join,
     select,
+    weights_of,
     without_replicates,
     without_unread_values,
 )
@@ -99,39 +100,41 @@ def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary
     """The samples keep the replicates of only the feature `close_up`."""
     by_prediction, job = job.engine.classes is None, job.for_every_class()
     classes, features = job.engine.classes or [], job.engine.game.players.names
-    only = choose_rows(job, asked)
-    rows = job.table.valid_rows if only is None else len(only)
+    only, _, rows, in_file = choice = choose_rows(job, asked)
     share = min(_ROWS_KEPT, max(200, _CELLS_KEPT // (len(classes) * len(features)))) / rows
     overall, *by_class = (MeanSize(len(features)) for _ in range(len(classes) + 1))
     kept: list[Records] = []
     methods: set[str] = set()
     for chunk in job.run(itemgetter(0), only):
-        part: Records = chunk.result
+        part = choice.weighted(chunk.result)
         figures = Figures.of(part)
         for start, mean in enumerate(by_class):
-            mean.add(figures[start :: len(classes)], part.row[start :: len(classes)])
+            mean.add(figures[start :: len(classes)], part[start :: len(classes)])
         counted = part.class_ == part._predicted if by_prediction else slice(None)
-        overall.add(figures[counted], part.row[counted])
+        overall.add(figures[counted], part[counted])
         methods.update(part.method)
-        drawn = scramble(part.row.astype(np.uint64)) / 2.0**64 <= share
+        chances: Any = share
+        if choice.weights is not None and share < 1:
+            chances = np.minimum(share * weights_of(part) / choice.weights.mean(), 1)
+            part = replace(part, _weights=weights_of(part) / chances)
+        drawn = scramble(part.row.astype(np.uint64)) / 2.0**64 <= chances
         kept.append(select(without_replicates(part, close_up), drawn))
     sample = join([part for part in kept if len(part)])
     sample = sample if close_up is not None else without_unread_values(sample)
-    buckets = [bucket(cells.iloc[:: len(classes)]) for _, cells in sample.values.items()]
+    first = sample[:: len(classes)]
+    buckets = [bucket(cells, weights=first._weights) for _, cells in first.values.items()]
     summaries = []
     for index, class_ in enumerate(classes):
         own = select(sample, np.arange(index, len(sample), len(classes)))
-        effects = [_effects(*each, own.contributions[:, j]) for j, each in enumerate(buckets)]
-        summaries.append(
-            ClassSummary(class_, by_class[index].result(rows / job.table.valid_rows), effects, own)
-        )
+        effects = [_effects(*each, own, j) for j, each in enumerate(buckets)]
+        summaries.append(ClassSummary(class_, by_class[index].result(rows / in_file), effects, own))
     return Summary(
         job.setting(classes[0] if len(classes) == 1 else None),
         features,
         rows,
-        job.table.valid_rows,
+        in_file,
         sorted(methods),
-        overall.result(rows / job.table.valid_rows),
+        overall.result(rows / in_file),
         summaries,
     )
 
@@ -149,10 +152,9 @@ def summaries_of(explanation: Records) -> list[Summary]:
         sizes = Figures(
             np.abs(part.contributions).mean(axis=0), np.zeros((0, width)), np.zeros((2, width))
         )
-        pairs = zip(part.values.items(), part.contributions.T, strict=True)
-        effects = [_effects(*bucket(cells), own) for (_, cells), own in pairs]
+        effects = [_effects(*bucket(part.values.iloc[:, j]), part, j) for j in range(width)]
         scale = part.scale if class_ == part.class_[0] else f"{part.scale} of the predicted class"
-        setting = Setting(class_, scale, part.reference, part.background_rows, part.background_of)
+        setting = replace(Setting.of(part), class_=class_, scale=scale)
         own, methods = [ClassSummary(class_, sizes, effects, part)], sorted(set(part.method))
         summaries.append(Summary(setting, part.features, len(part), len(part), methods, sizes, own))
     return summaries
@@ -174,11 +176,12 @@ def notice_related(job: Job, summary: Summary) -> None:
         )
 
 
-def _effects(names: list[str], codes: Array, contributions: Array) -> list[Effect]:
-    counts, totals = np.bincount(codes).tolist(), np.bincount(codes, contributions).tolist()
-    return [
-        Effect(name, n, total / n) for name, n, total in zip(names, counts, totals, strict=True)
-    ]
+def _effects(names: list[str], codes: Array, records: Records, feature: int) -> list[Effect]:
+    weights = weights_of(records)
+    means = np.bincount(codes, weights * records.contributions[:, feature]) / np.bincount(
+        codes, weights
+    )
+    return list(map(Effect, names, np.bincount(codes).tolist(), means.tolist()))
 
 
 def strongest(effects: list[Effect]) -> tuple[Effect | None, Effect | None]:

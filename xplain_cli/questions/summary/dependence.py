@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, quantiles
 from xplain_cli.core.errors import XplainError
-from xplain_cli.core.records import Records, replicates_of
+from xplain_cli.core.records import Records, replicates_of, weights_of
 from xplain_cli.core.setting import Setting
 from xplain_cli.core.text import option, quote
 from xplain_cli.questions import RowCount
@@ -100,16 +100,16 @@ def _find(job: Job, name: str, keyword: str) -> int:
 
 
 def _by_value(sample: Records, feature: int, share_of_file: float) -> list[ValueEffect]:
-    names, codes = bucket(sample.values.iloc[:, feature], quantiles=10)
+    names, codes = bucket(sample.values.iloc[:, feature], 10, sample._weights)
     sizes, replicates = sample.contributions[:, feature], replicates_of(sample)[:, :, :1]
     errors = np.column_stack([sample.std_errors[:, feature], sample.background_errors[:, feature]])
-    effects = []
+    effects, weights = [], weights_of(sample)
     for code, name in enumerate(names):
         own = codes == code
         figures = (
-            sizes[own].mean(),
-            *mean_errors(sizes[own], errors[own], replicates[own], share_of_file),
-            *np.quantile(sizes[own], [0.05, 0.95]),
+            np.average(sizes[own], weights=weights[own]),
+            *mean_errors(sizes[own], errors[own], replicates[own], weights[own], share_of_file),
+            *quantiles(sizes[own], weights[own], [0.05, 0.95]),
         )
         effects.append(ValueEffect(name, int(own.sum()), *map(float, figures)))
     return effects
@@ -120,8 +120,8 @@ class Spread:
 
     def __init__(self, sample: Records) -> None:
         self._rows = np.random.default_rng(0).permutation(len(sample))[:_ROWS_COMPARED]
-        self._values = sample.values.iloc[self._rows]
-        self._groups = [bucket(cells)[1] for _, cells in self._values.items()]
+        self._values, self._weights = sample.values.iloc[self._rows], weights_of(sample)[self._rows]
+        self._groups = [bucket(cells, 5, self._weights)[1] for _, cells in self._values.items()]
 
     def best(self, each: ClassSummary, feature: int) -> tuple[int | None, float]:
         """The feature that accounts for most, and its share. None if none accounts for much."""
@@ -140,25 +140,24 @@ class Spread:
         for other in others:
             cells = self._groups[feature] * (self._groups[other].max() + 1) + self._groups[other]
             free = len(left) - np.count_nonzero(np.bincount(cells))
-            within = (_centred(left, cells) ** 2).sum() / free if free else np.inf
-            shares.append(max(0.0, float(1 - within / left.var(ddof=1))))
+            within = self._weights @ self._centred(left, cells) ** 2 / free if free else np.inf
+            shares.append(max(0.0, float(1 - within * (len(left) - 1) / (self._weights @ left**2))))
         return shares
 
     def _residuals(self, sizes: Array, feature: int) -> Array:
         cells = stand_in(self._values.iloc[:, feature])
         numbers = as_numbers(cells)
         if numbers is None and cells.dtype.kind != "M":
-            return _centred(sizes, pd.factorize(cells.astype(str).fillna(""))[0])
+            return self._centred(sizes, pd.factorize(cells.astype(str).fillna(""))[0])
         ranks = cells.infer_objects().rank().to_numpy(float, na_value=np.nan)
         bands = np.nan_to_num(1 + ranks // _ROWS_IN_A_BAND).astype(np.intp)
-        x = _centred(
+        x = self._centred(
             np.nan_to_num(ranks if numbers is None else numbers, posinf=0, neginf=0), bands
         )
-        y, squares = _centred(sizes, bands), np.bincount(bands, x * x)
-        slopes = np.bincount(bands, x * y) / np.where(squares > 0, squares, 1)
+        y, squares = self._centred(sizes, bands), np.bincount(bands, self._weights * x * x)
+        slopes = np.bincount(bands, self._weights * x * y) / np.where(squares > 0, squares, 1)
         return np.asarray(y - slopes[bands] * x)
 
-
-def _centred(values: Array, groups: Array) -> Array:
-    means = np.bincount(groups, values) / np.maximum(np.bincount(groups), 1)
-    return np.asarray(values - means[groups])
+    def _centred(self, values: Array, groups: Array) -> Array:
+        totals, masses = (np.bincount(groups, self._weights * each) for each in (values, 1))
+        return np.asarray(values - totals[groups] / masses[groups])

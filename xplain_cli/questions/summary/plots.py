@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, by_priority
 from xplain_cli.core.options import Options
 from xplain_cli.core.records import Records, select
 from xplain_cli.core.text import printable, shorten
@@ -43,7 +43,11 @@ _DOTS = {"s": 9, "linewidths": 0, "rasterized": True}
 
 
 def some_rows(sample: Records, most: int = _MOST_DOTS) -> Records:
-    return select(sample, np.random.default_rng(0).permutation(len(sample))[:most])
+    """With weights, heavy rows are likelier to be among them."""
+    rng = np.random.default_rng(0)
+    if sample._weights is not None:
+        sample = select(sample, by_priority(sample._weights, most, rng)[0])
+    return select(sample, rng.permutation(len(sample))[:most])
 
 
 def _fan_out(sizes: Array, span: float) -> Array:
@@ -136,7 +140,10 @@ def against_value(each: ClassSummary, feature: int, options: Options) -> Panel:
             axes.axhline(0, color=GREY, lw=0.8)
             axes.set_ylabel(what)
             blanks = np.isnan(numbers)
-            note = f" (blanks, not drawn: mean {sizes[blanks].mean():+.2g})" if blanks.any() else ""
+            note = (
+                f" (blanks, not drawn: mean {each.effects[feature][-1].mean_contribution:+.2g})"
+                * bool(blanks.any())
+            )
             axes.set_xlabel(f"value{note}", size=9)
             axes.locator_params(nbins=5)
             plain_ticks(axes.yaxis)

@@ -13,6 +13,7 @@ from xplain_cli.games.players import Players
 from xplain_cli.models.column import Kind
 from xplain_cli.models.trees import TreeEnsemble
 from xplain_cli.runtime.conditions import CellTest
+from xplain_cli.runtime.scanning import Rows
 
 _UNORDERED = (Kind.LEVELS, Kind.CATEGORY, Kind.LABEL, Kind.TEXT, Kind.BOOLEAN)
 _ROWS_CHECKED = 2000
@@ -58,7 +59,7 @@ def find_moves(
     encoder: Encoder,
     players: Players,
     start: pd.DataFrame,
-    background: pd.DataFrame,
+    background: Rows,
     fixed: set[int],
     allowed: Mapping[int, Sequence[CellTest]],
 ) -> Moves:
@@ -67,7 +68,7 @@ def find_moves(
     `fixed` and `allowed` are by the model's column.
     """
     columns = encoder.model.columns
-    both = Frame(start, players.of_column).then(Frame(background, players.of_column))
+    both = Frame(start, players.of_column).then(Frame(background.frames[0], players.of_column))
     table, keys = both.whole(), both.keys(len(players))
     owner, source, distance = [], [], []
     for player, members in enumerate(players.members):
@@ -81,7 +82,7 @@ def find_moves(
             for test in allowed.get(column, ()):
                 permitted &= test(cells.iloc[rows])
             fits &= permitted | ~changes
-            far += changes * _distances(cells, rows, columns[column].kind)
+            far += changes * _distances(cells, background.counts, rows, columns[column].kind)
         order = np.flatnonzero(fits & (far > 0))
         order = order[np.argsort(far[order], kind="stable")]
         owner.append(np.full(len(order), player))
@@ -93,14 +94,14 @@ def find_moves(
     return Moves(kept, encoder.encode(kept.whole()), len(players), *arrays)
 
 
-def _distances(cells: pd.Series, rows: Array, kind: Kind) -> Array:
+def _distances(cells: pd.Series, weights: Array, rows: Array, kind: Kind) -> Array:
     """From the first cell: the move in the others' quantiles, or 1 where there is no order."""
     if kind in _UNORDERED or cells.dtype.kind not in "fiuMm" or pd.isna(cells.iloc[0]):
         return np.ones(len(rows))
-    ordered, values = cells.iloc[1:].dropna().sort_values(), cells.iloc[np.append(0, rows)]
-    values = values.fillna(cells.iloc[0]).array
-    ranks = ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")
-    return np.asarray(np.abs(ranks[1:] - ranks[0]) / (2 * max(len(ordered), 1)))
+    places = pd.factorize(cells, sort=True)[0]
+    sizes = np.bincount(places[1:] + 1, weights, places.max() + 2)[1:]
+    ranks = (sizes.cumsum() - sizes / 2) / (sizes.sum() or 1)
+    return np.asarray(np.abs(ranks[places[rows]] - ranks[places[0]]) * (places[rows] >= 0))
 
 
 def distinct_moves(moves: Moves, encoder: Encoder, trees: TreeEnsemble | None) -> Moves:

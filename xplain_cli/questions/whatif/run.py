@@ -184,7 +184,7 @@ def _search(
     allowed: Mapping[int, Sequence[CellTest]],
 ) -> tuple[pd.DataFrame, bool, int, float | None]:
     """The changed rows, and then `WhatIf`'s `complete`, `evaluations` and `nearest`."""
-    game, background = job.engine.game, job.sample.smallest(np.inf).frames[0]
+    game, background = job.engine.game, job.sample.smallest(np.inf)
     encoder = replace(game.encoder, model=scorer.model)
     with collecting():  # Without its trees, the search only tries more values.
         sums = read_sums(encoder, Options())
@@ -210,7 +210,7 @@ def _search(
     complete &= len(background) == job.sample.population and len(valid) == len(rows)
     nearest = None
     if not len(valid):
-        _notice_range(scorer(background), threshold)
+        _notice_range(scorer(background.frames[0]), threshold)
         if search.best_margin > -np.inf:
             nearest = threshold.value + threshold.sign * search.best_margin
     return valid, complete, budget - search.left, nearest

@@ -41,8 +41,7 @@ class RawTable:
         self.sources, self.name, header = sources, sources[0].name, sources[0].header
         ignored = {locate(name, header, option("ignore"), self.name) for name in options.ignore}
         self.names = [name for place, name in enumerate(header) if place not in ignored]
-        others = [name for name in (options.id_column, options.exposure, options.offset) if name]
-        apart = {header[hit] for name in others for hit in match([name], header)[0]}
+        apart = {header[hit] for _, name in options.own_columns for hit in match([name], header)[0]}
         self.features = [name for name in self.names if name not in apart]
 
     @cached_property

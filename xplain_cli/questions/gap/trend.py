@@ -1,0 +1,130 @@
+"""The gaps from a column's first level to each later one, as one table and one plot."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.core.options import Options
+from xplain_cli.core.text import shorten
+from xplain_cli.questions.gap.answer import Gap
+from xplain_cli.questions.gap.display import (
+    explained,
+    gap_caption,
+    is_chance,
+    shift_note,
+    two_decimals,
+)
+from xplain_cli.render.axes import GREY, Panel, label, plain_ticks, set_title
+from xplain_cli.render.layout import Block, Cell, figures, framed, signed_cell, table, words
+from xplain_cli.render.result import Overview
+from xplain_cli.render.wording import LEVEL_COLOURS, Digits, capitalised, titled
+
+_MOST_LINES = 5
+_MARKERS = "osD^v"
+
+
+def _title(gaps: list[Gap]) -> str:
+    first = gaps[0]
+    title = f"{shorten(str(first.by), 40)}: against {shorten(first.groups[0].name, 40)}"
+    return titled(title, first.class_)
+
+
+def trend_table(gaps: list[Gap], options: Options) -> list[Block]:
+    first, groups = gaps[0], [gaps[0].groups[0], *(gap.groups[1] for gap in gaps)]
+    leading = [max(gap.lines(None), key=lambda each: abs(each.contribution)) for gap in gaps]
+    digits = Digits.fitting([*(gap.gap for gap in gaps), *(each.contribution for each in leading)])
+    rows: list[list[Cell]] = [
+        [
+            shorten(group.name, 40),
+            f"{group.rows:,}",
+            "" if group.share_past is None else f"{group.share_past:.1%}",
+            digits.plain(group.level),
+        ]
+        for group in groups
+    ]
+    for row, gap, share in zip(rows[1:], gaps, leading, strict=True):
+        row += [
+            signed_cell(digits, gap.gap),
+            share.feature,
+            signed_cell(digits, share.contribution),
+        ]
+        moved = gap.most_shifted
+        row += [
+            "~" * is_chance(share, options),
+            moved.feature * bool(moved.shift),
+            two_decimals(moved.shift),
+        ]
+    level = capitalised(first.metric.title) if first.metric else "Mean"
+    columns = [
+        words("Level"),
+        *map(figures, ("Rows", capitalised(str(first.threshold)), level, "Gap")),
+    ]
+    columns += [words("Largest share"), figures(), figures(), words("Largest shift"), figures()]
+    notes = ["~ marks a share that chance or error could explain."] * any(
+        is_chance(each, options) for each in leading
+    )
+    notes += [shift_note(gaps, options), gap_caption(gaps, options)]
+    return framed(_title(gaps), [table(columns, rows)], *notes)
+
+
+def trend_lines(gaps: list[Gap], options: Options, top: int) -> list[Panel]:
+    """The level, the leading features' shares of the gap, and the largest shifts."""
+    groups = [gaps[0].groups[0], *(gap.groups[1] for gap in gaps)]
+
+    def lay_out(axes: Any, title: str) -> None:
+        places = np.arange(0, len(groups), -(-len(groups) // 25))
+        names = [shorten(label(groups[each].name, 99), 24) for each in places]
+        slanted = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 50 else {}
+        axes.set_xticks(places, names, size=8, **slanted)
+        axes.grid(axis="y")
+        plain_ticks(axes.yaxis)
+        set_title(axes, title)
+
+    def levels(axes: Any) -> None:
+        axes.plot([group.level for group in groups], "o-", color="black", markersize=4)
+        axes.set_ylabel(label(explained(gaps[0]), 24), size=9)
+        lay_out(axes, _title(gaps))
+
+    def figures_of(field: str) -> pd.DataFrame:
+        lines = [{each.feature: getattr(each, field) for each in gap.lines(None)} for gap in gaps]
+        return pd.DataFrame(lines, dtype=float).dropna(axis=1)
+
+    # Both panels have the same features, so that a colour means one thing.
+    sizes = pd.concat([figures_of(each).abs().max() for each in ("contribution", "shift")], axis=1)
+    shown = (sizes / sizes.max()).max(axis=1).fillna(0).nlargest(min(top, _MOST_LINES)).index
+
+    def by_feature(field: str, title: str, below: str = "") -> Callable[[Any], None]:
+        found = figures_of(field).reindex(columns=shown)
+
+        def draw(axes: Any) -> None:
+            styles = zip(shown, LEVEL_COLOURS, _MARKERS, strict=False)
+            drawn = [
+                axes.plot([0, *found[n]], color=c, marker=m, markersize=4)[0] for n, c, m in styles
+            ]
+            axes.axhline(0, color=GREY, lw=0.8)
+            if field == "shift" and gaps[0].limit is not None:
+                axes.axhline(gaps[0].limit, color=GREY, ls="--", lw=1)
+            place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False}
+            axes.legend(drawn, [label(name, 22) for name in shown], fontsize=9, **place)
+            axes.set_xlabel(label(below, 90), size=9)
+            lay_out(axes, title)
+
+        return draw
+
+    shifts = by_feature("shift", "Largest shifts", gap_caption(gaps, options))
+    return [
+        (2.4, levels),
+        (2.8, by_feature("contribution", "Largest shares of the gap")),
+        (2.8, shifts),
+    ]
+
+
+def as_trend(gaps: list[Gap], options: Options) -> Overview:
+    """A table and a plot for each class."""
+    parts = [[g for g in gaps if g.class_ == c] for c in dict.fromkeys(g.class_ for g in gaps)]
+    return Overview(
+        [trend_table(part, options) for part in parts],
+        lambda top: [panel for part in parts for panel in trend_lines(part, options, top)],
+    )
