@@ -19,6 +19,7 @@ from xplain_cli.explanation import Explanation
 from xplain_cli.questions import Parameters, RowCount
 from xplain_cli.questions.accuracy import AccuracyParameters
 from xplain_cli.questions.compare import CompareParameters
+from xplain_cli.questions.effect import EffectParameters
 from xplain_cli.questions.explain.run import explained
 from xplain_cli.questions.gap import GapParameters
 from xplain_cli.questions.inspect import InspectParameters
@@ -31,7 +32,7 @@ from xplain_cli.render.notebook import showing_progress
 from xplain_cli.render.result import Result
 from xplain_cli.runtime.executors import one_thread
 from xplain_cli.runtime.inputs import FrontEnd, Inputs, ReusedInputs
-from xplain_cli.runtime.preparing import PLAIN
+from xplain_cli.runtime.preparing import PLAIN, Needs
 from xplain_cli.runtime.unused import notice_unused
 
 Texts = str | Sequence[str] | None
@@ -50,6 +51,8 @@ class Explainer:
             `class_="yes"` or `all_classes=True` chooses the class;
             `group={"family": ["sibsp", "parch"]}` or `group="auto"` lets columns play as one;
             `id_column="name"` carries a column's text into the results;
+            `weight="balance"` weights the rows;
+            `words="review"` lets each word of that column be a feature;
             `error=0.01` says how closely to sample, and `accept="scale"` carries on past a doubt.
 
     Notices come as `UserWarning`. A fault in the input, or a doubt about the result, raises
@@ -75,7 +78,9 @@ class Explainer:
             self._first = Inputs(models, None, background, options, cleanup)
             notice_unused(self._first, job := self._first.prepare())
             job.engine.warm_up(job.sample.smallest(9).frames[0])
-        self._prepared = [(PLAIN, job)]
+            self._prepared = [(PLAIN, job)]
+            if options.words is not None:
+                self._prepared.append((needs := Needs(words=True), self._first.prepare(needs)))
 
     def __getstate__(self) -> bytes:
         """With the background's rows. Code that the model has from a script goes by value."""
@@ -148,6 +153,24 @@ class Explainer:
         asked = SummaryParameters.from_keywords(feature=feature, color=color, rows=sample)
         return self._ask(asked, rows)
 
+    def effect(
+        self,
+        rows: Any,
+        *,
+        feature: str,
+        expect: Literal["increasing", "decreasing"] | None = None,
+        sample: RowCount = None,
+    ) -> Result[Any]:
+        """What happens to these rows' predictions when only `feature` moves?
+
+        Args:
+            expect: Also count the rows whose own curve goes the other way anywhere.
+            sample: As for `summary`.
+        """
+        return self._ask(
+            EffectParameters.from_keywords(feature=feature, expect=expect, rows=sample), rows
+        )
+
     def accuracy(
         self, rows: Any, *, target: str | None = None, metric: str | None = None
     ) -> Result[Any]:
@@ -162,14 +185,26 @@ class Explainer:
             return AccuracyParameters().ask(inputs)
 
     def interactions(
-        self, rows: Any, *, row: int | None = None, id: Any = None, order: int = 2
+        self,
+        rows: Any,
+        *,
+        row: int | None = None,
+        id: Any = None,
+        order: int = 2,
+        pair: Texts = None,
+        sample: RowCount = None,
     ) -> Result[Any]:
-        """Which features matter only together, for one row?
+        """Which features matter only together? Measures every pair, over all these rows.
 
-        Give a table of one row, or pick one with `row` or `id`. `order` is the most features in a
-        set. The first call for an order prepares a background of a size that suits it.
+        Args:
+            row, id: Pick one row, and get its own interactions. So does a table of one row.
+            order: For one row, the most features in a set. The first call for an order prepares a
+                background of a size that suits it.
+            pair: Two features to plot in place of the largest pair.
+            sample: As for `summary`.
         """
-        return self._ask(InteractionsParameters(order=order), rows, row, id)
+        asked = InteractionsParameters.from_keywords(order=order, pair=pair, rows=sample)
+        return self._ask(asked, rows, row, id)
 
     def reasons(
         self,
@@ -243,12 +278,15 @@ class Explainer:
         below: float | None = None,
         fix: Texts = None,
         allow: Texts = None,
+        only_up: Texts = None,
+        only_down: Texts = None,
+        levels: Mapping[str, Sequence[Any]] | None = None,
         top: int = DEFAULT_WAYS,
     ) -> Result[Any]:
-        """What if one row were different, and what would have to change?
+        """What if a row were different, and what would have to change?
 
-        Give a table of one row, or pick one with `row` or `id`. The `status` in `to_dict()` is
-        "found", "none_exists" after a complete search, or "none_found".
+        Pick one with `row` or `id`, or get a part for each row that is not yet past the threshold.
+        Its `status` is "found", "none_exists" after a complete search, or "none_found".
 
         Args:
             set: Make these changes, such as `{"age": 30}`. A search starts from them.
@@ -256,10 +294,20 @@ class Explainer:
                 values come from the background.
             fix: Leave these columns alone.
             allow: Change a column only to values that meet a condition, such as `"age>=30"`.
+            only_up, only_down: These columns may move only that way.
+            levels: The order of a text column, such as `{"savings": ["low", "mid", "high"]}`.
             top: The most ways to give.
         """
         asked = WhatIfParameters.from_keywords(
-            set=set, above=above, below=below, fix=fix, allow=allow, top=top
+            set=set,
+            above=above,
+            below=below,
+            fix=fix,
+            allow=allow,
+            only_up=only_up,
+            only_down=only_down,
+            levels=levels,
+            top=top,
         )
         return self._ask(asked, rows, row, id)
 
@@ -287,6 +335,7 @@ class Explainer:
         target: str | None = None,
         metric: str | None = None,
         by: Texts = None,
+        expect: Texts = None,
     ) -> Result[Any]:
         """Write one offline HTML page about these rows to `path`, and return their summary.
 
@@ -298,9 +347,16 @@ class Explainer:
             sample: As for `summary`.
             target, metric: Add a section on accuracy.
             by: Add a section that compares the levels of each of these columns.
+            expect: Add a section that tests each of these, such as `"income=decreasing"`.
         """
         asked = ReportParameters.from_keywords(
-            output=path, row=np.ravel(row).tolist(), explore=explore, top=top, rows=sample, by=by
+            output=path,
+            row=np.ravel(row).tolist(),
+            explore=explore,
+            top=top,
+            rows=sample,
+            by=by,
+            expect=expect,
         )
 
         def said() -> feedback.Collected:

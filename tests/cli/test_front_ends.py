@@ -53,6 +53,8 @@ BOTH_WAYS = {
     f"compare {A} {B} {DATA} --target y --below 0.5": lambda _: xplain_cli.compare(
         A, B, DATA, target="y", below=0.5
     ),
+    f"effect {A} {DATA} --feature x0": lambda e: e.effect(DATA, feature="x0"),
+    f"interactions {A} {DATA}": lambda e: e.interactions(DATA),
     f"whatif {A} {DATA} --row 3 --set x0=2 --above 0.8": lambda e: e.whatif(
         DATA, row=3, set={"x0": 2}, above=0.8
     ),

@@ -57,7 +57,8 @@ def flags_of(question: type[Parameters]) -> dict[str, Field[Any]]:
     found = {e.name: e for e in [*own, *common, top, *fields(CommandFlags), *fields(Options)]}
     found |= {each.name: each for each in own}
     ordered = sorted(found.values(), key=lambda each: PANELS.index(each.metadata["flag"].panel))
-    without = (*question.without, *(() if question.takes_target else ("target", "metric")))
+    without = [*question.without, *["target", "metric"] * (not question.takes_target)]
+    without += ["words"] * (not question.takes_words)
     return {each.name: each for each in ordered if each.name not in without}
 
 

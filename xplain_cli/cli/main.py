@@ -15,6 +15,7 @@ from xplain_cli.core.text import printable
 from xplain_cli.questions.accuracy import AccuracyParameters
 from xplain_cli.questions.batch import BatchParameters
 from xplain_cli.questions.compare import CompareParameters
+from xplain_cli.questions.effect import EffectParameters
 from xplain_cli.questions.explain import ExplainParameters
 from xplain_cli.questions.gap import GapParameters
 from xplain_cli.questions.inspect import InspectParameters
@@ -32,6 +33,7 @@ QUESTIONS = {
         BatchParameters,
         InspectParameters,
         SummaryParameters,
+        EffectParameters,
         AccuracyParameters,
         ReportParameters,
         InteractionsParameters,

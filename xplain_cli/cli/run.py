@@ -66,7 +66,7 @@ def answer(
     if flags.plot is not None:
         check_destination(flags.plot, "--plot", (".png", ".svg"), inputs.files)
     answers = cleanup.enter_context(Answers(messages))
-    if isinstance(asked, StreamParameters) and not options.picks_row:
+    if isinstance(asked, StreamParameters) and asked.streams(options):
         stream = Stream(inputs, asked.output, asked.resume, asked.scheduler, answers.write_data)
         if stream.resumed:
             keywords = with_saved_options(keywords | call.own, stream.resumed["options"])

@@ -24,11 +24,13 @@ DOUBTS = (
     "column-type",
     "condition",
     "constant",
+    "derived",
     "levels",
     "offset",
     "scale",
     "sparse",
     "unused-step",
+    "wording",
 )
 
 

@@ -142,6 +142,9 @@ class Options(Flags):
     )
     raw: bool = flag(False, None, "Explain the score before the link, such as log-odds.")
 
+    words: str | None = flag(
+        None, "COL", "Let each distinct word of this text column be a feature."
+    )
     target: str | None = flag(None, "COL", "The column of true outcomes.", read=_column_name)
     metric: str | None = flag(
         None,
@@ -255,6 +258,8 @@ class Options(Flags):
             refuse("seed", self.seed, "give a number below 2^63")
         for name, allowed in (("method", METHODS), ("reference", REFERENCES)):
             check_choice(name, getattr(self, name), allowed)
+        if self.words is not None and self.reference == "uniform":
+            refuse("reference", self.reference, f"leave it out, or leave out {option('words')}")
         if self.metric is not None:
             check_choice("metric", self.metric, METRICS)
         for name in set(self.accept) - {*DOUBTS, "all"}:

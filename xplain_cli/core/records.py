@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from typing_extensions import Self
 
 from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
 from xplain_cli.core.options import LAYOUTS, check_choice, check_whole
 from xplain_cli.core.text import count, others
 from xplain_cli.core.uncertainty import FOLDS, GROUPS, Uncertainty, tail_variances
@@ -16,6 +18,25 @@ from xplain_cli.core.uncertainty import FOLDS, GROUPS, Uncertainty, tail_varianc
 SCHEMA = 1
 REST = "(other features)"
 NOT_READ = "(not read)"
+_MOST_CELLS_OF_WORDS = 30_000_000
+
+
+class Span(NamedTuple):
+    """One place where a word occurs in a text."""
+
+    start: int
+    end: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Words:
+    """A record's text. Its words are features, whose value is how often they occur."""
+
+    column: str
+    text: str
+    spans: list[Span]  # with the features' names
+    others: int  # the features that come before the words
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +69,7 @@ class Records:
     _unread: frozenset[str] = frozenset()  # See `without_unread_values`.
     _weighted_by: str | None = None  # the column of the background's weights
     _weights: Array | None = None  # (n,) for a mean over these records
+    _words: Array | None = None  # (n,) of `Words`
     _index: pd.Index | None = None
     # Where each row has only its predicted class, this explains some rows for every class.
     _every_class: "Callable[[Array], Records] | None" = None
@@ -87,7 +109,9 @@ class Records:
     def to_frame(self, layout: str = "wide", top: int | None = None) -> pd.DataFrame:
         """The table that `xplain batch` writes, in the `wide` or `long` layout."""
         check_choice("layout", layout, LAYOUTS)
-        return _wide(self, top) if layout == "wide" else _long(self, top)
+        if layout == "wide":
+            return _wide(self, top)
+        return pd.concat([_long(each, top) for each in _with_own_words(self)], ignore_index=True)
 
 
 Kept = TypeVar("Kept", bound=Records)
@@ -158,7 +182,37 @@ def select(explanation: Kept, which: Array) -> Kept:
     parts = {name: getattr(explanation, name)[which] for name in _per_record(explanation)}
     values = explanation.values.iloc[which].reset_index(drop=True)
     index = None if explanation._index is None else explanation._index[which]
-    return replace(explanation, values=values, _index=index, **parts)
+    found = replace(explanation, values=values, _index=index, **parts)
+    if found._words is None or not len(found):
+        return found
+    occurs = found.values.iloc[:, (others := found._words[0].others) :].to_numpy().any(axis=0)
+    return with_features(
+        found, [*found.features[:others], *compress(found.features[others:], occurs)]
+    )
+
+
+def with_features(explanation: Kept, features: Sequence[str]) -> Kept:
+    """For records of words. A word that a text lacks occurs 0 times, and contributes nothing."""
+    if tuple(features) == explanation.features:
+        return explanation
+    places = pd.Index(explanation.features).get_indexer(features)
+    arrays: dict[str, Any] = {
+        name: getattr(explanation, name).take(places, axis=-1) * (places >= 0) + 0.0
+        for name in ("contributions", "std_errors", "background_errors", "_replicates")
+    }
+    tails = explanation._tail_variances[..., : len(features)]  # These go by rank.
+    tails = np.pad(tails, [(0, 0), (0, 0), (0, len(features) - tails.shape[2])])
+    values = explanation.values.reindex(columns=list(features), fill_value=0)
+    return replace(
+        explanation, features=tuple(features), values=values, _tail_variances=tails, **arrays
+    )
+
+
+def _with_own_words(explanation: Records) -> list[Records]:
+    """In parts, in each of which every record has every feature."""
+    return (
+        [explanation] if explanation._words is None or len(explanation) < 2 else split(explanation)
+    )
 
 
 def split(explanation: Records) -> list[Records]:
@@ -167,6 +221,12 @@ def split(explanation: Records) -> list[Records]:
 
 
 def join(parts: Sequence[Records]) -> Records:
+    if parts[0]._words is not None:
+        features = list(dict.fromkeys(name for part in parts for name in part.features))
+        if len(features) * sum(map(len, parts)) > _MOST_CELLS_OF_WORDS:
+            problem = f"These texts have {len(features):,} distinct words, too many for one table"
+            raise XplainError(problem, "explain fewer at a time, or use the command batch")
+        parts = [with_features(part, features) for part in parts]
     joined: dict[str, Any] = {
         name: _concatenate([getattr(part, name) for part in parts])
         for name in _per_record(parts[0])
@@ -259,7 +319,10 @@ def weights_of(explanation: Records) -> Array:
 
 
 def json_records(explanation: Records, top: int | None = None) -> Iterator[dict[str, Any]]:
-    """The JSON records."""
+    return (line for each in _with_own_words(explanation) for line in _json_records(each, top))
+
+
+def _json_records(explanation: Records, top: int | None) -> Iterator[dict[str, Any]]:
     ranking = rank(explanation, top)
     sizes = (explanation.background_rows, explanation.background_of)
     background = background_json(explanation.reference, *sizes, explanation._weighted_by)

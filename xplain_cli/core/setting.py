@@ -17,13 +17,15 @@ class Setting:
     background_of: int
     lacks_offset: bool = False
     weighted_by: str | None = None
+    empty_text: str | None = None  # the column whose words are features
 
     @classmethod
     def of(cls, record: Records) -> "Setting":
         """That of the first record."""
+        text = None if record._words is None else record._words[0].column
         sizes = (record.background_rows, record.background_of)
-        notes = (record._lacks_offset, record._weighted_by)
-        return cls(record.class_[0], record.scale, record.reference, *sizes, *notes)
+        facts = (*sizes, record._lacks_offset, record._weighted_by, text)
+        return cls(record.class_[0], record.scale, record.reference, *facts)
 
     @property
     def is_whole(self) -> bool:

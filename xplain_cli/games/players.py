@@ -36,6 +36,14 @@ class Players:
             owner[list(columns)] = player
         return owner
 
+    def named(self, name: str, keyword: str) -> int:
+        """The player that the option with this `keyword` names."""
+        for group, columns in zip(self.names, self.members, strict=True):
+            if name not in self.names and name in (self.labels[column] for column in columns):
+                problem = f"{quote(name)} plays in the group {quote(group)}"
+                raise XplainError(problem, f"give {option(keyword)} that")
+        return locate(name, self.names, option(keyword), "the model")
+
     def values(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Each player's value in each row. A group's is a dict."""
         frame = frame.reset_index(drop=True)

@@ -56,7 +56,9 @@ class Format:
         (explanation,) = explanations
         if self.suffix == ".jsonl":
             return b"", b"".join(map(json_line, json_records(explanation, self.top)))
-        frame = explanation.to_frame(self.layout, self.top)
+        return self.encode_table(explanation.to_frame(self.layout, self.top))
+
+    def encode_table(self, frame: pd.DataFrame) -> Piece:
         if self.suffix == ".csv":
             return b",".join(map(csv_cell, frame.columns)) + b"\n", csv_lines(frame)
         return arrow_piece(frame)

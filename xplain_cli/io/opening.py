@@ -99,6 +99,16 @@ def _spool(stream: Any, cleanup: ExitStack) -> Path:
     return path
 
 
+def _are_texts(cells: pd.Series, expected: Sequence[str]) -> bool:
+    """As opposed to one row, whose index names the columns."""
+    is_named = len(expected) > 1 or any(label in expected for label in cells.index[:1])
+    return (
+        not is_named
+        and pd.api.types.infer_dtype(cells) == "string"
+        and (bool(expected) or cells.index.inferred_type != "string")
+    )
+
+
 def _as_frame(table: Any, role: str, expected: Sequence[str]) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
         return table
@@ -106,6 +116,10 @@ def _as_frame(table: Any, role: str, expected: Sequence[str]) -> pd.DataFrame:
         table = [table]
     if isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):
         return pd.DataFrame(list(map(dict, table)))
+    if isinstance(table, pd.Series | list) and _are_texts(texts := pd.Series(table), expected):
+        return texts.to_frame(
+            expected[0] if expected and texts.name is None else texts.name or "text"
+        )
     if isinstance(table, pd.Series):  # one row
         return table.to_frame().T.infer_objects()
     if isinstance(table, np.ndarray) and table.ndim in (1, 2):

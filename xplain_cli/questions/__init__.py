@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from xplain_cli.core.options import Flags, check_whole, flag, number_or_word
+from xplain_cli.core.options import Flags, Options, check_whole, flag, number_or_word
 
 if TYPE_CHECKING:
     from xplain_cli.render.result import Result
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 RowCount = int | Literal["all"] | None  # None leaves the choice to the cost.
 PICKING = ("row", "id")
+OF_BACKGROUND = ("background", "background_size", "background_where", "against_row", "reference")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Parameters(Flags):
     arguments: ClassVar[dict[str, str]] = {"model": "MODEL", "data": "DATA"}
     without: ClassVar[tuple[str, ...]] = ()  # the shared flags that cannot act on it
     takes_target: ClassVar[bool] = False
+    takes_words: ClassVar[bool] = False
     examples: ClassVar[tuple[str, ...]]  # what follows the command's name
 
     def __post_init__(self) -> None:
@@ -67,6 +69,9 @@ class StreamParameters(Parameters):
     output: Path | None = flag(None, "FILE", "A .csv, .jsonl or .parquet file.", kind=Path)
     resume: bool = flag(False, None, "Carry on from where a run to -o stopped.")
     scheduler: str | None = flag(None, "ADDRESS", "Run on the Dask cluster at tcp://HOST:PORT.")
+
+    def streams(self, options: Options) -> bool:
+        return not options.picks_row
 
     def write(self, inputs: Inputs, stream: Stream) -> None:
         import_module(f"{self.__module__}.run").write(inputs, self, stream)

@@ -11,6 +11,7 @@ from xplain_cli.core.records import Records
 from xplain_cli.core.text import count, option
 from xplain_cli.questions import RowCount
 from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.scanning import Rows
 
 _SECONDS_ALLOWED = 60
 _FEWEST_ROWS = 50
@@ -29,9 +30,19 @@ class Choice(NamedTuple):
             return records
         return replace(records, _weights=self.weights[self.numbers.searchsorted(records.row)])
 
+    def weighted_rows(self, rows: Rows) -> Rows:
+        if self.numbers is None or self.weights is None:
+            return rows
+        return replace(rows, weights=self.weights[self.numbers.searchsorted(rows.numbers)])
 
-def choose_rows(job: Job, asked: RowCount, among: Array | None = None) -> Choice:
-    """A seeded sample of the table's rows, or of those `among` some. No clock has a say in it."""
+
+def choose_rows(
+    job: Job, asked: RowCount, among: Array | None = None, seconds: float = 0
+) -> Choice:
+    """A seeded sample of the table's rows, or of those `among` some. No clock has a say in it.
+
+    `seconds` is the cost of a row, if that is not the cost of explaining it.
+    """
     table, size, rng = job.table, asked, np.random.default_rng(job.options.seed)
     numbers, weights = among, None
     table.notice_unweighted(job.options)
@@ -43,7 +54,7 @@ def choose_rows(job: Job, asked: RowCount, among: Array | None = None) -> Choice
         numbers, weights = numbers[weights > 0], weights[weights > 0]
     rows = table.valid_rows if numbers is None else len(numbers)
     if size is None:
-        seconds = sum(engine.seconds_per_row for engine in job.engines)
+        seconds = seconds or sum(engine.seconds_per_row for engine in job.engines)
         size = max(_FEWEST_ROWS, int(float(f"{_SECONDS_ALLOWED / seconds:.1g}")))
     if size == "all" or size >= rows:
         return Choice(numbers, weights, rows, rows)

@@ -35,6 +35,14 @@ def toned(words: str, size: float) -> Text:
     return text(words, UP if size > 0 else DOWN if size < 0 else "dim")
 
 
+def shaded(words: str, share: float) -> Text:
+    """Highlighted by the sign and size of a `share` from -1 to 1."""
+    if abs(share) < 0.1:
+        return text(words)
+    shades = (224, 216, 208) if share > 0 else (195, 153, 75)
+    return text(words, f"color(16) on color({shades[min(int(3 * abs(share)), 2)]})")
+
+
 def words(title: str) -> Column:
     """A column that wraps where the terminal is too narrow."""
     return title, "words"

@@ -107,6 +107,7 @@ def caption(setting: Setting, method: str = "", confidence: float | None = None)
     rows = background_words(setting.background_rows, setting.background_of)
     background = f"uniform from {rows}" if setting.reference == "uniform" else f"background {rows}"
     background += weight_words(setting.weighted_by)
+    background += f", with {shorten(setting.empty_text, 30)} empty" if setting.empty_text else ""
     scale = "raw score" if setting.scale == "raw" else setting.scale
     interval = "" if confidence is None else f"± at {100 * confidence:g}%"
     method = ", ".join(filter(None, (method, interval)))

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,6 +92,14 @@ def as_levels(reader: Reader, index: int, cells: Sequence[Any]) -> list[str | No
         return [text if kind in ("string", "categorical") else None for text in texts]
     found = reader.convert_texts(index, reader.columns[index], texts)
     return [each if isinstance(each, str) else None for each in found]
+
+
+def meet_all(tests: Sequence["CellTest"], masks: Iterable[Array]) -> Array:
+    """From each test's mask. Several `=` on one column are alternatives."""
+    groups: dict[object, list[Array]] = {}
+    for test, mask in zip(tests, masks, strict=True):
+        groups.setdefault(test.position if test.condition.op == "=" else test, []).append(mask)
+    return np.asarray(np.all([np.any(each, axis=0) for each in groups.values()], axis=0))
 
 
 class CellTest:

@@ -17,6 +17,7 @@ from xplain_cli.core.records import Records
 from xplain_cli.core.setting import Setting
 from xplain_cli.core.text import count, duration, number, option
 from xplain_cli.engine import Engine, Request
+from xplain_cli.runtime.by_words import WordEngine
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.executors import Executor, Threads, cores_for
 from xplain_cli.runtime.processes import Processes
@@ -59,14 +60,9 @@ class Job:
     def setting(self, class_: str | None) -> Setting:
         engine = self.engine
         sizes = (engine.background_rows, engine.background_of)
-        return Setting(
-            class_,
-            engine.model.scale,
-            self.options.reference,
-            *sizes,
-            engine.lacks_offset,
-            engine.weighted_by,
-        )
+        text = self.options.words if isinstance(engine, WordEngine) else None
+        facts = (*sizes, engine.lacks_offset, engine.weighted_by, text)
+        return Setting(class_, engine.model.scale, self.options.reference, *facts)
 
     def for_every_class(self) -> "Job":
         """The same job, with every class in place of each row's predicted one."""
@@ -100,9 +96,8 @@ class Job:
         total = self.table.valid_rows if only is None else len(only)
         for engine in self.engines:
             engine.plan.check_affordable(total - first.rows)
-        if any(
-            engine.plan.typical.evaluations for engine in self.engines
-        ):  # Fail now, not hours from now.
+        # Fail now, not hours from now.
+        if any(e.plan.typical.evaluations or isinstance(e, WordEngine) for e in self.engines):
             self.check_rows(first.next_row, only)
         if not total:  # An empty answer still has its columns.
             rows = self.sample.smallest(1)
@@ -138,6 +133,8 @@ class Job:
         """Have the models try every row."""
         for rows in self.table.chunks(start, only):
             self.table.check(rows)
+            if isinstance(self.engine, WordEngine):
+                self.engine.check_lengths(rows.frames[0])
 
     @property
     def _rows_per_task(self) -> int:

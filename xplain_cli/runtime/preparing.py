@@ -13,9 +13,11 @@ from xplain_cli.core.feedback import notice
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, option
 from xplain_cli.engine import Engine, ModelView
+from xplain_cli.games.encoder import Encoder
 from xplain_cli.games.players import find_players, with_related
 from xplain_cli.games.related import ROWS_COMPARED
 from xplain_cli.models.column import Kind
+from xplain_cli.runtime.by_words import WordEngine, background_limit, text_column, without_text
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.pairing import comparable
@@ -38,13 +40,20 @@ class Needs(NamedTuple):
     # Adds conditions to the background's table. It is handed a way to get such a table afresh.
     keep_background: Callable[[Table, Callable[[], Table]], None] | None = None
     attributions: bool = True  # False where the background only lends its values
+    background: bool = True  # False where the question has no use for one
+    words: bool = False  # The option `words` counts.
     outcomes: bool = False  # The data's `target` is read.
     other_rows: bool = True  # False where a table of one row needs no background
 
     @property
     def of_background(self) -> "Needs":
         """Those that make one prepared background differ from another."""
-        return Needs(order=self.order, group=self.group, keep_background=self.keep_background)
+        return Needs(
+            order=self.order,
+            group=self.group,
+            keep_background=self.keep_background,
+            words=self.words,
+        )
 
 
 PLAIN = Needs()
@@ -61,11 +70,18 @@ def prepare(
     """The schemas read the data and then any other background, or without `has_data` only that."""
     by_table = list(zip(*(schema.readers for schema in schemas), strict=True))
     options = replace(options, group=needs.group or options.group)
-    if not needs.attributions:  # This method needs no preparing.
+    if not needs.background:
+        options = replace(options, background_size=_ROWS_SAMPLED)
+    if not needs.attributions or not needs.background:  # This method needs no preparing.
         options = replace(options, method="enumerate", error=None, reference="data")
-    if not needs.other_rows and [len(each[0].source.first.cells) for each in by_table] == [1]:
-        options = replace(options, against_row=0)
     players = find_players(by_table[0], options.group, keeps_dropped)
+
+    if needs.words and len(players[0]) == 1:  # The background is the empty text.
+        needs = needs._replace(other_rows=False)
+    if not (needs.other_rows and needs.background) and [
+        len(each[0].source.first.cells) for each in by_table
+    ] == [1]:
+        options = replace(options, against_row=0)
 
     def table_at(n: int) -> Table:
         return new_table(schemas, by_table[n], options, has_data and not n, n == len(by_table) - 1)
@@ -97,11 +113,24 @@ def prepare(
                 view.background_limit(rows, options, needs.order, sample.population)
                 for view, rows in zip(views, typical.frames, strict=True)
             )
+        if needs.words:
+            column = text_column(players[0], str(options.words), typical.frames[0])
+            views = [
+                ModelView(
+                    Encoder(views[0].encoder.model, None, players[0].of_column), players[0], None
+                )
+            ]
+            if options.background_size == "auto" and background_limit(players[0]) < size:
+                size, reason = background_limit(players[0]), "each text is a game of its own"
         background = sample.smallest(size)
+        if needs.words:
+            background = replace(background, frames=[without_text(background.frames[0], column)])
         for view, rows, first in zip(views, background.frames, head.frames, strict=True):
             own = replace(options, class_=None) if engines else options
             engine = Engine.prepare(view, rows, sample.population, first, own, background.weights)
             engines.append(comparable(engines[0], engine, typical.frames) if engines else engine)
+    if needs.words:
+        engines = [WordEngine.of(engines[0], column)]
     if options.against_row is not None:
         reason = "that row was asked for"
     elif len(background) == sample.population:

@@ -22,6 +22,7 @@ from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.provenance import OPENED, stored_options
 
 START_AGAIN = f"leave out {option('resume')} to start again"
+WHATIF_LISTS = ("set", "fix", "allow", "only_up", "only_down", "levels")
 _ROWS_COMPARED = 3
 _ROUNDING = 1e-5  # of a record's size, which allows for models that compute in float32
 _STANDARD_ERRORS = 6  # so that chance does not refuse a sound run
@@ -30,6 +31,7 @@ _STANDARD_ERRORS = 6  # so that chance does not refuse a sound run
 def _defaults() -> dict[str, Any]:
     defaults = stored_options(Options()) | {"layout": "wide", "top": None}
     defaults |= {"above": None, "below": None, "against": "all", "wording": {}, "protected": []}
+    defaults |= {"command": None} | {name: [] for name in WHATIF_LISTS}
     return dict(orjson.loads(orjson.dumps(defaults)))
 
 
@@ -73,7 +75,9 @@ def check_same_inputs(then: dict[str, Any], now: dict[str, Any]) -> None:
             for role, file in each["files"].items()
         }
         | {
-            option(name): [] if value == [NONE] else value  # The rows are compared in any case.
+            "the command" if name == "command" else option(name): []
+            if value == [NONE]
+            else value  # The rows are compared in any case.
             for name, value in (_defaults() | each["options"]).items()
             if name != "accept"
         }

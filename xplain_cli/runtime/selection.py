@@ -19,7 +19,14 @@ from xplain_cli.engine import output_named
 from xplain_cli.io.source import RawChunk
 from xplain_cli.models.adapters.base import PROBABILITY
 from xplain_cli.models.model import Model
-from xplain_cli.runtime.conditions import COMPARISONS, PREDICTION, CellTest, Condition, typed_number
+from xplain_cli.runtime.conditions import (
+    COMPARISONS,
+    PREDICTION,
+    CellTest,
+    Condition,
+    meet_all,
+    typed_number,
+)
 from xplain_cli.runtime.outcomes import predicting
 from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.matching import locate
@@ -142,13 +149,18 @@ class Selection:
         return [test.condition for test in self.tests] + [each for each, _ in self.limits]
 
     def __str__(self) -> str:
-        return " and ".join(map(quote, self.conditions))
+        groups: dict[object, list[str]] = {}
+        for test in self.tests:
+            key = test.position if test.condition.op == "=" else test
+            groups.setdefault(key, []).append(quote(test.condition))
+        parts = [" or ".join(each) for each in groups.values()]
+        return " and ".join(parts + [quote(each) for each, _ in self.limits])
 
     def by_cells(self, raw: RawChunk, lenient: bool) -> Array:
         """A malformed row's cells say nothing, so it is kept for the validator to report."""
         kept, whole = np.ones(len(raw.cells), bool), ~raw.cells.index.isin(raw.broken)
-        for test in self.tests:
-            kept[whole] &= test(raw.cells[test.position][whole], lenient)
+        if tests := self.tests:
+            kept[whole] = meet_all(tests, (t(raw.cells[t.position][whole], lenient) for t in tests))
         return kept
 
     def by_prediction(self, frame: pd.DataFrame, among: Array) -> Array:

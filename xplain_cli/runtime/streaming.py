@@ -1,4 +1,4 @@
-"""Where the rows of `batch` and `reasons` go: standard output, or a file that can be resumed."""
+"""Where the rows of a whole file go: standard output, or a file that can be resumed."""
 
 from collections.abc import Callable
 from contextlib import closing

@@ -54,7 +54,7 @@ def notice_unused(
     methods = {each.plan.typical.method for each in engines}
     # Left to choose, the planner weighs the sampler's options, and may sample some rows.
     may_sample = "sample" in methods or ("enumerate" in methods and options.method == "auto")
-    if always_exact or not may_sample:
+    if always_exact or not (may_sample or options.words):
         is_cut = job.engine.background_rows < job.engine.background_of
         names = ["error"] + ["seed", "confidence"] * (not is_cut and not draws_rows)
         names += ["max_evals"] * (not always_exact and "enumerate" not in methods)

@@ -13,6 +13,7 @@ class BatchParameters(StreamParameters):
     )
 
     without = (*PICKING, "plot")
+    takes_words = True
     examples = ("model.pkl data.csv -o out.csv", "model.pkl data.csv --json --top 3")
 
     def __post_init__(self) -> None:

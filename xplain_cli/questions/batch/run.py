@@ -4,6 +4,7 @@ from xplain_cli.core.errors import UsageError
 from xplain_cli.io.formats import Format
 from xplain_cli.questions.batch import BatchParameters
 from xplain_cli.runtime.inputs import Inputs
+from xplain_cli.runtime.preparing import Needs
 from xplain_cli.runtime.streaming import Stream
 from xplain_cli.runtime.unused import no_effect, notice_unused
 
@@ -13,7 +14,12 @@ def write(inputs: Inputs, asked: BatchParameters, stream: Stream) -> None:
         if asked.layout == "long":
             raise UsageError("JSON Lines have only one layout", "leave out --layout")
         no_effect(["layout"], "JSON Lines have only one layout")
-    layout = asked.layout or "wide"
+    by_words = inputs.options.words is not None
+    if by_words and asked.layout == "wide":
+        raise UsageError(
+            "Each text has its own words, so they fit no wide table", "leave out --layout"
+        )
+    layout = asked.layout or ("long" if by_words else "wide")
     stream.begin(inputs, layout=layout, top=asked.top)
-    notice_unused(inputs, job := inputs.prepare())
+    notice_unused(inputs, job := inputs.prepare(Needs(words=by_words)))
     stream.write(job, Format(stream.suffix, layout, asked.top))

@@ -7,6 +7,7 @@ from xplain_cli.questions import Parameters
 class ExplainParameters(Parameters):
     """Why this prediction?"""
 
+    takes_words = True
     examples = (
         "model.pkl data.csv --row 5",
         "model.pkl new.csv --id-column customer --id C17 --background train.csv --plot why.png",

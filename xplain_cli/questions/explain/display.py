@@ -1,9 +1,11 @@
 """One row's contributions as a table and a waterfall."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from rich.text import Text
 
 from xplain_cli.core.options import Options
 from xplain_cli.core.records import Records, json_records, rank, without_unread_values
@@ -19,6 +21,7 @@ from xplain_cli.render.layout import (
     figures,
     framed,
     margin_cells,
+    shaded,
     signed_cell,
     table,
     text,
@@ -53,7 +56,32 @@ def explanation_table(record: Records, options: Options, top: int) -> list[Block
     footers = [record_caption(record, options)]
     if not record.converged[0]:
         footers.append("Sampling stopped at --max-evals, short of --error.")
-    return framed(record_title(record), [table(columns, rows)], *footers)
+    body: list[Block] = [table(columns, rows)]
+    if record._words is not None:
+        body = [Text.assemble(*(shaded(*each) for each in text_pieces(record))), Text(), *body]
+        footers.insert(
+            0, "In the text, orange words push up and blue ones down. Value: times the word occurs."
+        )
+    return framed(record_title(record), body, *footers)
+
+
+def text_pieces(record: Records) -> list[tuple[str, float]]:
+    """One record's text, with each piece's contribution as a share of the largest word's."""
+    assert record._words is not None
+    words, sizes = (
+        record._words[0],
+        dict(zip(record.features, record.contributions[0].tolist(), strict=True)),
+    )
+    largest, pieces, end = max(abs(sizes.get(span.name, 0)) for span in words.spans) or 1, [], 0
+    for span in words.spans:
+        pieces += [
+            (words.text[end : span.start], 0.0),
+            (words.text[span.start : span.end], sizes.get(span.name, 0) / largest),
+        ]
+        end = span.end
+    return [
+        (re.sub(r"\s+", " ", piece), size) for piece, size in [*pieces, (words.text[end:], 0.0)]
+    ]
 
 
 def records_table(explanation: Records, options: Options) -> list[Block]:

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.core.arrays import Array
-from xplain_cli.core.feedback import collecting
+from xplain_cli.core.feedback import collecting, notice
 from xplain_cli.core.options import Options
 from xplain_cli.core.records import Records, join, split, without_replicates
+from xplain_cli.core.text import option, quote
+from xplain_cli.models.column import Kind
 from xplain_cli.questions.explain import ExplainParameters
 from xplain_cli.questions.explain.display import EXPLANATION
 from xplain_cli.render.result import Result
@@ -19,6 +21,8 @@ from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.preparing import Needs
 from xplain_cli.runtime.unused import notice_unused
+
+_FEWEST_WORDS = 3
 
 
 def run(inputs: Inputs, _asked: ExplainParameters) -> Result[Records]:
@@ -31,18 +35,37 @@ def as_result(records: Records, options: Options) -> Result[Records]:
 
 def explained(inputs: Inputs, one_row: bool) -> Records:
     """The records of the picked row, or of every row."""
-    notice_unused(inputs, job := inputs.prepare(Needs(one_row)))
+    notice_unused(
+        inputs, job := inputs.prepare(Needs(one_row, words=inputs.options.words is not None))
+    )
     if one_row or job.table.size == 1:
         records = job.explain_row(None if one_row else job.table.head)[0]
+        _notice_text(job, records)
     else:
         records = join([chunk.result for chunk in job.run(_for_keeping)])
     table, index = inputs.data, None
-    if isinstance(table, pd.DataFrame):
+    if isinstance(table, pd.DataFrame) or (
+        isinstance(table, pd.Series) and len(table) == job.table.size
+    ):
         index = table.index[records.row]
     elif isinstance(table, pd.Series) and table.name is not None:
         index = pd.Index([table.name] * len(records))
     again = partial(_for_every_class, job) if job.engine.classes is None else None
     return replace(records, _index=index, _confidence=job.options.confidence, _every_class=again)
+
+
+def _notice_text(job: Job, records: Records) -> None:
+    leading = int(np.abs(records.contributions[0]).argmax())
+    if records._words is None and isinstance(cell := records.values.iloc[0, leading], str):
+        name, column = (
+            records.features[leading],
+            job.engine.model.columns[job.engine.game.players.members[leading][0]],
+        )
+        if column.kind in (Kind.TEXT, Kind.AS_GIVEN) and len(cell.split()) >= _FEWEST_WORDS:
+            flag = option("words", quote(name) if " " in name else name)
+            notice(
+                f"The text in {quote(name)} matters most. To see which of its words do, add {flag}."
+            )
 
 
 def _for_every_class(job: Job, rows: Array) -> Records:

@@ -4,7 +4,7 @@ from numbers import Real
 from typing import ClassVar
 
 from xplain_cli.core.options import check_choice, flag, refuse, word
-from xplain_cli.questions import PICKING, Parameters
+from xplain_cli.questions import OF_BACKGROUND, PICKING, Parameters
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,7 @@ class GapParameters(Parameters):
 
     takes_target = True
     arguments: ClassVar[dict[str, str]] = {"model": "MODEL", "data": "DATA_A", "second": "[DATA_B]"}
-    # A is the background.
-    without = (
-        *PICKING,
-        "background",
-        "background_size",
-        "background_where",
-        "against_row",
-        "reference",
-    )
+    without = (*PICKING, *OF_BACKGROUND)  # A is the background.
     examples = (
         "model.pkl january.csv june.csv --fail-above 0.1",
         "model.pkl january.csv june.csv --target churn --metric auc",

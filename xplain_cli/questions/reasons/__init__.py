@@ -20,7 +20,10 @@ class ReasonsParameters(StreamParameters):
         None, "T", "Rows whose prediction is below T get reasons.", kind=float
     )
     wording: Any = flag(
-        None, "FILE", "Your own reasons: a table of code,wording,columns.", read=lambda table: table
+        None,
+        "FILE",
+        "Your own reasons: a table of code,wording,columns,when.",
+        read=lambda table: table,
     )
     protected: Sequence[str] = flag((), "COL", "Mark and count the reasons that involve it.")
     against: str = flag(

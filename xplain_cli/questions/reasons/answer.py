@@ -13,11 +13,14 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
 from xplain_cli.core.records import Records, as_text, json_records, plain, without_replicates
-from xplain_cli.questions.reasons.wording_file import Wording
+from xplain_cli.core.text import option, quote
+from xplain_cli.questions.buckets import members
+from xplain_cli.questions.reasons.wording_file import Sentence, Wording
 from xplain_cli.questions.totals import Figures
 
-BY_ROW = ("feature", "close_call", "runner_up")
+BY_ROW = ("feature", "sentence", "close_call", "runner_up")
 _ROUNDING = 1e-9  # Two exact contributions this close, for their size, are a tie.
 
 
@@ -29,6 +32,7 @@ class Reasons:
     wordings: list[Wording]  # of each feature
     protected: Array  # (features,) bool
     feature: Array  # (n, top) indices; -1 where a row has no more reasons
+    sentence: Array  # (n, features) which of a feature's sentences holds for the row; -1 for none
     close_call: Array  # (n,)
     runner_up: Array  # (n,) the first feature left out
     opening: str  # which side is adverse, and what the rows are compared with
@@ -45,6 +49,19 @@ class Reasons:
         """From (n, features) or (features,) values."""
         values = np.broadcast_to(by_feature, self.explanation.contributions.shape)
         return np.where(self.feature < 0, none, np.take_along_axis(values, self.feature, axis=1))
+
+    def said(self, row: int, feature: int) -> Sentence:
+        return self.wordings[feature].sentences[int(self.sentence[row, feature])]
+
+    def _words(self, field: str) -> Array:
+        """(n, top): the reasons' `code` or `text`."""
+        by_feature = [
+            np.array([getattr(e, field) for e in own.sentences], object) for own in self.wordings
+        ]
+        return self._at(
+            np.column_stack([own[n] for own, n in zip(by_feature, self.sentence.T, strict=True)]),
+            None,
+        )
 
     def _values(self) -> Array:
         values = np.full(self.feature.shape, None, object)
@@ -63,8 +80,8 @@ class Reasons:
             "close_call": self.close_call,
         }
         parts = {
-            "reason": (self._at(np.array([e.text for e in self.wordings], object), None), object),
-            "code": (self._at(np.array([e.code for e in self.wordings], object), None), object),
+            "reason": (self._words("text"), object),
+            "code": (self._words("code"), object),
             "value": (values(self._values()), object),
             "contribution": (self._at(found.contributions, np.nan), float),
             "protected": (self._at(self.protected, None), "boolean"),
@@ -81,8 +98,8 @@ class Reasons:
             record["reasons"] = [
                 {
                     "feature": found.features[index],
-                    "code": self.wordings[index].code,
-                    "wording": self.wordings[index].text,
+                    "code": self.said(row, index).code,
+                    "wording": self.said(row, index).text,
                     "value": values[row, place],
                     "contribution": float(found.contributions[row, index]),
                     "std_error": float(found.std_errors[row, index]),
@@ -130,4 +147,33 @@ class Picker:
         lead, rival = push[rows, last], left_out[rows, first]
         close = given[:, 0] & (rival > 0) & (lead - rival <= self.z * error + _ROUNDING * lead)
         found = without_replicates(found)
-        return Reasons(found, self.wordings, self.protected, feature, close, first, self.opening)
+        sentence = np.column_stack([_which(each, found) for each in self.wordings])
+        for row, place in np.argwhere(
+            (feature >= 0) & (np.take_along_axis(sentence, feature, 1) < 0)
+        )[:1]:
+            raise XplainError(
+                f"Row {found.row[row]} has {quote(found.features[feature[row, place]])} as a "
+                "reason, and no line for that holds",
+                f"add a last line for it to {option('wording')}, with nothing under when",
+            )
+        return Reasons(
+            found, self.wordings, self.protected, feature, sentence, close, first, self.opening
+        )
+
+
+def _which(wording: Wording, found: Records) -> Array:
+    """For each row, the first sentence that holds."""
+    which = np.full(len(found), -1, np.int16)
+    for place, each in reversed(list(enumerate(wording.sentences))):
+        if each.when is None:
+            which[:] = place
+        elif len(found):
+            which[each.when(column_of(found, each.column))] = place
+    return which
+
+
+def column_of(found: Records, name: str) -> pd.Series:
+    """One of the model's columns, which may play in a group."""
+    if name in found.values:
+        return found.values[name]
+    return next(c for _, cells in found.values.items() for c in members(cells) if c.name == name)

@@ -59,7 +59,7 @@ def reasons_table(result: Reasons, options: Options, _top: int) -> list[Block]:
     else:
         page.append(text("No feature pushes toward the adverse side by more than its error."))
     if record["close_call"]:
-        rival = result.wordings[result.runner_up[0]].text
+        rival = result.said(0, result.runner_up[0]).text
         page += [Text(), text(f"Close call: reason {len(reasons)} cannot be told from: {rival}")]
     return [*page, Text(), text(record_caption(found, options), "dim")]
 

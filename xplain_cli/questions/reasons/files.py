@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, BinaryIO
 
-import pandas as pd
-
 from xplain_cli.core.records import Records
-from xplain_cli.io.formats import Format, SavedRecord, arrow_piece, csv_cell, csv_lines, json_line
+from xplain_cli.io.formats import Format, SavedRecord, json_line
 from xplain_cli.questions.reasons.answer import Picker
 
 
@@ -31,11 +29,6 @@ class ReasonsFormat(Format):
             for name in frame.select_dtypes("boolean"):
                 frame[name] = frame[name].to_numpy(object, na_value=None)
         return *self.encode_table(frame), *found.counts()
-
-    def encode_table(self, frame: pd.DataFrame) -> tuple[bytes, bytes]:
-        if self.suffix == ".csv":
-            return b",".join(map(csv_cell, frame.columns)) + b"\n", csv_lines(frame)
-        return arrow_piece(frame)
 
     def read(self, file: BinaryIO, rows: int) -> dict[tuple[int, str], SavedRecord]:
         found = {}

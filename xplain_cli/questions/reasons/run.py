@@ -17,7 +17,8 @@ from xplain_cli.questions.reasons.answer import BY_ROW, Picker, Reasons
 from xplain_cli.questions.reasons.display import REASONS, ReasonsResult
 from xplain_cli.questions.reasons.files import ReasonsFormat
 from xplain_cli.questions.reasons.rules import Rules
-from xplain_cli.questions.reasons.wording_file import Wording
+from xplain_cli.questions.reasons.two_sided import doubt_two_sided
+from xplain_cli.questions.reasons.wording_file import Sentence, Wording
 from xplain_cli.render.result import Result
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
@@ -47,7 +48,7 @@ def write(inputs: Inputs, asked: ReasonsParameters, stream: Stream) -> None:
     stream.begin(
         inputs,
         **{name: getattr(asked, name) for name in ("above", "below", "against", "protected")},
-        wording={feature: [each.code, each.text] for feature, each in rules.wording.items()},
+        wording={feature: each.stored() for feature, each in rules.wording.items()},
         top=None if asked.top == DEFAULT_REASONS else asked.top,
     )
     job, pick = _prepare(inputs, rules, asked.top)
@@ -74,10 +75,14 @@ def _prepare(inputs: Inputs, rules: Rules, top: int) -> tuple[Job, Picker]:
         same = {each.name: getattr(engine, each.name) for each in fields(Engine)}
         job = replace(job, engines=[_ScoredEngine(**same, scorer=rules.scorer)])
         sign *= _direction(job, rules.scorer)
-    wordings = [rules.wording.get(name, Wording(None, name, ())) for name in players.names]
+    wordings = [
+        rules.wording.get(name, Wording((), [Sentence(None, name)])) for name in players.names
+    ]
     marked = [any(players.labels[c] in rules.protected for c in own) for own in players.members]
     top = min(top, max(len(players), DEFAULT_REASONS))
-    return job, Picker(sign, top, job.options.z, wordings, np.array(marked), rules.opening(job))
+    pick = Picker(sign, top, job.options.z, wordings, np.array(marked), rules.opening(job))
+    doubt_two_sided(job, rules, pick)
+    return job, pick
 
 
 def _check_background(job: Job, rules: Rules) -> None:

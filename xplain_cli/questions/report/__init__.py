@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xplain_cli.core.errors import UsageError
-from xplain_cli.core.options import check_whole, flag
+from xplain_cli.core.options import check_whole, flag, refuse
 from xplain_cli.core.text import option
 from xplain_cli.questions import FileParameters
 
@@ -20,16 +20,30 @@ class ReportParameters(FileParameters):
         False, None, "The page also holds the explained rows, to search and click through."
     )
     by: Sequence[str] = flag((), "COL", "Add a section that compares this column's levels.")
+    expect: Sequence[str] = flag(
+        (),
+        "COL=increasing|decreasing",
+        "Add a section that tests this, and exit with status 3 if it fails.",
+    )
 
     takes_target = True
+    takes_words = True
     examples = (
         "model.pkl data.csv -o report.html",
         "model.pkl test.csv -o report.html --target churn --by region",
         "model.pkl data.csv -o rows.html --explore",
     )
 
+    @property
+    def expectations(self) -> list[tuple[str, str]]:
+        parts = (text.rpartition("=") for text in self.expect)
+        return [(name.strip(), direction.strip().lower()) for name, _, direction in parts]
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        for text, (name, direction) in zip(self.expect, self.expectations, strict=True):
+            if not name or direction not in ("increasing", "decreasing"):
+                refuse("expect", text, "write it as COL=increasing or COL=decreasing")
         for row in self.row:
             check_whole("row", row, 0)
         if len(set(self.row)) > _MOST_ROWS_SHOWN:

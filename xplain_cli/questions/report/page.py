@@ -15,10 +15,11 @@ from xplain_cli.core.records import Records, join, select, split
 from xplain_cli.core.text import option, printable, shorten
 from xplain_cli.questions import RowCount
 from xplain_cli.questions.accuracy.answer import Accuracy
-from xplain_cli.questions.explain.display import waterfall
+from xplain_cli.questions.effect.answer import Effect
+from xplain_cli.questions.explain.display import text_pieces, waterfall
 from xplain_cli.questions.gap.answer import Gap
 from xplain_cli.questions.report.explore import Explorable
-from xplain_cli.questions.report.sections import accuracy_section, by_section
+from xplain_cli.questions.report.sections import accuracy_section, by_section, effect_section
 from xplain_cli.questions.summary.answer import (
     ClassSummary,
     Summary,
@@ -57,6 +58,7 @@ class Report:
     top: int
     accuracy: Accuracy | None = None
     gaps: Sequence[Sequence[list[Gap]]] = ()  # for each column, as `by_section` takes them
+    effects: Sequence[Effect] = ()
 
     @classmethod
     def of(
@@ -97,12 +99,14 @@ class Report:
             {
                 "why": why,
                 "title": record_title(record),
+                "text": [] if record._words is None else text_pieces(record),
                 "picture": embed([waterfall(record, options, top, with_title=False)], 1),
             }
             for why, record in [("", each) for each in self.chosen] or _notable(summary)
         ]
         more = [accuracy_section(self.accuracy, options, top)] if self.accuracy else []
         more += [by_section(each, options, top) for each in self.gaps]
+        more += [effect_section(each, options, top) for each in self.effects]
         largest = np.argsort([-each.importance.sum() for each in summary.classes])[:_MOST_CLASSES]
         shown = [summary.classes[index] for index in sorted(largest)]
         setting = summary.setting

@@ -9,6 +9,7 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.text import as_arguments, option
 from xplain_cli.io.destination import check_destination, write_whole
 from xplain_cli.questions.accuracy.run import accuracy_of
+from xplain_cli.questions.effect.run import failure_of, find_effect
 from xplain_cli.questions.gap import GapParameters
 from xplain_cli.questions.gap.run import find_gaps
 from xplain_cli.questions.report import ReportParameters
@@ -34,17 +35,21 @@ def run(inputs: Inputs, asked: ReportParameters) -> Result[Summary]:
     )
     if asked.explore:
         require("plotly", option("explore"))
-    job = inputs.prepare(Needs(also_find=asked.row, outcomes=inputs.options.target is not None))
+    needs = Needs(also_find=asked.row, outcomes=inputs.options.target is not None)
+    job = plain = inputs.prepare(needs._replace(words=inputs.options.words is not None))
+    if inputs.options.words is not None and (needs.outcomes or asked.expect):
+        plain = inputs.prepare(needs)  # These take the text as one feature.
     numbers = list(dict.fromkeys([*asked.row, *job.table.rows_with_id]))
     chosen = list(map(job.table.row, numbers))
     scored = [False] if inputs.options.target is None else [False, True]
-    accuracy = accuracy_of(job, inputs.options) if any(scored) else None
+    accuracy = accuracy_of(plain, inputs.options) if any(scored) else None
     gaps = [
         [find_gaps(inputs, GapParameters(by=by), e) for e in scored]
         for by in dict.fromkeys(asked.by)
     ]
+    effects = [find_effect(plain, *each, asked.rows)[0] for each in asked.expectations]
     made = Report.of(job, chosen, asked.rows, asked.top or DEFAULT_TOP, asked.explore)
-    made = replace(made, accuracy=accuracy, gaps=gaps)
+    made = replace(made, accuracy=accuracy, gaps=gaps, effects=effects)
     notice_unused(inputs, job, draws_rows=made.summary.rows < made.summary.rows_in_file)
     own = {
         "row": numbers,
@@ -52,12 +57,13 @@ def run(inputs: Inputs, asked: ReportParameters) -> Result[Summary]:
         "top": asked.top,
         "explore": asked.explore,
         "by": list(asked.by),
+        "expect": list(asked.expect),
     }
     origin = provenance(inputs) if is_python else provenance(inputs, id=None, **own)
     again = _as_call(origin, own) if is_python else _as_command(origin)
     said = inputs.front.said().without_folders(inputs.files)
     write_whole(asked.output, made.page(origin, again, said, len(inputs.sources) > 1))
-    return Result([made.summary], inputs.options, SUMMARY)
+    return Result([made.summary], inputs.options, SUMMARY, None, failure_of(effects))
 
 
 def _as_command(provenance: dict[str, Any]) -> str:

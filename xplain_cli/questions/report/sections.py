@@ -1,4 +1,4 @@
-"""The report's sections on accuracy and on groups of rows, in words for any reader."""
+"""The report's sections on accuracy, groups of rows and expected effects."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,8 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, listing, shorten
 from xplain_cli.questions.accuracy.answer import Accuracy
 from xplain_cli.questions.accuracy.display import gain_bars
+from xplain_cli.questions.effect.answer import Effect
+from xplain_cli.questions.effect.display import effect_plot, violation_words
 from xplain_cli.questions.gap.answer import Gap
 from xplain_cli.questions.gap.display import explained, gap_waterfall, is_chance
 from xplain_cli.render.axes import Panel
@@ -101,6 +103,18 @@ def by_section(answers: Sequence[list[Gap]], options: Options, top: int) -> Sect
             f"model could use them in its place: {listing(named, 8)}."
         )
     return Section(f"Differences by {column}", parts)
+
+
+def effect_section(result: Effect, options: Options, top: int) -> Section:
+    assert result.violations is not None
+    name, found = shorten(result.feature, 60), result.violations
+    way = "lower" if found.expected == "increasing" else "raise"
+    verdict = f"Raising {name} alone should never {way} the prediction. "
+    verdict += (
+        f"{'That does not hold' if found.rows else 'That holds'}. {violation_words(result, found)}"
+    )
+    picture = Picture(effect_plot(result, options, top), f"The prediction as {name} moves")
+    return Section(f"When only {name} moves", [verdict, picture])
 
 
 def _levels(gaps: list[Gap], column: str, options: Options) -> Grid:

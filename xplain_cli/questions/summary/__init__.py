@@ -16,6 +16,7 @@ class SummaryParameters(FileParameters):
     )
 
     without = PICKING
+    takes_words = True
     examples = ("model.pkl data.csv --plot all.png", "model.pkl data.csv --feature age")
 
     def __post_init__(self) -> None:

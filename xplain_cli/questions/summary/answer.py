@@ -1,5 +1,7 @@
 """What drives the model over the whole file?"""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from operator import itemgetter
 from typing import Any
@@ -15,6 +17,7 @@ from xplain_cli.core.records import (
     join,
     select,
     weights_of,
+    with_features,
     without_replicates,
     without_unread_values,
 )
@@ -26,12 +29,13 @@ from xplain_cli.questions import RowCount
 from xplain_cli.questions.buckets import bucket
 from xplain_cli.questions.sampling_rows import choose_rows
 from xplain_cli.questions.totals import Figures, MeanSize, largest_then_rest
+from xplain_cli.runtime.by_words import WordEngine
 from xplain_cli.runtime.job import Job
 
 # Importance covers every explained row. Effects by value, and plots, use a sample of this size.
 _ROWS_KEPT = 50_000
 _CELLS_KEPT = 3_000_000
-_LEADING = 15
+_LEADING, _MOST_WORDS = 15, 500
 _SIZE_KEYS = ("mean_abs_contribution", "std_error", "background_error")
 
 
@@ -99,14 +103,16 @@ class Summary:
 def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary:
     """The samples keep the replicates of only the feature `close_up`."""
     by_prediction, job = job.engine.classes is None, job.for_every_class()
-    classes, features = job.engine.classes or [], job.engine.game.players.names
     only, _, rows, in_file = choice = choose_rows(job, asked)
+    parts: Iterable[Records] = (chunk.result for chunk in job.run(itemgetter(0), only))
+    classes, features = job.engine.classes or [], job.engine.game.players.names
+    if isinstance(job.engine, WordEngine):
+        features, parts = _with_leading_words(list(map(choice.weighted, parts)))
     share = min(_ROWS_KEPT, max(200, _CELLS_KEPT // (len(classes) * len(features)))) / rows
     overall, *by_class = (MeanSize(len(features)) for _ in range(len(classes) + 1))
     kept: list[Records] = []
     methods: set[str] = set()
-    for chunk in job.run(itemgetter(0), only):
-        part = choice.weighted(chunk.result)
+    for part in map(choice.weighted, parts):
         figures = Figures.of(part)
         for start, mean in enumerate(by_class):
             mean.add(figures[start :: len(classes)], part[start :: len(classes)])
@@ -119,13 +125,13 @@ def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary
             part = replace(part, _weights=weights_of(part) / chances)
         drawn = scramble(part.row.astype(np.uint64)) / 2.0**64 <= chances
         kept.append(select(without_replicates(part, close_up), drawn))
-    sample = join([part for part in kept if len(part)])
+    sample = with_features(join([part for part in kept if len(part)]), features)
     sample = sample if close_up is not None else without_unread_values(sample)
-    first = sample[:: len(classes)]
+    first = with_features(sample[:: len(classes)], features)
     buckets = [bucket(cells, weights=first._weights) for _, cells in first.values.items()]
     summaries = []
     for index, class_ in enumerate(classes):
-        own = select(sample, np.arange(index, len(sample), len(classes)))
+        own = with_features(sample[index :: len(classes)], features)
         effects = [_effects(*each, own, j) for j, each in enumerate(buckets)]
         summaries.append(ClassSummary(class_, by_class[index].result(rows / in_file), effects, own))
     return Summary(
@@ -137,6 +143,33 @@ def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary
         overall.result(rows / in_file),
         summaries,
     )
+
+
+def _with_leading_words(parts: list[Records]) -> tuple[tuple[str, ...], Iterator[Records]]:
+    """The same features for all. The words past the leading ones are one feature."""
+    assert parts[0]._words is not None
+    words, sizes = parts[0]._words[0], Counter[str]()
+    for part in parts:
+        totals = (weights_of(part) @ np.abs(part.contributions)).tolist()
+        sizes.update(dict(list(zip(part.features, totals, strict=True))[words.others :]))
+    named = (
+        *parts[0].features[: words.others],
+        *(name for name, _ in sizes.most_common(_MOST_WORDS)),
+    )
+    if len(sizes) <= _MOST_WORDS:
+        return named, (with_features(part, named) for part in parts)
+    features = (*named, f"{words.column}: (other words)")
+
+    def folded(part: Records) -> Records:
+        found, is_rare = with_features(part, features), ~pd.Index(part.features).isin(named)
+        found.values[features[-1]] = part.values.loc[:, is_rare].sum(axis=1).astype(int)
+        for name in ("contributions", "_replicates"):
+            getattr(found, name)[..., -1] = getattr(part, name)[..., is_rare].sum(axis=-1)
+        for name in ("std_errors", "background_errors"):
+            getattr(found, name)[:, -1] = np.linalg.norm(getattr(part, name)[:, is_rare], axis=1)
+        return found
+
+    return features, map(folded, parts)
 
 
 def summaries_of(explanation: Records) -> list[Summary]:

@@ -14,16 +14,13 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.core.arrays import Array, quantiles
-from xplain_cli.core.errors import XplainError
 from xplain_cli.core.records import Records, replicates_of, weights_of
 from xplain_cli.core.setting import Setting
-from xplain_cli.core.text import option, quote
 from xplain_cli.questions import RowCount
 from xplain_cli.questions.buckets import as_numbers, bucket, stand_in
 from xplain_cli.questions.summary.answer import ClassSummary, Summary, summarise
 from xplain_cli.questions.totals import mean_errors
 from xplain_cli.runtime.job import Job
-from xplain_cli.schema.matching import locate
 
 _ROWS_COMPARED = 3_000
 _MOST_CANDIDATES = 60
@@ -73,8 +70,9 @@ class Dependence:
 
 def dependence(job: Job, asked: RowCount, feature: str, color: str | None) -> list[Dependence]:
     """One result for each class that `summary` would show."""
-    index = _find(job, feature, "feature")
-    given = None if color is None else _find(job, color, "color")
+    players = job.engine.game.players
+    index = players.named(feature, "feature")
+    given = None if color is None else players.named(color, "color")
     summary, results = summarise(job, asked, index), []
     spread = Spread(summary.classes[0].sample)
     for each in summary.classes:
@@ -87,16 +85,6 @@ def dependence(job: Job, asked: RowCount, feature: str, color: str | None) -> li
         by_value = _by_value(each.sample, index, own.rows / own.rows_in_file)
         results.append(Dependence(own, each.sample, index, other, share, by_value))
     return results
-
-
-def _find(job: Job, name: str, keyword: str) -> int:
-    players = job.engine.game.players
-    for group, columns in zip(players.names, players.members, strict=True):
-        if name not in players.names and name in (players.labels[column] for column in columns):
-            raise XplainError(
-                f"{quote(name)} plays in the group {quote(group)}", f"give {option(keyword)} that"
-            )
-    return locate(name, players.names, option(keyword), "the model")
 
 
 def _by_value(sample: Records, feature: int, share_of_file: float) -> list[ValueEffect]:

@@ -101,6 +101,8 @@ def dependence_table(result: Dependence, options: Options, _top: int) -> list[Bl
         [table([*columns, figures("Low"), figures("High")], rows)],
         "Nine rows in ten lie between Low and High.",
         spread,
+        "This is no test of monotonicity, since other features differ between these rows too.",
+        "For what happens when only this feature moves, use the command effect.",
         file_caption(summary, options, any(errors)),
     )
 

@@ -2,14 +2,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xplain_cli.core.options import flag
-from xplain_cli.questions import Parameters
+from xplain_cli.core.options import Options, flag
+from xplain_cli.questions import StreamParameters
 
 DEFAULT_WAYS = 3
 
 
 @dataclass(frozen=True)
-class WhatIfParameters(Parameters):
+class WhatIfParameters(StreamParameters):
     """What if this row were different, and what would have to change?"""
 
     top: int = flag(DEFAULT_WAYS, "N", "The most ways to show.", kind=int)
@@ -24,9 +24,18 @@ class WhatIfParameters(Parameters):
     )
     fix: Sequence[str] = flag((), "COL", "Leave this column alone.")
     allow: Sequence[str] = flag((), "CONDITION", "Change a column only to such values.")
+    only_up: Sequence[str] = flag((), "COL", "This column may only rise.")
+    only_down: Sequence[str] = flag((), "COL", "This column may only fall.")
+    levels: Sequence[str] | Mapping[str, Sequence[Any]] = flag(
+        (), "COL=LOW,...,HIGH", "The order of a text column's levels.", read=lambda orders: orders
+    )
 
     without = ("method", "error", "confidence", "reference", "all_classes")
     examples = (
         "model.pkl data.csv --row 5 --set age=30",
         "model.pkl data.csv --row 5 --below 0.3 --fix sex",
+        "model.pkl data.csv --below 0.3 --only-up age -o ways.csv",
     )
+
+    def streams(self, options: Options) -> bool:
+        return not options.picks_row and bool(self.output or self.resume or self.scheduler)

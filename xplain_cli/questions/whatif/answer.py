@@ -60,7 +60,7 @@ class WhatIf:
 
     def to_frame(self) -> pd.DataFrame:
         lines = [
-            (index, way.prediction, name, _cell(old), _cell(new), size)
+            (index, way.prediction, name, as_cell(old), as_cell(new), size)
             for index, way in enumerate(self.options, start=1)
             for name, old, new, size in way.changes
         ]
@@ -68,5 +68,5 @@ class WhatIf:
         return pd.DataFrame(lines, columns=columns)
 
 
-def _cell(value: Any) -> Any:
+def as_cell(value: Any) -> Any:
     return as_text(value) if isinstance(value, dict) else value

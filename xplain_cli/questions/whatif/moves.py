@@ -1,7 +1,8 @@
-"""The values that each feature of one row may change to, and how far away each one is."""
+"""The values that each feature of a row may change to, and how far away each one is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from xplain_cli.games.encoder import Encoder
 from xplain_cli.games.players import Players
 from xplain_cli.models.column import Kind
 from xplain_cli.models.trees import TreeEnsemble
-from xplain_cli.runtime.conditions import CellTest
+from xplain_cli.questions.whatif.limits import Limits
 from xplain_cli.runtime.scanning import Rows
 
 _UNORDERED = (Kind.LEVELS, Kind.CATEGORY, Kind.LABEL, Kind.TEXT, Kind.BOOLEAN)
@@ -29,10 +30,6 @@ class Moves:
     owner: Array  # ascending
     source: Array
     distance: Array  # ascending within each player
-
-    def only(self, which: Array) -> "Moves":
-        arrays = (self.owner[which], self.source[which], self.distance[which])
-        return Moves(self.table, self.pool, self.players, *arrays)
 
     def sources(self, candidates: Array) -> Array:
         """(players, n) rows of the pool, for (n, k) move numbers."""
@@ -55,99 +52,164 @@ class Moves:
         return self.table.mix(sources.__getitem__, len(answers)).whole()
 
 
-def find_moves(
-    encoder: Encoder,
-    players: Players,
-    start: pd.DataFrame,
-    background: Rows,
-    fixed: set[int],
-    allowed: Mapping[int, Sequence[CellTest]],
-) -> Moves:
-    """Each value, or group's combination, that the background has. None makes a cell blank.
+class _Column(NamedTuple):
+    """One column of a player, in the rows that hold that player's distinct values."""
 
-    `fixed` and `allowed` are by the model's column.
-    """
-    columns = encoder.model.columns
-    both = Frame(start, players.of_column).then(Frame(background.frames[0], players.of_column))
-    table, keys = both.whole(), both.keys(len(players))
-    owner, source, distance = [], [], []
-    for player, members in enumerate(players.members):
-        rows = np.unique(keys[player], return_index=True)[1]
-        fits, far = np.ones(len(rows), bool), np.zeros(len(rows))
-        for column in members:
-            cells = table.iloc[:, column]
-            codes = pd.factorize(cells)[0]
-            changes, permitted = codes[rows] != codes[0], codes[rows] >= 0
-            permitted &= column not in fixed and columns[column].kind != Kind.UNUSED
-            for test in allowed.get(column, ()):
-                permitted &= test(cells.iloc[rows])
-            fits &= permitted | ~changes
-            far += changes * _distances(cells, background.counts, rows, columns[column].kind)
-        order = np.flatnonzero(fits & (far > 0))
-        order = order[np.argsort(far[order], kind="stable")]
-        owner.append(np.full(len(order), player))
-        source.append(rows[order])
-        distance.append(far[order])
-    needed, places = np.unique(np.concatenate([[0], *source]), return_inverse=True)
-    kept = both.rows(needed)
-    arrays = (np.concatenate(owner), places[1:], np.concatenate(distance))
-    return Moves(kept, encoder.encode(kept.whole()), len(players), *arrays)
+    place: int  # among the model's columns
+    distinct: pd.Index
+    codes: Array  # places in `distinct`; -1 for a blank
+    permitted: Array
+    numbers: Array | None  # see `Limits.in_order`
+    scale: tuple[Array, Array] | None  # the background's numbers, and the weight below each
 
 
-def _distances(cells: pd.Series, weights: Array, rows: Array, kind: Kind) -> Array:
-    """From the first cell: the move in the others' quantiles, or 1 where there is no order."""
-    if kind in _UNORDERED or cells.dtype.kind not in "fiuMm" or pd.isna(cells.iloc[0]):
-        return np.ones(len(rows))
-    places = pd.factorize(cells, sort=True)[0]
-    sizes = np.bincount(places[1:] + 1, weights, places.max() + 2)[1:]
-    ranks = (sizes.cumsum() - sizes / 2) / (sizes.sum() or 1)
-    return np.asarray(np.abs(ranks[places[rows]] - ranks[places[0]]) * (places[rows] >= 0))
+class Values:
+    """Each value, or group's combination, that the background has. It serves any number of rows."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        players: Players,
+        background: Rows,
+        limits: Limits,
+        trees: TreeEnsemble | None,
+    ) -> None:
+        """`trees` are the whole model, if it is trees."""
+        self._encoder, self._players, self._limits = encoder, players, limits
+        whole = Frame(background.frames[0], players.of_column)
+        firsts = [np.unique(keys, return_index=True)[1] for keys in whole.keys(len(players))]
+        self._columns = [
+            [self._column(column, background, rows) for column in members]
+            for members, rows in zip(players.members, firsts, strict=True)
+        ]
+        needed = np.unique(np.concatenate(firsts))
+        self._rows = [needed.searchsorted(rows) for rows in firsts]
+        self._table = whole.rows(needed)
+        self._pool = encoder.encode(self._table.whole())
+        self._splits = trees and _Splits(trees, self._pool)
+        self._keys = self._keys_of(self._pool)
+        if self._splits and not self._twins_score_alike():
+            self._splits, self._keys = None, self._pool.keys(len(players))
+
+    def _column(self, index: int, background: Rows, rows: Array) -> _Column:
+        limits, kind = self._limits, self._encoder.model.columns[index].kind
+        cells = background.frames[0].iloc[:, index]
+        codes, distinct = pd.factorize(cells.iloc[rows])
+        permitted = (codes >= 0) & (kind != Kind.UNUSED)  # No change makes a cell blank.
+        permitted &= index not in limits.fixed and index not in limits.settings
+        if index in limits.permitted:
+            permitted &= limits.permitted[index][rows]
+        numbers, scale = limits.in_order(index, cells), None
+        if numbers is not None and (
+            index in limits.orders or not (kind in _UNORDERED or cells.dtype == bool)
+        ):
+            order = numbers.argsort()[: np.count_nonzero(numbers == numbers)]
+            below = np.append(0, background.counts[order].cumsum())
+            scale = numbers[order], below / (below[-1] or 1)
+        return _Column(
+            index,
+            pd.Index(distinct),
+            codes,
+            permitted,
+            None if numbers is None else numbers[rows],
+            scale,
+        )
+
+    def _keys_of(self, pool: Block) -> Array:
+        """(players, rows) hashes, equal where the model cannot tell two values apart."""
+        players = len(self._players)
+        return self._splits.keys(pool, players) if self._splits else pool.keys(players)
+
+    def _twins_score_alike(self) -> bool:
+        """Trees are not trusted as read: random mixes must score as those with equal keys do."""
+        rng, sources, twins = np.random.default_rng(0), [], []
+        for keys, rows in zip(self._keys, self._rows, strict=True):
+            _, first, group = np.unique(keys[rows], return_index=True, return_inverse=True)
+            drawn = rng.integers(len(rows), size=_ROWS_CHECKED)
+            sources.append(rows[drawn])
+            twins.append(rows[first[group[drawn]]])
+        found, expected = (
+            self._encoder.predict_mixes(self._pool, np.array(e)) for e in (sources, twins)
+        )
+        return bool(np.allclose(found, expected, rtol=1e-9, atol=0))
+
+    def moves_from(self, start: pd.DataFrame) -> Moves:
+        """Of the moves that the model cannot tell apart, only the nearest."""
+        encoded, owner, source, distance = self._encoder.encode(start), [], [], []
+        for player, (own_key,) in enumerate(self._keys_of(encoded)):
+            rows = self._rows[player]
+            keys, far = self._keys[player, rows], np.zeros(len(rows))
+            fits = keys != own_key
+            for column in self._columns[player]:
+                allowed, steps = self._changes(column, start.iloc[:, column.place])
+                fits, far = fits & allowed, far + steps
+            order = np.flatnonzero(fits & (far > 0))
+            order = order[np.argsort(far[order], kind="stable")]
+            order = order[np.sort(np.unique(keys[order], return_index=True)[1])]
+            owner.append(np.full(len(order), player))
+            source.append(rows[order])
+            distance.append(far[order])
+        needed, places = np.unique(np.concatenate([[0], *source]), return_inverse=True)
+        table = Frame(start, self._table.owners).then(self._table.rows(needed))
+        arrays = (np.concatenate(owner), places[1:] + 1, np.concatenate(distance))
+        return Moves(table, encoded.then(self._pool.rows(needed)), len(self._players), *arrays)
+
+    def _changes(self, column: _Column, cell: pd.Series) -> tuple[Array, Array]:
+        """Which values are allowed, and the move in the background's quantiles, or else 1."""
+        (code,) = [-1] if cell.isna().all() else column.distinct.get_indexer(cell)
+        changes = (column.codes != code) | (code < 0 and cell.notna().all())
+        permitted, steps = column.permitted, np.ones(len(changes))
+        if column.numbers is not None:
+            own = self._limits.in_order(column.place, cell)
+            numbers = np.append(np.nan if own is None else own, column.numbers)
+            if direction := self._limits.directions.get(column.place):
+                permitted = permitted & (direction * (numbers[1:] - numbers[0]) > 0)
+            if column.scale is not None and numbers[0] == numbers[0]:
+                ordered, below = column.scale
+                ranks = (
+                    below[ordered.searchsorted(numbers)]
+                    + below[ordered.searchsorted(numbers, "right")]
+                )
+                steps = np.where(np.isnan(numbers[1:]), 1, np.abs(ranks[1:] - ranks[0]) / 2)
+        return permitted | ~changes, changes * steps
 
 
-def distinct_moves(moves: Moves, encoder: Encoder, trees: TreeEnsemble | None) -> Moves:
-    """Of the moves that the model cannot tell apart, the nearest. `trees` are the whole model."""
-    kept, _ = _representatives(moves, moves.pool.keys(moves.players))
-    if trees is not None and len(kept):
-        fewer, twin = _representatives(moves, _interval_keys(moves, trees))
-        # Trees are not trusted as read: random mixes must score as their twins do.
-        twin_of = np.tile(np.arange(len(moves.pool)), (moves.players, 1))
-        twin_of[moves.owner, moves.source] = twin
-        starts = moves.owner.searchsorted(np.arange(moves.players + 1))[:, None]
-        draws = np.random.default_rng(0).random((moves.players, _ROWS_CHECKED))
-        picked = starts[:-1] + (draws * (np.diff(starts, axis=0) + 1)).astype(np.intp)
-        sources = np.append(moves.source, 0)[picked] * (picked < starts[1:])
-        twins = np.take_along_axis(twin_of, sources, axis=1)
-        found, expected = (encoder.predict_mixes(moves.pool, each) for each in (sources, twins))
-        if np.allclose(found, expected, rtol=1e-9, atol=0):
-            kept = fewer
-    return moves.only(kept)
+class _Splits:
+    """The thresholds of each feature that some trees test."""
 
+    def __init__(self, trees: TreeEnsemble, pool: Block) -> None:
+        splits = trees.joined("left") >= 0
+        features, thresholds = trees.joined("feature")[splits], trees.joined("threshold")[splits]
+        self._owners = pool.owners if trees.sources is None else pool.owners[trees.sources]
+        by_level = {int(tree.feature[node]) for tree in trees.trees for node in tree.categories}
+        self._tested = np.unique(features[features < len(self._owners)])
+        self._cuts = [
+            None if f in by_level else np.unique(thresholds[features == f]) for f in self._tested
+        ]
+        self._recode, self._tiny = trees.recode, trees.tiny
+        self._type = np.float32 if trees.single_precision else np.float64
 
-def _representatives(moves: Moves, keys: Array) -> tuple[Array, Array]:
-    """The first move with each key but the start's, and the pool row that stands for each move."""
-    own = keys[moves.owner, moves.source]
-    labelled = scramble(own) + moves.owner.astype(np.uint64)
-    _, first, group = np.unique(labelled, return_index=True, return_inverse=True)
-    differs = own != keys[moves.owner, 0]
-    return np.sort(first[differs[first]]), moves.source[first[group]] * differs
-
-
-def _interval_keys(moves: Moves, trees: TreeEnsemble) -> Array:
-    """(players, pool rows) hashes, equal where two values go the same way at every split."""
-    pool, splits = moves.pool, trees.joined("left") >= 0
-    features, thresholds = trees.joined("feature")[splits], trees.joined("threshold")[splits]
-    owners = pool.owners if trees.sources is None else pool.owners[trees.sources]
-    by_level = {int(tree.feature[node]) for tree in trees.trees for node in tree.categories}
-    tested = np.unique(features[features < len(owners)])
-    table = pool.numbers(tested) if trees.recode is None else trees.recode(pool.whole()).T[tested]
-    keys = np.zeros((moves.players, len(pool)), np.uint64)
-    for feature, cells in zip(tested.tolist(), table, strict=True):
+    def keys(self, pool: Block, players: int) -> Array:
+        """(players, rows) hashes, equal where two values go the same way at every split."""
+        table = (
+            self._recode(pool.whole()).T[self._tested]
+            if self._recode
+            else pool.numbers(self._tested)
+        )
         with np.errstate(over="ignore"):
-            cells = cells.astype(np.float32 if trees.single_precision else float).astype(float)
-        codes = np.unique(thresholds[features == feature]).searchsorted(cells).astype(float)
-        codes = cells if feature in by_level else codes
-        if trees.tiny:
-            codes = np.where(np.abs(cells) <= trees.tiny, -0.5, codes)
-        codes = np.where(np.isnan(cells), -1.5, codes)
-        keys[owners[feature]] = scramble(keys[owners[feature]]) ^ codes.view(np.uint64)
-    return keys
+            table = table.astype(self._type).astype(float)
+        pairs = zip(table, self._cuts, strict=True)
+        codes = np.reshape(
+            [row if cuts is None else cuts.searchsorted(row) for row, cuts in pairs], table.shape
+        ).astype(float)
+        if self._tiny:
+            codes[np.abs(table) <= self._tiny] = -0.5
+        codes[np.isnan(table)] = -1.5
+        keys, salts = (
+            np.zeros((players, len(pool)), np.uint64),
+            scramble(self._tested.astype(np.uint64)),
+        )
+        np.add.at(
+            keys, self._owners[self._tested], scramble(codes.view(np.uint64) ^ salts[:, None])
+        )
+        return keys

@@ -1,0 +1,115 @@
+"""Each row's predictions as one player takes some values, and the others keep theirs.
+
+These are individual conditional expectation curves (Goldstein and others, 2015). Trees are walked
+once for many values, where that is worth starting the compiler. Any other model predicts every row.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from xplain_cli.algorithms import cost, kernels
+from xplain_cli.algorithms.base import in_threads
+from xplain_cli.algorithms.refusals import report_fallback
+from xplain_cli.algorithms.sums import Sums
+from xplain_cli.core.arrays import Array
+from xplain_cli.games.blocks import Block
+from xplain_cli.games.encoder import precision
+from xplain_cli.games.game import Game
+from xplain_cli.models.trees import UnsupportedModel
+
+_BITS = 64
+_WORTH_COMPILING = 0.5  # seconds of the model's own predict
+_CELLS_CHECKED = 256
+
+
+class Curves:
+    """`values` are encoded rows, of which only the player's part counts."""
+
+    def __init__(
+        self, game: Game, sums: Sums | None, player: int, values: Block, rows: int
+    ) -> None:
+        """`rows` is how many there will be in all."""
+        self._game, self._player, self._values = game, player, values
+        self.seconds_per_row = cost.seconds_per_evaluation(game.encoder, values) * len(values)
+        is_worth = sums and not sums.model.heads and self.seconds_per_row * rows > _WORTH_COMPILING
+        self._sums = (
+            sums if is_worth and sums and (not sums.forest or kernels.in_use(np.inf)) else None
+        )
+        if self._sums:
+            self.seconds_per_row = self.seconds_per_row / 30 + 2e-8 * len(values)
+
+    @cached_property
+    def rounding(self) -> Array:
+        """(outputs,) a step no larger than this may be the arithmetic's."""
+        scores = self._game.background.scores
+        return np.asarray((1e-11 if self._sums else precision(scores) / 10) * self._game.magnitudes)
+
+    @kernels.with_fallback
+    def __call__(self, rows: Block, threads: int) -> Array:
+        """(rows, values, outputs)."""
+        size = len(self._values)
+        if self._sums and (not self._sums.forest or kernels.in_use(np.inf)):
+            found = self._from_sums(self._sums, rows, threads)
+            row, value = (
+                np.random.default_rng(0).integers([len(rows), size], size=(_CELLS_CHECKED, 2)).T
+            )
+            own = self._predict(rows.rows(row), np.arange(len(row)), value)
+            try:
+                self._sums.check(found[row, value], own, "mixed rows")
+                return self._sums.outputs(found.reshape(-1, found.shape[2])).reshape(
+                    len(rows), size, -1
+                )
+            except UnsupportedModel as reason:
+                report_fallback(reason)
+        row, value = np.divmod(np.arange(len(rows) * size, dtype=np.int32), size)
+        return self._predict(rows, row, value).reshape(len(rows), size, -1)
+
+    def _predict(self, rows: Block, row: Array, value: Array) -> Array:
+        pool, step, found = rows.then(self._values), rows.rows_per_call, []
+        for start in range(0, len(row), step):
+            sources = np.tile(row[start : start + step], (len(self._game.players), 1))
+            sources[self._player] = len(rows) + value[start : start + step]
+            found.append(self._game.encoder.predict_mixes(pool, sources))
+        return np.vstack(found)
+
+    def _from_sums(self, sums: Sums, rows: Block, threads: int) -> Array:
+        """(rows, values, sums)."""
+        own, moved, forest = sums.features(rows), sums.features(self._values), sums.forest
+        found = np.zeros((len(sums.intercept), len(rows), len(self._values)))
+        found += sums.intercept[:, None, None]
+        if len(own.terms):
+            found += (own.terms.sum(axis=0) - own.terms[self._player]).T[:, :, None]
+            found += moved.terms[self._player].T[:, None]
+        if forest is None:
+            return found.transpose(1, 2, 0)
+        from xplain_cli.algorithms.treeshap.curves import add_steps
+
+        splits = np.flatnonzero((forest.nodes["player"] == self._player) & (forest.heights > 0))
+
+        def fill(task: tuple[int, int]) -> None:
+            output, start = task
+            cells = moved.tested[forest.nodes["column"][splits], start : start + _BITS]
+            # The last value fills the spare bits, so that they make no walks of their own.
+            cells = cells.take(np.arange(_BITS), axis=1, mode="clip")
+            lefts, steps = np.zeros(len(forest.nodes), np.uint64), np.zeros((len(rows), _BITS))
+            bits = np.packbits(forest.goes_left(splits[:, None], cells), axis=1, bitorder="little")
+            lefts[splits] = bits.copy().view("<u8")[:, 0]
+            roots, leaves = forest.roots_of(output)
+            add_steps(
+                forest.nodes,
+                forest.codes,
+                leaves,
+                roots,
+                self._player,
+                lefts,
+                forest.deepest,
+                own.tested,
+                steps,
+            )
+            part = found[output, :, start : start + _BITS]
+            part += steps[:, : part.shape[1]].cumsum(axis=1)
+
+        starts = range(0, len(self._values), _BITS)
+        list(in_threads(fill, [(o, s) for o in range(forest.outputs) for s in starts], threads))
+        return found.transpose(1, 2, 0)

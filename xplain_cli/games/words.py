@@ -1,0 +1,168 @@
+"""A text's distinct words as players, beside the other features of its row.
+
+A word outside the coalition is deleted wherever it occurs, and with none left the text is empty. A
+mixed row is a column of numbers: for each word a 1 or a 0, and for each other player the row of a
+pool that it takes its value from.
+"""
+
+import copy
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import ModelError
+from xplain_cli.core.records import Span
+from xplain_cli.games.blocks import Block, Frame
+from xplain_cli.games.encoder import Encoder, magnitudes
+from xplain_cli.models.model import Model
+from xplain_cli.models.parts import parts
+from xplain_cli.models.structure import VECTORIZERS, is_a
+
+MOST_WORDS = 1000
+_WORD = re.compile(r"\w+(?:['’]\w+)*")
+_ROWS_CHECKED = 12
+
+
+class Text(NamedTuple):
+    cell: Any  # as the model gets it
+    words: list[str]  # A cell with none stands as one word.
+    spans: list[Span]
+
+    @classmethod
+    def of(cls, cell: Any, vectorizer: Any) -> "Text":
+        text = cell if isinstance(cell, str) else ""
+        spans = _as_cut_by(vectorizer, text) or [
+            Span(*m.span(), m[0].lower()) for m in _WORD.finditer(text)
+        ]
+        spans = spans or [Span(0, len(text), "(no words)")]
+        return cls(cell, list(dict.fromkeys(span.name for span in spans)), spans)
+
+    def keeping(self, coalitions: Array) -> list[Any]:
+        """A text for each line of a (texts, words) mask."""
+        text = self.cell if isinstance(self.cell, str) else ""
+        edges = [0, *(edge for span in self.spans for edge in span[:2]), len(text)]
+        pieces = np.array([text[start:end] for start, end in pairwise(edges)], object)
+        place = {word: index for index, word in enumerate(self.words)}
+        kept = np.ones((len(coalitions), len(pieces)), bool)
+        kept[:, 1::2] = coalitions[:, [place[span.name] for span in self.spans]]
+        sizes = coalitions.sum(axis=1).tolist()
+        return [
+            self.cell if size == len(place) else "".join(pieces[own].tolist()) if size else ""
+            for own, size in zip(kept, sizes, strict=True)
+        ]
+
+
+def _as_cut_by(vectorizer: Any, text: str) -> list[Span]:
+    """Empty if there is no such cut, or if it rewrites the text."""
+    if vectorizer is None or vectorizer.analyzer != "word":
+        return []
+    spell = vectorizer.build_preprocessor()
+    if vectorizer.tokenizer is None:
+        found = re.finditer(vectorizer.token_pattern, text)
+        return [Span(*m.span(), spell(m[0]).strip() or m[0]) for m in found if m[0]]
+    spans, end = [], 0
+    for token in filter(None, vectorizer.tokenizer(spell(text))):
+        if (found_at := re.compile(re.escape(token), re.IGNORECASE).search(text, end)) is None:
+            return []
+        spans.append(Span(found_at.start(), end := found_at.end(), token))
+    return spans
+
+
+def find_vectorizer(model: Model, name: str) -> Any:
+    """The one that reads this column, if that is clear."""
+    every = list(parts(model.estimator))
+    for transformer in every:
+        for _, step, columns in getattr(transformer, "transformers_", ()):
+            if isinstance(columns, str) and columns == name:
+                every = list(parts(step))
+    found = [
+        each
+        for each in every
+        if is_a(each, *VECTORIZERS)
+        and (hasattr(each, "vocabulary_") or is_a(each, "HashingVectorizer"))
+    ]
+    return found[0] if found else None
+
+
+class _Counts:
+    """Stands in for a vectorizer of single words, whose counts are a sum over the words kept."""
+
+    def __init__(self, vectorizer: Any, text: Text) -> None:
+        from sklearn.feature_extraction.text import CountVectorizer
+
+        written = dict.fromkeys(text.words, "")
+        for start, end, word in text.spans:
+            written[word] += f" {text.cell[start:end]}"
+        self.by_word = CountVectorizer.transform(vectorizer, list(written.values())).astype(float)
+        self._of, self.coalitions = vectorizer, np.empty((0, len(written)), bool)
+
+    def fit(self, _texts: Any) -> None:
+        raise NotImplementedError
+
+    def transform(self, _texts: Any) -> Any:
+        from sklearn.preprocessing import normalize
+
+        counts, of = sparse.csr_matrix(self.coalitions) @ self.by_word, self._of
+        if not is_a(of, "TfidfVectorizer"):
+            return counts
+        if of.sublinear_tf:
+            counts.data = np.log(counts.data) + 1
+        if of.use_idf:
+            counts.data *= of.idf_[counts.indices]
+        return normalize(counts, of.norm, copy=False) if of.norm else counts
+
+
+@dataclass(frozen=True)
+class WordEncoder(Encoder):
+    """Its blocks have the other players first, in their own order, and then the words."""
+
+    pool: Frame  # real rows, in which the text's player is `player`
+    player: int
+    column: int
+    text: Text
+    counts: _Counts | None = None
+
+    @property
+    def runs_every_step(self) -> bool:
+        return False
+
+    def with_shortcut(self, vectorizer: Any, rows: Block) -> "WordEncoder":
+        """Add up counts and build no texts, if that scores mixes of two rows as the model does."""
+        if not is_a(vectorizer, "CountVectorizer") or not isinstance(self.text.cell, str):
+            return self
+        rng = np.random.default_rng(0)
+        sources = (
+            rng.random((len(self.owners), _ROWS_CHECKED)) < np.linspace(0, 1, _ROWS_CHECKED)
+        ).astype(np.intp)
+        expected = self.predict_mixes(rows, sources)
+        with suppress(ModelError, TypeError, ValueError, AttributeError, copy.Error):
+            counts = _Counts(vectorizer, self.text)
+            steps = copy.deepcopy(self.model.steps, {id(vectorizer): counts})
+            quick = replace(self, model=replace(self.model, steps=steps), counts=counts)
+            gaps = np.abs(quick.predict_mixes(rows, sources) - expected)
+            if (gaps <= 1e-9 * magnitudes(self.model, expected)).all():
+                return quick
+        return self
+
+    def predict_mixed(self, block: Block) -> Array:
+        others = len(self.owners) - len(self.text.words)
+        coalitions = np.ascontiguousarray(block.data[others:].T, bool)
+        sources = np.insert(block.data[:others], self.player, 0, axis=0)
+        frame = self.pool.mix(sources.__getitem__, len(block)).whole()
+        if self.counts is None:
+            packed = np.packbits(coalitions, axis=1)
+            _, first, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
+            texts = np.array(self.text.keeping(coalitions[first]), object)[which]
+            frame[frame.columns[self.column]] = pd.Series(
+                texts, dtype=frame.dtypes.iloc[self.column]
+            )
+        else:
+            self.counts.coalitions = coalitions
+        return self.model.predict(frame)

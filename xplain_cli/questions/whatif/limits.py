@@ -1,0 +1,163 @@
+"""What the user sets in a row, and which changes are allowed."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
+from xplain_cli.core.options import texts
+from xplain_cli.core.records import as_text, plain
+from xplain_cli.core.text import names, option, quote
+from xplain_cli.models.column import Kind
+from xplain_cli.questions.whatif import WhatIfParameters
+from xplain_cli.runtime.conditions import CellTest, Condition, meet_all
+from xplain_cli.runtime.job import Job
+from xplain_cli.schema.candidates import typed_like
+from xplain_cli.schema.conversion import UNREADABLE, UNSEEN, convert
+from xplain_cli.schema.dates import ISO
+from xplain_cli.schema.matching import locate, match
+from xplain_cli.schema.reader import as_frame
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each is by the model's column."""
+
+    settings: dict[int, pd.Series]  # of one value
+    fixed: set[int]
+    permitted: dict[int, Array]  # masks of the background's rows, whose values may be taken
+    directions: dict[int, int]  # 1 if it may only rise, and -1 if it may only fall
+    orders: dict[int, list[Any]]  # levels, from the lowest
+
+    def in_order(self, column: int, cells: pd.Series) -> Array | None:
+        """The cells as numbers that rise, with NaN for one that has no place. None for text."""
+        if column in self.orders:
+            places = pd.Index(self.orders[column], dtype=object).get_indexer(cells.astype(object))
+            return np.where(places < 0, np.nan, places)
+        cells = cells.infer_objects()
+        if cells.dtype.kind == "M":
+            cells = cells.dt.tz_localize(None) - pd.Timestamp(0, unit="s")
+        if cells.dtype.kind == "m":
+            cells = cells.dt.total_seconds()
+        return cells.to_numpy(float, na_value=np.nan) if cells.dtype.kind in "fiub" else None
+
+
+def read_limits(job: Job, asked: WhatIfParameters) -> Limits:
+    players, background = job.engine.game.players, job.sample.smallest(np.inf).frames[0]
+    limits, allowed = Limits({}, set(), {}, {}, {}), _allowed(job, asked.allow)
+    for name in asked.fix:
+        (groups,) = match([name], players.names)
+        limits.fixed.update(players.members[groups[0]] if groups else [_column(job, name, "fix")])
+    for column, listed, as_in_file in _listed_levels(job, asked.levels):
+        cells = (_read_value(job, column, each, as_in_file).iloc[0] for each in listed)
+        limits.orders[column] = list(dict.fromkeys(cells))
+        if not background.iloc[:, column].isin(limits.orders[column]).any():
+            problem = (
+                f"No background row has any of the {option('levels')} of "
+                f"{quote(players.labels[column])}"
+            )
+            raise XplainError(problem, f"choose from {names(background.iloc[:, column].unique())}")
+    for keyword, direction in (("only_up", 1), ("only_down", -1)):
+        for column in (_column(job, name, keyword) for name in getattr(asked, keyword)):
+            name, cells = players.labels[column], background.iloc[:, column]
+            if limits.in_order(column, cells) is None:
+                raise XplainError(
+                    f"{option(keyword)} needs an order, and {quote(name)} holds "
+                    f"{names(cells.unique(), 6)}",
+                    f"list them from the lowest, with {option('levels', 'COL=LOW,...,HIGH')}",
+                )
+            if limits.directions.setdefault(column, direction) != direction:
+                limits.fixed.add(column)
+    for setting, as_in_file in _settings(job, asked.set):
+        if (column := _column(job, setting.column, "set")) in limits.settings:
+            raise setting.refusal("the column is set for a second time", "give only one value")
+        value = limits.settings[column] = _read_value(job, column, setting, as_in_file)
+        tests = allowed.pop(column, [])
+        if column in limits.fixed or not meet_all(tests, (test(value) for test in tests)).all():
+            rule = option("fix" if column in limits.fixed else "allow")
+            raise setting.refusal(f"the change breaks {rule}", "leave out one of the two")
+    for column, tests in allowed.items():
+        cells = background.iloc[:, column]
+        limits.permitted[column] = meet_all(tests, (test(cells) for test in tests))
+        if not limits.permitted[column].any():
+            conditions = " and ".join(quote(test.condition) for test in tests)
+            fix = f"loosen {option('allow')}, or leave the column alone with {option('fix')}"
+            raise XplainError(f"No value in the background meets {conditions}", fix)
+    return limits
+
+
+def _column(job: Job, name: str, keyword: str) -> int:
+    return locate(name, job.engine.game.players.labels, option(keyword), "the model")
+
+
+def _allowed(job: Job, allow: Sequence[str]) -> dict[int, list[CellTest]]:
+    reader, allowed = job.table.where.reader, defaultdict(list)
+    for text in allow:
+        condition = Condition.parse(text, "allow", job.engine.game.players.labels)
+        column = _column(job, condition.column, "allow")
+        if (position := reader.positions[column]) is not None:
+            allowed[column].append(test := CellTest(condition, reader, position))
+            test(job.sample.smallest(np.inf).frames[0].iloc[:, column])
+            if not test.has_met_value:
+                test.doubt_spelling(f"background row's {quote(condition.column)}")
+    return allowed
+
+
+def _assignment(job: Job, text: str, keyword: str) -> Condition:
+    found = Condition.parse(text, keyword, job.engine.game.players.labels)
+    if found.op != "=":
+        raise found.refusal(f"{found.op} sets no value", "write it as COLUMN=VALUE")
+    return found
+
+
+def _from_python(name: Any, value: Any, keyword: str) -> Condition:
+    return Condition(str(name), "=", as_text(plain(value)) or "", option(keyword))
+
+
+def _settings(job: Job, given: Sequence[str] | Mapping[str, Any]) -> list[tuple[Condition, bool]]:
+    """Each comes with whether its value is written as the file's cells are."""
+    if isinstance(given, Mapping):
+        return [(_from_python(*each, "set"), False) for each in given.items()]
+    return [(_assignment(job, text, "set"), True) for text in texts(given)]
+
+
+def _listed_levels(
+    job: Job, given: Sequence[str] | Mapping[str, Sequence[Any]]
+) -> Iterator[tuple[int, list[Condition], bool]]:
+    if isinstance(given, Mapping):
+        orders = list(given.items())
+    else:
+        found = (_assignment(job, text, "levels") for text in texts(given))
+        orders = [
+            (each.column, next(csv.reader([each.value], skipinitialspace=True), []))
+            for each in found
+        ]
+    for name, levels in orders:
+        listed = [_from_python(name, each, "levels") for each in levels]
+        yield _column(job, name, "levels"), listed, not isinstance(given, Mapping)
+
+
+def _read_value(job: Job, index: int, setting: Condition, as_in_file: bool) -> pd.Series:
+    """The value as the model gets it, read as a cell of its column would be."""
+    reader, dtype = job.table.where.reader, job.sample.smallest(1).frames[0].dtypes.iloc[index]
+    column, text = reader.columns[index], pd.Series([setting.value], dtype=object)
+    if column.kind == Kind.AS_GIVEN:
+        column = typed_like(column, dtype)
+    own = (reader.decimal, reader.date_formats.get(index, ISO))
+    for decimal, date_format in [own] * as_in_file + [(".", ISO)]:
+        values, status = convert(text, column, decimal, False, date_format)
+        if status[0] != UNREADABLE:
+            break
+    else:
+        kind = "date" if column.kind == Kind.DATE else "number"
+        raise setting.refusal(f"{quote(setting.value)} is not a {kind}", "give one")
+    if status[0] == UNSEEN and setting.value:
+        problem = f"the model never saw {quote(setting.value)}"
+        raise setting.refusal(problem, f"choose from {names(map(plain, column.levels))}")
+    return as_frame([values], [column.name], pd.RangeIndex(1)).iloc[:, 0]
