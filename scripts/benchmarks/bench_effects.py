@@ -127,7 +127,7 @@ def words():
     distinct = " ".join(f"w{n}" for n in rng.permutation(2000)[:200])
     print_header("Seconds for a text of 200 words", "Drawn as in training", "All distinct")
     for name, lengths in {"Single words": (1, 1), "Words and pairs": (1, 2)}.items():
-        model = make_pipeline(TfidfVectorizer(ngram_range=lengths), LogisticRegression(C=10))
+        model = make_pipeline(TfidfVectorizer(ngram_range=lengths), LogisticRegression())
         explainer = Explainer(
             model.fit(texts, scores > np.median(scores)), texts, words="text", jobs=1
         )

@@ -20,6 +20,8 @@ from sklearn.tree import DecisionTreeRegressor
 import xplain_cli
 from xplain_cli.algorithms import curves
 
+# A fallback would give the right answer, and hide a fault in the fast method.
+pytestmark = pytest.mark.filterwarnings("error:.*(cannot be used|general method)")
 TABLE, AMOUNT = mixed(200)
 TABLE["x1"] += np.linspace(0, 0.05, 200).round(4)
 MODELS = {

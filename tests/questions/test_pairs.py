@@ -17,8 +17,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 import xplain_cli
 
+# A fallback would give the right answer, and hide a fault in the fast method.
+pytestmark = pytest.mark.filterwarnings("error:.*(cannot be used|general method)")
 TABLE, AMOUNT = mixed(300)
-TABLE = TABLE.drop(columns="x2")
+TABLE = TABLE.assign(x0=np.where(TABLE.x0 > 0, "up", "down")).drop(columns="x2")
 PAIRS = list(combinations(TABLE, 2))
 
 

@@ -17,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import xplain_cli
+from xplain_cli.games.words import Text
 from xplain_cli.questions.summary import answer as summary
 
 RNG = np.random.default_rng(0)
@@ -30,7 +31,7 @@ TABLE = pd.DataFrame(
 )
 TEXT, OWN = "Not bad, NOT good: a <great> zzz café", ["not", "bad", "good", "great", "zzz", "café"]
 ALONE = {
-    "tf-idf": make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=30)),
+    "tf-idf": make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression()),
     "pairs of words": make_pipeline(CountVectorizer(ngram_range=(1, 2)), MultinomialNB()),
     "hashing": make_pipeline(HashingVectorizer(n_features=64), RandomForestClassifier(5)),
 }
@@ -38,7 +39,7 @@ BESIDE = make_pipeline(
     make_column_transformer(
         (OneHotEncoder(), ["shop"]), (TfidfVectorizer(), "review"), remainder="passthrough"
     ),
-    LogisticRegression(C=30),
+    LogisticRegression(),
 ).fit(TABLE, LIKED)
 
 
@@ -70,6 +71,36 @@ def test_a_text_alone_equals_brute_force(xplain, save, name, method):
         list(sizes(found, names, "value")) == [2, 1, 1, 1, 1, 1]
         and len(found["contributions"]) == 6
     )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"ngram_range": (1, 3), "binary": True}, {"ngram_range": (2, 2), "stop_words": ["bad"]}],
+    ids=str,
+)
+def test_a_vectorizer_gets_no_text_for_each_coalition(monkeypatch, settings):
+    model, built = make_pipeline(TfidfVectorizer(**settings), MultinomialNB()), []
+    explainer = xplain_cli.Explainer(model.fit(TEXTS, LIKED), TEXTS, words="review")
+    monkeypatch.setattr(Text, "keeping", lambda *a, own=Text.keeping: built.append(1) or own(*a))
+    flags = pd.DataFrame(1, [0], OWN)
+    expected = oracle.shapley(lambda t: model.predict_proba(kept(t))[:, 1], flags, 0 * flags)
+    assert explainer.explain([TEXT]).contributions == pytest.approx(expected)
+    assert len(built) == 1, "only the check of the shortcut builds texts"
+
+
+def test_a_long_texts_intervals_hold():
+    """Against the mean over many permutations, taken here on the model's own predict."""
+    words = np.array([f"w{n}" for n in range(60)])
+    texts = pd.Series([" ".join(RNG.choice(words, 8)) for _ in range(300)], name="review")
+    model = make_pipeline(TfidfVectorizer(), MultinomialNB(alpha=0.1)).fit(
+        texts, texts.str.contains("w1")
+    )
+    truth = np.zeros(len(words))
+    for order in (RNG.permutation(len(words)) for _ in range(1500)):
+        growing = [" ".join(words[order[:size]]) for size in range(len(words) + 1)]
+        truth[order] += np.diff(model.predict_proba(growing)[:, 1]) / 1500
+    found = xplain_cli.explain(model, [" ".join(words)], words="review", error=0.02)
+    assert (abs(found.contributions - truth) <= 1.96 * found.std_errors).mean() >= 0.88
 
 
 def test_words_beside_columns_equal_brute_force():

@@ -10,12 +10,14 @@ import numpy as np
 
 from xplain_cli.algorithms import cost, kernels
 from xplain_cli.algorithms.base import in_threads
+from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.refusals import report_fallback
 from xplain_cli.algorithms.sums import Sums
 from xplain_cli.core.arrays import Array
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.encoder import precision
 from xplain_cli.games.game import Game
+from xplain_cli.models.adapters.base import PROBABILITY
 from xplain_cli.models.trees import UnsupportedModel
 
 _BITS = 64
@@ -31,6 +33,7 @@ class Curves:
     ) -> None:
         """`rows` is how many there will be in all."""
         self._game, self._player, self._values = game, player, values
+        self._lefts: tuple[Array, Array] | None = None
         self.seconds_per_row = cost.seconds_per_evaluation(game.encoder, values) * len(values)
         is_worth = sums and not sums.model.heads and self.seconds_per_row * rows > _WORTH_COMPILING
         self._sums = (
@@ -76,40 +79,61 @@ class Curves:
     def _from_sums(self, sums: Sums, rows: Block, threads: int) -> Array:
         """(rows, values, sums)."""
         own, moved, forest = sums.features(rows), sums.features(self._values), sums.forest
-        found = np.zeros((len(sums.intercept), len(rows), len(self._values)))
+        found = np.zeros((len(sums.intercept), len(self._values), len(rows)))
+        if forest is not None:
+            from xplain_cli.algorithms.treeshap.curves import add_steps
+
+            places, lefts = self._splits(forest, moved.tested)
+
+            def fill(task: tuple[int, slice]) -> None:
+                output, some = task
+                table, (roots, leaves) = own.tested[:, some].copy(), forest.roots_of(output)
+                steps = np.zeros((len(self._values), table.shape[1]))
+                add_steps(
+                    forest.nodes,
+                    forest.codes,
+                    leaves,
+                    roots,
+                    forest.deepest,
+                    places,
+                    lefts,
+                    table,
+                    steps,
+                )
+                steps.cumsum(axis=0, out=found[output, :, some])
+
+            step = -(-len(rows) // threads)
+            parts = [slice(start, start + step) for start in range(0, len(rows), step)]
+            # Of two classes' probabilities, one is enough.
+            is_pair = (
+                sums.model.is_plain
+                and forest.outputs == 2
+                and self._game.encoder.model.scale == PROBABILITY
+                and self._game.encoder.model.two_classes
+            )
+            list(
+                in_threads(
+                    fill, [(o, p) for o in range(is_pair, forest.outputs) for p in parts], threads
+                )
+            )
+            if is_pair:
+                found[0] = 1 - sums.intercept.sum() - found[1]
         found += sums.intercept[:, None, None]
         if len(own.terms):
-            found += (own.terms.sum(axis=0) - own.terms[self._player]).T[:, :, None]
-            found += moved.terms[self._player].T[:, None]
-        if forest is None:
-            return found.transpose(1, 2, 0)
-        from xplain_cli.algorithms.treeshap.curves import add_steps
+            found += (own.terms.sum(axis=0) - own.terms[self._player]).T[:, None]
+            found += moved.terms[self._player].T[:, :, None]
+        return found.T
 
-        splits = np.flatnonzero((forest.nodes["player"] == self._player) & (forest.heights > 0))
-
-        def fill(task: tuple[int, int]) -> None:
-            output, start = task
-            cells = moved.tested[forest.nodes["column"][splits], start : start + _BITS]
-            # The last value fills the spare bits, so that they make no walks of their own.
-            cells = cells.take(np.arange(_BITS), axis=1, mode="clip")
-            lefts, steps = np.zeros(len(forest.nodes), np.uint64), np.zeros((len(rows), _BITS))
-            bits = np.packbits(forest.goes_left(splits[:, None], cells), axis=1, bitorder="little")
-            lefts[splits] = bits.copy().view("<u8")[:, 0]
-            roots, leaves = forest.roots_of(output)
-            add_steps(
-                forest.nodes,
-                forest.codes,
-                leaves,
-                roots,
-                self._player,
-                lefts,
-                forest.deepest,
-                own.tested,
-                steps,
-            )
-            part = found[output, :, start : start + _BITS]
-            part += steps[:, : part.shape[1]].cumsum(axis=1)
-
-        starts = range(0, len(self._values), _BITS)
-        list(in_threads(fill, [(o, s) for o in range(forest.outputs) for s in starts], threads))
-        return found.transpose(1, 2, 0)
+    def _splits(self, forest: Forest, tested: Array) -> tuple[Array, Array]:
+        """Each node's place among the player's splits, and the values that go left at those."""
+        if self._lefts is None:
+            splits = np.flatnonzero((forest.nodes["player"] == self._player) & (forest.heights > 0))
+            places, words = np.full(len(forest.nodes), -1, np.int32), []
+            places[splits] = np.arange(len(splits))
+            for start in range(0, tested.shape[1], _BITS):
+                # The last value fills the spare bits, so that they make no walks of their own.
+                cells = tested.take(np.arange(start, start + _BITS), axis=1, mode="clip")
+                is_left = forest.goes_left(splits[:, None], cells[forest.nodes["column"][splits]])
+                words.append(np.packbits(is_left, axis=1, bitorder="little").copy().view("<u8"))
+            self._lefts = places, np.hstack(words)
+        return self._lefts

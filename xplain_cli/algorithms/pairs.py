@@ -10,7 +10,7 @@ import numpy as np
 
 from xplain_cli.algorithms.base import in_threads
 from xplain_cli.algorithms.sums import Sums
-from xplain_cli.core.arrays import Array, scramble
+from xplain_cli.core.arrays import Array
 from xplain_cli.core.feedback import progress
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Game
@@ -71,9 +71,14 @@ def from_sums(
     return Terms(*found)
 
 
-def distinct_values(keys: Array, members: Array) -> tuple[Array, Array]:
-    """The first row with each value of these players, and each row's place among those."""
-    joint = scramble(keys[members[0]]) ^ keys[members[1]] if len(members) > 1 else keys[members[0]]
+def value_codes(rows: Block, players: int) -> Array:
+    """(players, rows) numbers from 0, equal where two rows' encoded values are."""
+    return np.array([np.unique(keys, return_inverse=True)[1] for keys in rows.keys(players)])
+
+
+def distinct_values(codes: Array, members: Array) -> tuple[Array, Array]:
+    """The first row with each value of one or two players, and each row's place among those."""
+    joint = codes[members[0]] * codes.shape[1] + codes[members[-1]]
     return np.unique(joint, return_index=True, return_inverse=True)[1:]
 
 
@@ -82,9 +87,9 @@ def by_predicting(
 ) -> Terms:
     """`others` are background rows, and `shares` (groups, others) their weights in each group."""
     players, background = len(game.players), game.background
-    keys, pool = rows.keys(players), background.rows(others).then(rows)
+    codes, pool = value_codes(rows, players), background.rows(others).then(rows)
     sets = [*np.unique(pairs)[:, None], *pairs]
-    firsts, places = zip(*(distinct_values(keys, members) for members in sets), strict=True)
+    firsts, places = zip(*(distinct_values(codes, members) for members in sets), strict=True)
     sizes = list(map(len, firsts))
     row = (np.concatenate(firsts) + len(others)).astype(np.int32)
     members = np.array([(each[0], each[-1]) for each in sets]).repeat(sizes, axis=0)

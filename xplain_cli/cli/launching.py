@@ -40,7 +40,6 @@ def _extras(call: Call) -> Iterator[str]:
     given = call.given
     asked = {
         "plot": name_of(call.question) == "report" or given.get("plot"),
-        "explore": given.get("explore"),
         "dask": given.get("scheduler"),
         "parquet": Path(given.get("output", "")).suffix.lower() in (".parquet", ".pq"),
     }

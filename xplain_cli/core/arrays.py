@@ -52,7 +52,10 @@ def effective_size(weights: Array) -> float:
 
 def quantiles(values: Array, weights: Array, shares: list[float]) -> Array:
     """The least values at or below which lie these shares of the weight."""
-    order = values.argsort()
+    is_even = weights.min() == weights.max()  # Sorting is several times quicker than ranking.
+    values, order = (
+        (np.sort(values), np.arange(len(values))) if is_even else (values, values.argsort())
+    )
     below = weights[order].cumsum() / weights.sum()
     return np.asarray(
         values[order].take(below.searchsorted(np.subtract(shares, 1e-12)), mode="clip")

@@ -20,7 +20,6 @@ EXTRAS = {
     "parquet": "pyarrow",
     "xlsx": "openpyxl",
     "plot": "matplotlib",
-    "explore": "plotly",
     "dask": "distributed",
 }
 _OLDEST_PYTHON = (3, 10)

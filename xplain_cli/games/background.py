@@ -32,6 +32,8 @@ class Background:
     # Where these rows are a sample: the variance of a mean over them, for a variance of 1.
     variance_factor: float = 0.0
     counts: Array | None = None  # how many of the table's rows each stands for, if not its weight
+    # (2, outputs) the lowest and highest of real rows, if these rows have been altered.
+    extremes: Array | None = None
     is_listed = True  # The rows are all of it.
 
     def __len__(self) -> int:

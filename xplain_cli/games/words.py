@@ -92,24 +92,68 @@ def find_vectorizer(model: Model, name: str) -> Any:
 
 
 class _Counts:
-    """Stands in for a vectorizer of single words, whose counts are a sum over the words kept."""
+    """Stands in for a vectorizer of words and runs of words, and counts them with no text built."""
 
     def __init__(self, vectorizer: Any, text: Text) -> None:
-        from sklearn.feature_extraction.text import CountVectorizer
-
-        written = dict.fromkeys(text.words, "")
-        for start, end, word in text.spans:
-            written[word] += f" {text.cell[start:end]}"
-        self.by_word = CountVectorizer.transform(vectorizer, list(written.values())).astype(float)
-        self._of, self.coalitions = vectorizer, np.empty((0, len(written)), bool)
+        self._of, self._words = vectorizer, text.words
+        self.coalitions = np.empty((0, len(text.words)), bool)
+        stop_words, known = vectorizer.get_stop_words() or (), vectorizer.vocabulary_
+        has_runs = vectorizer.ngram_range[1] > 1  # An unknown word then keeps its neighbours apart.
+        self.matters = np.array(
+            [w not in stop_words and (has_runs or w in known) for w in text.words]
+        )
+        places = pd.Index(text.words).get_indexer([span.name for span in text.spans])
+        self._tokens = places[self.matters[places]]
+        self._columns = np.array([known.get(word, -1) for word in text.words], np.int32)
+        self._known_runs: dict[tuple[int, ...], int] = {}
 
     def fit(self, _texts: Any) -> None:
         raise NotImplementedError
 
+    def _column_of(self, run: tuple[int, ...]) -> int:
+        if run not in self._known_runs:
+            term = " ".join(self._words[each] for each in run)
+            self._known_runs[run] = self._of.vocabulary_.get(term, -1)
+        return self._known_runs[run]
+
+    def _counts(self) -> Any:
+        shape = (len(self.coalitions), len(self._of.vocabulary_))
+        shortest, longest = self._of.ngram_range
+        times = (
+            np.bincount(self._tokens, minlength=len(self._words))
+            * (self._columns >= 0)
+            * (shortest == 1)
+        )
+        words = np.flatnonzero(times)
+        kept = self.coalitions[:, words]
+        places, starts = (
+            np.flatnonzero(kept) % max(len(words), 1),
+            np.append(0, kept.sum(axis=1).cumsum()),
+        )
+        counts = sparse.csr_matrix(
+            (times[words].astype(float)[places], self._columns[words][places], starts), shape
+        )
+        if longest > 1:
+            rows, places = np.nonzero(self.coalitions[:, self._tokens])
+            tokens = self._tokens[places]
+        for length in range(max(shortest, 2), longest + 1):
+            firsts = np.flatnonzero(rows[: 1 - length] == rows[length - 1 :])
+            sides = (len(self._words),) * length
+            codes, keys = pd.factorize(
+                np.ravel_multi_index([tokens[firsts + n] for n in range(length)], sides)
+            )
+            runs = zip(*(each.tolist() for each in np.unravel_index(keys, sides)), strict=True)
+            columns = np.array(list(map(self._column_of, runs)), np.int32)[codes]
+            cells = rows[firsts[columns >= 0]], columns[columns >= 0]
+            counts = counts + sparse.csr_matrix((np.ones(len(cells[0])), cells), shape)
+        return counts
+
     def transform(self, _texts: Any) -> Any:
         from sklearn.preprocessing import normalize
 
-        counts, of = sparse.csr_matrix(self.coalitions) @ self.by_word, self._of
+        counts, of = self._counts(), self._of
+        if of.binary:
+            counts.data[:] = 1
         if not is_a(of, "TfidfVectorizer"):
             return counts
         if of.sublinear_tf:

@@ -34,7 +34,9 @@ def open_source(
     if isinstance(table, Source):
         return table
     if not isinstance(table, str | Path):
-        return FrameSource(f"the {role}", _as_frame(table, role, expected), options.missing)
+        return FrameSource(
+            f"the {role}", _as_frame(table, role, expected, options), options.missing
+        )
     name, path = str(table), Path(table)
     if name == "-":
         if sys.stdin is None or sys.stdin.isatty():
@@ -109,7 +111,7 @@ def _are_texts(cells: pd.Series, expected: Sequence[str]) -> bool:
     )
 
 
-def _as_frame(table: Any, role: str, expected: Sequence[str]) -> pd.DataFrame:
+def _as_frame(table: Any, role: str, expected: Sequence[str], options: Options) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
         return table
     if isinstance(table, Mapping):  # one row
@@ -117,9 +119,7 @@ def _as_frame(table: Any, role: str, expected: Sequence[str]) -> pd.DataFrame:
     if isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):
         return pd.DataFrame(list(map(dict, table)))
     if isinstance(table, pd.Series | list) and _are_texts(texts := pd.Series(table), expected):
-        return texts.to_frame(
-            expected[0] if expected and texts.name is None else texts.name or "text"
-        )
+        return texts.to_frame(texts.name or next(iter(expected), options.words or "text"))
     if isinstance(table, pd.Series):  # one row
         return table.to_frame().T.infer_objects()
     if isinstance(table, np.ndarray) and table.ndim in (1, 2):

@@ -48,7 +48,11 @@ class WordEngine(Engine):
     vectorizer: Any
 
     @classmethod
-    def of(cls, engine: Engine, column: int) -> "WordEngine":
+    def of(cls, engine: Engine, column: int, rows: pd.DataFrame) -> "WordEngine":
+        """`rows` are real ones. The default error goes by the range of their predictions."""
+        scores = engine.model.predict(rows)
+        background = replace(engine.game.background, extremes=np.quantile(scores, [0, 1], axis=0))
+        engine = replace(engine, game=replace(engine.game, background=background))
         same: dict[str, Any] = {each.name: getattr(engine, each.name) for each in fields(Engine)}
         vectorizer = find_vectorizer(engine.model, engine.model.columns[column].name)
         return cls(**same, column=column, vectorizer=vectorizer)
@@ -104,7 +108,7 @@ class WordEngine(Engine):
         encoder = WordEncoder(self.model, None, owners, pool, player, self.column, text)
         encoder = encoder.with_shortcut(self.vectorizer, Dense(numbers[:, [0, -1]], owners))
         if encoder.counts:  # A word that the vectorizer does not know is provably null.
-            numbers[len(others) :, -1] = encoder.counts.by_word.getnnz(axis=1) > 0
+            numbers[len(others) :, -1] = encoder.counts.matters
         sources = np.broadcast_to(background.sources[0], (len(names), len(background)))
         background = replace(
             background, pool=Dense(numbers[:, :-1].copy(), owners), sources=sources

@@ -130,7 +130,7 @@ def prepare(
             engine = Engine.prepare(view, rows, sample.population, first, own, background.weights)
             engines.append(comparable(engines[0], engine, typical.frames) if engines else engine)
     if needs.words:
-        engines = [WordEngine.of(engines[0], column)]
+        engines = [WordEngine.of(engines[0], column, typical.frames[0])]
     if options.against_row is not None:
         reason = "that row was asked for"
     elif len(background) == sample.population:

@@ -31,6 +31,9 @@ class InstanceGame:
         self.spent = 0
         self._lowest = np.minimum(self.starts.min(axis=0), self.end)
         self._highest = np.maximum(self.starts.max(axis=0), self.end)
+        if background.extremes is not None:
+            self._lowest = np.minimum(self._lowest, background.extremes[0, outputs])
+            self._highest = np.maximum(self._highest, background.extremes[1, outputs])
         self._flat = self._lowest == self._highest
         # (outputs,) changes no larger than this are the model's rounding
         sizes = np.maximum(batch.game.magnitudes[outputs], np.abs(self.end))

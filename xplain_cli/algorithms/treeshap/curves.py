@@ -1,7 +1,7 @@
-"""Each row's sum of leaves at up to 64 values of one player, from one walk down each tree.
+"""Each row's sum of leaves at many values of one player, from one walk down each tree.
 
-The values that are still possible are a set of bits, which a split on the player divides between
-its sides. A leaf adds to a table of differences, at the two ends of each run of its values.
+A split on the player divides the values, and sends every row both ways. Any other split divides the
+rows. A leaf adds to a table of differences, at the two ends of each run of its values.
 """
 
 import numpy as np
@@ -11,8 +11,6 @@ from xplain_cli.algorithms.compiling import U, allocating_kernel
 from xplain_cli.algorithms.treeshap.nodes import goes_left
 from xplain_cli.core.arrays import Array
 
-_BLOCK = 64
-
 
 @allocating_kernel
 def add_steps(
@@ -20,48 +18,64 @@ def add_steps(
     codes: Array,
     values: Array,
     roots: Array,
-    player: int,
-    lefts: Array,
     deepest: int,
+    places: Array,
+    lefts: Array,
     table: Array,
     steps: Array,
 ) -> None:
-    """`lefts` has the values that go left at each node. `steps` is (rows, 64)."""
-    size = _BLOCK * (deepest + 2)
-    at, rows, sets = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.uint64)
-    for start in range(0, len(steps), _BLOCK):
-        for root in roots:
-            top = min(_BLOCK, len(steps) - start)
-            for place in range(top):
-                at[place], rows[place], sets[place] = root, start + place, ~np.uint64(0)
-            while top:
-                # The walks on top of the stack step down together, so that their reads overlap.
-                low, moving = max(0, top - _BLOCK), True
-                while moving:
-                    moving = False
-                    for place in range(low, top):
-                        here = at[U(place)]
-                        node = nodes[U(here)]
-                        left = goes_left(node, codes, table[U(node.column), U(rows[U(place)])])
-                        there = node.right + (node.left - node.right) * left
-                        at[U(place)] = here + (there - here) * (node.player != player)
-                        moving |= at[U(place)] != here
-                if top + _BLOCK > len(at):
-                    at, rows = np.concatenate((at, at)), np.concatenate((rows, rows))
-                    sets = np.concatenate((sets, sets))
-                for place in range(top - 1, low - 1, -1):
-                    here, row, own = at[place], rows[place], sets[place]
-                    if nodes[here].left == here:
-                        edges, value = own ^ (own << np.uint64(1)), values[here]
-                        while edges:
-                            steps[row, trailing_zeros(edges)] += value
-                            edges, value = edges & (edges - np.uint64(1)), -value
-                        top -= 1
-                        at[place], rows[place], sets[place] = at[top], rows[top], sets[top]
-                    elif not (ours := own & lefts[here]):
-                        at[place] = nodes[here].right
-                    else:
-                        at[place], sets[place] = nodes[here].left, ours
-                        if ours != own:
-                            at[top], rows[top], sets[top] = nodes[here].right, row, own ^ ours
-                            top += 1
+    """`lefts[places[node]]` has a bit for each value that goes left. `steps` is (values, rows).
+
+    Nodes that do not split on the player have a place of -1.
+    """
+    size, words, one = table.shape[1], lefts.shape[1], np.uint64(1)
+    rows, spare = np.arange(size).astype(np.uint32), np.empty(size, np.uint32)
+    # Each node that waits has a range of `rows`, and a set of values.
+    waiting, sets = np.empty((deepest + 2, 3), np.int64), np.empty((deepest + 2, words), np.uint64)
+    for root in roots:
+        waiting[0, 0], waiting[0, 1], waiting[0, 2], top = root, 0, size, 0
+        sets[0] = ~np.uint64(0)
+        while top >= 0:
+            at, low, high = waiting[top, 0], waiting[top, 1], waiting[top, 2]
+            node = nodes[at]
+            if low == high:
+                top -= 1
+            elif node.left == at:
+                carry, value = np.uint64(0), values[at]
+                for word in range(words):
+                    own = sets[top, word]
+                    edges, carry = own ^ ((own << one) | carry), own >> np.uint64(63)
+                    while edges != 0:
+                        place = 64 * word + np.int64(trailing_zeros(edges))
+                        if place < len(steps):
+                            for each in range(low, high):
+                                steps[U(place), rows[U(each)]] += value
+                        edges, value = edges & (edges - one), -value
+                top -= 1
+            else:
+                left_end, right_start = high, low
+                if places[at] >= 0:
+                    any_left = any_right = np.uint64(0)
+                    for word in range(words):
+                        sets[top + 1, word] = sets[top, word] & lefts[places[at], word]
+                        sets[top, word] ^= sets[top + 1, word]
+                        any_left, any_right = (
+                            any_left | sets[top + 1, word],
+                            any_right | sets[top, word],
+                        )
+                    left_end, right_start = high if any_left else low, low if any_right else high
+                else:
+                    left_end, moved = low, 0
+                    for each in range(low, high):
+                        row = rows[U(each)]
+                        is_left = goes_left(node, codes, table[U(node.column), row])
+                        rows[U(left_end)] = spare[U(moved)] = row
+                        left_end, moved = left_end + is_left, moved + 1 - is_left
+                    for each in range(moved):
+                        rows[U(left_end + each)] = spare[U(each)]
+                    for word in range(words):
+                        sets[top + 1, word] = sets[top, word]
+                    right_start = left_end
+                waiting[top, 0], waiting[top, 1] = node.right, right_start
+                top += 1
+                waiting[top, 0], waiting[top, 1], waiting[top, 2] = node.left, low, left_end

@@ -152,6 +152,8 @@ def effect_plot(result: Effect, options: Options, top: int) -> list[Panel]:
             axes.tick_params(axis="x", rotation=30)
         else:
             plain_ticks(axes.xaxis, "," * bool(np.abs(x).max() >= 1e4))
+        if room := 0.08 * (highs.max() - lows.min()):  # A few extreme rows would flatten the rest.
+            axes.set_ylim(lows.min() - room, highs.max() + room)
         plain_ticks(axes.yaxis)
         axes.grid(axis="y")
         axes.set_xlabel(f"{below}\n{label(_caption(result, options), 90)}", size=9)

@@ -36,7 +36,7 @@ from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.preparing import Needs
 from xplain_cli.runtime.scanning import Rows
 
-_CELLS_AT_ONCE, _CELLS_KEPT = 1 << 20, 5_000_000
+_CELLS_AT_ONCE, _CELLS_KEPT = 1 << 21, 5_000_000
 _ROWS_SAMPLED, _ROWS_FOR_VALUES, _EXAMPLES = 192, 100_000, 60
 _SLOWER = 3  # A sample of rows is taken past a third of the usual time.
 
@@ -195,9 +195,8 @@ class _Means:
         if self._between.any():
             path = (self._steps[:, output] / np.where(self._between > 0, self._between, 1)).cumsum()
             effects[: len(path)] = (path - np.average(path, weights=self._nearest)).tolist()
-        lows, highs = np.transpose(
-            [quantiles(each, weights, [0.05, 0.95]) for each in curves.T.copy()]
-        ).tolist()
+        ends = [quantiles(each, weights, [0.05, 0.95]) for each in curves.T.copy()]
+        lows, highs = np.transpose(ends).tolist()
         return list(map(Point, shown, means.tolist(), errors.tolist(), effects, lows, highs))
 
 

@@ -12,7 +12,13 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.algorithms import cost, kernels
-from xplain_cli.algorithms.pairs import Terms, by_predicting, distinct_values, from_sums
+from xplain_cli.algorithms.pairs import (
+    Terms,
+    by_predicting,
+    distinct_values,
+    from_sums,
+    value_codes,
+)
 from xplain_cli.algorithms.refusals import report_fallback
 from xplain_cli.algorithms.sums import Sums
 from xplain_cli.core.arrays import Array, by_priority, stratified_sample
@@ -276,9 +282,9 @@ class _ByPredicting:
 
     def _evaluations(self, rows: Rows, pairs: Array) -> int:
         """For each background row."""
-        keys = self._game.encoder.encode(rows.frames[0]).keys(len(self._game.players))
+        codes = value_codes(self._game.encoder.encode(rows.frames[0]), len(self._game.players))
         return sum(
-            len(distinct_values(keys, each)[0]) for each in (*np.unique(pairs)[:, None], *pairs)
+            len(distinct_values(codes, each)[0]) for each in (*np.unique(pairs)[:, None], *pairs)
         )
 
     def terms(self, rows: Rows, pairs: Array, draws: float = 256) -> Terms:
