@@ -341,8 +341,7 @@ class Explainer:
 
         Args:
             row: The positions of up to 20 rows to show as waterfalls. By default, three are chosen.
-            explore: The page also holds the explained rows, to search and click through. This needs
-                the `explore` extra.
+            explore: The page also holds the explained rows, to search and click through.
             top: How many features to show. By default, 15.
             sample: As for `summary`.
             target, metric: Add a section on accuracy.

@@ -3,7 +3,6 @@
 import html
 import re
 import shlex
-import sys
 
 import numpy as np
 import pandas as pd
@@ -70,8 +69,16 @@ def check_row(page, record, z=1.959964):
         )
 
 
-def bars(page):
-    return page.evaluate("waterfall.data.find(trace => trace.type == 'bar').x")
+def steps_of(page):
+    """The waterfall's figures and their ±, between the baseline and the prediction."""
+    return [line[2:] for line in lines(page, "waterfall")[1:-1]]
+
+
+def dots(page):
+    found = """all => all.map(dot => [+dot.dataset.place, dot.cx.baseVal.value,
+        dot.cy.baseVal.value, dot.getAttribute("fill")])"""
+    table = page.eval_on_selector_all("#scatter circle", found)
+    return pd.DataFrame(table, columns=["row", "x", "y", "colour"]).set_index("row")
 
 
 def find(page, text):
@@ -103,13 +110,12 @@ def test_rows_and_segments_equal_batch(xplain, customers, page_of, browser):
         for text, row in (("C100", 19), ("7", 7), (" c000 ", 119), ("0", 0)):
             find(page, text)
             check_row(page, records[row])
-            steps = cut[row]["contributions"]
-            assert bars(page) == pytest.approx([each["contribution"] for each in steps], rel=1e-5)
-            margins = page.evaluate("waterfall.data.find(trace => trace.error_x).error_x.array")
-            errors = [1.959964 * each["background_error"] for each in steps]
-            assert margins == pytest.approx(errors, rel=1e-5)
+            for (size, margin), each in zip(steps_of(page), cut[row]["contributions"], strict=True):
+                assert shows(size, each["contribution"])
+                assert shows(margin, 1.959964 * each["background_error"])
         find(page, "nobody")
         assert page.text_content("#found") == "No row found."
+        assert not page.is_visible("#waterfall") and "Row" not in page.text_content("#row-title")
         page.fill("#search", "")
         for order, sign in (("high", -1), ("low", 1)):
             page.select_option("#order", order)
@@ -128,7 +134,8 @@ def test_rows_and_segments_equal_batch(xplain, customers, page_of, browser):
             keep(page, *condition)
             kept &= np.asarray(holds)
             assert page.text_content("#segment").startswith(f"{kept.sum()} of the 120 rows")
-            sizes, found = table[kept].abs().mean(), lines(page, "importance")
+            sizes, (*found, rest) = table[kept].abs().mean(), lines(page, "importance")
+            assert rest[0] == "(2 other features)" and shows(rest[1], sizes.nsmallest(2).sum())
             assert [line[0] for line in found] == list(sizes.nlargest(4).index)
             for name, size, _, in_all, mean, _ in found:
                 assert shows(size, sizes[name]) and shows(in_all, table[name].abs().mean())
@@ -140,39 +147,101 @@ def test_rows_and_segments_equal_batch(xplain, customers, page_of, browser):
 
         page.select_option("#feature", label="x3")
         page.select_option("#colour", label="size")
-        filled, blank = page.evaluate("scatter.data.map(t => ({...t, color: t.marker.color}))")
-        assert sorted(blank["customdata"]) == list(frame.index[frame.x3.isna()])
-        rows = filled["customdata"]
-        assert filled["x"] == list(frame.x3[rows])
-        assert filled["y"] == pytest.approx(list(table.x3[rows]), rel=1e-6)
-        assert len(set(zip(filled["color"], frame["size"][rows], strict=True))) == 3
-        assert len(set(filled["color"])) == 3
-        place = int(np.argmax(filled["x"]))
-        page.locator("#scatter .point").nth(place).click(force=True, delay=50)
-        page.wait_for_selector(f"#row-title:has-text('Row {rows[place]}:')")
-        check_row(page, records[rows[place]])
+        drawn, is_blank = dots(page).sort_index(), frame.x3.isna()
+        assert drawn.x[is_blank].min() > drawn.x[~is_blank].max()
+        assert drawn.x.corr(frame.x3) == pytest.approx(1)
+        assert drawn.y.corr(table.x3) == pytest.approx(-1)
+        assert (
+            len(set(zip(drawn.colour, frame["size"], strict=True))) == drawn.colour.nunique() == 3
+        )
+        row = frame.x3.argmax()
+        page.dispatch_event(f"#scatter circle[data-place='{row}']", "click")
+        check_row(page, records[row])
+
+
+def test_back_reload_and_a_link_keep_the_view(customers, page_of, browser):
+    def seen():
+        parts = ("#row-title", "#conditions", "#found", "#rows", "#scatter-title", "#key")
+        return [
+            *map(page.inner_text, parts),
+            page.input_value("#order"),
+            page.input_value("#search"),
+        ]
+
+    with opened(browser, page_of(*customers[1])) as page:
+        assert page.locator("#search").bounding_box()["y"] < 250
+        assert page.locator("#waterfall").bounding_box()["y"] < 300
+        views = [seen()]
+        for step in (
+            lambda: keep(page, "colour", "is not", "red"),
+            lambda: keep(page, "x0", "is at least", "-0.5"),
+            lambda: page.select_option("#order", "low"),
+            lambda: page.click("#later"),
+            lambda: page.click("#rows button >> nth=3"),
+            lambda: page.click("#rows button >> nth=5"),
+            lambda: page.select_option("#feature", label="x2"),
+            lambda: page.type("#search", "C01"),
+        ):
+            step()
+            assert seen() != views[-1]
+            views.append(seen())
+        keep(page, "x0", "is at least", "-.50")
+        assert page.locator("#conditions button").count() == 2
+        for expected in views[-2::-1]:
+            page.evaluate("new Promise(done => (onhashchange = () => done(), history.back()))")
+            assert seen() == expected
+        for _ in range(6):
+            page.go_forward()
+        page.reload()
+        page.wait_for_selector("#loading", state="detached")
+        link = page.url
+        assert seen() == views[6] and "row=" in link
+        page = page.context.new_page()
+        page.goto(link)
+        page.wait_for_selector("#loading", state="detached")
+        assert seen() == views[6]
+        page.goto(f"{link.partition('#')[0]}#row=999&where=nothing|is|1")
+        page.wait_for_selector("#row-title:has-text('Row 999 is not on this page')")
+        assert page.is_visible("#unknown") and not page.is_visible("#waterfall")
+
+
+def test_values_are_shown_whole_and_the_strongest_levels_show(save, page_of, browser):
+    areas = [f"area {n}" for n in range(30) for _ in range(40 - n)]
+    frame = pd.DataFrame({"area": areas, "الدخل": 1547.79 + np.arange(len(areas)) % 9})
+    target = 9.0 * (frame.area == "area 29") + frame["الدخل"]
+    with opened(browser, page_of(*save(encoded(Ridge(), frame).fit(frame, target), frame))) as page:
+        find(page, "0")
+        assert ["الدخل", "1547.79"] in [line[:2] for line in lines(page, "figures")]
+        name, figure = (
+            page.locator(f"#rows td.optional :is({each}) >> nth=0") for each in ("bdi", ".figure")
+        )
+        assert name.bounding_box()["x"] < figure.bounding_box()["x"]
+        page.select_option("#feature", label="area")
+        assert "area 29" in page.text_content("#scatter")
+        keep(page, "الدخل", "is", "1547.79")
+        assert page.text_content("#segment").startswith("85 of")
+        assert "does not follow the segment" in page.inner_text("body").partition("In brief")[0]
 
 
 def test_by_keyboard_at_a_phones_width_with_seven_classes(xplain, models, page_of, browser):
     flags = (models / "zoo_tree.pkl", ZOO, "--id-column", "animal", "--group", "coat=hair,feathers")
     with opened(browser, page_of(*flags), width=360) as page:
-        press, reached = page.keyboard.press, []
-        while "search" not in reached:
-            press("Tab")
-            reached.append(page.evaluate("document.activeElement.id"))
-            assert len(reached) < 40
-        assert {"class", "field", "test", "feature", "colour"} <= set(reached)
+        press = page.keyboard.press
+        press("Tab")
         page.keyboard.type("dolphin")
         press("Enter")
-        assert page.evaluate("document.activeElement.textContent").endswith("class amphibian")
-        press("Tab")
-        press("Enter")
         record = xplain("explain", *flags, "--id", "dolphin", "--json").json
-        assert page.text_content("#row-title").endswith(f"dolphin · class {record['class']}")
+        title = page.evaluate("document.activeElement.textContent")
+        assert title.endswith(f"dolphin · class {record['class']}")
+        assert lines(page, "rows")[0][1].startswith(record["class"])
         check_row(page, record)
         press("Tab")
         press("Enter")
         assert page.is_visible("#figures")
+        page.select_option("#class", "fish")
+        check_row(
+            page, xplain("explain", *flags, "--id", "dolphin", "--class", "fish", "--json").json
+        )
 
         zoo = pd.read_csv(ZOO)
         keep(page, "feathers", "is", "True")
@@ -211,16 +280,17 @@ def test_hostile_names_values_and_ids_stay_text(save, page_of, browser):
             assert attack in values and values["level"] == attack
             page.select_option("#feature", label=attack)
             page.select_option("#colour", label="level")
-            assert attack in page.text_content("#scatter") and attack in page.text_content("#key")
+            assert attack in page.text_content("#scatter-title") and attack in page.text_content(
+                "#key"
+            )
         page.select_option("#feature", label="level")
         assert all(attack in page.text_content("#scatter") for attack in attacks)
-        row = page.evaluate("scatter.data[0].customdata.indexOf(2)")
-        page.evaluate(f"Plotly.Fx.hover(scatter, [{{curveNumber: 0, pointNumber: {row}}}])")
-        assert attacks[2] in page.text_content("#scatter .hovertext")
+        page.dispatch_event("#scatter circle[data-place='2']", "mouseover")
+        assert attacks[2] in page.text_content("#scatter title")
         keep(page, "level", "is", attacks[1])
         assert page.text_content("#segment").startswith("8 of")
-        assert page.evaluate("[typeof owned, document.scripts.length]") == ["undefined", 3]
-        assert page.locator("#explore :is(a, img, b), img[onerror]").count() == 0
+        assert page.evaluate("[typeof owned, document.scripts.length]") == ["undefined", 2]
+        assert page.locator("#explore :is(a, img), img[onerror]").count() == 0
 
 
 def days_and_size(frame):
@@ -234,8 +304,8 @@ def test_dates_blank_columns_and_huge_figures(page_of, browser, save, tmp_path):
     frame.to_parquet(tmp_path / "data.parquet")
     path = page_of(save(model.fit(frame, 1e60 * np.arange(30))), "data.parquet")
     with opened(browser, path) as page:
-        assert page.evaluate("scatter.layout.xaxis.type") == "date"
-        assert bars(page)[0] == pytest.approx(14.5e60, rel=0.01)
+        assert "2024-01-" in page.text_content("#scatter") and dots(page).x.nunique() == 30
+        assert float(steps_of(page)[0][0]) == pytest.approx(14.5e60, rel=0.01)
         keep(page, "day", "is at most", "2024-01-10")
         assert page.text_content("#segment").startswith("10 of")
         page.select_option("#feature", label="empty")
@@ -251,12 +321,15 @@ def test_past_its_limit_the_page_samples_and_says_so(
     with opened(browser, page_of(*files)) as page:
         top, _, rest = page.inner_text("body").partition("How to read")
         assert "a random 25 of 120 rows" in top and "limits are 25 rows" in rest
-        assert "holds only a random 25 of 120 rows" in rest
+        assert "holds only a random 25 of 120 rows" in top
         page.select_option("#order", "row")
         page.click("#rows button >> nth=9")
         row = int(re.search(r"\d+", page.text_content("#row-title"))[0])
         assert row > 9
         check_row(page, records[row])
+    with opened(browser, page_of(*files, "--rows", 30, "--id", "C118")) as page:
+        check_row(page, records[1])
+        assert "and 1 more by name" in page.inner_text("body")
 
 
 def test_only_the_flag_adds_rows_and_the_command_makes_the_page_again(
@@ -271,9 +344,3 @@ def test_only_the_flag_adds_rows_and_the_command_makes_the_page_again(
     command = html.unescape(re.sub("<.*?>", "", re.search("xplain</bdi>(.*)</code>", page)[1]))
     assert xplain(*shlex.split(command)).status == 0
     assert (tmp_path / "report.html").read_text("utf-8") == page
-
-
-def test_without_plotly_the_error_comes_first(xplain, monkeypatch):
-    monkeypatch.setitem(sys.modules, "plotly", None)
-    found = xplain("report", "none.pkl", "none.csv", "-o", "r.html", "--explore")
-    assert found.fails("--explore", "plotly") and "plotly" in found.suggestions[0]

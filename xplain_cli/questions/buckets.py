@@ -36,18 +36,21 @@ def stand_in(cells: pd.Series) -> pd.Series:
 
 
 def bucket(
-    cells: pd.Series, quantiles: int = 5, weights: Array | None = None
+    cells: pd.Series,
+    quantiles: int = 5,
+    weights: Array | None = None,
+    most_levels: int = _MOST_LEVELS,
 ) -> tuple[list[str], Array]:
     """The buckets' names, and each cell's bucket. Numbers and dates come in rising order."""
     if (column := stand_in(cells)) is not cells:
-        names, codes = bucket(column, quantiles, weights)
+        names, codes = bucket(column, quantiles, weights, most_levels)
         return [f"{column.name}={name}" for name in names], codes
     ordered = as_numbers(cells) is not None or cells.dtype.kind == "M"
     if ordered and cells.nunique() > _FEW_NUMBERS:
         names, codes = _by_quantile(cells.infer_objects(), quantiles, weights)
     else:
         texts = pd.Series([as_text(plain(cell)) for cell in cells.tolist()], dtype=object)
-        names = list(_commonest(texts, weights)[:_MOST_LEVELS])
+        names = list(_commonest(texts, weights)[:most_levels])
         if ordered:
             names = [str(plain(value)) for value in sorted(cells.dropna().unique())]
         codes = pd.Index(names, dtype=object).get_indexer(texts)
@@ -61,9 +64,8 @@ def bucket(
 def _commonest(texts: pd.Series, weights: Array | None) -> pd.Index:
     if weights is None:
         return texts.value_counts().index
-    return (
-        pd.Series(weights).groupby(texts.to_numpy(), sort=False).sum().nlargest(_MOST_LEVELS).index
-    )
+    masses = pd.Series(weights).groupby(texts.to_numpy(), sort=False).sum()
+    return masses.sort_values(ascending=False, kind="stable").index
 
 
 def _by_quantile(

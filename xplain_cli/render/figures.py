@@ -2,15 +2,18 @@
 
 import io
 import logging
+import math
+import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 from xplain_cli.core.errors import require
 from xplain_cli.core.feedback import notice
-from xplain_cli.render.axes import Panel
+from xplain_cli.core.text import shorten
+from xplain_cli.render.axes import Panel, label
 
 require("matplotlib", "Drawing")  # It is an extra.
 
@@ -19,6 +22,7 @@ from matplotlib import font_manager  # noqa: E402
 from matplotlib.figure import Figure  # noqa: E402
 from matplotlib.ft2font import FT2Font  # noqa: E402
 from matplotlib.text import Text  # noqa: E402
+from matplotlib.ticker import FixedLocator, MaxNLocator  # noqa: E402
 
 WIDTH = 8.0
 _BASE_FONT = "DejaVu Sans"
@@ -64,21 +68,66 @@ class _Picture(Figure):
         return _saved(self, "png", 100)
 
 
-def draw(panels: list[Panel], kind: str = "png", columns: int = 1) -> Figure:
-    """The panels as one figure, to be saved as `png` or `svg`."""
-    heights = [height for height, _ in panels[::columns]]
+def draw(
+    panels: list[Panel], kind: str = "png", width: float = WIDTH, tallest: float = math.inf
+) -> Figure:
+    """The panels as one figure, to be saved as `png` or `svg`. Sizes are in inches."""
+    heights = [height for height, _ in panels]
     with _styled():
-        figure = _Picture((WIDTH, sum(heights)), layout="constrained")
-        places = figure.add_gridspec(len(heights), columns, height_ratios=heights)
+        figure = _Picture((width, min(sum(heights), tallest)), layout="constrained")
+        places = figure.add_gridspec(len(heights), 1, height_ratios=heights)
         for index, (_, draw_on) in enumerate(panels):
-            draw_on(figure.add_subplot(places[divmod(index, columns)]))
+            draw_on(axes := figure.add_subplot(places[index]))
+            if width < WIDTH:
+                _fit_width(figure, axes)
+            if sum(heights) > tallest:
+                _relabel(axes, lambda text: shorten(text, 48), 8.5)
         _find_fonts(figure, kind)
     return figure
 
 
-def render(panels: list[Panel], kind: str, columns: int = 1) -> bytes:
+def render(
+    panels: list[Panel], kind: str, width: float = WIDTH, tallest: float = math.inf
+) -> bytes:
     """The panels as one `png` or `svg` file."""
-    return _saved(draw(panels, kind, columns), kind, 150)
+    return _saved(draw(panels, kind, width, tallest), kind, 150)
+
+
+def _relabel(axes: Any, change: Callable[[str], str], size: float) -> None:
+    """The names of a plot's rows, if it has any."""
+    if isinstance(axes.yaxis.get_major_locator(), FixedLocator):
+        names = [
+            each.get_text().replace("_\n", "_").replace("\n", " ")
+            for each in axes.get_yticklabels()
+        ]
+        axes.set_yticks(axes.get_yticks(), list(map(change, names)), size=size, linespacing=1.0)
+
+
+def _fit_width(figure: Figure, axes: Any) -> None:
+    """For a narrow figure of one panel: its title and caption take the whole width."""
+    letters = int(figure.get_figwidth() * 12.5)
+    title, lines = (
+        axes.get_title("left").replace("\nclass ", " · class ").replace("\n", " "),
+        axes.get_xlabel().split("\n"),
+    )
+    below = [part for line in lines for part in textwrap.wrap(line, letters + 4)]
+    axes.set(xlabel="")
+    axes.set_title("", loc="left")
+    parts = title.rsplit(" · ", 1) if len(title) > letters - 10 else [title]
+    title = "\n".join(textwrap.fill(part, letters - 10) for part in parts)
+    figure.suptitle(title, x=0.01, ha="left", size=10, weight="bold")
+    figure.supxlabel("\n".join(below), size=8.5)
+    _relabel(axes, lambda text: label(text, 20), 8.5)
+    axes.tick_params(labelsize=8.5)
+    if isinstance(locator := axes.xaxis.get_major_locator(), MaxNLocator):
+        locator.set_params(nbins=3)
+    if legend := axes.get_legend():
+        legend.remove()
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize=8)
+    if len(axes.patches) and axes.texts:  # The figures beside the bars need more of the room.
+        low, high = axes.get_xlim()
+        axes.set_xlim(low, high + 0.2 * (high - low))
+    figure.set_figheight(figure.get_figheight() + 0.14 * max(len(below) - 2, 0))
 
 
 def _saved(figure: Figure, kind: str, dots: float) -> bytes:

@@ -15,6 +15,7 @@ from xplain_cli.core.setting import Setting
 from xplain_cli.core.text import count, number, shorten
 
 DEFAULT_TOP = 15
+_LONGEST_NUMBER = 10  # characters; a shorter one is shown as it is
 # Okabe and Ito's palette for colour-blind readers, without its yellow.
 LEVEL_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 
@@ -35,10 +36,12 @@ class Digits:
         return cls(f",.{max(0, (2 if largest < 1 else 3) - math.floor(math.log10(largest)))}f")
 
     def plain(self, value: float) -> str:
-        return format(value, ".4e" if abs(value) >= 1e13 else self.spec)
+        text = format(value, ".4e" if abs(value) >= 1e13 else self.spec)
+        return text if text.strip("-0.") else text.lstrip("-")  # What rounds to 0 has no sign.
 
     def signed(self, value: float) -> str:
-        return format(value, f"+{self.spec}") if value else "0"
+        text = format(value, f"+{self.spec}")
+        return "0" if not value else text if text.strip("+-0.") else text[1:]
 
     def margins(self, sizes: Iterable[float]) -> list[str]:
         """A column of ±, which is empty where there is no error at all."""
@@ -52,7 +55,8 @@ def cell(value: Any) -> str:
         return "(blank)"
     if isinstance(value, dict):
         return ", ".join(f"{name}: {cell(each)}" for name, each in value.items())
-    return number(value) if isinstance(value, float) else str(as_text(value))
+    is_long = isinstance(value, float) and len(repr(value)) > _LONGEST_NUMBER
+    return number(value) if is_long else str(as_text(value))
 
 
 def capitalised(words: str) -> str:

@@ -18,7 +18,7 @@ from xplain_cli.games.game import Batch
 from xplain_cli.games.players import Players
 from xplain_cli.games.words import MOST_WORDS, Text, WordEncoder, find_vectorizer
 
-_MOST_BACKGROUND_ROWS = 1000
+_MOST_BACKGROUND_ROWS, _MOST_EVALUATIONS = 1000, 1_000_000
 _SECONDS_PER_ROW, _ROWS_PER_TASK = 0.3, 4
 
 
@@ -119,7 +119,9 @@ class WordEngine(Engine):
         values = [table.values(row).iloc[:, others], pd.DataFrame([counts.to_numpy()])]
         shown = pd.concat(values, axis=1).set_axis(list(names), axis=1).set_axis(row.index)
         batch = Batch(game, shown, Dense(numbers[:, -1:].copy(), owners), predictions)
-        plan = make_plan(Problem(batch, None, self.options))
+        # The cost model would take a wide vocabulary for a slow model.
+        most = self.options.max_evals or (_MOST_EVALUATIONS if encoder.counts else None)
+        plan = make_plan(Problem(batch, None, replace(self.options, max_evals=most)))
         found = replace(self, game=game)._follow(
             plan, batch, ids, self.outputs(predictions), request
         )

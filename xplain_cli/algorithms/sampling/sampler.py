@@ -34,7 +34,6 @@ from xplain_cli.games.game import Batch
 _FIRST_PAIRS = 1000
 _PAIRS_PER_PLAYER = 20
 _FEWEST_PERMUTATIONS = 100
-_FEW_ROWS, _MANY_PLAYERS = 25, 50
 _ROWS_PER_PAIR = 24  # the most model rows of permutations that one pair tends to be worth
 # The sample is held in memory, at about 30 bytes a cell. Past this, batches are averaged.
 _CELLS_PER_BATCH = 12_000_000
@@ -122,10 +121,7 @@ class Sampler(Algorithm):
         """
         size, needed = len(instance.shares), 0
         rows_per_pass = int(2 * np.maximum(instance.sizes - 1, 0).sum())
-        # Pairs learn from other background rows. With few, and many players, they do far worse.
-        is_wide = size <= _FEW_ROWS and len(self._used) >= _MANY_PLAYERS
-        worth = self._budget if is_wide else self._most_by_permutations
-        most = min(worth, self._budget / 4) * (self._rule.error != 0)
+        most = min(self._most_by_permutations, self._budget / 4) * (self._rule.error != 0)
         steps = np.empty((0, len(instance.outputs), len(self._used)))
         passes = max(2, -(-_FEWEST_PERMUTATIONS // size))
         while 0 < passes * rows_per_pass <= most:
@@ -136,7 +132,7 @@ class Sampler(Algorithm):
                 return found, 0
             passes = int(np.ceil(passes * min(shortfall, 100) ** 2))
             needed = passes * rows_per_pass
-            most = min(2 * worth, self._budget / 2)
+            most = min(2 * self._most_by_permutations, self._budget / 2)
         return None, needed
 
     def _by_pairs(

@@ -112,7 +112,7 @@ def records_table(explanation: Records, options: Options) -> list[Block]:
     return framed(title, [table(columns, rows)], *footers)
 
 
-def waterfall(record: Records, options: Options, top: int, with_title: bool = True) -> Panel:
+def waterfall(record: Records, options: Options, top: int) -> Panel:
     """From the baseline to one record's prediction, a feature at a time."""
     ranking = rank(without_unread_values(record), top)
     sizes = ranking.contribution[0]
@@ -122,7 +122,7 @@ def waterfall(record: Records, options: Options, top: int, with_title: bool = Tr
     def draw(axes: Any) -> None:
         waterfall_steps(axes, record.baseline[0], sizes, margins(ranking, options))
         below = f"{axis_label(Setting.of(record))}\n{record_caption(record, options)}"
-        by_rows(axes, ["Baseline", *names, "Prediction"], record_title(record) * with_title, below)
+        by_rows(axes, ["Baseline", *names, "Prediction"], record_title(record), below)
 
     return rows_height(len(names) + 2), draw
 

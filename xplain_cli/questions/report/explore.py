@@ -1,4 +1,4 @@
-"""The rows and scripts that `report --explore` adds to the page. explore.js reads the data.
+"""The rows and scripts that `report --explore` adds to the page. explore_data.js reads them.
 
 The data is one gzip stream in base64, so no user's text is ever part of the page's markup. It holds
 four bytes for the length of a JSON header, that header, and then little-endian arrays, which the
@@ -8,6 +8,7 @@ header lists. Each column's cells are positions in its list of distinct values.
 import base64
 import gzip
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any
@@ -20,10 +21,18 @@ from xplain_cli.core.arrays import Array, scramble
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.labels import label_words
 from xplain_cli.core.options import Options
-from xplain_cli.core.records import Records, plain, select
+from xplain_cli.core.records import (
+    Records,
+    join,
+    plain,
+    select,
+    weights_of,
+    without_replicates,
+    without_unread_values,
+)
 from xplain_cli.core.text import option, printable, shorten
 from xplain_cli.questions.buckets import as_numbers, members, stand_in
-from xplain_cli.questions.summary.answer import ClassSummary, Summary
+from xplain_cli.questions.summary.answer import ClassSummary, Summary, with_words_folded
 from xplain_cli.questions.summary.dependence import Spread
 from xplain_cli.render.wording import (
     LEVEL_COLOURS,
@@ -37,6 +46,7 @@ from xplain_cli.render.wording import (
 MOST_ROWS = 20_000
 MOST_CONTRIBUTIONS = 2_000_000  # rows × features × classes
 _FEWEST_ROWS = 100
+_SCRIPTS = ("explore_data.js", "explore_scatter.js", "explore_view.js")  # They share one scope.
 _MOST_COLOURED = 600  # features, over all classes, for which the best colouring is sought
 _LONGEST_TEXT = 300
 
@@ -47,12 +57,18 @@ class Explorable:
     is_sample: bool
     has_ids: bool
     data: str
-    scripts: tuple[str, ...]
+    script: str
 
     @classmethod
-    def of(cls, summary: Summary, options: Options, top: int) -> "Explorable":
-        from plotly.offline import get_plotlyjs
-
+    def of(
+        cls,
+        summary: Summary,
+        named: Sequence[Records],
+        by_prediction: bool,
+        options: Options,
+        top: int,
+    ) -> "Explorable":
+        """Each `named` row has every class. With `by_prediction`, a row opens on its own."""
         width = len(summary.classes) * len(summary.features)
         most = min(MOST_ROWS, max(_FEWEST_ROWS, MOST_CONTRIBUTIONS // width))
         numbers = summary.classes[0].sample.row
@@ -63,21 +79,45 @@ class Explorable:
                 f"since its limits are {MOST_ROWS:,} rows and {MOST_CONTRIBUTIONS:,} "
                 f"contributions. {option('where', 'CONDITION')} chooses which rows are explained."
             )
-        classes = [replace(each, sample=select(each.sample, kept)) for each in summary.classes]
-        own = files(__package__).joinpath("explore.js").read_text("utf-8")
+        classes = [
+            replace(
+                each,
+                sample=_with_named(
+                    select(each.sample, kept), [e[place] for e in named], summary.features
+                ),
+            )
+            for place, each in enumerate(summary.classes)
+        ]
+        header, arrays = _contents(summary, classes, options, top)
+        header["named"] = [header["rows"].index(each.row[0]) for each in named]
+        header["byPrediction"] = by_prediction
+        added = len(header["rows"]) - len(kept)
+        held = rows_title(len(kept), summary.rows_in_file) + " that meet the condition" * bool(
+            options.where
+        )
+        own = "\n".join(files(__package__).joinpath(name).read_text("utf-8") for name in _SCRIPTS)
         return cls(
-            rows_title(len(kept), summary.rows_in_file),
+            held + f", and {added} more by name" * bool(added),
             len(kept) < summary.rows_in_file,
             options.id_column is not None,
-            _packed(*_contents(summary, classes, options, top)),
-            (get_plotlyjs().replace("\r\n", "\n"), own),
+            _packed(header, arrays),
+            f'"use strict";\n(async () => {{\n{own}}})();',
         )
 
     @property
-    def hashes(self) -> str:
-        """For the page's security policy, which lets only these scripts run."""
-        digests = (hashlib.sha256(script.encode()).digest() for script in self.scripts)
-        return " ".join(f"'sha256-{base64.b64encode(digest).decode()}'" for digest in digests)
+    def digest(self) -> str:
+        """For the page's security policy, which lets only this script run."""
+        return base64.b64encode(hashlib.sha256(self.script.encode()).digest()).decode()
+
+
+def _with_named(sample: Records, named: list[Records], features: Sequence[str]) -> Records:
+    """A row that is added has no weight, so that means stay those of a random sample."""
+    added = [without_replicates(each) for each in named if each.row[0] not in sample.row]
+    parts = [
+        replace(sample, _weights=weights_of(sample)),
+        *(replace(e, _weights=np.zeros(1)) for e in added),
+    ]
+    return without_unread_values(join([with_words_folded(each, features) for each in parts]))
 
 
 def _contents(
@@ -91,6 +131,11 @@ def _contents(
         start, columns = len(columns), columns + members(cells)
         owned.append(list(range(start, len(columns))) or [index])
     fields, codes = zip(*map(_column, columns), strict=True)
+    numbers = [np.empty(0)]  # As JSON, they would take the browser seconds to read.
+    for field in (each for each in fields if each["kind"] == "number"):
+        start = sum(map(len, numbers))
+        numbers.append(field["values"])
+        field["values"] = [start, start + len(numbers[-1])]
     contributions = np.array([each.contributions.T for each in samples])
     # A power of two, which changes no digit and lets float32 hold figures of any size.
     unit = 2.0 ** np.frexp(np.abs(contributions).max())[1]
@@ -99,14 +144,14 @@ def _contents(
         "baselines": np.array([each.baseline for each in samples], "<f8"),
         "contributions": (contributions / unit).astype("<f4"),
         "codes": np.array(codes, "<u2"),
+        "numbers": np.concatenate(numbers).astype("<f8"),
+        "weights": weights_of(first).astype("<f8"),
     }
-    if first._weights is not None:
-        arrays["weights"] = first._weights.astype("<f8")
     margins = options.z * np.array([_errors(each, top).T for each in samples])
     if margins.any():
         arrays["margins"] = (margins / unit).astype("<f4")
     method = method_words(summary.methods, summary.setting.is_whole)
-    spread, described = Spread(first), []
+    spread, described = Spread(replace(first, _weights=None)), []
     for each in classes:
         setting = replace(summary.setting, class_=each.class_)
         leading = each.ranked[: max(3, _MOST_COLOURED // len(classes))]
@@ -118,11 +163,11 @@ def _contents(
                 "caption": _text(
                     caption(setting, method, options.confidence if margins.any() else None)
                 ),
-                "ranked": each.ranked,
                 "colours": {str(feature): spread.best(each, feature)[0] for feature in leading},
             }
         )
     predicted = pd.Index([each.class_ for each in classes]).get_indexer(first._predicted)
+    score = axis_label(replace(summary.setting, class_=None))
     header = {
         "rows": first.row.tolist(),
         "ids": None if options.id_column is None else [_text(each or "") for each in first.id],
@@ -131,9 +176,11 @@ def _contents(
         "members": owned,  # for each feature, the columns that hold its values
         "drawnBy": drawn_by,  # for each feature, the column that gives its dots' places
         "classes": described,
+        "predictedScore": f"{score} of the predicted class",
+        "ranked": np.argsort(-summary.sizes.values, kind="stable").tolist(),
         "unit": float(unit),
         "top": top,
-        "palette": LEVEL_COLOURS,
+        "palette": LEVEL_COLOURS[:-1],  # Black would not show on a dark page.
     }
     return header, arrays
 
@@ -145,13 +192,11 @@ def _errors(sample: Records, top: int) -> Array:
 
 
 def _column(cells: pd.Series) -> tuple[dict[str, Any], Array]:
-    """Its values are numbers or dates in rising order, or levels, commonest first. 0 is a blank."""
+    """Its values are rising numbers or dates, or levels, commonest first. Code 0 is a blank."""
     numbers = as_numbers(cells)
     if numbers is not None:
         codes, distinct = pd.factorize(numbers, sort=True)
-        # JSON has no infinity, so that goes as the word that JavaScript reads.
-        words = {np.inf: "Infinity", -np.inf: "-Infinity"}
-        kind, values = "number", [words.get(each, each) for each in distinct.tolist()]
+        kind, values = "number", distinct
     elif cells.dtype.kind == "M":
         codes, distinct = pd.factorize(cells, sort=True)
         kind, values = "date", [plain(each) for each in distinct]
@@ -161,7 +206,7 @@ def _column(cells: pd.Series) -> tuple[dict[str, Any], Array]:
         distinct = texts.value_counts().index
         codes = distinct.get_indexer(texts)
         kind, values = "level", [_text(each) for each in distinct]
-    return {"name": _text(cells.name), "kind": kind, "values": [None, *values]}, codes + 1
+    return {"name": _text(cells.name), "kind": kind, "values": values}, codes + 1
 
 
 def _text(text: str) -> str:

@@ -1,12 +1,13 @@
 """One offline HTML page, for a reviewer without Python."""
 
-import base64
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jinja2
 import numpy as np
+from markupsafe import Markup
 
 from xplain_cli.core.feedback import Collected, notice
 from xplain_cli.core.labels import label_words
@@ -16,10 +17,18 @@ from xplain_cli.core.text import option, printable, shorten
 from xplain_cli.questions import RowCount
 from xplain_cli.questions.accuracy.answer import Accuracy
 from xplain_cli.questions.effect.answer import Effect
+from xplain_cli.questions.effect.display import violation_words
 from xplain_cli.questions.explain.display import text_pieces, waterfall
 from xplain_cli.questions.gap.answer import Gap
+from xplain_cli.questions.report import brief
 from xplain_cli.questions.report.explore import Explorable
-from xplain_cli.questions.report.sections import accuracy_section, by_section, effect_section
+from xplain_cli.questions.report.pictures import Picture, draw_all
+from xplain_cli.questions.report.sections import (
+    accuracy_section,
+    by_section,
+    effect_section,
+    score_sentence,
+)
 from xplain_cli.questions.summary.answer import (
     ClassSummary,
     Summary,
@@ -29,32 +38,27 @@ from xplain_cli.questions.summary.answer import (
 )
 from xplain_cli.questions.summary.display import size_lines
 from xplain_cli.questions.summary.plots import against_value, beeswarm
-from xplain_cli.render.axes import Panel
-from xplain_cli.render.figures import render
 from xplain_cli.render.wording import (
     Digits,
     axis_label,
     background_words,
     method_words,
     record_title,
-    rows_title,
     weight_words,
 )
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.scanning import Rows
 
-_MOST_FEATURES = 40
+_MOST_FEATURES, _MOST_IN_BEESWARM = 40, 20
 _MOST_CLASSES = 12
-_PICTURE_BYTES = 1_750_000  # so that the page stays under 2 MB
 
 
 @dataclass(frozen=True)
 class Report:
+    job: Job
     summary: Summary
     chosen: list[Records]  # to show as waterfalls; with none, three notable rows are
     explorable: Explorable | None
-    model: str
-    options: Options
     top: int
     accuracy: Accuracy | None = None
     gaps: Sequence[Sequence[list[Gap]]] = ()  # for each column, as `by_section` takes them
@@ -69,12 +73,16 @@ class Report:
             notice(
                 f"The page shows at most {_MOST_FEATURES} features, whatever {option('top')} is."
             )
-        top = min(top, _MOST_FEATURES)
-        singles = [record for rows in chosen for record in split(job.explain_row(rows)[0])]
+        top, explorable = min(top, _MOST_FEATURES), None
+        named = [job.for_every_class().explain_row(rows)[0] for rows in chosen]
+        by_prediction = job.engine.classes is None
+        singles = [
+            e for row in named for e in split(row) if not by_prediction or e.class_ == e._predicted
+        ]
         notice_related(job, summary := summarise(job, asked))
-        explorable = Explorable.of(summary, job.options, top) if explore else None
-        model = job.engine.model.description
-        return cls(summary, singles, explorable, model, job.options, top)
+        if explore:
+            explorable = Explorable.of(summary, named, by_prediction, job.options, top)
+        return cls(job, summary, singles, explorable, top)
 
     def page(
         self,
@@ -84,23 +92,18 @@ class Report:
         separate_background: bool,
     ) -> bytes:
         """`command` is the shell's line, or the Python, that makes the page again."""
-        summary, options, top, room = self.summary, self.options, self.top, _PICTURE_BYTES
-
-        def embed(panels: list[Panel], columns: int) -> str | None:
-            """None once there is no room for more."""
-            nonlocal room
-            if room <= 0:
-                return None
-            content = base64.b64encode(render(panels, "svg", columns)).decode()
-            room -= len(content)
-            return f"data:image/svg+xml;base64,{content}" if room >= 0 else None
-
-        waterfalls = [
+        summary, options, top, setting = (
+            self.summary,
+            self.job.options,
+            self.top,
+            self.summary.setting,
+        )
+        waterfalls: list[dict[str, Any]] = [
             {
                 "why": why,
                 "title": record_title(record),
                 "text": [] if record._words is None else text_pieces(record),
-                "picture": embed([waterfall(record, options, top, with_title=False)], 1),
+                "picture": Picture(waterfall(record, options, top), record_title(record)),
             }
             for why, record in [("", each) for each in self.chosen] or _notable(summary)
         ]
@@ -108,24 +111,30 @@ class Report:
         more += [by_section(each, options, top) for each in self.gaps]
         more += [effect_section(each, options, top) for each in self.effects]
         largest = np.argsort([-each.importance.sum() for each in summary.classes])[:_MOST_CLASSES]
-        shown = [summary.classes[index] for index in sorted(largest)]
-        setting = summary.setting
+        sections = [_section(summary, summary.classes[n], options, top) for n in sorted(largest)]
+        pictures = [each["picture"] for each in waterfalls]
+        pictures += [part for each in more for part in each.parts if isinstance(part, Picture)]
+        draw_all(pictures + [p for e in sections for p in (*e["beeswarms"], *e["scatters"])])
         exact = setting.is_whole and summary.rows == summary.rows_in_file
         names = {role: file["name"] for role, file in provenance["files"].items()}
+        checks = [
+            violation_words(each, each.violations) for each in self.effects if each.violations
+        ]
         page = _TEMPLATES.get_template("report.html").render(
             summary=summary,
-            model=self.model,
+            model=self.job.engine.model.description,
             names=names,
             separate_background=separate_background,
-            rows=rows_title(summary.rows, summary.rows_in_file),
+            predicted=brief.what_is_predicted(summary, *brief.outcome_column(self.job)),
+            rows=brief.which_rows(self.job, summary, names.get("data", "the data")),
+            findings=[*map(score_sentence, filter(None, [self.accuracy])), *checks],
+            drivers=brief.drivers(summary),
             background=background_words(setting.background_rows, setting.background_of),
             weighted=weight_words(setting.weighted_by),
-            score=axis_label(setting),
             methods=method_words(summary.methods, exact),
             confidence=f"{100 * options.confidence:g}%",
-            sections=[_section(summary, each, options, top, embed) for each in shown],
+            sections=sections,
             more=more,
-            embed=embed,
             waterfalls=waterfalls,
             explorable=self.explorable,
             warnings=messages.warnings[:50],
@@ -136,6 +145,16 @@ class Report:
         return page.encode()
 
 
+def _name(text: str) -> Markup:
+    """Isolated, so that Arabic or Hebrew does not reorder its neighbours. A long one may wrap."""
+    parts = (
+        re.split("(?<=_)|(?<=[a-z])(?=[A-Z])", text := printable(text))
+        if len(text) > 22
+        else [printable(text)]
+    )
+    return Markup("<bdi>{}</bdi>").format(Markup("<wbr>").join(parts))
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__name__.rpartition(".")[0], ""),
     autoescape=True,
@@ -144,7 +163,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
-_TEMPLATES.filters["label_words"] = label_words
+_TEMPLATES.filters.update(label_words=label_words, name=_name)
 
 
 def _notable(summary: Summary) -> list[tuple[str, Records]]:
@@ -159,39 +178,40 @@ def _notable(summary: Summary) -> list[tuple[str, Records]]:
     return [(f"{why} {what}", select(records, np.array([index]))) for index, why in picks.items()]
 
 
-def _section(
-    summary: Summary,
-    each: ClassSummary,
-    options: Options,
-    top: int,
-    embed: Callable[[list[Panel], int], str | None],
-) -> dict[str, Any]:
+def _section(summary: Summary, each: ClassSummary, options: Options, top: int) -> dict[str, Any]:
     """One class's table and pictures."""
     digits, shown = Digits.fitting(each.importance), each.ranked[:top]
-    several = len(summary.classes) > 1
-    names, sizes, errors = zip(*size_lines(summary, each, options, top)[:top], strict=True)
+    several, swarmed = len(summary.classes) > 1, min(len(shown), _MOST_IN_BEESWARM)
+    names, sizes, errors = zip(*size_lines(summary, each, options, top), strict=True)
     lines = [
         {
             "feature": shorten(name, 120),
             "size": digits.plain(size),
             "error": error,
-            "percent": round(100 * size / (sizes[0] or 1.0), 1),
+            "percent": 0 if feature is None else round(100 * size / (sizes[0] or 1.0), 1),
             "pushes": [
                 effect and (shorten(effect.value, 60), digits.signed(effect.mean_contribution))
-                for effect in strongest(each.effects[feature])
+                for effect in (
+                    (None, None) if feature is None else strongest(each.effects[feature])
+                )
             ],
         }
         for feature, name, size, error in zip(
-            shown, names, sizes, digits.margins(errors), strict=True
+            [*shown, None], names, sizes, digits.margins(errors), strict=False
         )
     ]
-    scatters = [against_value(each, feature, options) for feature in shown[: 2 if several else 6]]
+    swarm = Picture(
+        beeswarm(summary, each, options, swarmed), "Each row's contributions, by feature"
+    )
     return {
-        "class": None if each.class_ is None else shorten(each.class_, 120),
+        "class": each.class_,
         "score": axis_label(replace(summary.setting, class_=each.class_)),
         "baseline": digits.plain(each.sample.baseline[0]),
         "lines": lines,
-        "more": len(summary.features) - len(shown),
-        "beeswarm": None if several else embed([beeswarm(summary, each, options, top)], 1),
-        "against_value": embed(scatters, 2),
+        "swarmed": swarmed,
+        "beeswarms": [] if several else [swarm],
+        "scatters": [
+            Picture(against_value(each, n, options), f"Contribution of {summary.features[n]}", True)
+            for n in shown[: 2 if several else 6]
+        ],
     }

@@ -4,9 +4,9 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
-from xplain_cli.core.errors import UsageError, require
+from xplain_cli.core.errors import UsageError
 from xplain_cli.core.options import Options
-from xplain_cli.core.text import as_arguments, option
+from xplain_cli.core.text import as_arguments
 from xplain_cli.io.destination import check_destination, write_whole
 from xplain_cli.questions.accuracy.run import accuracy_of
 from xplain_cli.questions.effect.run import failure_of, find_effect
@@ -33,8 +33,6 @@ def run(inputs: Inputs, asked: ReportParameters) -> Result[Summary]:
     check_destination(
         asked.output, "report()" if is_python else "-o", (".html", ".htm"), inputs.files
     )
-    if asked.explore:
-        require("plotly", option("explore"))
     needs = Needs(also_find=asked.row, outcomes=inputs.options.target is not None)
     job = plain = inputs.prepare(needs._replace(words=inputs.options.words is not None))
     if inputs.options.words is not None and (needs.outcomes or asked.expect):

@@ -11,7 +11,7 @@ from xplain_cli.questions.effect.answer import Effect
 from xplain_cli.questions.effect.display import effect_plot, violation_words
 from xplain_cli.questions.gap.answer import Gap
 from xplain_cli.questions.gap.display import explained, gap_waterfall, is_chance
-from xplain_cli.render.axes import Panel
+from xplain_cli.questions.report.pictures import Picture
 from xplain_cli.render.wording import Digits, capitalised
 
 _NOTABLE_ASSOCIATION = 0.3
@@ -22,12 +22,6 @@ class Grid(NamedTuple):
     titles: Sequence[str]
     rows: Sequence[Sequence[str]]
     figures: Sequence[int] = ()  # the columns that hold numbers
-
-
-class Picture(NamedTuple):
-    panels: list[Panel]
-    description: str
-    columns: int = 1
 
 
 class Section(NamedTuple):
@@ -48,7 +42,8 @@ def score_sentence(result: Accuracy) -> str:
 
 def accuracy_section(result: Accuracy, options: Options, top: int) -> Section:
     parts: list[str | Grid | Picture] = [
-        f"{score_sentence(result)} A feature's gain is its share of that improvement."
+        "A feature's gain is its share of the model's improvement on giving every row the same "
+        "prediction."
     ]
     parts += [
         f"{shorten(each.feature, 60)} alone gives a nearly perfect score, so it may be a leak: "
@@ -56,7 +51,7 @@ def accuracy_section(result: Accuracy, options: Options, top: int) -> Section:
         for each in result.gains
         if each.possible_leak
     ]
-    parts.append(Picture(gain_bars(result, options, top), "Each feature's gain"))
+    parts.append(Picture(gain_bars(result, options, top)[0], "Each feature's gain"))
     digits = Digits.fitting([result.score, *(each.score or 0 for each in result.segments)])
     rows = [
         [
@@ -89,7 +84,7 @@ def by_section(answers: Sequence[list[Gap]], options: Options, top: int) -> Sect
                 f"({count(a.rows, 'row')}) and {digits.plain(b.level)} for {shorten(b.name, 60)} "
                 f"({count(b.rows, 'row')}). The picture shares out the difference."
             )
-            parts.append(Picture(gap_waterfall(gaps[0], options, top), f"The gap by {column}"))
+            parts.append(Picture(gap_waterfall(gaps[0], options, top)[0], f"The gap by {column}"))
             continue
         for class_ in dict.fromkeys(gap.class_ for gap in gaps):
             own = [gap for gap in gaps if gap.class_ == class_]
@@ -113,7 +108,7 @@ def effect_section(result: Effect, options: Options, top: int) -> Section:
     verdict += (
         f"{'That does not hold' if found.rows else 'That holds'}. {violation_words(result, found)}"
     )
-    picture = Picture(effect_plot(result, options, top), f"The prediction as {name} moves")
+    picture = Picture(effect_plot(result, options, top)[0], f"The prediction as {name} moves")
     return Section(f"When only {name} moves", [verdict, picture])
 
 

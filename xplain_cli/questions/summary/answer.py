@@ -1,7 +1,7 @@
 """What drives the model over the whole file?"""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from operator import itemgetter
 from typing import Any
@@ -26,7 +26,7 @@ from xplain_cli.core.text import names, option, quote
 from xplain_cli.games.players import ungrouped
 from xplain_cli.games.related import related_groups
 from xplain_cli.questions import RowCount
-from xplain_cli.questions.buckets import bucket
+from xplain_cli.questions.buckets import OTHER, bucket
 from xplain_cli.questions.sampling_rows import choose_rows
 from xplain_cli.questions.totals import Figures, MeanSize, largest_then_rest
 from xplain_cli.runtime.by_words import WordEngine
@@ -107,7 +107,9 @@ def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary
     parts: Iterable[Records] = (chunk.result for chunk in job.run(itemgetter(0), only))
     classes, features = job.engine.classes or [], job.engine.game.players.names
     if isinstance(job.engine, WordEngine):
-        features, parts = _with_leading_words(list(map(choice.weighted, parts)))
+        features, parts = _with_leading_words(
+            list(map(choice.weighted, parts)), rows == job.table.size
+        )
     share = min(_ROWS_KEPT, max(200, _CELLS_KEPT // (len(classes) * len(features)))) / rows
     overall, *by_class = (MeanSize(len(features)) for _ in range(len(classes) + 1))
     kept: list[Records] = []
@@ -145,7 +147,9 @@ def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary
     )
 
 
-def _with_leading_words(parts: list[Records]) -> tuple[tuple[str, ...], Iterator[Records]]:
+def _with_leading_words(
+    parts: list[Records], is_every_row: bool
+) -> tuple[tuple[str, ...], Iterator[Records]]:
     """The same features for all. The words past the leading ones are one feature."""
     assert parts[0]._words is not None
     words, sizes = parts[0]._words[0], Counter[str]()
@@ -156,20 +160,21 @@ def _with_leading_words(parts: list[Records]) -> tuple[tuple[str, ...], Iterator
         *parts[0].features[: words.others],
         *(name for name, _ in sizes.most_common(_MOST_WORDS)),
     )
-    if len(sizes) <= _MOST_WORDS:
-        return named, (with_features(part, named) for part in parts)
-    features = (*named, f"{words.column}: (other words)")
+    rest = [f"{words.column}: (other words)"] * (len(sizes) > _MOST_WORDS or not is_every_row)
+    features = (*named, *rest)
+    return features, (with_words_folded(part, features) for part in parts)
 
-    def folded(part: Records) -> Records:
-        found, is_rare = with_features(part, features), ~pd.Index(part.features).isin(named)
+
+def with_words_folded(part: Records, features: Sequence[str]) -> Records:
+    """The words that are not among these features add to the last one."""
+    found, is_rare = with_features(part, features), ~pd.Index(part.features).isin(features)
+    if is_rare.any():
         found.values[features[-1]] = part.values.loc[:, is_rare].sum(axis=1).astype(int)
         for name in ("contributions", "_replicates"):
             getattr(found, name)[..., -1] = getattr(part, name)[..., is_rare].sum(axis=-1)
         for name in ("std_errors", "background_errors"):
             getattr(found, name)[:, -1] = np.linalg.norm(getattr(part, name)[:, is_rare], axis=1)
-        return found
-
-    return features, map(folded, parts)
+    return found
 
 
 def summaries_of(explanation: Records) -> list[Summary]:
@@ -221,5 +226,6 @@ def strongest(effects: list[Effect]) -> tuple[Effect | None, Effect | None]:
     """The values that push furthest up and down. A value on under 1% of the rows is passed over."""
     rows = sum(effect.rows for effect in effects)
     common = [effect for effect in effects if effect.rows >= 0.01 * rows]
+    common = [effect for effect in common if effect.value != OTHER] or common
     down, *_, up = sorted(common * 2, key=lambda effect: effect.mean_contribution)
     return up if up.mean_contribution > 0 else None, down if down.mean_contribution < 0 else None

@@ -33,7 +33,8 @@ from xplain_cli.render.wording import (
 )
 
 _MOST_DOTS = 1500
-_MOST_LEVELS = 10
+_MOST_LEVELS, _FEW_ROWS = 10, 5
+_TOO_NARROW_FOR_WORDS = 5  # inches
 _LETTER = 0.016  # a small letter's width, as a share of the beeswarm's
 LOW_TO_HIGH = LinearSegmentedColormap.from_list("value", [DOWN, "#D9D2C0", UP]).with_extremes(
     bad=GREY
@@ -98,7 +99,7 @@ def beeswarm(summary: Summary, each: ClassSummary, options: Options, top: int) -
         for place, feature in enumerate(shown):
             sizes = sample.contributions[:, feature]
             shades, offsets = shades_of(sample.values.iloc[:, feature]), _fan_out(sizes, span)
-            if shades is None:
+            if shades is None and axes.figure.get_figwidth() > _TOO_NARROW_FOR_WORDS:
                 _name_levels(axes, each.effects[feature], place - 0.36, span)
                 offsets = 0.1 + 0.6 * offsets  # clear of the words
             colours = GREY if shades is None else LOW_TO_HIGH(shades)
@@ -145,20 +146,25 @@ def against_value(each: ClassSummary, feature: int, options: Options) -> Panel:
                 * bool(blanks.any())
             )
             axes.set_xlabel(f"value{note}", size=9)
-            axes.locator_params(nbins=5)
+            plain_ticks(axes.xaxis, "," * bool(np.nanmax(np.abs(numbers)) >= 1e4))
             plain_ticks(axes.yaxis)
         else:
-            names, codes = bucket(cells)
-            common = np.sort(np.argsort(-np.bincount(codes), kind="stable")[:_MOST_LEVELS])
+            names, codes = bucket(cells, most_levels=len(cells))
+            counts = np.bincount(codes)
+            # A level of a few rows must be stronger to show than a common one.
+            strength = np.abs(np.bincount(codes, sizes)) / np.maximum(counts, _FEW_ROWS)
+            common = np.sort(np.argsort(-strength, kind="stable")[:_MOST_LEVELS])
             kept = np.isin(codes, common)
             places = np.searchsorted(common, codes[kept])
             jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(places))
             axes.scatter(sizes[kept], places + jitter, color=colours[kept], alpha=0.5, **_DOTS)
             axes.axvline(0, color=GREY, lw=0.8)
-            note = f" ({len(common)} commonest values)" * (len(common) < len(names))
+            note = f" ({len(common)} strongest of {len(names):,} values)" * (
+                len(common) < len(names)
+            )
             by_rows(axes, [names[code] for code in common], "", f"{what}{note}", 22)
             axes.locator_params(axis="x", nbins=4)
         axes.tick_params(labelsize=8)
-        axes.set_title(label(name, 26), size=10)
+        axes.set_title(titled(f"Contribution of {label(name, 60)}", each.class_))
 
-    return 2.7, draw
+    return 3.0, draw

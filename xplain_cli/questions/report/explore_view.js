@@ -1,0 +1,375 @@
+// The controls. The whole view is in the URL's fragment: a control changes that, and the page follows.
+const PAGE = 10,
+  ORDERS = new Map([["high", -1], ["low", 1], ["row", 0]]);
+const firstClass = data.byPrediction ? null : 0;
+const placeOf = (items, name) => items.findIndex((each) => each.name === name);
+let view;
+
+function readView() {
+  const given = new URLSearchParams(location.hash.slice(1)),
+    chosen = placeOf(classes, given.get("class") ?? undefined);
+  const conditions = given.getAll("where").map((text) => {
+    const [name, test, value, of] = text.split("|").map((part) => part.replace(/%7C|%25/g, unescape));
+    const place = placeOf(classes, of);
+    return [name, test, value ?? "", place < 0 ? firstClass : place];
+  });
+  const known = conditions.filter(([name, test]) => fieldNamed(name, firstClass) && TESTS.has(test));
+  const feature = placeOf(features, given.get("feature"));
+  return {
+    chosen: chosen < 0 ? firstClass : chosen,
+    row: given.get("row"),
+    sought: given.get("find") ?? "",
+    order: ORDERS.has(given.get("sort")) ? given.get("sort") : "high",
+    page: Math.max(0, Math.floor(given.get("page")) - 1) || 0,
+    conditions: known,
+    unknown: conditions.length - known.length,
+    feature: feature < 0 ? data.ranked[0] : feature,
+    colour: given.get("colour") ?? "",
+  };
+}
+
+// Each change is a step that Back undoes, unless it `replaces` the last.
+function go(changes, replaces = false) {
+  const given = new URLSearchParams(location.hash.slice(1)),
+    written = () => (given.sort(), String(given)),
+    before = written();
+  for (const [name, value] of Object.entries(changes)) {
+    given.delete(name);
+    for (const each of new Set([value ?? []].flat())) if (each !== "") given.append(name, each);
+  }
+  if (written() !== before) history[replaces ? "replaceState" : "pushState"](null, "", `#${given}`);
+  show();
+}
+
+const conditionsInUrl = () => new URLSearchParams(location.hash.slice(1)).getAll("where");
+
+// Each part is redone only when what it rests on has changed.
+function remembered(work) {
+  let key, value;
+  return (...inputs) => {
+    if (key !== (key = JSON.stringify(inputs))) value = work(...inputs);
+    return value;
+  };
+}
+
+const button = (content, onclick) => make("button", { type: "button", onclick }, content);
+const tone = (number) => (number > 0 ? "up" : number < 0 ? "down" : "");
+const toned = (digits, number) => make("span", { className: `figure ${tone(number)}` }, digits.signed(number));
+
+function bar(className, start, width) {
+  const own = make("div", { className: `bar ${className}` });
+  Object.assign(own.style, { marginLeft: `${100 * start}%`, width: `${100 * width}%` });
+  return own;
+}
+
+function offer(select, choices) {
+  select.replaceChildren();
+  for (const [value, text] of choices) select.add(new Option(shorten(text ?? value, 70), value));
+}
+
+// A column is its title and its class. Returns the table's rows below the titles.
+function fill(table, columns, lines) {
+  const line = (tag, cells) =>
+    make("tr", {}, ...columns.map(([, className], n) => make(tag, { className: className ?? "" }, cells[n] ?? "")));
+  const body = make("tbody", {}, ...lines.map((cells) => line("td", cells)));
+  table.replaceChildren(make("thead", {}, line("th", columns.map(([title]) => title))), body);
+  table.hidden = !lines.length;
+  return [...body.rows];
+}
+
+// The list of rows
+
+const segmentOf = remembered(rowsMeeting);
+
+const listOf = remembered((conditions, text, order, chosen) => {
+  const sought = text.trim().toLowerCase();
+  const id = (row) => data.ids?.[row].trim().toLowerCase() ?? "";
+  // The id itself comes first, then the row's number, and then ids that hold the text.
+  const fit = (row) => (id(row) === sought ? 3 : String(data.rows[row]) === sought ? 2 : +id(row).includes(sought));
+  const fits = everyRow.map(sought ? fit : () => 1),
+    keys = everyRow.map((row) => ORDERS.get(order) * prediction(row, chosen));
+  const rows = (sought ? everyRow : segmentOf(conditions)).filter((row) => fits[row]);
+  return rows.sort((a, b) => fits[b] - fits[a] || keys[a] - keys[b] || data.rows[a] - data.rows[b]);
+});
+
+function bySize(row) {
+  const sizes = features.map((_, feature) => Math.abs(contribution(feature, row, view.chosen)));
+  return range(features.length).sort((a, b) => sizes[b] - sizes[a]);
+}
+
+function pickRow(row) {
+  go({ row: data.rows[row] });
+  $("row-title").focus({ preventScroll: true });
+  if ($("row-title").getBoundingClientRect().top > innerHeight / 2 || $("row-title").getBoundingClientRect().top < 0) {
+    $("row-title").scrollIntoView();
+  }
+}
+
+function showList(listed, open) {
+  const { chosen } = view,
+    total = listed.length;
+  const page = Math.min(view.page, Math.max(0, Math.ceil(total / PAGE) - 1)),
+    rows = listed.slice(page * PAGE, (page + 1) * PAGE);
+  const largest = rows.map((row) => bySize(row)[0]),
+    sizes = rows.map((row, n) => contribution(largest[n], row, chosen));
+  const digits = digitsFor(sizes);
+  const lines = rows.map((row, n) => {
+    const feature = features[largest[n]],
+      own = chosen === null ? [named(classes[data.predicted[row]].name, 30), " "] : [];
+    const words = [named(feature.name, 40), " = ", named(shown(valueOf(feature, row)), 30), " "];
+    return [
+      button(named(rowName(row), 60), () => pickRow(row)),
+      make("span", {}, ...own, digits.plain(prediction(row, chosen))),
+      make("span", {}, ...words, "(", toned(digits, sizes[n]), ")"),
+    ];
+  });
+  const title = chosen === null ? "Predicted class" : classes[chosen].words ? make("span", {}, "Prediction for ", named(classes[chosen].words, 40)) : "Prediction";
+  const columns = [["Row"], [title, "amount"], ["Largest contribution", "optional"]];
+  fill($("rows"), columns, lines).forEach((line, n) => line.setAttribute("aria-current", rows[n] === open));
+  for (const [id, to] of [["earlier", page - 1], ["later", page + 1]]) {
+    const isThere = to >= 0 && to * PAGE < total;
+    $(id).setAttribute("aria-disabled", !isThere);
+    $(id).onclick = () => isThere && go({ page: to ? to + 1 : null });
+  }
+  const isPart = view.conditions.length > 0;
+  const among = view.sought.trim() ? ` found${isPart ? ", in or out of the segment" : ""}` : isPart ? " in the segment" : "";
+  $("found").textContent = total
+    ? `${whole(page * PAGE + 1)} to ${whole(page * PAGE + rows.length)} of ${count(total, "row")}${among}.`
+    : `No row${among}.`;
+}
+
+// The open row
+
+function openRow(listed) {
+  if (view.row !== null) return data.rows.findIndex((number) => String(number) === view.row);
+  const isUntouched = !view.sought.trim() && !view.conditions.length;
+  return (isUntouched ? data.named[0] : null) ?? listed[0] ?? -1;
+}
+
+function showRow(row) {
+  $("row").hidden = row < 0;
+  if (row < 0) {
+    $("row-title").textContent = view.row === null ? "No row to show" : `Row ${view.row} is not on this page`;
+    return;
+  }
+  const { chosen } = view,
+    own = classes[classOf(row, chosen)];
+  const [baseline, end] = [data.baselines[classOf(row, chosen) * size + row], prediction(row, chosen)];
+  const every = bySize(row).map((feature) => ({
+    name: features[feature].name,
+    value: shown(valueOf(features[feature], row)),
+    size: contribution(feature, row, chosen),
+    margin: margin(feature, row, chosen),
+  }));
+  const steps = every.slice(0, data.top),
+    rest = every.slice(data.top);
+  if (rest.length) {
+    const sum = rest.reduce((total, each) => total + each.size, 0);
+    steps.push({ name: `(${count(rest.length, "other feature")})`, size: sum, margin: margin(features.length, row, chosen) });
+  }
+  const digits = digitsFor(steps.map((step) => step.size)),
+    levels = [baseline];
+  for (const step of steps) levels.push(levels.at(-1) + step.size);
+  const low = Math.min(...levels),
+    span = Math.max(...levels) - low || 1;
+  const label = ({ name, value }) =>
+    make("span", {}, named(name), ...(value === undefined ? [] : [" = ", named(value, 80)]));
+  const mark = (name, level) => [make("b", {}, name), bar("mark", (level - low) / span, 0), make("b", {}, digits.plain(level))];
+  const lines = steps.map((step, n) => [
+    label(step),
+    bar(tone(step.size), (Math.min(levels[n], levels[n + 1]) - low) / span, Math.abs(step.size) / span),
+    toned(digits, step.size),
+    digits.margin(step.margin),
+  ]);
+  const figures = [["Contribution", "amount"], ...(data.margins ? [["", "amount quiet"]] : [])];
+  fill($("waterfall"), [["Feature"], ["", "bars"], ...figures], [mark("Baseline", baseline), ...lines, mark("Prediction", end)]);
+  fill($("figures"), [["Feature"], ["Value"], ...figures], [
+    ["Baseline", "", digits.plain(baseline)],
+    ...every.map((each) => [named(each.name, 300), named(each.value, 300), toned(digits, each.size), digits.margin(each.margin)]),
+    ["Prediction", "", digits.plain(end)],
+  ]);
+  $("row-title").replaceChildren(named(rowName(row)), ...(own.words ? [" · ", named(own.words)] : []));
+  $("outside").hidden = segmentOf(view.conditions).includes(row);
+  $("row-note").textContent = own.caption;
+}
+
+// The segment
+
+const chosenField = () => fieldNamed($("field").value, view.chosen);
+
+function showTests() {
+  const field = chosenField(),
+    isLevel = field.kind === "level",
+    hasBlanks = everyRow.some((row) => field.read(row) === null);
+  offer($("test"), [...TESTS.keys()].slice(isLevel ? 4 : 0, hasBlanks ? 8 : 6).map((name) => [name]));
+  offer($("level"), isLevel ? field.values.map((value) => [value]) : []);
+  Object.assign($("amount"), { type: field.kind === "date" ? "date" : "number", value: "" });
+  showValueInput();
+}
+
+function showValueInput() {
+  const needed = TESTS.get($("test").value).length > 1,
+    isLevel = chosenField().kind === "level";
+  $("level").parentElement.hidden = !(needed && isLevel);
+  $("amount").parentElement.hidden = $("amount").disabled = !(needed && !isLevel);
+}
+
+function addCondition() {
+  const { kind } = chosenField(),
+    parts = [$("field").value, $("test").value];
+  const value = kind === "level" ? $("level").value : kind === "date" ? $("amount").value : String($("amount").valueAsNumber);
+  if (TESTS.get(parts[1]).length > 1) parts.push(value);
+  if (parts[0] === PREDICTION && view.chosen !== firstClass) parts.push(classes[view.chosen].name);
+  const text = parts.map((part) => part.replace(/[|%]/g, escape)).join("|");
+  go({ where: [...conditionsInUrl(), text], page: null });
+}
+
+function showConditions() {
+  const texts = conditionsInUrl();
+  const chips = view.conditions.map(([name, test, value, chosen], index) => {
+    const words = [named(fieldNamed(name, chosen).name, 60), ` ${test} `, named(value, 60)];
+    const chip = button(make("span", {}, ...words, " ✕"), () => {
+      go({ where: view.unknown ? [] : texts.filter((_, n) => n !== index), page: null });
+      $("field").focus();
+    });
+    chip.setAttribute("aria-label", `Remove the condition: ${chip.textContent.slice(0, -2)}`);
+    return chip;
+  });
+  $("conditions").replaceChildren(...chips);
+  $("unknown").hidden = !view.unknown;
+}
+
+const sizesOver = (rows, chosen) =>
+  features.map((_, feature) => mean(rows, (row) => Math.abs(contribution(feature, row, chosen))));
+const sizesInAll = remembered((chosen) => sizesOver(everyRow, chosen));
+const typicalMargin = (feature, rows, chosen) => Math.sqrt(mean(rows, (row) => margin(feature, row, chosen) ** 2));
+
+const showImportance = remembered((conditions, chosen) => {
+  const rows = segmentOf(conditions),
+    isPart = conditions.length > 0,
+    counts = rows.some((row) => data.weights[row]);
+  const inAll = sizesInAll(chosen),
+    sizes = isPart ? sizesOver(rows, chosen) : inAll;
+  const ranked = counts ? range(features.length).sort((a, b) => sizes[b] - sizes[a]) : [];
+  const digits = digitsFor(sizes),
+    push = (feature) => mean(rows, (row) => contribution(feature, row, chosen));
+  const line = (name, some) => {
+    const total = (of) => some.reduce((sum, feature) => sum + of(feature), 0);
+    const isOne = typeof name !== "string";
+    return [
+      name,
+      digits.plain(total((n) => sizes[n])),
+      isOne ? bar("", 0, sizes[some[0]] / (sizes[ranked[0]] || 1)) : "",
+      ...(isPart ? [digits.plain(total((n) => inAll[n])), toned(digits, total(push))] : []),
+      isOne && data.margins ? digits.margin(typicalMargin(some[0], rows, chosen)) : "",
+    ];
+  };
+  const lines = ranked.slice(0, data.top).map((n) => line(button(named(features[n].name), () => pickFeature(n)), [n]));
+  const rest = ranked.slice(data.top);
+  if (rest.length) lines.push(line(`(${count(rest.length, "other feature")})`, rest));
+  const columns = [["Feature"], ["Size", "amount"], ["", "bars optional"]];
+  if (isPart) columns.push(["Size in all", "amount"], ["Mean", "amount"]);
+  if (data.margins) columns.push(["A row's error", "amount quiet optional"]);
+  fill($("importance"), columns, lines);
+  const average = (some) => digits.plain(mean(some, (row) => prediction(row, chosen)));
+  const start = isPart ? `${whole(rows.length)} of the` : "All",
+    against = isPart ? `, against ${average(everyRow)} for all` : "";
+  $("segment").textContent = !rows.length
+    ? "No row on this page meets these conditions."
+    : `${start} ${count(size, "row")} on this page.` +
+      (counts ? ` Their mean ${scoreWords(chosen)} is ${average(rows)}${against}.` : "");
+});
+
+// One feature up close
+
+function pickFeature(feature) {
+  go({ feature: features[feature].name });
+  $("feature").focus({ preventScroll: true });
+  $("feature").scrollIntoView();
+}
+
+const showScatter = remembered((conditions, chosen, feature, colour, width) => {
+  const segment = segmentOf(conditions),
+    column = data.columns[data.drawnBy[feature]];
+  const rows = [...segment].sort((a, b) => scrambled(a) - scrambled(b)).slice(0, MOST_DOTS);
+  const sizeOf = (row) => contribution(feature, row, chosen),
+    digits = digitsFor(rows.map(sizeOf));
+  const partner = colour ? placeOf(features, colour) : classes[chosen ?? 0].colours[feature];
+  const by = data.columns[data.drawnBy[partner]],
+    colours = colouring(by);
+  const marks = colours.key.map(([name, background]) => {
+    const mark = make("i", {});
+    mark.style.background = background;
+    return make("span", {}, mark, named(name, 60));
+  });
+  $("key").replaceChildren(...(by ? [make("span", {}, named(by.name, 60), ":")] : []), ...marks);
+  // A level of a few rows must be stronger to show than a common one.
+  const strength = (own) => (Math.abs(mean(own, sizeOf)) || 0) * Math.min(own.length, 5);
+  const levels = isContinuous(column) ? null : grouped(column, segment, MOST_LEVELS, strength);
+  $("scatter").replaceChildren(scatter(width, column, rows, sizeOf, colours.of, levels));
+  $("scatter-title").replaceChildren(`Contribution to the ${scoreWords(chosen)} (${levels ? "across" : "up"}), by `, named(column.name));
+  $("scatter").onmouseover = ({ target }) => {
+    if (!target.dataset.place || target.firstChild) return;
+    const row = Number(target.dataset.place);
+    const cells = [...new Set([column, by ?? column])].map((each) => `${each.name} = ${shown(valueOf(each, row))}`);
+    const figure = `contribution ${digits.signed(sizeOf(row))} ${digits.margin(margin(feature, row, chosen))}`;
+    target.append(shape("title", {}, [rowName(row), ...cells, figure].join("\n")));
+  };
+  const all = segment.length;
+  $("scatter-note").textContent = [
+    rows.length < all ? `A random ${whole(rows.length)} of ${count(all, "row")} are drawn.` : "",
+    data.margins && all ? `A dot is typically ${digits.margin(typicalMargin(feature, rows, chosen) || 0)}.` : "",
+    all ? `Each dot is a row${conditions.length ? " of the segment" : ""}; click one to open it.` : "The segment has no rows.",
+  ].join(" ");
+});
+
+// The whole view
+
+function show() {
+  view = readView();
+  const { conditions, chosen } = view,
+    listed = listOf(conditions, view.sought, view.order, chosen),
+    open = openRow(listed);
+  $("class").value = classes[chosen]?.name ?? "";
+  if ($("search").value !== view.sought) $("search").value = view.sought;
+  $("order").value = view.order;
+  $("feature").value = features[view.feature].name;
+  $("colour").value = view.colour;
+  showList(listed, open);
+  showRow(open);
+  showConditions();
+  showImportance(conditions, chosen);
+  showScatter(conditions, chosen, view.feature, view.colour, $("scatter").clientWidth);
+}
+
+const submitted = (action) => (event) => (event.preventDefault(), action());
+const ranked = data.ranked.map((feature) => [features[feature].name]);
+const inGroups = data.columns.slice(features.length).map((column) => [column.name]);
+offer($("class"), [...(data.byPrediction ? [["", "As predicted"]] : []), ...classes.map((each) => [each.name ?? ""])]);
+offer($("field"), [...ranked, ...inGroups, [PREDICTION], ...(data.byPrediction ? [[PREDICTED]] : [])]);
+offer($("feature"), ranked);
+offer($("colour"), [["", "(automatic)"], ["(nothing)"], ...ranked]);
+$("class").parentElement.hidden = classes.length < 2;
+$("named").hidden = !data.named.length;
+$("named").append(...data.named.map((row) => button(named(rowName(row), 60), () => pickRow(row))));
+$("class").onchange = () => go({ class: $("class").value });
+$("order").onchange = () => go({ sort: $("order").value, page: null });
+// A search is one step, however many letters it takes.
+$("search").oninput = () => go({ find: $("search").value, row: null, page: null }, view.sought !== "" && view.row === null);
+$("find").onsubmit = submitted(() => {
+  const [first] = listOf(view.conditions, view.sought, view.order, view.chosen);
+  if (first !== undefined) pickRow(first);
+});
+$("field").onchange = showTests;
+$("test").onchange = showValueInput;
+$("filter").onsubmit = submitted(addCondition);
+$("feature").onchange = () => go({ feature: $("feature").value });
+$("colour").onchange = () => go({ colour: $("colour").value });
+$("scatter").onclick = ({ target }) => target.dataset.place && pickRow(Number(target.dataset.place));
+addEventListener("hashchange", show);
+addEventListener("resize", show);
+
+$("explore").hidden = false;
+show();
+showTests();
+$("loading").remove();
