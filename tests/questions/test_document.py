@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,8 @@ def test_in_print_and_on_a_phone_nothing_is_cut_or_stranded(wide_report):
         pictures = page.locator("img").count()
         for paper in ("A4", "Letter"):
             sheets = [
-                each.extract_text() for each in PdfReader(io.BytesIO(page.pdf(format=paper))).pages
+                normalize("NFKC", each.extract_text())
+                for each in PdfReader(io.BytesIO(page.pdf(format=paper))).pages
             ]
             for row in (3, 50, 99):
                 (sheet,) = (each for each in sheets if re.search(rf"Row {row}\b", each))
@@ -50,8 +52,9 @@ def test_in_print_and_on_a_phone_nothing_is_cut_or_stranded(wide_report):
                 assert all(
                     words in sheet for words in ("Baseline", "Prediction", "background 120 rows")
                 )
-            assert not any(sheet.splitlines()[-1].strip() in headings for sheet in sheets)
-            assert all(len(sheet) > 300 or "Contribution of" in sheet for sheet in sheets)
+            for heading in (each for each in headings if not each.startswith("Row")):
+                (sheet,) = (each for each in sheets if heading in each)
+                assert len(sheet.partition(heading)[2]) > 200, heading
         page.set_viewport_size(
             {"width": 680, "height": 940}
         )  # A4's width and Letter's height, less margins

@@ -58,11 +58,11 @@ def check_row(page, record, z=1.959964):
     assert shows(first[2], record["baseline"]) and shows(last[2], record["prediction"])
     expected = {each["feature"]: each for each in record["contributions"]}
     assert len(features) == len(expected)
-    for name, value, size, margin in features:
+    for name, value, size, *margin in features:
         each = expected[name]
         assert shows(size, each["contribution"])
         assert shows(
-            margin or "0.000000", z * np.hypot(each["std_error"], each["background_error"])
+            "".join(margin) or "0.000000", z * np.hypot(each["std_error"], each["background_error"])
         )
         assert isinstance(each["value"], dict) or value == str(each["value"]).replace(
             "None", "(blank)"

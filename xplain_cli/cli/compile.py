@@ -30,7 +30,7 @@ def compile_kernels() -> int:
 
 def _use_every_kernel() -> None:
     import numpy as np
-    from sklearn.ensemble import GradientBoostingClassifier
+    from sklearn.ensemble import GradientBoostingClassifier, RandomForestRegressor
     from sklearn.neighbors import KNeighborsRegressor
     from sklearn.neural_network import MLPRegressor
     from sklearn.svm import SVR
@@ -47,11 +47,14 @@ def _use_every_kernel() -> None:
     uniform = Explainer(booster, rows, raw=True, reference="uniform")
     uniform.explain(rows)
     uniform.interactions(rows[:1])
+    uniform.interactions(rows)
     rows, target = np.random.default_rng(0).random((700, 4)), np.arange(700.0)
     for model in (DecisionTreeRegressor(), MLPRegressor(max_iter=1), SVR(), KNeighborsRegressor()):
         with model_code():
             model.fit(rows, target)
         Explainer(model, rows, method="exact" if hasattr(model, "tree_") else "sample", error=1e3)
+    forest = RandomForestRegressor(max_depth=6).fit(rows, target)
+    Explainer(forest, rows[:2]).effect(np.tile(rows, (10, 1)), feature="x0")
     # CatBoost need not be installed, so its kernel is called directly.
     keys = np.ones(1, np.uint64)
     lookup = Lookup(np.zeros(1, int), keys, keys, np.zeros((2, 1), np.int16))

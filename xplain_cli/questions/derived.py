@@ -90,11 +90,22 @@ def _formulas(table: Array) -> Iterator[tuple[int, str, tuple[int, ...]]]:
         for result in sorted(range(len(table)), key=lambda each: (-places[each], -each)):
             ratios, room = table[result, some] / computed, np.abs(slack[result, some] / computed)
             fits = np.fmax.reduce(ratios - room, axis=1) <= np.fmin.reduce(ratios + room, axis=1)
+            fits &= (np.isfinite(ratios) & (ratios != 0)).sum(axis=1) >= _FEWEST_VALUES
             for form, sources in (forms[each] for each in np.flatnonzero(fits)):
                 if result not in sources:
                     values = {**_OF_ONE, **_OF_TWO}[form](*table[list(sources)])
                     if factor := _factor(table[result], values, slack[result]):
                         text = form if factor == "1" else f"{factor}*{form}"
+                        if (
+                            np.abs(table[result] - float(factor) * values)
+                            > 1e-5 * np.abs(table[result])
+                        ).any():
+                            unit = 10 ** places[result]  # The model was trained on it rounded.
+                            text = (
+                                f"floor({text}*{unit}+0.5)/{unit}"
+                                if unit > 1
+                                else f"floor({text}+0.5)"
+                            )
                         found.append((result, text[1:-1] if text[0] == "(" else text, sources))
     yield from found
 
