@@ -63,7 +63,7 @@ def test_in_print_and_on_a_phone_nothing_is_cut_or_stranded(wide_report):
             "table, td, bdi, img, .together",
             "all => all.map(e => e.getBoundingClientRect().toJSON())",
         )
-        assert max(box["right"] for box in boxes) <= 680 and pictures == 12
+        assert max(box["right"] for box in boxes) <= 680 and pictures == 13
         assert (
             max(
                 page.eval_on_selector_all(
