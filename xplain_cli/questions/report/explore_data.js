@@ -70,11 +70,18 @@ function fieldNamed(name, chosen) {
   }
   if (name === PREDICTED && data.predicted) {
     const values = classes.map((each) => each.name);
-    return { name: "predicted class", kind: "level", values, read: (row) => values[data.predicted[row]] };
+    return {
+      name: "predicted class",
+      kind: "level",
+      values,
+      read: (row) => values[data.predicted[row]],
+    };
   }
   const column = data.columns.find((each) => each.name === name);
   const day = (row) => valueOf(column, row)?.slice(0, 10) ?? null;
-  return column && { ...column, read: column.kind === "date" ? day : (row) => valueOf(column, row) };
+  return (
+    column && { ...column, read: column.kind === "date" ? day : (row) => valueOf(column, row) }
+  );
 }
 
 function rowsMeeting(conditions) {
@@ -101,7 +108,11 @@ function digitsFor(sizes) {
       ? new Intl.NumberFormat("en-US", { ...fixed, signDisplay }).format
       : (n) => (n > 0 && signDisplay === "exceptZero" ? "+" : "") + n.toExponential(2);
   const plain = format("negative");
-  return { plain, signed: format("exceptZero"), margin: (n) => (data.margins ? `±${plain(n)}` : "") };
+  return {
+    plain,
+    signed: format("exceptZero"),
+    margin: (n) => (data.margins ? `±${plain(n)}` : ""),
+  };
 }
 
 function shorten(text, width) {

@@ -46,7 +46,9 @@ function colouring(by) {
   }
   // By fifths of the rows, so that a few extreme values do not take the whole scale.
   const codes = by.codes.filter(Boolean).sort();
-  const ends = [...new Set(range(5).map((n) => codes[Math.ceil(((n + 1) * codes.length) / 5) - 1]))];
+  const ends = [
+    ...new Set(range(5).map((n) => codes[Math.ceil(((n + 1) * codes.length) / 5) - 1])),
+  ];
   const shade = (place) => SHADES[Math.round((4 * place) / Math.max(ends.length - 1, 1))];
   const brief = (value) => (by.kind === "number" ? shown(Number(value.toPrecision(6))) : value);
   const key = ends.map((end, place) => {
@@ -65,12 +67,16 @@ function scale(figures, most, isDate) {
   const span = high - low || Math.abs(high) || 1,
     rough = span / most,
     unit = isDate ? 864e5 : 10 ** Math.floor(Math.log10(rough));
-  const step = unit * (isDate ? Math.ceil(rough / unit) : [1, 2, 5, 10].find((n) => n * unit >= rough));
+  const step =
+    unit * (isDate ? Math.ceil(rough / unit) : [1, 2, 5, 10].find((n) => n * unit >= rough));
   const ticks = range(Math.floor(high / step) - Math.ceil(low / step) + 1).map((n) => {
     const at = (Math.ceil(low / step) + n) * step;
     const round = Number(at.toPrecision(12)),
       isUsual = Math.abs(round) >= 1e4 && Math.abs(round) < 1e12;
-    return [at, isDate ? new Date(at).toISOString().slice(0, 10) : isUsual ? whole(round) : String(round + 0)];
+    return [
+      at,
+      isDate ? new Date(at).toISOString().slice(0, 10) : isUsual ? whole(round) : String(round + 0),
+    ];
   });
   const share = (figure) => 0.03 + 0.94 * Math.min(Math.max((figure - low) / span, 0), 1);
   return { ticks, within: (start, end) => (figure) => start + (end - start) * share(figure) };
@@ -80,7 +86,8 @@ function scale(figures, most, isDate) {
 function scatter(width, column, rows, sizeOf, colourOf, levels) {
   const sizes = [0, ...rows.map(sizeOf)],
     parts = [];
-  const label = (x, y, anchor, text) => parts.push(shape("text", { x, y, "text-anchor": anchor }, text));
+  const label = (x, y, anchor, text) =>
+    parts.push(shape("text", { x, y, "text-anchor": anchor }, text));
   const line = (x1, y1, x2, y2, isZero) =>
     parts.push(shape("line", { x1, y1, x2, y2, class: isZero ? "zero" : "" }));
   let height = 340,
@@ -101,7 +108,8 @@ function scatter(width, column, rows, sizeOf, colourOf, levels) {
   } else {
     const isDate = column.kind === "date",
       isBlank = (row) => !column.codes[row];
-    const read = (row) => (isDate ? Date.parse(`${valueOf(column, row).slice(0, 19)}Z`) : valueOf(column, row));
+    const read = (row) =>
+      isDate ? Date.parse(`${valueOf(column, row).slice(0, 19)}Z`) : valueOf(column, row);
     const up = scale(sizes, 6),
       across = scale(rows.filter((row) => !isBlank(row)).map(read), width / 130, isDate);
     const left = 10 + 7.5 * Math.max(...up.ticks.map(([, text]) => text.length), 4),

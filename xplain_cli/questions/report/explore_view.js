@@ -1,6 +1,10 @@
 // The controls. The whole view is in the URL's fragment: a control changes that, and the page follows.
 const PAGE = 10,
-  ORDERS = new Map([["high", -1], ["low", 1], ["row", 0]]);
+  ORDERS = new Map([
+    ["high", -1],
+    ["low", 1],
+    ["row", 0],
+  ]);
 const firstClass = data.byPrediction ? null : 0;
 const placeOf = (items, name) => items.findIndex((each) => each.name === name);
 let view;
@@ -9,11 +13,15 @@ function readView() {
   const given = new URLSearchParams(location.hash.slice(1)),
     chosen = placeOf(classes, given.get("class") ?? undefined);
   const conditions = given.getAll("where").map((text) => {
-    const [name, test, value, of] = text.split("|").map((part) => part.replace(/%7C|%25/g, unescape));
+    const [name, test, value, of] = text
+      .split("|")
+      .map((part) => part.replace(/%7C|%25/g, unescape));
     const place = placeOf(classes, of);
     return [name, test, value ?? "", place < 0 ? firstClass : place];
   });
-  const known = conditions.filter(([name, test]) => fieldNamed(name, firstClass) && TESTS.has(test));
+  const known = conditions.filter(
+    ([name, test]) => fieldNamed(name, firstClass) && TESTS.has(test),
+  );
   const feature = placeOf(features, given.get("feature"));
   return {
     chosen: chosen < 0 ? firstClass : chosen,
@@ -54,7 +62,8 @@ function remembered(work) {
 
 const button = (content, onclick) => make("button", { type: "button", onclick }, content);
 const tone = (number) => (number > 0 ? "up" : number < 0 ? "down" : "");
-const toned = (digits, number) => make("span", { className: `figure ${tone(number)}` }, digits.signed(number));
+const toned = (digits, number) =>
+  make("span", { className: `figure ${tone(number)}` }, digits.signed(number));
 
 function bar(className, start, width) {
   const own = make("div", { className: `bar ${className}` });
@@ -70,9 +79,25 @@ function offer(select, choices) {
 // A column is its title and its class. Returns the table's rows below the titles.
 function fill(table, columns, lines) {
   const line = (tag, cells) =>
-    make("tr", {}, ...columns.map(([, className], n) => make(tag, { className: className ?? "" }, cells[n] ?? "")));
+    make(
+      "tr",
+      {},
+      ...columns.map(([, className], n) =>
+        make(tag, { className: className ?? "" }, cells[n] ?? ""),
+      ),
+    );
   const body = make("tbody", {}, ...lines.map((cells) => line("td", cells)));
-  table.replaceChildren(make("thead", {}, line("th", columns.map(([title]) => title))), body);
+  table.replaceChildren(
+    make(
+      "thead",
+      {},
+      line(
+        "th",
+        columns.map(([title]) => title),
+      ),
+    ),
+    body,
+  );
   table.hidden = !lines.length;
   return [...body.rows];
 }
@@ -85,7 +110,8 @@ const listOf = remembered((conditions, text, order, chosen) => {
   const sought = text.trim().toLowerCase();
   const id = (row) => data.ids?.[row].trim().toLowerCase() ?? "";
   // The id itself comes first, then the row's number, and then ids that hold the text.
-  const fit = (row) => (id(row) === sought ? 3 : String(data.rows[row]) === sought ? 2 : +id(row).includes(sought));
+  const fit = (row) =>
+    id(row) === sought ? 3 : String(data.rows[row]) === sought ? 2 : +id(row).includes(sought);
   const fits = everyRow.map(sought ? fit : () => 1),
     keys = everyRow.map((row) => ORDERS.get(order) * prediction(row, chosen));
   const rows = (sought ? everyRow : segmentOf(conditions)).filter((row) => fits[row]);
@@ -100,7 +126,10 @@ function bySize(row) {
 function pickRow(row) {
   go({ row: data.rows[row] });
   $("row-title").focus({ preventScroll: true });
-  if ($("row-title").getBoundingClientRect().top > innerHeight / 2 || $("row-title").getBoundingClientRect().top < 0) {
+  if (
+    $("row-title").getBoundingClientRect().top > innerHeight / 2 ||
+    $("row-title").getBoundingClientRect().top < 0
+  ) {
     $("row-title").scrollIntoView();
   }
 }
@@ -123,16 +152,30 @@ function showList(listed, open) {
       make("span", {}, ...words, "(", toned(digits, sizes[n]), ")"),
     ];
   });
-  const title = chosen === null ? "Predicted class" : classes[chosen].words ? make("span", {}, "Prediction for ", named(classes[chosen].words, 40)) : "Prediction";
+  const title =
+    chosen === null
+      ? "Predicted class"
+      : classes[chosen].words
+        ? make("span", {}, "Prediction for ", named(classes[chosen].words, 40))
+        : "Prediction";
   const columns = [["Row"], [title, "amount"], ["Largest contribution", "optional"]];
-  fill($("rows"), columns, lines).forEach((line, n) => line.setAttribute("aria-current", rows[n] === open));
-  for (const [id, to] of [["earlier", page - 1], ["later", page + 1]]) {
+  fill($("rows"), columns, lines).forEach((line, n) =>
+    line.setAttribute("aria-current", rows[n] === open),
+  );
+  for (const [id, to] of [
+    ["earlier", page - 1],
+    ["later", page + 1],
+  ]) {
     const isThere = to >= 0 && to * PAGE < total;
     $(id).setAttribute("aria-disabled", !isThere);
     $(id).onclick = () => isThere && go({ page: to ? to + 1 : null });
   }
   const isPart = view.conditions.length > 0;
-  const among = view.sought.trim() ? ` found${isPart ? ", in or out of the segment" : ""}` : isPart ? " in the segment" : "";
+  const among = view.sought.trim()
+    ? ` found${isPart ? ", in or out of the segment" : ""}`
+    : isPart
+      ? " in the segment"
+      : "";
   $("found").textContent = total
     ? `${whole(page * PAGE + 1)} to ${whole(page * PAGE + rows.length)} of ${count(total, "row")}${among}.`
     : `No row${among}.`;
@@ -149,12 +192,16 @@ function openRow(listed) {
 function showRow(row) {
   $("row").hidden = row < 0;
   if (row < 0) {
-    $("row-title").textContent = view.row === null ? "No row to show" : `Row ${view.row} is not on this page`;
+    $("row-title").textContent =
+      view.row === null ? "No row to show" : `Row ${view.row} is not on this page`;
     return;
   }
   const { chosen } = view,
     own = classes[classOf(row, chosen)];
-  const [baseline, end] = [data.baselines[classOf(row, chosen) * size + row], prediction(row, chosen)];
+  const [baseline, end] = [
+    data.baselines[classOf(row, chosen) * size + row],
+    prediction(row, chosen),
+  ];
   const every = bySize(row).map((feature) => ({
     name: features[feature].name,
     value: shown(valueOf(features[feature], row)),
@@ -165,7 +212,11 @@ function showRow(row) {
     rest = every.slice(data.top);
   if (rest.length) {
     const sum = rest.reduce((total, each) => total + each.size, 0);
-    steps.push({ name: `(${count(rest.length, "other feature")})`, size: sum, margin: margin(features.length, row, chosen) });
+    steps.push({
+      name: `(${count(rest.length, "other feature")})`,
+      size: sum,
+      margin: margin(features.length, row, chosen),
+    });
   }
   const digits = digitsFor(steps.map((step) => step.size)),
     levels = [baseline];
@@ -174,21 +225,45 @@ function showRow(row) {
     span = Math.max(...levels) - low || 1;
   const label = ({ name, value }) =>
     make("span", {}, named(name), ...(value === undefined ? [] : [" = ", named(value, 80)]));
-  const mark = (name, level) => [make("b", {}, name), bar("mark", (level - low) / span, 0), make("b", {}, digits.plain(level))];
+  const mark = (name, level) => [
+    make("b", {}, name),
+    bar("mark", (level - low) / span, 0),
+    make("b", {}, digits.plain(level)),
+  ];
   const lines = steps.map((step, n) => [
     label(step),
-    bar(tone(step.size), (Math.min(levels[n], levels[n + 1]) - low) / span, Math.abs(step.size) / span),
+    bar(
+      tone(step.size),
+      (Math.min(levels[n], levels[n + 1]) - low) / span,
+      Math.abs(step.size) / span,
+    ),
     toned(digits, step.size),
     digits.margin(step.margin),
   ]);
   const figures = [["Contribution", "amount"], ...(data.margins ? [["", "amount quiet"]] : [])];
-  fill($("waterfall"), [["Feature"], ["", "bars"], ...figures], [mark("Baseline", baseline), ...lines, mark("Prediction", end)]);
-  fill($("figures"), [["Feature"], ["Value"], ...figures], [
-    ["Baseline", "", digits.plain(baseline)],
-    ...every.map((each) => [named(each.name, 300), named(each.value, 300), toned(digits, each.size), digits.margin(each.margin)]),
-    ["Prediction", "", digits.plain(end)],
-  ]);
-  $("row-title").replaceChildren(named(rowName(row)), ...(own.words ? [" · ", named(own.words)] : []));
+  fill(
+    $("waterfall"),
+    [["Feature"], ["", "bars"], ...figures],
+    [mark("Baseline", baseline), ...lines, mark("Prediction", end)],
+  );
+  fill(
+    $("figures"),
+    [["Feature"], ["Value"], ...figures],
+    [
+      ["Baseline", "", digits.plain(baseline)],
+      ...every.map((each) => [
+        named(each.name, 300),
+        named(each.value, 300),
+        toned(digits, each.size),
+        digits.margin(each.margin),
+      ]),
+      ["Prediction", "", digits.plain(end)],
+    ],
+  );
+  $("row-title").replaceChildren(
+    named(rowName(row)),
+    ...(own.words ? [" · ", named(own.words)] : []),
+  );
   $("outside").hidden = segmentOf(view.conditions).includes(row);
   $("row-note").textContent = own.caption;
 }
@@ -201,7 +276,10 @@ function showTests() {
   const field = chosenField(),
     isLevel = field.kind === "level",
     hasBlanks = everyRow.some((row) => field.read(row) === null);
-  offer($("test"), [...TESTS.keys()].slice(isLevel ? 4 : 0, hasBlanks ? 8 : 6).map((name) => [name]));
+  offer(
+    $("test"),
+    [...TESTS.keys()].slice(isLevel ? 4 : 0, hasBlanks ? 8 : 6).map((name) => [name]),
+  );
   offer($("level"), isLevel ? field.values.map((value) => [value]) : []);
   Object.assign($("amount"), { type: field.kind === "date" ? "date" : "number", value: "" });
   showValueInput();
@@ -217,7 +295,12 @@ function showValueInput() {
 function addCondition() {
   const { kind } = chosenField(),
     parts = [$("field").value, $("test").value];
-  const value = kind === "level" ? $("level").value : kind === "date" ? $("amount").value : String($("amount").valueAsNumber);
+  const value =
+    kind === "level"
+      ? $("level").value
+      : kind === "date"
+        ? $("amount").value
+        : String($("amount").valueAsNumber);
   if (TESTS.get(parts[1]).length > 1) parts.push(value);
   if (parts[0] === PREDICTION && view.chosen !== firstClass) parts.push(classes[view.chosen].name);
   const text = parts.map((part) => part.replace(/[|%]/g, escape)).join("|");
@@ -242,7 +325,8 @@ function showConditions() {
 const sizesOver = (rows, chosen) =>
   features.map((_, feature) => mean(rows, (row) => Math.abs(contribution(feature, row, chosen))));
 const sizesInAll = remembered((chosen) => sizesOver(everyRow, chosen));
-const typicalMargin = (feature, rows, chosen) => Math.sqrt(mean(rows, (row) => margin(feature, row, chosen) ** 2));
+const typicalMargin = (feature, rows, chosen) =>
+  Math.sqrt(mean(rows, (row) => margin(feature, row, chosen) ** 2));
 
 const showImportance = remembered((conditions, chosen) => {
   const rows = segmentOf(conditions),
@@ -264,7 +348,12 @@ const showImportance = remembered((conditions, chosen) => {
       isOne && data.margins ? digits.margin(typicalMargin(some[0], rows, chosen)) : "",
     ];
   };
-  const lines = ranked.slice(0, data.top).map((n) => line(button(named(features[n].name), () => pickFeature(n)), [n]));
+  const lines = ranked.slice(0, data.top).map((n) =>
+    line(
+      button(named(features[n].name), () => pickFeature(n)),
+      [n],
+    ),
+  );
   const rest = ranked.slice(data.top);
   if (rest.length) lines.push(line(`(${count(rest.length, "other feature")})`, rest));
   const columns = [["Feature"], ["Size", "amount"], ["", "bars optional"]];
@@ -307,19 +396,28 @@ const showScatter = remembered((conditions, chosen, feature, colour, width) => {
   const strength = (own) => (Math.abs(mean(own, sizeOf)) || 0) * Math.min(own.length, 5);
   const levels = isContinuous(column) ? null : grouped(column, segment, MOST_LEVELS, strength);
   $("scatter").replaceChildren(scatter(width, column, rows, sizeOf, colours.of, levels));
-  $("scatter-title").replaceChildren(`Contribution to the ${scoreWords(chosen)} (${levels ? "across" : "up"}), by `, named(column.name));
+  $("scatter-title").replaceChildren(
+    `Contribution to the ${scoreWords(chosen)} (${levels ? "across" : "up"}), by `,
+    named(column.name),
+  );
   $("scatter").onmouseover = ({ target }) => {
     if (!target.dataset.place || target.firstChild) return;
     const row = Number(target.dataset.place);
-    const cells = [...new Set([column, by ?? column])].map((each) => `${each.name} = ${shown(valueOf(each, row))}`);
+    const cells = [...new Set([column, by ?? column])].map(
+      (each) => `${each.name} = ${shown(valueOf(each, row))}`,
+    );
     const figure = `contribution ${digits.signed(sizeOf(row))} ${digits.margin(margin(feature, row, chosen))}`;
     target.append(shape("title", {}, [rowName(row), ...cells, figure].join("\n")));
   };
   const all = segment.length;
   $("scatter-note").textContent = [
     rows.length < all ? `A random ${whole(rows.length)} of ${count(all, "row")} are drawn.` : "",
-    data.margins && all ? `A dot is typically ${digits.margin(typicalMargin(feature, rows, chosen) || 0)}.` : "",
-    all ? `Each dot is a row${conditions.length ? " of the segment" : ""}; click one to open it.` : "The segment has no rows.",
+    data.margins && all
+      ? `A dot is typically ${digits.margin(typicalMargin(feature, rows, chosen) || 0)}.`
+      : "",
+    all
+      ? `Each dot is a row${conditions.length ? " of the segment" : ""}; click one to open it.`
+      : "The segment has no rows.",
   ].join(" ");
 });
 
@@ -345,8 +443,16 @@ function show() {
 const submitted = (action) => (event) => (event.preventDefault(), action());
 const ranked = data.ranked.map((feature) => [features[feature].name]);
 const inGroups = data.columns.slice(features.length).map((column) => [column.name]);
-offer($("class"), [...(data.byPrediction ? [["", "As predicted"]] : []), ...classes.map((each) => [each.name ?? ""])]);
-offer($("field"), [...ranked, ...inGroups, [PREDICTION], ...(data.byPrediction ? [[PREDICTED]] : [])]);
+offer($("class"), [
+  ...(data.byPrediction ? [["", "As predicted"]] : []),
+  ...classes.map((each) => [each.name ?? ""]),
+]);
+offer($("field"), [
+  ...ranked,
+  ...inGroups,
+  [PREDICTION],
+  ...(data.byPrediction ? [[PREDICTED]] : []),
+]);
 offer($("feature"), ranked);
 offer($("colour"), [["", "(automatic)"], ["(nothing)"], ...ranked]);
 $("class").parentElement.hidden = classes.length < 2;
@@ -355,7 +461,8 @@ $("named").append(...data.named.map((row) => button(named(rowName(row), 60), () 
 $("class").onchange = () => go({ class: $("class").value });
 $("order").onchange = () => go({ sort: $("order").value, page: null });
 // A search is one step, however many letters it takes.
-$("search").oninput = () => go({ find: $("search").value, row: null, page: null }, view.sought !== "" && view.row === null);
+$("search").oninput = () =>
+  go({ find: $("search").value, row: null, page: null }, view.sought !== "" && view.row === null);
 $("find").onsubmit = submitted(() => {
   const [first] = listOf(view.conditions, view.sought, view.order, view.chosen);
   if (first !== undefined) pickRow(first);
@@ -365,7 +472,8 @@ $("test").onchange = showValueInput;
 $("filter").onsubmit = submitted(addCondition);
 $("feature").onchange = () => go({ feature: $("feature").value });
 $("colour").onchange = () => go({ colour: $("colour").value });
-$("scatter").onclick = ({ target }) => target.dataset.place && pickRow(Number(target.dataset.place));
+$("scatter").onclick = ({ target }) =>
+  target.dataset.place && pickRow(Number(target.dataset.place));
 addEventListener("hashchange", show);
 addEventListener("resize", show);
 
