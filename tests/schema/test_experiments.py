@@ -177,7 +177,9 @@ def test_dates_are_parsed_once_for_the_whole_column(xplain, batch, name, saved):
         model = Formula(month)
     elif name == "skrub":
         step = pytest.importorskip("skrub").TableVectorizer()
-        model = make_pipeline(step, StandardScaler(), Ridge()).fit(frame, month(frame))
+        # skrub gives float32, whose sums round differently by memory layout on some processors.
+        model = make_pipeline(step, FunctionTransformer(np.float64), StandardScaler(), Ridge())
+        model.fit(frame, month(frame))
     else:
         step = make_column_transformer((OneHotEncoder(), ["day"]), remainder="passthrough")
         model = make_pipeline(step, Ridge()).fit(frame, month(frame))
