@@ -327,8 +327,8 @@ def test_past_its_limit_the_page_samples_and_says_so(
         row = int(re.search(r"\d+", page.text_content("#row-title"))[0])
         assert row > 9
         check_row(page, records[row])
-    with opened(browser, page_of(*files, "--rows", 30, "--id", "C118")) as page:
-        check_row(page, records[1])
+    with opened(browser, page_of(*files, "--rows", 30, "--id", "C117")) as page:
+        check_row(page, records[2])
         assert "and 1 more by name" in page.inner_text("body")
 
 
