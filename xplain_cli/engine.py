@@ -23,7 +23,6 @@ from xplain_cli.games.background import Background, data_background, uniform_bac
 from xplain_cli.games.encoder import Encoder, choose_encoder
 from xplain_cli.games.game import Batch, Game, OrderedMap
 from xplain_cli.games.players import Players
-from xplain_cli.games.value import ValueFunction
 from xplain_cli.models.adapters.base import PROBABILITY
 from xplain_cli.models.model import Model
 from xplain_cli.models.parts import parts
@@ -92,20 +91,19 @@ class Engine:
         head: pd.DataFrame,
         options: Options,
         weights: Array | None = None,
-        value: ValueFunction | None = None,
     ) -> "Engine":
         """The background `rows` were drawn from `population`. `head` has a few rows of the data."""
-        (encoder, players, sums), value = view, value or ValueFunction()
+        encoder, players, sums = view
         if options.reference == "uniform" and options.against_row is None:
             background: Background = uniform_background(encoder, players, rows)
         else:
             background = data_background(encoder, players, rows, population, weights)
-        game = Game(encoder, players, background, value)
+        game = Game(encoder, players, background)
         labels = encoder.model.labels(game.background.scores)
         outputs = _outputs_asked_for(game, labels, options)
         samples = Batch(game, head, encoder.encode(head), np.empty(0))
         try:
-            plan = make_plan(Problem(samples, sums if value.is_prediction else None, options))
+            plan = make_plan(Problem(samples, sums, options))
         except UnsupportedModel as reason:
             report_fallback(reason)
             plan = make_plan(Problem(samples, None, options))
@@ -231,8 +229,8 @@ class Engine:
         self, algorithm: Algorithm, batch: Batch, ids: Array, outputs: Array, found: Attribution
     ) -> Records:
         each, labels, options = outputs.shape[1], np.array(self.labels, object), self.options
-        baselines = np.take_along_axis(algorithm.baselines(batch), outputs, axis=1).ravel()
-        ends = np.take_along_axis(batch.ends, outputs, axis=1).ravel()
+        baselines = algorithm.baseline[outputs].ravel()
+        ends = np.take_along_axis(batch.predictions, outputs, axis=1).ravel()
         contributions = _added_up(algorithm, batch, outputs, found.values, ends - baselines)
         values = self.game.players.values(batch.frame)
         if each > 1:
@@ -272,7 +270,7 @@ def _added_up(
     values = values * (np.abs(values) > 4e-15 * algorithm.game.magnitudes[outputs][:, :, None])
     values = np.ascontiguousarray(values.reshape(outputs.size, -1))
     gap, total = totals - values.sum(axis=1), np.abs(values).sum(axis=1)
-    tolerance = np.take_along_axis(algorithm.tolerance(batch.ends), outputs, axis=1).ravel()
+    tolerance = np.take_along_axis(algorithm.tolerance(batch.predictions), outputs, axis=1).ravel()
     if not (np.abs(gap) <= tolerance + 1e-12 * total).all():
         problem = f"its contributions miss its own prediction by {np.abs(gap).max():.2g}"
         if algorithm.reads_form:

@@ -1,4 +1,4 @@
-"""The engine's seams: weights, value functions, offers, and the check that values add up."""
+"""The engine's seams: weights, offers, and the check that values add up."""
 
 from dataclasses import replace
 
@@ -22,7 +22,6 @@ from xplain_cli.algorithms.link.sampler import LinkSampler
 from xplain_cli.algorithms.sampling.sampler import Sampler
 from xplain_cli.algorithms.sums import ExactSums, Weighted
 from xplain_cli.engine import Engine, ModelView, Request
-from xplain_cli.games.value import ValueFunction
 from xplain_cli.questions.gap import effects
 
 FRAME, TARGET = numbers(40, 5, decimals=0)
@@ -49,12 +48,12 @@ def predictor(model):
     return oracle.probability(model) if hasattr(model, "predict_proba") else model.predict
 
 
-def records(model, rows, background, weights=None, value=None, population=None, **options):
+def records(model, rows, background, weights=None, population=None, **options):
     job = Explainer(model, FRAME, **options)._prepared[0][1]
     schema, players = job.schemas[0], job.engine.game.players
     view = ModelView.of(schema.model, players, FRAME, job.options)
     size = population or len(background)
-    engine = Engine.prepare(view, background, size, rows, job.options, weights, value)
+    engine = Engine.prepare(view, background, size, rows, job.options, weights)
     return engine.explain(rows, np.full(len(rows), None), Request())
 
 
@@ -81,35 +80,6 @@ def test_a_cut_backgrounds_error_goes_by_its_effective_rows():
     assert_allclose(errors[1], errors[0])
     assert_allclose(errors[3], errors[2])
     assert errors[2].mean() > 1.1 * errors[0].mean()
-
-
-class SquaredError(ValueFunction):
-    """The loss of the mean prediction, as in SAGE: each sample's error times that of the mean."""
-
-    is_prediction = False
-
-    def __init__(self, target, size):
-        self.target, self.size = np.asarray(target), size
-
-    def __call__(self, predict, samples, numbers):
-        target = self.target[numbers[samples.row], None]
-        others = (np.full(len(target), row) for row in range(self.size))
-        mean = np.mean([predict(samples._replace(background_row=each)) for each in others], axis=0)
-        return (target - predict(samples)) * (target - mean)
-
-
-@pytest.mark.parametrize("method", ["auto", "sample"])
-@pytest.mark.parametrize("name", ["tree", "neighbours"])
-def test_another_value_function_goes_through_the_same_algorithms(name, method):
-    model, rows, background = MODELS[name], FRAME[20:22], FRAME.drop_duplicates()[:8]
-    found = records(model, rows, background, value=SquaredError(TARGET, 8), method=method)
-    for place, (number, _) in enumerate(rows.iterrows()):
-
-        def losses(mixed, target=TARGET[number]):
-            return ((target - model.predict(mixed).reshape(-1, 8).mean(axis=1)) ** 2).repeat(8)
-
-        assert_within_errors(found[place], oracle.shapley(losses, rows.loc[[number]], background))
-    assert_allclose(found.prediction, (TARGET[20:22] - model.predict(rows)) ** 2)
 
 
 def test_an_algorithm_needs_only_to_make_an_offer(monkeypatch):

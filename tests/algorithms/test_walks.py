@@ -13,7 +13,6 @@ from xplain_cli.games.background import data_background
 from xplain_cli.games.encoder import Encoder
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.games.players import Players
-from xplain_cli.games.value import ValueFunction
 from xplain_cli.models.model import Model
 
 COLUMNS = 500
@@ -31,7 +30,7 @@ def walks():
     players = Players(names, tuple((n,) for n in range(COLUMNS)), names, frozenset())
     encoder = Encoder(Model.wrap(MODEL, False), 0, players.of_column)
     background = data_background(encoder, players, TABLE[:1], 1, None)
-    game = Game(encoder, players, background, ValueFunction())
+    game = Game(encoder, players, background)
     made = Walks(Batch(game, TABLE, *encoder.encode_and_predict(TABLE)), None, 1)
     tracemalloc.start()
     yield made

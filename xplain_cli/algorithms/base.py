@@ -37,12 +37,6 @@ class Algorithm:
         """(outputs,) the value of the empty coalition."""
         return self.game.background.baseline
 
-    def baselines(self, batch: Batch) -> Array:
-        """(rows, outputs) the same for each row, on which a value function may depend."""
-        if batch.game.value.is_prediction:
-            return np.broadcast_to(self.baseline, batch.predictions.shape)
-        return np.array([batch.game.background.shares @ batch.starts(r) for r in range(len(batch))])
-
     def tolerance(self, predictions: Array) -> Array:
         """How far the values' total may be from these (n, outputs) predictions by rounding."""
         # A float32 model rounds a row differently from one batch to the next.
@@ -72,7 +66,7 @@ class Problem(NamedTuple):
     """What an algorithm is asked to make an offer for."""
 
     samples: Batch  # a few of the rows to explain
-    form: LinkedSum | None  # as the model's adapter states it, if the game is its prediction
+    form: LinkedSum | None  # as the model's adapter states it
     options: Options
     has_quick_sampler: bool = False  # Exact values are then worth less work.
 

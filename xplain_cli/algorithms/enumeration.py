@@ -20,7 +20,7 @@ from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
 from xplain_cli.core.arrays import Array
 from xplain_cli.games.game import Batch, Game
-from xplain_cli.games.value import MaskedSamples
+from xplain_cli.games.masker import MaskedSamples
 
 _CELLS_HELD = 4_000_000
 _FEW_ROWS = 10
@@ -45,7 +45,7 @@ def offer(problem: Problem) -> Offer | None:
     budget = cost.enumeration_budget(game, problem.has_quick_sampler)
     # A background of a few rows says little of the data, so each row is judged alone.
     is_few = len(background) < _FEW_ROWS
-    alike = background.keys if game.value.is_prediction and not is_few else samples.keys
+    alike = samples.keys if is_few else background.keys
     typical = cost.typical_evaluations(alike, background.keys)
     if options.wants_exact or is_few:
         limit = _MOST_EVALUATIONS if options.wants_exact else budget
@@ -86,8 +86,8 @@ def values_by_background_row(batch: Batch, rows: Array, outputs: Array) -> Array
     differing = np.vstack([batch.differing(row) for row in rows])
     row, other = np.repeat(rows, len(background)), np.tile(np.arange(len(background)), len(rows))
     wanted = outputs[row]
-    start = np.take_along_axis(np.vstack([batch.starts(each) for each in rows]), wanted, axis=1)
-    end = np.take_along_axis(batch.ends[row], wanted, axis=1)
+    start = np.take_along_axis(background.scores[other], wanted, axis=1)
+    end = np.take_along_axis(batch.predictions[row], wanted, axis=1)
     sizes = differing.sum(axis=1)
     values = differing[:, :, None] * ((end - start) / np.maximum(sizes, 1)[:, None])[:, None, :]
     sent: deque[list[Piece]] = deque()

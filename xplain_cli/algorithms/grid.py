@@ -24,7 +24,7 @@ MAX_GRID = 1 << 24
 
 def offer(problem: Problem) -> Offer | None:
     game, options = problem.samples.game, problem.options
-    if not isinstance(space := game.background, UniformBackground) or not game.value.is_prediction:
+    if not isinstance(space := game.background, UniformBackground):
         return None
     limit = cost.enumeration_budget(game, False)
     if options.wants_exact:

@@ -25,7 +25,7 @@ from xplain_cli.core.errors import XplainError
 from xplain_cli.core.text import amount, duration, option
 from xplain_cli.games.background import UniformBackground
 from xplain_cli.games.game import Batch
-from xplain_cli.games.value import MaskedSamples
+from xplain_cli.games.masker import MaskedSamples
 from xplain_cli.models.trees import UnsupportedModel
 
 MAX_SETS = 1_000_000

@@ -15,7 +15,7 @@ from xplain_cli.algorithms.refusals import report_fallback
 from xplain_cli.algorithms.sums import Sums
 from xplain_cli.core.arrays import Array, stratified_sample
 from xplain_cli.games.game import Batch
-from xplain_cli.games.value import MaskedSamples
+from xplain_cli.games.masker import MaskedSamples
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import RAW
 from xplain_cli.models.sums import LinkedSum
@@ -147,7 +147,7 @@ class Walks:
             coalition = np.zeros((len(self.used), len(places)), bool)
             coalition[self.used] = part.coalition
             whole = MaskedSamples(part.row, part.background_row, coalition)
-            scores[places] = game.evaluate(self._pool_then_rows, part.row, whole)
+            scores[places] = game.evaluate(self._pool_then_rows, whole)
         return scores
 
     def mean_over(self, rows: Array, coalitions: Array, others: Array, shares: Array) -> Array:

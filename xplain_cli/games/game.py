@@ -1,12 +1,12 @@
-"""A model, its players, a background and a value function; and some rows to explain with them.
+"""A model, its players and a background; and some rows to explain with them.
 
-The model-agnostic algorithms see a model only through a `Batch`: its `starts` and `ends` for the
-empty and the full coalition, and its `stream` or `values` for the others.
+The model-agnostic algorithms see a model only through a `Batch`: its `predictions` for the
+full coalition, and its `stream` or `values` for the others.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from xplain_cli.core.feedback import progress
 from xplain_cli.games.background import Background
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.encoder import Encoder, magnitudes
+from xplain_cli.games.masker import MaskedSamples
 from xplain_cli.games.players import Players
-from xplain_cli.games.value import MaskedSamples, ValueFunction
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,6 @@ class Game:
     encoder: Encoder
     players: Players
     background: Background
-    value: ValueFunction
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Another process imports the model's code afresh, and that may have been edited."""
@@ -49,11 +48,8 @@ class Game:
         """(outputs,) the sizes against which the model's rounding is judged."""
         return magnitudes(self.encoder.model, self.background.scores)
 
-    def evaluate(self, pool_then_rows: Block, numbers: Array, samples: MaskedSamples) -> Array:
-        """(m, outputs), from the background's pool followed by the rows with these `numbers`."""
-        return self.value(partial(self._predict, pool_then_rows), samples, numbers)
-
-    def _predict(self, pool_then_rows: Block, samples: MaskedSamples) -> Array:
+    def evaluate(self, pool_then_rows: Block, samples: MaskedSamples) -> Array:
+        """(m, outputs), from the background's pool followed by the explained rows."""
         own = samples.row + len(self.background.pool)
 
         def sources(player: int) -> Array:
@@ -64,9 +60,9 @@ class Game:
         return self.encoder.predict_mixed(pool_then_rows.mix(sources, len(own)))
 
 
-def _evaluate_task(game: Game, task: tuple[Block, Array, MaskedSamples]) -> Array:
-    rows, numbers, samples = task
-    return game.evaluate(game.background.pool.then(rows), numbers, samples)
+def _evaluate_task(game: Game, task: tuple[Block, MaskedSamples]) -> Array:
+    rows, samples = task
+    return game.evaluate(game.background.pool.then(rows), samples)
 
 
 # An executor's `map`: calls a function of (game, task) on each task, and keeps their order.
@@ -97,25 +93,7 @@ class Batch:
     @cached_property
     def keys(self) -> Array:
         """(rows, players). Where one equals a background row's, that player is null against it."""
-        keys = np.ascontiguousarray(self.rows.keys(len(self.game.players)).T)
-        return keys if self.game.value.is_prediction else ~keys
-
-    @cached_property
-    def ends(self) -> Array:
-        """(rows, outputs) the value of the full coalition."""
-        if self.game.value.is_prediction:
-            return self.predictions
-        everyone = np.ones((len(self.game.players), 1), bool)
-        return np.vstack([self.values(row, np.zeros(1, int), everyone) for row in range(len(self))])
-
-    def starts(self, row: int) -> Array:
-        """(background rows, outputs) the scores of the empty coalition."""
-        background = self.game.background
-        if self.game.value.is_prediction:
-            return background.scores
-        return self.values(
-            row, np.arange(len(background)), np.zeros(background.sources.shape, bool)
-        )
+        return np.ascontiguousarray(self.rows.keys(len(self.game.players)).T)
 
     @cached_property
     def _pool_then_rows(self) -> Block:
@@ -127,11 +105,11 @@ class Batch:
 
     def stream(self, blocks: Iterable[MaskedSamples], total: int) -> Iterator[Array]:
         """The outputs for each block, from one model call each. `total` counts their samples."""
-        numbers, done = np.asarray(self.frame.index), 0
+        done = 0
         if self.distribute is None:
-            yield from (self.game.evaluate(self._pool_then_rows, numbers, each) for each in blocks)
+            yield from (self.game.evaluate(self._pool_then_rows, each) for each in blocks)
             return
-        tasks = ((self.rows, numbers, each) for each in blocks)
+        tasks = ((self.rows, each) for each in blocks)
         for scores in self.distribute(self.game, _evaluate_task, tasks):
             done += len(scores)
             progress("Evaluating the model", done, total)

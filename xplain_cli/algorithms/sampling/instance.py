@@ -25,8 +25,8 @@ class InstanceGame:
         self.shares = background.shares
         self.differing = batch.differing(row)  # (background rows, players)
         self.sizes = np.einsum("bp->b", self.differing.view(np.uint8), dtype=np.uint32).astype(int)
-        self.starts = batch.starts(row)[:, outputs]  # (background rows, outputs)
-        self.end = batch.ends[row, outputs]
+        self.starts = batch.game.background.scores[:, outputs]  # (background rows, outputs)
+        self.end = batch.predictions[row, outputs]
         self.totals = self.end - self.starts  # what the players share out against each row
         self.spent = 0
         self._lowest = np.minimum(self.starts.min(axis=0), self.end)

@@ -17,7 +17,6 @@ from xplain_cli.engine import ModelView
 from xplain_cli.games.background import data_background
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.games.players import Players
-from xplain_cli.games.value import ValueFunction
 from xplain_cli.questions.scoring import Scorecard, Scores
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.executors import Executor, Threads, cores_for
@@ -49,7 +48,7 @@ def find_gains(
     trial = rows.frames[0][:_ROWS_SAMPLED], background.typical(_ROWS_SAMPLED).frames[0]
     view = ModelView.of(card.model, players, pd.concat(trial), options)
     listed = data_background(view.encoder, players, others.frames[0], len(others), others.weights)
-    game = Game(view.encoder, players, listed, ValueFunction())
+    game = Game(view.encoder, players, listed)
     batch = Batch(game, rows.frames[0], *view.encoder.encode_and_predict(rows.frames[0]))
     walks = Walks(batch, view.sums, _FEWEST_WALKS * FIRST_DRAWS * len(rows) / effort)
     constant_losses = scores.constant_losses(listed.baseline[list(scores.metric.outputs)])

@@ -22,7 +22,6 @@ from xplain_cli.core.uncertainty import student_widening
 from xplain_cli.engine import ModelView
 from xplain_cli.games.background import data_background
 from xplain_cli.games.game import Batch, Game
-from xplain_cli.games.value import ValueFunction
 from xplain_cli.questions.gap.effects import Drawn, exact_contributions
 from xplain_cli.questions.gap.tables import Side
 
@@ -76,7 +75,7 @@ def _sampled(
     """(groups, outputs, players, rows): contributions, from each group of draws."""
     (encoder, players, form), others = view, sides[0].sample.smallest(_BACKGROUND_ROWS)
     background = data_background(encoder, players, others.frames[0], len(others), others.weights)
-    game, rng = Game(encoder, players, background, ValueFunction()), np.random.default_rng(seed)
+    game, rng = Game(encoder, players, background), np.random.default_rng(seed)
 
     def walks_for(size: int) -> tuple[Walks, list[Drawn]]:
         a, b = (side.sample.typical(size) for side in sides)
