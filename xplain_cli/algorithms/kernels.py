@@ -50,7 +50,7 @@ def in_use(seconds: float) -> bool:
         for name in ("treeshap.compiled", "link.kernel", "link.floats"):
             import_module(f"{__package__}.{name}")
     except Exception as error:  # A numba that is missing or has changed can raise anything.
-        _give_up(error)
+        switch_off(error)
     return not _is_broken
 
 
@@ -62,18 +62,22 @@ def with_fallback(work: Callable[Arguments, Answer]) -> Callable[Arguments, Answ
         try:
             return work(*arguments, **keywords)
         except Exception as error:
-            modules = (
-                frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)
-            )
-            if not any(name.startswith(("numba.", "llvmlite.")) for name in modules):
+            if not is_compiler_error(error):
                 raise
-            _give_up(error)
+            switch_off(error)
         return work(*arguments, **keywords)
 
     return guarded
 
 
-def _give_up(error: Exception) -> None:
+def is_compiler_error(error: Exception) -> bool:
+    """Whether the error was raised inside numba or its LLVM binding."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    return any(name.startswith(("numba.", "llvmlite.")) for name in modules)
+
+
+def switch_off(error: Exception) -> None:
+    """Say why the kernels cannot be used, and leave their work to numpy from now on."""
     global _is_broken
     _is_broken = True
     notice(f"The compiled code cannot be used ({describe(error)}), so this will be slower.")

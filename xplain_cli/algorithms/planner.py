@@ -12,16 +12,13 @@ import numpy as np
 
 from xplain_cli.algorithms import enumeration, grid, sums
 from xplain_cli.algorithms.base import Algorithm, Offer, Problem
+from xplain_cli.algorithms.form import read_form, used_players
 from xplain_cli.algorithms.link import sampler as link_sampler
-from xplain_cli.algorithms.refusals import check_exact, report_fallback
+from xplain_cli.algorithms.refusals import check_exact
 from xplain_cli.algorithms.sampling import sampler
 from xplain_cli.core.arrays import Array
-from xplain_cli.core.options import Options
-from xplain_cli.games.encoder import Encoder
 from xplain_cli.games.game import Batch
-from xplain_cli.models.decomposition import decompose
 from xplain_cli.models.sums import LinkedSum
-from xplain_cli.models.trees import UnsupportedModel
 
 EXACT = (sums.offer, grid.offer, enumeration.offer)
 SAMPLERS = (link_sampler.offer, sampler.offer)
@@ -41,7 +38,14 @@ class Plan:
 
     @cached_property
     def used(self) -> Array:
-        return sums.used_players(self.problem.form, self.problem.samples.game)
+        return used_players(self.problem.form, self.problem.samples.game)
+
+    def for_form(self, form: LinkedSum | None, rows: int) -> "Plan":
+        """This plan or, once its form has failed a check, one without it for a job of `rows`."""
+        if form is self.problem.form:
+            return self
+        self.fallback.check_affordable(rows)
+        return self.fallback
 
     @cached_property
     def fallback(self) -> "Plan":
@@ -66,18 +70,7 @@ class Plan:
             check_exact(self.problem, costs.mean(), rows, self.row_limit)
 
 
-def read_sums(encoder: Encoder, options: Options) -> LinkedSum | None:
-    """The model as a link over sums, if it is one and the options leave a use for that."""
-    if options.method == "enumerate":
-        return None
-    try:
-        sums = decompose(encoder.model, encoder.steps)
-        if sums is not None and sums.trees is not None and not sums.trees.trees:
-            raise UnsupportedModel("it has no trees")
-    except UnsupportedModel as reason:
-        report_fallback(reason)
-        return None
-    return sums
+read_sums = read_form
 
 
 def make_plan(problem: Problem) -> Plan:

@@ -6,174 +6,41 @@ predict: on the background, on masked samples and on every explained row.
 """
 
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
-from xplain_cli.algorithms.forest import Forest
-from xplain_cli.algorithms.linear import player_terms
-from xplain_cli.algorithms.prediction import sum_of_leaves
+from xplain_cli.algorithms.form import CheckedForm
+from xplain_cli.algorithms.form import Features as Features
+from xplain_cli.algorithms.form import used_players as used_players
 from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
-from xplain_cli.algorithms.treeshap.fixed_point import weight_rounding
-from xplain_cli.core.arrays import Array, dense
+from xplain_cli.core.arrays import Array
 from xplain_cli.games.blocks import Block
-from xplain_cli.games.game import Batch, Game
-from xplain_cli.models.heads import Head
+from xplain_cli.games.game import Batch
 from xplain_cli.models.sums import LinkedSum
-from xplain_cli.models.trees import UnsupportedModel
-
-_MASKED_SAMPLES_CHECKED = 256
-_BACKGROUND_ROWS_CHECKED = 4096
-_HEAD_PRECISION = 1e-5  # Heads are sampled in float32, and some models compute them so.
 
 
-class Features(NamedTuple):
-    """Rows as the sums read them. A part that the model lacks is empty."""
+class Sums(CheckedForm):
+    """The former name of `CheckedForm`."""
 
-    tested: Array  # (columns, rows) what the trees compare with their thresholds
-    terms: Array  # (players, rows, sums) each measured from the first background row's
-    inputs: tuple[Array, ...]  # (features, rows) for each head
+    @property
+    def model(self) -> LinkedSum:
+        return self.stated
 
-    def take(self, rows: Array) -> "Features":
-        tested, terms, *inputs = (
-            e.take(rows, axis=1) for e in (self.tested, self.terms, *self.inputs)
-        )
-        return Features(tested, terms, tuple(inputs))
+    @property
+    def checked(self) -> Array:
+        return self.background_sums
 
-
-def owners_of(sources: Array | None, block: Block) -> Array:
-    return block.owners if sources is None else block.owners[sources]
-
-
-def _inputs(head: Head, block: Block) -> Array:
-    assert head.recode is not None
-    numbers = head.recode(block.whole())
-    if not numbers.shape[1] == head.width == len(owners_of(head.sources, block)):
-        raise UnsupportedModel("its weights do not match its columns")
-    return np.ascontiguousarray(dense(numbers).T)
-
-
-def used_players(model: LinkedSum | None, game: Game) -> Array:
-    """A mask of the players that some split or coefficient reads. The rest are provably null."""
-    used, block = np.full(len(game.players), model is None), game.background.pool
-    if model is None:
-        return used
-    if model.trees is not None:
-        owners = owners_of(model.trees.sources, block)
-        tested = model.trees.joined("feature")[model.trees.joined("left") >= 0]
-        used[owners[tested[tested < len(owners)]]] = True
-    if model.terms is not None:
-        used[owners_of(model.terms.sources, block)[model.terms.weights.any(axis=1)]] = True
-    for head, _ in model.heads:
-        used[owners_of(head.sources, block)] = True
-    return used
-
-
-class Sums:
-    """A `LinkedSum` prepared for one game. Any mismatch raises `UnsupportedModel`."""
-
-    def __init__(self, model: LinkedSum, game: Game) -> None:
-        self.model, self.game = model, game
-        pool = game.background.pool
-        self.forest: Forest | None = None
-        self.intercept: Array = np.zeros(1) + model.constant
-        self._precision = _HEAD_PRECISION if model.heads else 1e-9
-        if model.trees is not None:
-            self.forest = Forest(model.trees, owners_of(model.trees.sources, pool))
-            self.intercept = self.intercept + model.trees.intercept
-            self._precision = max(model.trees.tolerance, _HEAD_PRECISION * bool(model.heads))
-        self._origin = self._terms(pool.rows(np.zeros(1, np.intp)))
-        self.pool = self.features(pool)
-        # The model's rounding follows its largest partial sum, which may dwarf its scores.
-        self._rounding = self._precision * np.abs(self.intercept)
-        if model.terms is not None:
-            self.intercept = self.intercept + model.terms.intercept + self._origin.sum(axis=(0, 1))
-            types = (getattr(pool.data, "dtype", None), model.terms.weights.dtype)
-            sizes = np.abs(self.pool.terms + self._origin).sum(axis=0).max(axis=0)
-            sizes += np.abs(model.terms.intercept)
-            self._rounding = self._rounding + (2e-6 if np.float32 in types else 1e-14) * sizes
-        step = 1 + len(game.background) // _BACKGROUND_ROWS_CHECKED if model.is_plain else 1
-        some = slice(None, None, step)
-        # With a link or a head, these are the (rows, sums) of the whole background.
-        self.checked = sums = self.predict(self.features(game.background.rows(some)))
-        self._rounding = np.maximum(self._rounding, self._precision * np.abs(sums).max(axis=0))
-        if model.link is not None:  # A library may round to float32 between the parts of a link.
-            self._rounding = np.maximum(self._rounding, 1e-4 * sums.std(axis=0))
-        self.check(sums, game.background.scores[some], "the background")
-        self.weight_rounding = weight_rounding(game.background.weights)
-        self.used = used_players(model, game)
-
-    def _terms(self, block: Block) -> Array:
-        linear = self.model.terms
-        if linear is None:
-            return np.zeros((0, len(block), len(self.intercept)))
-        owners = owners_of(linear.sources, block)
-        if len(owners) != len(linear.weights):
-            raise UnsupportedModel("its coefficients do not match its columns")
-        return player_terms(linear, block, owners, len(self.game.players))
-
-    def features(self, block: Block) -> Features:
-        tested = np.zeros((0, len(block))) if self.forest is None else self.forest.table(block)
-        # Measured from one row, so that a constant column's term is exactly 0.
-        terms = self._terms(block) - self._origin
-        return Features(tested, terms, tuple(_inputs(head, block) for head, _ in self.model.heads))
-
-    def predict(self, rows: Features) -> Array:
-        """(rows, sums)."""
-        pairs = zip(self.model.heads, rows.inputs, strict=True)
-        heads = sum(head.predict(inputs.T) @ mix for (head, mix), inputs in pairs)
-        return np.asarray(self.without_heads(rows) + heads)
-
-    def without_heads(self, rows: Features) -> Array:
-        leaves = 0.0 if self.forest is None else sum_of_leaves(self.forest, rows.tested)
-        return np.asarray(self.intercept + rows.terms.sum(axis=0) + leaves)
-
-    def outputs(self, sums: Array) -> Array:
-        """(rows, outputs) from (rows, sums)."""
-        link = self.model.link
-        return self.game.encoder.model.both_classes(sums if link is None else link(sums.T).T)
-
-    def rounding(self, sums: Array) -> Array:
-        """How far the model's own arithmetic may take these (rows, sums)."""
-        return np.asarray(np.maximum(self._rounding, self._precision * np.abs(sums)))
-
-    def tolerance(self, sums: Array) -> Array:
-        """(rows, outputs): how far rounding, in these sums and the link, moves the outputs."""
-        outputs, rounding = self.outputs(sums), self.rounding(sums)
-        relative = 1e-9 if self.model.link is None else 1e-5
-        total = relative * np.maximum(np.abs(outputs), self.game.magnitudes)
-        for step in np.eye(sums.shape[1]):
-            moved = [self.outputs(sums + sign * step * rounding) for sign in (-1, 1)]
-            total += np.abs(np.array(moved) - outputs).max(axis=0)
-        return np.asarray(total)
-
-    def check(self, sums: Array, scores: Array, where: str) -> None:
-        """Compare with the model's own `scores` for the same rows."""
-        outputs = self.outputs(sums)
-        if outputs.shape != scores.shape:
-            raise UnsupportedModel("as read, it has other outputs than its own predict")
-        gap = np.abs(outputs - scores)
-        if not (gap <= self.tolerance(sums)).all():
-            problem = f"differs from its own predict by {gap.max():.2g} on {where}"
-            raise UnsupportedModel(f"as read, it {problem}")
-
-    def check_masked_samples(self, batch: Batch) -> None:
-        rng, size = np.random.default_rng(0), min(32 * len(batch), _MASKED_SAMPLES_CHECKED)
-        background = self.game.background
-        own = batch.rows.rows(rng.integers(len(batch), size=size))
-        both = own.then(background.rows(rng.integers(len(background), size=size)))
-        absent = rng.random((len(self.game.players), size)) < rng.random(size)
-        mixed = both.mix((np.arange(size) + size * absent).__getitem__, size)
-        scores = self.game.encoder.predict_mixed(mixed)
-        self.check(self.predict(self.features(mixed)), scores, "mixed rows")
+    def check(self, *arguments: Any) -> Any:
+        return (self.compare if len(arguments) > 1 else super().check)(*arguments)
 
 
 class Weighted:
     """The exact values of the trees and terms, against the background or its rows reweighted."""
 
-    def __init__(self, sums: Sums, weights: Array | None = None) -> None:
+    def __init__(self, sums: CheckedForm, weights: Array | None = None) -> None:
         background, terms, players = sums.game.background, sums.pool.terms, len(sums.game.players)
         self.means = np.zeros((players, len(sums.intercept)))  # of the terms
         if len(terms):

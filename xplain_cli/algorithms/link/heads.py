@@ -17,11 +17,11 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from xplain_cli.algorithms.compiling import U, kernel
+from xplain_cli.algorithms.form import CheckedForm, Features, owners_of
 from xplain_cli.algorithms.link.kernel_sum import KernelWalk
 from xplain_cli.algorithms.link.neighbours import NeighboursWalk
 from xplain_cli.algorithms.link.network import NetworkWalk
 from xplain_cli.algorithms.link.oblivious import ObliviousWalk
-from xplain_cli.algorithms.sums import Features, Sums, owners_of
 from xplain_cli.core.arrays import Array
 from xplain_cli.models.heads import Head, KernelSum, Neighbours, Network, ObliviousTrees
 from xplain_cli.models.trees import UnsupportedModel
@@ -49,13 +49,13 @@ class _Prepared(NamedTuple):
 class Heads:
     """Only the players that the model uses take part, numbered in their own order."""
 
-    def __init__(self, sums: Sums) -> None:
+    def __init__(self, sums: CheckedForm) -> None:
         self._pool, self._players, self._parts = sums.pool, int(sums.used.sum()), []
         background, rng = sums.game.background, np.random.default_rng(0)
         self._sums = len(sums.intercept)
         pairs = rng.choice(len(background), (2, _ROWS_FITTED), p=background.shares)
         is_first = rng.random((self._players, _ROWS_FITTED)) < rng.random(_ROWS_FITTED)
-        for (head, mix), pool in zip(sums.model.heads, sums.pool.inputs, strict=True):
+        for (head, mix), pool in zip(sums.stated.heads, sums.pool.inputs, strict=True):
             player = (sums.used.cumsum() - 1)[owners_of(head.sources, background.pool)]
             features = player.argsort(kind="stable")
             starts = player[features].searchsorted(np.arange(self._players + 1))

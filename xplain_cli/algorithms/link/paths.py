@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xplain_cli.algorithms import cost, kernels
+from xplain_cli.algorithms.form import CheckedForm, CheckedRows, Features
 from xplain_cli.algorithms.link import uncompiled
 from xplain_cli.algorithms.link.leaf_sets import LANES, cut_into_pieces
-from xplain_cli.algorithms.sums import Features, Sums
 from xplain_cli.core.arrays import Array, aligned_zeros
 from xplain_cli.models.trees import UnsupportedModel
 
@@ -34,13 +34,13 @@ class Ends(NamedTuple):
 class Paths:
     """Only the players that the model uses take part, numbered in their own order."""
 
-    def __init__(self, sums: Sums) -> None:
+    def __init__(self, sums: CheckedForm) -> None:
         self._sums, self._used, self._forest = sums, np.flatnonzero(sums.used), sums.forest
         self.players = len(self._used)
-        self.starts = sums.predict(sums.pool) if sums.model.is_plain else sums.checked
+        self.starts = sums.predict(sums.pool) if sums.stated.is_plain else sums.background_sums
         self.heads, self.plain_starts = None, self.starts
         self.guesses = np.zeros((0, len(self.starts), self.players))  # (sums, rows, players)
-        if sums.model.heads:
+        if sums.stated.heads:
             if not kernels.in_use(np.inf):
                 raise UnsupportedModel("its sampler needs numba")
             from xplain_cli.algorithms.link.heads import Heads
@@ -62,8 +62,11 @@ class Paths:
     def uncompiled_seconds(self, rows: int) -> float:
         return cost.uncompiled_link_seconds(self._slots, rows, cost.FEW_DRAWS)
 
-    def ends(self, features: Features) -> Ends:
-        sums = self._sums.predict(features).T
+    def ends(self, rows: CheckedRows | Features) -> Ends:
+        if isinstance(rows, Features):
+            rows = CheckedRows(rows, self._sums.predict(rows))
+        features = rows.features
+        sums = rows.sums.T
         if self.heads is None:
             return Ends(sums, sums, np.zeros((0, self.players, sums.shape[1])))
         self.heads.check(features)
@@ -77,7 +80,7 @@ class Paths:
         """
         sums, players, (width, lanes) = self._sums, self.players, ends.sums.shape
         add_trees = self._forest and self._tree_steps(rows.tested, distinct, draws)
-        if has_terms := sums.model.terms is not None:
+        if has_terms := sums.stated.terms is not None:
             terms = np.ascontiguousarray(rows.terms[self._used].transpose(0, 2, 1), self._type)
 
         def walk(others: Array, orders: Array) -> tuple[Array, Array | None]:
@@ -146,13 +149,13 @@ class Paths:
         return sets
 
 
-def _suits_single_precision(sums: Sums, starts: Array) -> bool:
+def _suits_single_precision(sums: CheckedForm, starts: Array) -> bool:
     """Not if terms that dwarf the others come and go, or if the link needs every digit."""
     largest = np.abs(sums.pool.terms).max(axis=(0, 1), initial=0)
     exact = sums.outputs(starts)
     with np.errstate(all="ignore"):
         misses = np.abs(sums.outputs(starts.astype(np.float32)) - exact).max(axis=1)
-    is_linear = sums.model.link is None
+    is_linear = sums.stated.link is None
     return bool(
         (is_linear or largest.max() < 1000) and np.quantile(misses, 0.99) <= 1e-5 * np.ptp(exact)
     )

@@ -28,6 +28,7 @@ from xplain_cli.algorithms.base import (
     in_threads,
     with_totals,
 )
+from xplain_cli.algorithms.form import used_players
 from xplain_cli.algorithms.link.control_variate import ExactPart, mean_slopes, stratify
 from xplain_cli.algorithms.link.leaf_sets import LANES
 from xplain_cli.algorithms.link.moments import RunningSums
@@ -36,7 +37,7 @@ from xplain_cli.algorithms.link.steps import Draws, KnownRows, Steps
 from xplain_cli.algorithms.refusals import report_fallback
 from xplain_cli.algorithms.sampling.background_error import from_repeats
 from xplain_cli.algorithms.sampling.reference import game_and_rule
-from xplain_cli.algorithms.sums import Sums, used_players
+from xplain_cli.algorithms.sums import Sums
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.feedback import progress
 from xplain_cli.core.text import amount
