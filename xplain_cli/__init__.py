@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from xplain_cli.core.checks import Check
 from xplain_cli.core.errors import XplainError, XplainWarning
 from xplain_cli.version import __version__ as __version__
 
@@ -10,7 +11,15 @@ if TYPE_CHECKING:
     from xplain_cli.api import Explainer, compare, explain
     from xplain_cli.explanation import Explanation
 
-__all__ = ["Explainer", "Explanation", "XplainError", "XplainWarning", "compare", "explain"]
+__all__ = [
+    "Check",
+    "Explainer",
+    "Explanation",
+    "XplainError",
+    "XplainWarning",
+    "compare",
+    "explain",
+]
 
 # Imported on first use, so that `xplain --help` does not wait for pandas.
 _LAZY = {

@@ -165,7 +165,7 @@ class Explainer:
         """What happens to these rows' predictions when only `feature` moves?
 
         Args:
-            expect: Also count the rows whose own curve goes the other way anywhere.
+            expect: Check that no row's own curve goes the other way. The verdict is in `checks`.
             sample: As for `summary`.
         """
         return self._ask(
@@ -261,7 +261,7 @@ class Explainer:
             against: Compare each of over two levels with all the others, or with the first.
             against_level: The reference group. Each other level is compared with this one.
             above, below: Also give each group's share of predictions on this side.
-            fail_above: Each part's `passed` says whether no feature's shift is above this.
+            fail_above: Check that no feature's shift is above this. The verdicts are in `checks`.
             target, metric: Explain the gap in the score instead, as for `accuracy`.
         """
         asked = GapParameters.from_keywords(
@@ -356,6 +356,7 @@ class Explainer:
             target, metric: Add a section on accuracy.
             by: Add a section that compares the levels of each of these columns.
             expect: Add a section that tests each of these, such as `"income=decreasing"`.
+                The verdicts are also in the result's `checks`.
         """
         asked = ReportParameters.from_keywords(
             output=path,

@@ -389,6 +389,7 @@ def test_inspect_names_the_method_that_runs(xplain, save, width, method):
 
 def test_the_python_api():
     assert sorted(xplain_cli.__all__) == [
+        "Check",
         "Explainer",
         "Explanation",
         "XplainError",

@@ -59,14 +59,15 @@ def _run_here(call: Call, typed: Typed, messages: Messages) -> int:
             from xplain_cli.cli.run import answer
 
         try:
-            failure = answer(call, typed, messages, cleanup, _loading)
+            checks = answer(call, typed, messages, cleanup, _loading)
         except OtherLibraries as error:
             if chosen := call.given.keys() & {"python", "requirements"}:
                 raise XplainError(error.message, error.hint, [dict.fromkeys(chosen)]) from error
             raise
-    if failure:
-        messages.say(f"Failed: {failure}")
-    return 3 if failure else 0
+    failed = [check for check in checks if check.status == "failed"]
+    for check in failed:
+        messages.say(f"Failed: {check.message}")
+    return 3 if failed else 0
 
 
 @contextmanager

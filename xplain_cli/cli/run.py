@@ -11,6 +11,7 @@ from xplain_cli.cli.call import Call
 from xplain_cli.cli.flags import name_of
 from xplain_cli.cli.streams import Answers, Messages
 from xplain_cli.cli.suggestions import Typed
+from xplain_cli.core.checks import Check
 from xplain_cli.core.errors import Fix, UsageError, offered
 from xplain_cli.core.feedback import judging
 from xplain_cli.core.options import Options
@@ -38,8 +39,8 @@ def answer(
     messages: Messages,
     cleanup: ExitStack,
     loading: Callable[[], AbstractContextManager[None]],
-) -> str | None:
-    """Returns what failed, of the checks that were asked for."""
+) -> Sequence[Check]:
+    """Write the answer to the call's question, and return the checks that it asked for."""
     flags, given, standard_output = call.flags, call.given, os.fstat(1)
     models, keywords = call.read_models()
     asked, options = call.question.from_keywords(**call.own), Options.from_keywords(**keywords)
@@ -85,7 +86,7 @@ def answer(
             )
         with judging(options.strict, options.accept):
             asked.write(inputs, stream)
-        return None
+        return ()
     if isinstance(asked, StreamParameters) and (asked.output or asked.resume or asked.scheduler):
         fix = "leave out -o, --resume and --scheduler, or pick rows with --where"
         raise UsageError("One row's answer goes to standard output", fix)
@@ -99,7 +100,7 @@ def answer(
         else:
             tables = tables_of(result, asked.top or DEFAULT_TOP)
             answers.write("\n".join(as_page(each, answers.width) for each in tables).encode())
-    return result._failure
+    return result.checks
 
 
 def _draw(result: Result[Any], top: int, path: Path) -> None:

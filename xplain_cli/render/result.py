@@ -8,6 +8,7 @@ import orjson
 import pandas as pd
 from typing_extensions import Self
 
+from xplain_cli.core.checks import Check
 from xplain_cli.core.errors import UsageError
 from xplain_cli.core.options import Options, check_whole
 from xplain_cli.render.axes import Panel
@@ -25,12 +26,16 @@ _MOST_PANELS = 30
 
 @dataclass(frozen=True)
 class Display(Generic[Part]):
-    """The ways to show one part of an answer. The number that each is given is `top`."""
+    """The ways to show one part of an answer, and the checks that were made on that part.
+
+    The number that `json`, `table` and `panels` are given is `top`.
+    """
 
     json: Callable[[Part, int | None], dict[str, Any]]
     frame: Callable[[Part], pd.DataFrame]
     table: Callable[[Part, Options, int], list[Block]]
     panels: Callable[[Part, Options, int], list[Panel]] | None = None
+    checks: Callable[[Part, Options], list[Check]] | None = None
 
 
 class Overview(NamedTuple):
@@ -42,7 +47,7 @@ class Overview(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Generic[Part]):
-    """An answer. It prints as a table, and has `to_frame()`, `to_dict()` and `plot()`.
+    """An answer. It prints as a table, and has `to_frame()`, `to_dict()`, `plot()` and `checks`.
 
     It has one part for each line that the command's `--json` would write, such as one for each
     class. `len(result)` counts the parts, and `result[0]` picks one.
@@ -52,7 +57,7 @@ class Result(Generic[Part]):
     _options: Options
     _display: Display[Part]
     _overview: Overview | None = None
-    _failure: str | None = None  # says which check, of those asked for, was not passed
+    _failure: str | None = None  # unused
     _row_labels: pd.Index | None = None  # of the DataFrame whose positions `row` counts
 
     def __len__(self) -> int:
@@ -61,6 +66,14 @@ class Result(Generic[Part]):
     def __getitem__(self, index: int | slice) -> Self:
         parts = self._parts[index] if isinstance(index, slice) else [self._parts[index]]
         return replace(self, _parts=parts, _overview=None)
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        """The verdict on each check that was asked for, passed or failed, in the parts' order."""
+        checks_of = self._display.checks
+        if checks_of is None:
+            return ()
+        return tuple(check for part in self._parts for check in checks_of(part, self._options))
 
     def to_dict(self, top: int | None = None) -> Any:
         """What the command's `--json` writes: a dict, or a list of them for several lines."""

@@ -37,6 +37,10 @@ class Violations(NamedTuple):
     is_proof: bool  # They cover every split of the trees.
     rows_checked: int  # the whole table, even where the curve rests on a sample
 
+    @property
+    def passed(self) -> bool:
+        return self.rows == 0
+
     def to_json(self) -> dict[str, Any]:
         worst = self.worst and dict(zip(("row", "from", "to", "change"), self.worst, strict=True))
         return {"rows": self.rows, "share": self.share, "worst": worst, "proof": self.is_proof}
@@ -65,7 +69,7 @@ class Effect:
         }
         found |= {"feature": self.feature, "points": [each._asdict() for each in self.points]}
         if self.violations:
-            found |= {"violations": self.violations.to_json(), "passed": not self.violations.rows}
+            found |= {"violations": self.violations.to_json(), "passed": self.violations.passed}
         return found
 
     def to_frame(self) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
+from xplain_cli.core.checks import Check
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, number, shorten
 from xplain_cli.questions.effect.answer import Effect, Violations
@@ -73,6 +74,24 @@ def violation_words(result: Effect, violations: Violations) -> str:
     )
 
 
+def monotone_checks(result: Effect, _options: Options) -> list[Check]:
+    """The check that no row moves against the expected direction, if one is expected."""
+    violations = result.violations
+    if violations is None:
+        return []
+    check = Check(
+        name="monotone",
+        subject=result.feature,
+        value=violations.rows,
+        low=None,
+        high=None,
+        limit=0,
+        status="passed" if violations.passed else "failed",
+        message=violation_words(result, violations),
+    )
+    return [check]
+
+
 def _places_shown(means: list[float], top: int) -> list[int]:
     """Evenly spaced places on a curve, moved so that its highest and lowest are among them."""
     evenly = np.linspace(0, len(means) - 1, min(len(means), top)).round().astype(int)
@@ -111,8 +130,8 @@ def effect_table(result: Effect, options: Options, top: int) -> list[Block]:
     columns = [words("Value"), figures("Mean"), figures("Error"), BARS]
     columns += map(figures, ("Low", "High", "Accumulated"))
     body: list[Block] = [table(columns, list(zip(*cells, strict=True)))]
-    if result.violations:
-        body += [Text(), text(violation_words(result, result.violations), "bold")]
+    for check in monotone_checks(result, options):
+        body += [Text(), text(check.message, "bold")]
     notes = [
         "Mean: the prediction if every row had this value. As they are, it is "
         f"{digits.plain(result.mean_prediction)}.",
@@ -188,4 +207,4 @@ def effect_plot(result: Effect, options: Options, top: int) -> list[Panel]:
     return [(4.0, curve) if size > 1 else (rows_height(min(len(means), 2 * top)), levels)]
 
 
-EFFECT = Display(Effect.to_json, Effect.to_frame, effect_table, effect_plot)
+EFFECT = Display(Effect.to_json, Effect.to_frame, effect_table, effect_plot, monotone_checks)

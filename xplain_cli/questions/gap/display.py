@@ -11,6 +11,7 @@ from rich.text import Text
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, listing, quote, shorten
 from xplain_cli.questions.gap.answer import Gap, Group, Share
+from xplain_cli.questions.gap.checks import drift_checks
 from xplain_cli.questions.gap.rates import Ratio
 from xplain_cli.questions.gap.tables import Change
 from xplain_cli.render.axes import GREY, Panel, by_rows, rows_height, waterfall_steps
@@ -265,4 +266,4 @@ def gap_waterfall(result: Gap, options: Options, top: int) -> list[Panel]:
     return [(rows_height(len(names) + 2), draw)]
 
 
-GAP = Display(Gap.to_json, Gap.to_frame, gap_table, gap_waterfall)
+GAP = Display(Gap.to_json, Gap.to_frame, gap_table, gap_waterfall, drift_checks)

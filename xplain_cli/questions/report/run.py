@@ -2,14 +2,18 @@
 
 import shlex
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from xplain_cli.core.checks import Check
 from xplain_cli.core.errors import UsageError
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import as_arguments
 from xplain_cli.io.destination import check_destination, write_whole
 from xplain_cli.questions.accuracy.run import accuracy_of
-from xplain_cli.questions.effect.run import failure_of, find_effect
+from xplain_cli.questions.effect.answer import Effect
+from xplain_cli.questions.effect.display import monotone_checks
+from xplain_cli.questions.effect.run import find_effect
 from xplain_cli.questions.gap import GapParameters
 from xplain_cli.questions.gap.run import find_gaps
 from xplain_cli.questions.report import ReportParameters
@@ -61,7 +65,13 @@ def run(inputs: Inputs, asked: ReportParameters) -> Result[Summary]:
     again = _as_call(origin, own) if is_python else _as_command(origin)
     said = inputs.front.said().without_folders(inputs.files)
     write_whole(asked.output, made.page(origin, again, said, len(inputs.sources) > 1))
-    return Result([made.summary], inputs.options, SUMMARY, None, failure_of(effects))
+    display = replace(SUMMARY, checks=partial(_page_checks, effects))
+    return Result([made.summary], inputs.options, display)
+
+
+def _page_checks(effects: list[Effect], _summary: Summary, options: Options) -> list[Check]:
+    """The checks on the page. They belong to its summary, which is the result's only part."""
+    return [check for effect in effects for check in monotone_checks(effect, options)]
 
 
 def _as_command(provenance: dict[str, Any]) -> str:
