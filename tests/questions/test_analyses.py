@@ -177,7 +177,7 @@ def test_summary_by_class(xplain, models):
 
 
 def test_a_long_summary_takes_a_seeded_sample_and_says_so(xplain, save, monkeypatch):
-    monkeypatch.setattr("xplain_cli.questions.sampling_rows._SECONDS_ALLOWED", 1e-9)
+    monkeypatch.setattr("xplain_cli.runtime.sampling_rows._SECONDS_ALLOWED", 1e-9)
     frame = numbers(200)[0]
     frame.loc[::3, "x1"] = np.nan
     files = (*save(Ridge().fit(frame.fillna(0), frame.x0), frame), "--skip-invalid", "--json")

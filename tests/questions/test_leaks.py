@@ -144,7 +144,7 @@ def test_a_run_that_was_begun_with_dropped_columns_as_features_keeps_them(
     command = ["batch", *save(on_whole_frame(), PASSENGERS), "-o", "out.csv"]
     with monkeypatch.context() as patch:  # as the releases before did
         patch.setattr("xplain_cli.cli.run.Inputs", partial(Inputs, keeps_dropped=True))
-        patch.setattr("xplain_cli.runtime.job.Job._rows_per_task", 48)
+        patch.setattr("xplain_cli.engine.Engine.rows_per_task", 48)
         append = checkpoint.Checkpoint._append
         patch.setattr(checkpoint.Checkpoint, "_append", lambda *both: (append(*both), 1 / 0))
         assert xplain(*command, "--jobs", 1).status == 1

@@ -194,7 +194,7 @@ def test_a_run_that_was_begun_with_them_as_features_keeps_them(xplain, save, mon
     command = ["batch", *save(selected_after_encoding(), GIVEN), "-o", "out.csv"]
     with monkeypatch.context() as patch:  # as the releases before did
         patch.setattr("xplain_cli.cli.run.Inputs", partial(Inputs, keeps_unread=True))
-        patch.setattr("xplain_cli.runtime.job.Job._rows_per_task", 48)
+        patch.setattr("xplain_cli.engine.Engine.rows_per_task", 48)
         append = checkpoint.Checkpoint._append
         patch.setattr(checkpoint.Checkpoint, "_append", lambda *both: (append(*both), 1 / 0))
         assert xplain(*command, "--jobs", 1).status == 1

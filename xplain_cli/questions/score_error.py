@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from xplain_cli.core.arrays import Array, effective_size
+from xplain_cli.core.moments import RunningMean
 from xplain_cli.core.uncertainty import student_widening
-from xplain_cli.questions.moments import RunningMean
 from xplain_cli.questions.scoring import Scores
 
 # Rows added to a small count, one of each kind, as in Laplace's rule of succession.

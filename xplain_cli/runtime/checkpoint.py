@@ -17,13 +17,14 @@ from typing_extensions import Self
 
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.feedback import notice
+from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, option
 from xplain_cli.io.destination import put_in_place, writing
 from xplain_cli.io.formats import Format, arrow_to_parquet
 from xplain_cli.runtime.executors import Executor
-from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.resuming import (
     START_AGAIN,
+    Run,
     check_same_inputs,
     check_same_results,
 )
@@ -96,21 +97,23 @@ class Checkpoint:
         elif self._state.exists():
             notice(f"Starting {self._output} again. With {_RESUME}, an unfinished run carries on.")
 
-    def write(self, job: Job, encode: Format, workers: Executor | None) -> list[int]:
-        """Explain the rows that are left, saving each chunk, and put the output in place.
+    def write(
+        self, run: Run, encode: Format, options: Options, workers: Executor | None
+    ) -> list[int]:
+        """Answer the rows that are left, saving each chunk, and put the output in place.
 
         Returns the totals of the chunks' counts, those of the earlier runs included.
         """
-        after = None
+        after = ChunkResult()
         if state := self._resumed:
             with self._rows.open("rb+") as saved:
                 saved.truncate(state["bytes"])
-                check_same_results(job, encode, saved)
+                check_same_results(run, encode, options, saved)
             self._size, self._checksum = state["bytes"], state["crc32"]
             self._counts = state.get("counts", [])
             after = ChunkResult(None, state["next_row"], state["rows"], state["unconverged"])
             notice(f"Resuming after {count(after.rows, 'finished row')}.")
-        for chunk in job.run(encode, None, after, workers, encode.holds_background_error):
+        for chunk in run(None, after, workers):
             self._append(chunk)
         self._finish()
         return self._counts

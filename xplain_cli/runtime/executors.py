@@ -11,6 +11,7 @@ from typing import Any
 
 import joblib
 from threadpoolctl import ThreadpoolController, threadpool_limits
+from typing_extensions import Self
 
 from xplain_cli.core import feedback
 
@@ -66,6 +67,12 @@ class Executor:
 
     def close(self) -> None:
         """Stop at once, finished or not."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class Threads(Executor):

@@ -1,17 +1,15 @@
 """A prepared job: the engines, and the scanned table whose rows they explain."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from xplain_cli.algorithms.refusals import raw_is_exact
 from xplain_cli.core.arrays import Array
-from xplain_cli.core.feedback import notice, progress
+from xplain_cli.core.feedback import notice
 from xplain_cli.core.options import Options
 from xplain_cli.core.records import Records
 from xplain_cli.core.setting import Setting
@@ -19,20 +17,21 @@ from xplain_cli.core.text import count, duration, number, option
 from xplain_cli.engine import Engine, Request
 from xplain_cli.runtime.by_words import WordEngine
 from xplain_cli.runtime.drawing import Sample
-from xplain_cli.runtime.executors import Executor, Threads, cores_for
-from xplain_cli.runtime.processes import Processes
+from xplain_cli.runtime.executors import Executor, cores_for
+from xplain_cli.runtime.passes import Answer, Choice, Work, map_rows
 from xplain_cli.runtime.scanning import Rows, Table
 from xplain_cli.runtime.tasks import (
     ChunkResult,
     Finish,
     count_unconverged,
-    explain_chunk,
     explain_rows,
+    explaining,
     report_unconverged,
 )
+from xplain_cli.runtime.workers import local_workers
 from xplain_cli.schema.inference import Schema
 
-_LONG_SECONDS = 10
+_LONG_SECONDS = 20  # of CPU time by the cost model, which is ten seconds' wait on two cores
 _ROWS_FOR_NOTICE = 5
 
 
@@ -57,6 +56,11 @@ class Job:
     def cores(self) -> int:
         return cores_for(self.options.jobs)
 
+    @property
+    def seconds_per_row(self) -> float:
+        """The cost of explaining a row with every model."""
+        return sum(engine.seconds_per_row for engine in self.engines)
+
     def setting(self, class_: str | None) -> Setting:
         engine = self.engine
         sizes = (engine.background_rows, engine.background_of)
@@ -70,8 +74,8 @@ class Job:
 
     def one_row_request(self) -> Request:
         """All the cores work on the one row."""
-        executor = self._keep(Processes(self.cores)) if self.cores > 1 else Executor()
-        return Request(threads=self.cores, distribute=executor.map)
+        workers = self.cleanup.enter_context(local_workers(self.cores, is_compiled=False))
+        return Request(threads=self.cores, distribute=workers.map)
 
     def explain_row(self, rows: Rows | None = None) -> list[Records]:
         row = rows or self.table.picked(self.options)
@@ -80,58 +84,57 @@ class Job:
         report_unconverged(count_unconverged(explanations))
         return explanations
 
+    def map(
+        self,
+        work: Work[Answer],
+        choice: Choice | None = None,
+        start: int = 0,
+        workers: Executor | None = None,
+    ) -> Iterator[tuple[Rows, Answer]]:
+        """Each task's rows with the work's answer for them, in order. See `map_rows`."""
+        return map_rows(self.table, work, self.cores, self.cleanup, choice, start, workers)
+
     def run(
         self,
         finish: Finish,
-        only: Array | None = None,
+        choice: Choice | None = None,
         after: ChunkResult | None = None,
         workers: Executor | None = None,
         background_error: bool = True,
     ) -> Iterator[ChunkResult]:
-        """Explain every row, `only` some, or those `after` a chunk. Workers run `finish` too.
+        """Explain every row, a `choice` of them, or those `after` a task. Workers run `finish` too.
 
         Without `background_error`, for output that has no place for it, a notice gives its size.
         """
-        latest = first = after or ChunkResult(None, 0, 0, 0)
-        total = self.table.valid_rows if only is None else len(only)
+        choice = choice or Choice.every_row(self.table)
+        first = after or ChunkResult()
+        rows_left = choice.size - first.rows
         for engine in self.engines:
-            engine.plan.check_affordable(total - first.rows)
+            engine.plan.check_affordable(rows_left)
         # Fail now, not hours from now.
         if any(e.plan.typical.evaluations or isinstance(e, WordEngine) for e in self.engines):
-            self.check_rows(first.next_row, only)
-        if not total:  # An empty answer still has its columns.
-            rows = self.sample.smallest(1)
-            nothing = [each[:0] for each in explain_rows(self.engines, rows, Request())]
-            yield replace(first, result=finish(nothing))
+            self.check_rows(choice, first.next_row)
+        if not choice.size:  # An empty answer still has its columns.
+            explanations = explain_rows(self.engines, self.sample.smallest(1), Request())
+            yield replace(first, result=finish([records[:0] for records in explanations]))
             return
-        request = Request(background_error, total - first.rows)
-        if workers is None:
-            workers, threads = self._local_workers(request.rows_in_job)
-            request = request._replace(threads=threads)
-        began = time.perf_counter()
-        progress("Explaining", first.rows, total)
-        context = (self.engines, request, finish)
-        chunks = workers.map(context, explain_chunk, self._tasks(first.next_row, only))
-        while True:
-            with self.table.locating_faults(partial(next, self._tasks(latest.next_row, only))):
-                if (chunk := next(chunks, None)) is None:
-                    break
-            if latest is first:
-                seconds = (time.perf_counter() - began) / chunk.rows / workers.size
-                self._suggest_raw(seconds * (request.rows_in_job - chunk.rows), request.rows_in_job)
-                if not background_error:  # By now a large job has started the compiled kernels.
-                    self._report_background_error()
-            rows, unconverged = latest.rows + chunk.rows, latest.unconverged + chunk.unconverged
-            latest = replace(chunk, rows=rows, unconverged=unconverged)
+        self._suggest_raw(rows_left)
+
+        work = explaining(self.engines, Request(background_error, rows_left), finish)
+        latest = first
+        for rows, explained in self.map(work, choice, first.next_row, workers):
+            # This waits for the first task, by when a large job has started the compiled kernels.
+            if latest is first and not background_error:
+                self._report_background_error()
+            latest = latest.followed_by(rows, explained.result, explained.unconverged)
             if self.options.strict:  # Fail before these rows are written.
-                report_unconverged(unconverged)
+                report_unconverged(latest.unconverged)
             yield latest
-            progress("Explaining", latest.rows, total)
         report_unconverged(latest.unconverged)
 
-    def check_rows(self, start: int = 0, only: Array | None = None) -> None:
+    def check_rows(self, choice: Choice | None = None, start: int = 0) -> None:
         """Have the models try every row."""
-        for rows in self.table.chunks(start, only):
+        for rows in self.table.chunks(start, choice and choice.numbers):
             self.table.check(rows)
             if isinstance(self.engine, WordEngine):
                 self.engine.check_lengths(rows.frames[0])
@@ -151,14 +154,6 @@ class Job:
                 if (low := max(low, int(rows.numbers.searchsorted(start)))) < high:
                     yield rows.take(slice(low, high))
 
-    def _local_workers(self, rows: int) -> tuple[Executor, int]:
-        """An executor, and the threads for each of its tasks. Together they fill the cores once."""
-        if not all(engine.plan.typical.compiled for engine in self.engines):
-            return (self._keep(Processes(self.cores)) if self.cores > 1 else Executor()), 1
-        if self.cores == 1 or rows <= (self.cores - 1) * self._rows_per_task:
-            return Executor(), self.cores
-        return self._keep(Threads(self.cores)), 1
-
     def _keep(self, workers: Executor) -> Executor:
         self.cleanup.callback(workers.close)
         return workers
@@ -177,12 +172,13 @@ class Job:
             "removes it."
         )
 
-    def _suggest_raw(self, seconds: float, rows: int) -> None:
-        if seconds > _LONG_SECONDS and any(
-            raw_is_exact(each.plan.problem) for each in self.engines
-        ):
+    def _suggest_raw(self, rows: int) -> None:
+        """Say so if the rows would take long, and the score before the link would not."""
+        seconds = rows * self.seconds_per_row
+        has_exact_way = any(raw_is_exact(engine.plan.problem) for engine in self.engines)
+        if seconds > _LONG_SECONDS and has_exact_way:
             notice(
-                f"Explaining {count(rows, 'row')} on this scale will take {duration(seconds)}. "
-                f"With {option('raw')}, which explains the score before the link function, the "
-                "values are exact and come far faster."
+                f"Explaining {count(rows, 'row')} on this scale will take {duration(seconds)} of "
+                f"CPU time. With {option('raw')}, which explains the score before the link "
+                "function, the values are exact and come far faster."
             )

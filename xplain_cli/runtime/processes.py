@@ -1,5 +1,6 @@
 """Worker processes on this machine, through joblib's loky executor."""
 
+import math
 import os
 import pickle
 import signal
@@ -9,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from concurrent import futures
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
 from typing import Any
@@ -23,19 +25,43 @@ from xplain_cli.core.feedback import notice
 from xplain_cli.core.text import option
 from xplain_cli.runtime.executors import Executor, Work, in_order, portable
 
-_SECONDS_BEFORE_STARTING = 1.0
+_SECONDS_BEFORE_STARTING = 1.0  # about what a worker takes to start and import the libraries
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Otherwise a new process hands its arrays' memory back after every row, and faults it in again.
 _KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 26), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 _payload = b""  # in a worker: the pickled context
 
 
-class Processes(Executor):
-    """Work starts here. Workers are started only once it drags on, and take over when ready."""
+@dataclass
+class _WorkDone:
+    """The tasks that have run in this process."""
 
-    def __init__(self, size: int) -> None:
+    tasks: int = 0
+    seconds: float = 0.0
+    seconds_to_copy: float | None = None  # one task and its result; measured when first needed
+
+
+def _seconds_to_copy(value: Any) -> float:
+    """The time to pickle and unpickle a value. It is infinite for one that cannot be pickled."""
+    start = time.perf_counter()
+    try:
+        pickle.loads(cloudpickle.dumps(value))
+    except Exception:  # Pickling runs the value's own code, which may raise anything.
+        return math.inf
+    return time.perf_counter() - start
+
+
+class Processes(Executor):
+    """Work starts here. Workers start only once they would save time, and take over when ready.
+
+    That goes by the clock, since where a task runs has no bearing on its result.
+    """
+
+    def __init__(self, size: int, tasks: int | None = None) -> None:
+        """`tasks` is about how many there will be in all, if that is known."""
         self.size = size
-        self._seconds_here = 0.0
+        self._tasks = tasks
+        self._here = _WorkDone()
         self._context: Any = None
         self._executor: Any = None
         self._starter: threading.Thread | None = None
@@ -44,18 +70,35 @@ class Processes(Executor):
     def map(self, context: Any, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
         if context is not self._context:
             self.close()
-            self._context, self._seconds_here = context, 0.0
+            self._context = context
+            self._here = _WorkDone()
         remaining = iter(tasks)
+        result = None
         for task in remaining:
             if self._ready.is_set():
                 yield from self._map_there(work, chain([task], remaining))
                 return
-            if self._starter is None and self._seconds_here > _SECONDS_BEFORE_STARTING:
+            if self._starter is None and self._would_save_time(task, result):
                 self._start(context)
             start = time.perf_counter()
             result = work(context, task)
-            self._seconds_here += time.perf_counter() - start
+            self._here.seconds += time.perf_counter() - start
+            self._here.tasks += 1
             yield result
+
+    def _would_save_time(self, task: Any, last_result: Any) -> bool:
+        """Whether the tasks left take far longer to run here than to copy to a worker and back."""
+        here = self._here
+        if here.seconds <= _SECONDS_BEFORE_STARTING:
+            return False
+        if here.seconds_to_copy is None:
+            here.seconds_to_copy = _seconds_to_copy((task, last_result))
+        saved_per_task = here.seconds / max(here.tasks, 1) - here.seconds_to_copy
+        # Work of unknown length is taken to be half done.
+        tasks_left = here.tasks
+        if self._tasks is not None and self._tasks > here.tasks:
+            tasks_left = self._tasks - here.tasks
+        return saved_per_task * tasks_left > _SECONDS_BEFORE_STARTING
 
     def _map_there(self, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
         try:

@@ -6,7 +6,7 @@ differently, so the first finished rows are explained again and compared.
 
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,8 +18,12 @@ from xplain_cli.core.options import NONE, Options
 from xplain_cli.core.text import as_arguments, option
 from xplain_cli.io.formats import Format, SavedRecord
 from xplain_cli.runtime.executors import Executor
-from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.passes import Choice
 from xplain_cli.runtime.provenance import OPENED, stored_options
+from xplain_cli.runtime.tasks import ChunkResult
+
+# A pass that gives a file's encoded chunks: for some rows or all, after a chunk, on these workers.
+Run = Callable[[Choice | None, ChunkResult, Executor | None], Iterator[ChunkResult]]
 
 START_AGAIN = f"leave out {option('resume')} to start again"
 WHATIF_LISTS = ("set", "fix", "allow", "only_up", "only_down", "levels")
@@ -95,16 +99,16 @@ def check_same_inputs(then: dict[str, Any], now: dict[str, Any]) -> None:
         )
 
 
-def check_same_results(job: Job, encode: Format, saved: BinaryIO) -> None:
-    """Explain the first rows of the `saved` output again, and compare."""
+def check_same_results(run: Run, encode: Format, options: Options, saved: BinaryIO) -> None:
+    """Answer the first rows of the `saved` output again, and compare."""
     before = encode.read(saved, _ROWS_COMPARED)
-    rows = np.unique([row for row, _ in before])
+    first_rows = Choice.exactly(np.unique([row for row, _ in before]))
     with feedback.collecting():  # The run proper says what there is to say.
-        pieces = [chunk.result for chunk in job.run(encode, only=rows, workers=Executor())]
+        pieces = [chunk.result for chunk in run(first_rows, ChunkResult(), Executor())]
     header = pieces[0][0] if pieces else b""
     after = encode.read(io.BytesIO(header + b"".join(each[1] for each in pieces)), _ROWS_COMPARED)
     for key, record in before.items():
-        if key not in after or not _agree(record, after[key], encode, job.options):
+        if key not in after or not _agree(record, after[key], encode, options):
             raise XplainError(
                 f"The run cannot be resumed, because row {key[0]} now gets another result than "
                 "the saved one: the model's code, a library or the way the file is read changed",

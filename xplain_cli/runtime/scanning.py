@@ -106,6 +106,10 @@ class Table:
         return self.size - len(self.skipped)
 
     @property
+    def rows_per_chunk(self) -> int:
+        return self._source.rows_per_chunk
+
+    @property
     def _source(self) -> Source:
         return self.validators[0].reader.source
 

@@ -1,18 +1,25 @@
 """Where the rows of a whole file go: standard output, or a file that can be resumed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from xplain_cli.core.errors import UsageError, require
 from xplain_cli.io.destination import check_destination
-from xplain_cli.io.formats import SUFFIXES, Format
+from xplain_cli.io.formats import SUFFIXES, Format, Piece
 from xplain_cli.runtime.checkpoint import Checkpoint, add_counts
 from xplain_cli.runtime.cluster import Cluster
+from xplain_cli.runtime.executors import Executor
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.passes import Choice, Work
 from xplain_cli.runtime.provenance import provenance
+from xplain_cli.runtime.resuming import Run
+from xplain_cli.runtime.scanning import Rows
+from xplain_cli.runtime.tasks import ChunkResult
 from xplain_cli.runtime.unused import changed, no_effect
 
 
@@ -55,14 +62,44 @@ class Stream:
         if self._checkpoint:
             self._checkpoint.begin(provenance(inputs, **own), self._resume)
 
-    def write(self, job: Job, encode: Format) -> list[int]:
-        """Explain and write every row. Returns the totals of any counts that `encode` gives."""
+    def write(self, job: Job, encode: Format, work: Work[Any] | None = None) -> list[int]:
+        """Write every row's explanation, or the list of answers that some other `work` gives.
+
+        Returns the totals of any counts that `encode` gives.
+        """
+        run: Run = partial(job.run, encode, background_error=encode.holds_background_error)
+        if hasattr(job, "finder"):
+            work = Work("Searching", partial(lambda find, rows, _: find(rows), job.finder), 8)
+        if work is not None:
+            run = partial(_run_work, job, work, encode)
         if self._checkpoint:
-            return self._checkpoint.write(job, encode, self._cluster)
+            return self._checkpoint.write(run, encode, job.options, self._cluster)
         totals: list[int] = []
-        chunks = job.run(encode, None, None, self._cluster, encode.holds_background_error)
-        for index, chunk in enumerate(chunks):
+        for index, chunk in enumerate(run(None, ChunkResult(), self._cluster)):
             header, body, *counts = chunk.result
             self._write_data(body if index else header + body)
             totals = add_counts(totals, counts)
         return totals
+
+
+def _run_work(
+    job: Job,
+    work: Work[Any],
+    encode: Format,
+    choice: Choice | None,
+    after: ChunkResult,
+    workers: Executor | None,
+) -> Iterator[ChunkResult]:
+    """Do any work as `Job.run` does explaining. The workers encode its answers."""
+    if not job.table.valid_rows:  # An empty answer still has its columns.
+        yield replace(after, result=encode([]))
+        return
+    encoded = replace(work, function=partial(_encode_answers, work, encode))
+    latest = after
+    for rows, lines in job.map(encoded, choice, after.next_row, workers):
+        latest = latest.followed_by(rows, lines)
+        yield latest
+
+
+def _encode_answers(work: Work[Any], encode: Format, rows: Rows, threads: int) -> Piece:
+    return encode(work.function(rows, threads))

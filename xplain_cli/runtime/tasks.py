@@ -1,33 +1,58 @@
-"""What a worker does with one chunk of rows, for one model or for two that are compared."""
+"""Explaining as work for a pass over the rows, for one model or for two that are compared."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 from xplain_cli.core.feedback import shortfall
 from xplain_cli.core.records import Records
 from xplain_cli.core.text import count, option
 from xplain_cli.engine import Engine, Request
+from xplain_cli.runtime.passes import Work
 from xplain_cli.runtime.scanning import Rows
 
+# What a worker makes of a task's records, which come as one `Records` for each model.
 Finish = Callable[[list[Records]], Any]
+
+
+class Explained(NamedTuple):
+    result: Any  # what `Finish` gave
+    unconverged: int  # rows
 
 
 @dataclass(frozen=True)
 class ChunkResult:
-    """One finished chunk. From `Job.run`, the counts include all the chunks before it."""
+    """A finished task, and how far the pass has come with it. By default, it has not begun."""
 
-    result: Any
-    next_row: int
-    rows: int
-    unconverged: int
+    result: Any = None
+    next_row: int = 0
+    rows: int = 0
+    unconverged: int = 0
+
+    def followed_by(self, rows: Rows, result: Any, unconverged: int = 0) -> "ChunkResult":
+        next_row = int(rows.numbers[-1]) + 1
+        return ChunkResult(result, next_row, self.rows + len(rows), self.unconverged + unconverged)
 
 
-def explain_chunk(context: tuple[Sequence[Engine], Request, Finish], rows: Rows) -> ChunkResult:
-    engines, request, finish = context
-    explanations = explain_rows(engines, rows, request)
-    next_row = int(rows.numbers[-1]) + 1
-    return ChunkResult(finish(explanations), next_row, len(rows), count_unconverged(explanations))
+def explaining(engines: Sequence[Engine], request: Request, finish: Finish) -> Work[Explained]:
+    """The work of explaining rows. Their records carry the rows' weights."""
+    return Work(
+        "Explaining",
+        partial(_explain_task, engines, request, finish),
+        rows_per_task=min(engine.rows_per_task for engine in engines),
+        is_compiled=all(engine.plan.typical.compiled for engine in engines),
+    )
+
+
+def _explain_task(
+    engines: Sequence[Engine], request: Request, finish: Finish, rows: Rows, threads: int
+) -> Explained:
+    explanations = explain_rows(engines, rows, request._replace(threads=threads))
+    if rows.weights is not None:
+        weights = rows.weights.repeat(len(explanations[0]) // len(rows))
+        explanations = [replace(records, _weights=weights) for records in explanations]
+    return Explained(finish(explanations), count_unconverged(explanations))
 
 
 def explain_rows(engines: Sequence[Engine], rows: Rows, request: Request) -> list[Records]:

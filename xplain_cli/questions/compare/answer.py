@@ -15,9 +15,10 @@ from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.questions import RowCount
 from xplain_cli.questions.compare.decisions import BothScores, Swap
 from xplain_cli.questions.compare.features import features_of, side_by_side
-from xplain_cli.questions.sampling_rows import Choice, choose_rows
 from xplain_cli.questions.totals import Figures, MeanSize, largest_then_rest
 from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.passes import Choice
+from xplain_cli.runtime.sampling_rows import choose_rows
 
 _ROWS_LISTED = 10
 _CLOSE = 0.02  # Two regressors agree within this share of the first one's range.
@@ -132,7 +133,7 @@ class _Tally:
         first, second = pair
         figures = side_by_side(pair, self._features)
         for mean, each in zip(self._means, figures, strict=True):
-            mean.add(each, self._choice.weighted(first))
+            mean.add(each, first)
         self._methods.update(first.method, second.method)
         agree = self._agree(first, second)
         self._agreeing += int(agree.sum())
@@ -183,7 +184,7 @@ def compare_file(job: Job, rows: RowCount, swaps: Sequence[Swap]) -> list[Compar
     """One result for each class asked for, or one for each row's class by the first model."""
     classes, choice = job.engine.classes or [None], choose_rows(job, rows)
     tallies = [_Tally(job, choice, swaps) for _ in classes]
-    for chunk in job.run(list, choice.numbers):
+    for chunk in job.run(list, choice):
         for start, tally in enumerate(tallies):
             own = np.arange(start, len(chunk.result[0]), len(classes))
             tally.add([select(each, own) for each in chunk.result])

@@ -11,11 +11,11 @@ from xplain_cli.games.metrics import Metric
 from xplain_cli.questions import RowCount
 from xplain_cli.questions.compare.features import features_of, side_by_side
 from xplain_cli.questions.no_skill import doubt_if_no_skill
-from xplain_cli.questions.sampling_rows import choose_rows
 from xplain_cli.questions.scoring import Scorecard, choose_metric
 from xplain_cli.questions.totals import Figures, MeanSize, largest_then_rest
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.outcomes import predicting
+from xplain_cli.runtime.sampling_rows import choose_rows
 from xplain_cli.runtime.selection import Scorer, Threshold
 
 _ROWS_LISTED = 20
@@ -96,8 +96,8 @@ def find_swaps(job: Job, threshold: Threshold, asked: RowCount) -> list[Swap]:
         among, means = numbers[own], None
         if len(among):
             choice, mean = choose_rows(job, asked, among), MeanSize(len(features), signed=True)
-            for chunk in job.run(list, choice.numbers):
-                mean.add(side_by_side(chunk.result, features)[2], choice.weighted(chunk.result[0]))
+            for chunk in job.run(list, choice):
+                mean.add(side_by_side(chunk.result, features)[2], chunk.result[0])
             means = mean.result(choice.size / choice.of)
         share = float(weights[own].sum() / total)
         swaps.append(Swap(model, threshold, among, share, features, means))

@@ -19,6 +19,7 @@ from xplain_cli.render.result import Result
 from xplain_cli.runtime.executors import one_thread
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.passes import Choice
 from xplain_cli.runtime.preparing import Needs
 from xplain_cli.runtime.unused import notice_unused
 
@@ -43,6 +44,8 @@ def explained(inputs: Inputs, one_row: bool) -> Records:
     if one_row or job.table.size == 1:
         records = job.explain_row(None if one_row else job.table.head)[0]
         _notice_text(job, records)
+        if not one_row and job.table.head and job.table.head.weights is not None:
+            records = replace(records, _weights=job.table.head.weights.repeat(len(records)))
     else:
         records = join([chunk.result for chunk in job.run(_for_keeping)])
     table, index = inputs.data, None
@@ -52,9 +55,6 @@ def explained(inputs: Inputs, one_row: bool) -> Records:
         index = table.index[records.row]
     elif isinstance(table, pd.Series) and table.name is not None:
         index = pd.Index([table.name] * len(records))
-    if job.table.weights is not None and not one_row:
-        weights = np.concatenate([rows.counts for rows in job.table.chunks(0, None)])
-        records = replace(records, _weights=weights.repeat(len(records) // len(weights)))
     again = partial(_for_every_class, job) if job.engine.classes is None else None
     return replace(records, _index=index, _confidence=job.options.confidence, _every_class=again)
 
@@ -81,7 +81,7 @@ def _for_every_class(job: Job, rows: Array) -> Records:
     """These rows, in their order. It is called after the job's own call has ended."""
     with ExitStack() as cleanup, one_thread(), collecting():  # It was all said before.
         job, numbers = replace(job, cleanup=cleanup).for_every_class(), np.unique(rows)
-        found = join([chunk.result for chunk in job.run(_for_keeping, numbers)])
+        found = join([chunk.result for chunk in job.run(_for_keeping, Choice.exactly(numbers))])
     by_row = np.arange(len(found)).reshape(len(numbers), -1)
     return found[by_row[numbers.searchsorted(rows)].ravel()]
 

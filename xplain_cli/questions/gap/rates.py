@@ -8,7 +8,7 @@ for the ratio's logarithm, this one exists when a group has no row past the thre
 import math
 from typing import NamedTuple
 
-from xplain_cli.questions.moments import RunningMean
+from xplain_cli.core.moments import RunningMean
 
 
 class Interval(NamedTuple):

@@ -11,11 +11,11 @@ from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.linear import player_terms
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.feedback import collecting
+from xplain_cli.core.moments import RunningMean
 from xplain_cli.core.records import plain
 from xplain_cli.engine import ModelView
 from xplain_cli.games.players import find_players
 from xplain_cli.models.column import Kind
-from xplain_cli.questions.moments import RunningMean
 from xplain_cli.questions.scoring import Scorecard, choose_metric
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.inputs import Inputs

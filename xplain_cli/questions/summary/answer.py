@@ -21,10 +21,10 @@ from xplain_cli.core.records import (
 from xplain_cli.core.setting import Setting
 from xplain_cli.questions import RowCount
 from xplain_cli.questions.buckets import OTHER, bucket
-from xplain_cli.questions.sampling_rows import choose_rows
 from xplain_cli.questions.totals import Figures, MeanSize, largest_then_rest
 from xplain_cli.runtime.by_words import WordEngine
 from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.sampling_rows import choose_rows
 
 # Importance covers every explained row. Effects by value, and plots, use a sample of this size.
 _ROWS_KEPT = 50_000
@@ -97,18 +97,18 @@ class Summary:
 def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary:
     """The samples keep the replicates of only the feature `close_up`."""
     by_prediction, job = job.engine.classes is None, job.for_every_class()
-    only, _, rows, in_file = choice = choose_rows(job, asked)
-    parts: Iterable[Records] = (chunk.result for chunk in job.run(itemgetter(0), only))
+    choice = choose_rows(job, asked)
+    rows = choice.size
+    in_file = choice.of
+    parts: Iterable[Records] = (chunk.result for chunk in job.run(itemgetter(0), choice))
     classes, features = job.engine.classes or [], job.engine.game.players.names
     if isinstance(job.engine, WordEngine):
-        features, parts = _with_leading_words(
-            list(map(choice.weighted, parts)), rows == job.table.size
-        )
+        features, parts = _with_leading_words(list(parts), rows == job.table.size)
     share = min(_ROWS_KEPT, max(200, _CELLS_KEPT // (len(classes) * len(features)))) / rows
     overall, *by_class = (MeanSize(len(features)) for _ in range(len(classes) + 1))
     kept: list[Records] = []
     methods: set[str] = set()
-    for part in map(choice.weighted, parts):
+    for part in parts:
         figures = Figures.of(part)
         for start, mean in enumerate(by_class):
             mean.add(figures[start :: len(classes)], part[start :: len(classes)])

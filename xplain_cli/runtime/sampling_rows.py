@@ -1,0 +1,71 @@
+"""How many rows a question can afford, and which ones it takes.
+
+Costs come from the cost model and never from a clock, so the same input always gets the same rows.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from xplain_cli.core.arrays import Array, by_priority
+from xplain_cli.core.feedback import notice
+from xplain_cli.core.text import count, option
+from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.passes import Choice
+from xplain_cli.runtime.scanning import Table
+
+_SECONDS_ALLOWED = 60  # on one core, for an answer about a whole file
+_FEWEST_ROWS = 50  # A mean over fewer says little, however slow the model is.
+
+
+def choose_rows(
+    job: Job, asked: int | Literal["all"] | None, among: Array | None = None, seconds: float = 0
+) -> Choice:
+    """A seeded sample of the table's rows, or of those whose numbers are `among` some.
+
+    It has as many rows as are `asked` for, or with None as many as are quick. `seconds` is the cost
+    of a row, if that is not the cost of explaining it. Rows are drawn in proportion to any weights.
+    """
+    table = job.table
+    table.notice_unweighted(job.options)
+    candidates = _rows_that_count(table, among)
+    size = asked
+    if size is None:
+        affordable = _SECONDS_ALLOWED / (seconds or job.seconds_per_row)
+        size = max(_FEWEST_ROWS, int(float(f"{affordable:.1g}")))
+    if size == "all" or size >= candidates.size:
+        return candidates
+    if asked is None:
+        notice(
+            f"Explaining a random sample of {size:,} of the {count(candidates.size, 'row')}; "
+            f"{option('rows', 'N')} or {option('rows', 'all')} changes that."
+        )
+
+    rng = np.random.default_rng(job.options.seed)
+    weights = None
+    if candidates.weights is None:
+        places = np.sort(rng.choice(candidates.size, size, replace=False))
+    else:
+        places, weights = by_priority(candidates.weights, size, rng)
+    if candidates.numbers is None:
+        return Choice(_numbers_of_valid_rows(table, places), weights, size, candidates.size)
+    return Choice(candidates.numbers[places], weights, size, candidates.size)
+
+
+def _rows_that_count(table: Table, among: Array | None) -> Choice:
+    """All the valid rows, or all those `among` some, except those of weight 0."""
+    if table.weights is None:
+        return Choice.every_row(table) if among is None else Choice.exactly(among)
+    parts = [(rows.numbers, rows.counts) for rows in table.chunks(0, among)]
+    numbers, weights = map(np.concatenate, zip(*parts, strict=True))
+    if not weights.any():
+        raise table.weights.all_zero
+    counts = weights > 0
+    size = int(counts.sum())
+    return Choice(numbers[counts], weights[counts], size, size)
+
+
+def _numbers_of_valid_rows(table: Table, places: Array) -> Array:
+    """The numbers of the rows that are at these places among the table's valid rows."""
+    valid_before_skipped = table.skipped - np.arange(len(table.skipped))
+    return np.asarray(places + valid_before_skipped.searchsorted(places, "right"))
