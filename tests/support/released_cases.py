@@ -65,8 +65,8 @@ def interface(output_of):
     """The names that scripts may rely on. `output_of` runs a command."""
     found = {}
     for name in COMMANDS:
-        lines = re.findall(r"^[│ ] (-\w, )?(--[\w-]+)", output_of(name, "--help"), re.MULTILINE)
-        found[f"{name} --help"] = {flag.strip(", ") for line in lines for flag in line}
+        lines = re.findall(r"^│ (--[\w-]+) +(-\w\b)?", output_of(name, "--help"), re.MULTILINE)
+        found[f"{name} --help"] = {flag for line in lines for flag in line if flag}
     for command in ANSWERS:
         found[command] = _fields(json.loads(output_of(*command.split(), "--json").splitlines()[0]))
     for flags in ("--layout wide", "--layout wide --top 2", "--layout long"):

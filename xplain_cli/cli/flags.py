@@ -85,8 +85,9 @@ def as_command(question: type[Parameters]) -> type:
     """A dataclass for Typer to fill in. A flag that is not given stays None."""
     found: list[Any] = []
     for name, metavar in question.arguments.items():
-        argument = typer.Argument(metavar=metavar, help=_ARGUMENTS[name], show_default=False)
         is_optional = metavar.startswith("[")
+        bare_metavar = metavar.strip("[]")  # Typer adds brackets of its own.
+        argument = typer.Argument(metavar=bare_metavar, help=_ARGUMENTS[name], show_default=False)
         found.append(
             (name, Annotated[str | None, argument], None)
             if is_optional
@@ -110,7 +111,7 @@ def _annotation(field: Field[Any], hidden: bool = False) -> Any:
         help += f" By default, {field.default}."
     option = typer.Option(
         *spellings(field.name),
-        metavar=declared.metavar,
+        metavar=declared.metavar or "",  # Given None, Typer would show a switch as <bool>.
         help=help,
         rich_help_panel=declared.panel,
         show_default=False,

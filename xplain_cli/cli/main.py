@@ -4,15 +4,16 @@ import os
 import sys
 import threading
 from collections.abc import Collection, Sequence
+from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
 from xplain_cli.cli.compile import compile_kernels
 from xplain_cli.cli.flags import as_command, name_of
-from xplain_cli.cli.help import Command, Group
 from xplain_cli.core.errors import UsageError
 from xplain_cli.core.text import printable
+from xplain_cli.questions import Parameters
 from xplain_cli.questions.accuracy import AccuracyParameters
 from xplain_cli.questions.batch import BatchParameters
 from xplain_cli.questions.compare import CompareParameters
@@ -58,7 +59,9 @@ def _start(
     context: typer.Context,
     version: Annotated[
         bool,
-        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+        typer.Option(
+            "--version", metavar="", help="Show the version.", callback=_show_version, is_eager=True
+        ),
     ] = False,
 ) -> None:
     """Says why a model made a prediction. Start with:
@@ -68,7 +71,8 @@ def _start(
     Loading a pickle runs its code, so load only models that you trust.
     """
     if context.invoked_subcommand is None:
-        print(context.get_help(), file=sys.stderr)
+        with redirect_stdout(sys.stderr):  # Typer prints the help as it makes it.
+            print(context.get_help())
         raise typer.Exit(2)
 
 
@@ -77,18 +81,22 @@ def make_app(with_flags: Collection[str] = QUESTIONS) -> typer.Typer:
     app = typer.Typer(
         callback=_start,
         invoke_without_command=True,
-        cls=Group,
+        rich_markup_mode="rich",  # for panels
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name, question in QUESTIONS.items():
-        examples = "\n".join(f"  xplain {name} {each}" for each in question.examples)
-        command = app.command(
-            name, cls=Command, help=question.__doc__, epilog=f"Examples:\n{examples}"
-        )
+        command = app.command(name, help=question.__doc__, epilog=_examples(question))
         command(as_command(question) if name in with_flags else lambda: None)
-    app.command("compile", cls=Command)(compile_kernels)
+    app.command("compile")(compile_kernels)
     return app
+
+
+def _examples(question: type[Parameters]) -> str:
+    """The end of a command's help. Typer wraps it, so an example must fit in 78 columns."""
+    commands = [f"xplain {name_of(question)} {example}" for example in question.examples]
+    # Each is a paragraph, since older releases of Typer join the lines within one.
+    return "\n\n".join(["Examples:", *commands])
 
 
 def run(arguments: Sequence[str]) -> int:

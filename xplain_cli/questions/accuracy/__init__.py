@@ -11,5 +11,5 @@ class AccuracyParameters(Parameters):
     takes_target = True
     examples = (
         "model.pkl test.csv --target churn",
-        "model.pkl test.csv --target churn --metric auc --weight balance",
+        "model.pkl test.csv --target churn --metric auc --weight spend",
     )

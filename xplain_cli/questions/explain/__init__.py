@@ -10,5 +10,6 @@ class ExplainParameters(Parameters):
     takes_words = True
     examples = (
         "model.pkl data.csv --row 5",
-        "model.pkl new.csv --id-column customer --id C17 --background train.csv --plot why.png",
+        "model.pkl data.csv --id-column customer --id C17",
+        "model.pkl new.csv --row 5 --background train.csv --plot why.png",
     )
