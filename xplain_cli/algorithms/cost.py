@@ -115,8 +115,8 @@ def _per_paired_row(game: Game) -> float:
     return _per_evaluation(game) + 1e-6 + 4e-8 * len(game.players)
 
 
-def permutation_rows_worth(game: Game, paired_rows: int) -> float:
-    """How many model rows of permutations take as long as so many of paired sampling."""
+def enumerated_rows_worth(game: Game, paired_rows: int) -> float:
+    """How many model rows of enumeration take as long as so many of paired sampling."""
     per_row = _per_evaluation(game) + 2e-7 + 1e-8 * len(game.players)
     return (0.008 + paired_rows * _per_paired_row(game)) / per_row
 

@@ -1,10 +1,7 @@
 """The `sample` method for any model: draw until each contribution is within the allowed error.
 
-For each row it takes the first of these that applies:
-
-1. Every coalition, if that costs no more than a sample would (`enumeration`).
-2. Antithetic permutation sampling, for a cheap model and a small background (`permutation`).
-3. Paired coalition sampling (`paired`), with a control variate and surrogates (`estimator`).
+A row whose coalitions cost no more than a sample would is enumerated (`enumeration`). Any other gets
+paired coalition sampling (`paired`), with a control variate and surrogates (`estimator`).
 """
 
 from functools import cached_property, partial
@@ -22,7 +19,7 @@ from xplain_cli.algorithms.sampling.control_variate import ControlVariate
 from xplain_cli.algorithms.sampling.estimator import average, estimate
 from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
 from xplain_cli.algorithms.sampling.paired import PairedSample
-from xplain_cli.algorithms.sampling.permutation import antithetic_steps, stratified_estimate
+from xplain_cli.algorithms.sampling.permutation import antithetic_steps
 from xplain_cli.algorithms.sampling.positions import Positions
 from xplain_cli.algorithms.sampling.reference import game_and_rule
 from xplain_cli.algorithms.sums import used_players
@@ -33,8 +30,6 @@ from xplain_cli.games.game import Batch
 
 _FIRST_PAIRS = 1000
 _PAIRS_PER_PLAYER = 20
-_FEWEST_PERMUTATIONS = 100
-_ROWS_PER_PAIR = 24  # the most model rows of permutations that one pair tends to be worth
 # The sample is held in memory, at about 30 bytes a cell. Past this, batches are averaged.
 _CELLS_PER_BATCH = 12_000_000
 
@@ -52,7 +47,7 @@ class Sampler(Algorithm):
         self.game, self._rule = game, rule = game_and_rule(problem)
         self._used = used_players(problem.form, game)
         self._budget = rule.max_evals or cost.default_budget(game)
-        self._most_by_permutations = cost.permutation_rows_worth(game, 3 * _FIRST_PAIRS)
+        self._most_enumerated = cost.enumerated_rows_worth(game, 3 * _FIRST_PAIRS) / 2
 
     @cached_property
     def _positions(self) -> Positions:
@@ -92,7 +87,7 @@ class Sampler(Algorithm):
     def _by_enumeration(self, instance: InstanceGame) -> Estimate | None:
         """None unless every coalition takes no longer than a sample would."""
         needed = coalitions_between(instance.sizes).sum()
-        most = np.inf if self._rule.error == 0 else self._most_by_permutations / 2
+        most = np.inf if self._rule.error == 0 else self._most_enumerated
         if needed > min(most, self._budget):
             return None
         instance.spent = int(needed)
@@ -103,44 +98,17 @@ class Sampler(Algorithm):
     def _sample(
         self, instance: InstanceGame, position: Array, rng: np.random.Generator
     ) -> Estimate:
-        found, needed = self._by_permutations(instance, rng)
-        if found is None:
-            control = ControlVariate(instance, self._positions.of_background, position)
-            likely_pairs = min(needed // _ROWS_PER_PAIR, 10 * _FIRST_PAIRS)
-            found = self._by_pairs(instance, control, rng, likely_pairs)
+        control = ControlVariate(instance, self._positions.of_background, position)
+        found = self._by_pairs(instance, control, rng)
         if instance.spent >= coalitions_between(instance.sizes).sum() and not found.variances.any():
             return found
         return shortcuts.doubt_zeros(instance, found, self._used)
-
-    def _by_permutations(
-        self, instance: InstanceGame, rng: np.random.Generator
-    ) -> tuple[Estimate | None, int]:
-        """None where pairs look quicker, or where a fixed budget calls for their accuracy.
-
-        Also the model rows that permutations were found to need, or 0 if none was tried.
-        """
-        size, needed = len(instance.shares), 0
-        rows_per_pass = int(2 * np.maximum(instance.sizes - 1, 0).sum())
-        most = min(self._most_by_permutations, self._budget / 4) * (self._rule.error != 0)
-        steps = np.empty((0, len(instance.outputs), len(self._used)))
-        passes = max(2, -(-_FEWEST_PERMUTATIONS // size))
-        while 0 < passes * rows_per_pass <= most:
-            others = np.arange(passes * size - len(steps)) % size
-            steps = np.concatenate([steps, antithetic_steps(instance, others, rng)])
-            found = stratified_estimate(instance, steps)
-            if (shortfall := self._shortfall(instance, found)) <= 1:
-                return found, 0
-            passes = int(np.ceil(passes * min(shortfall, 100) ** 2))
-            needed = passes * rows_per_pass
-            most = min(2 * self._most_by_permutations, self._budget / 2)
-        return None, needed
 
     def _by_pairs(
         self,
         instance: InstanceGame,
         control: ControlVariate,
         rng: np.random.Generator,
-        likely_pairs: int,
     ) -> Estimate:
         suspects, fixed = self._suspects.copy(), self._rule.error == 0
         suspects[suspects] = instance.differing[:, suspects].any(axis=0)
@@ -152,7 +120,7 @@ class Sampler(Algorithm):
         first = _FIRST_PAIRS if len(instance.shares) > _FIRST_PAIRS / 4 else _FIRST_PAIRS * 3 // 5
         first = max(first, _PAIRS_PER_PLAYER * len(suspects))
         # A small budget is not spent all at once, in case the model proves additive.
-        pairs.extend(min(max(first, likely_pairs), most_pairs, (budget - instance.spent) // 8))
+        pairs.extend(min(first, most_pairs, (budget - instance.spent) // 8))
         if additive := shortcuts.additive_values(instance, pairs, self._budget):
             return additive
         spent_before = instance.spent - 2 * len(pairs)
