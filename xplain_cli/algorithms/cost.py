@@ -29,6 +29,10 @@ _MEASURABLE_SECONDS = 0.05  # A shorter time is mostly the noise of the clock an
 _ROWS_OUTWEIGH_CALL = 4  # If eight times the rows take this much longer, they are 6/7 of the time.
 _TIMINGS = 3  # of a slow block: two slow calls in a row then do no harm
 
+_SEARCH_SECONDS = 1.0  # for one row, so that a file of a thousand rows takes minutes
+_FEWEST_CANDIDATES = 10_000  # so that even a slow model's search can change several features
+_MOST_CANDIDATES = 250_000  # Past this, sorting them takes longer than a quick model does.
+
 LARGEST_BACKGROUND, _SMALLEST_BACKGROUND = 100_000, 1000
 _BACKGROUND_CELLS = 10_000_000
 _BACKGROUND_SECONDS = 1.5
@@ -63,6 +67,17 @@ def seconds_per_evaluation(encoder: Encoder, rows: Block) -> float:
 
 def _per_evaluation(game: Game) -> float:
     return seconds_per_evaluation(game.encoder, game.background.pool)
+
+
+def seconds_to_predict(game: Game, model_rows: float) -> float:
+    """The time that the game's model takes for so many masked rows."""
+    return model_rows * _per_evaluation(game)
+
+
+def search_budget(encoder: Encoder, rows: Block) -> int:
+    """The most model rows that the search for counterfactuals spends on one row."""
+    affordable = _SEARCH_SECONDS / seconds_per_evaluation(encoder, rows)
+    return int(np.clip(affordable, _FEWEST_CANDIDATES, _MOST_CANDIDATES))
 
 
 def measured_seconds(game: Game) -> float:

@@ -9,23 +9,29 @@ from xplain_cli.models.trees import UnsupportedModel
 
 
 def check_exact(problem: Problem, evaluations: float, rows: int, limit: float) -> None:
-    """Refuse `rows` rows of so many model rows each, if that is past the limit or takes hours."""
-    game, options = problem.samples.game, problem.options
-    total, last_resort = evaluations * rows, ""
+    """Refuse `rows` rows of so many model rows each, if that is past the limit or takes hours.
+
+    The time is the cost model's, so a run is refused on every machine or on none.
+    """
+    game = problem.samples.game
+    options = problem.options
+    total = evaluations * rows
+    seconds = cost.seconds_to_predict(game, total)
     if evaluations > limit:
-        whose = option("max_evals") if limit == options.max_evals else "the limit"
-        why = f"and {whose} is {amount(limit)}"
-    elif options.max_evals is not None or total <= cost.ENUMERATED_ROWS:
-        return
-    elif (seconds := total * cost.measured_seconds(game)) > cost.LONGEST_EXACT_SECONDS:
+        limit_name = option("max_evals") if limit == options.max_evals else "the limit"
+        why = f"and {limit_name} is {amount(limit)}"
+        last_resort = ""
+    elif options.max_evals is None and seconds > cost.LONGEST_EXACT_SECONDS:
         why = f"which takes {duration(seconds)} on one core"
         last_resort = f", or set {option('max_evals')} high enough to run it anyway"
     else:
         return
-    work = f"{amount(total)} model rows" + f" for {count(rows, 'row')}" * (rows > 1)
-    fixes = [f"{option('raw')} (exact and fast)"] * raw_is_exact(problem) + [
-        option("method", "sample")
-    ]
+
+    work = f"{amount(total)} model rows"
+    if rows > 1:
+        work += f" for {count(rows, 'row')}"
+    fixes = [f"{option('raw')} (exact and fast)"] if raw_is_exact(problem) else []
+    fixes.append(option("method", "sample"))
     fixes.append(option("group") if game.background.is_listed else option("reference", "data"))
     hint = f"use {', '.join(fixes)} or a smaller {option('background_size')}{last_resort}"
     raise XplainError(f"Exact values need {work}, {why}", hint)

@@ -1,7 +1,7 @@
 """The `sample` method for any model: draw until each contribution is within the allowed error.
 
-A row whose coalitions cost no more than a sample would is enumerated (`enumeration`). Any other gets
-paired coalition sampling (`paired`), with a control variate and surrogates (`estimator`).
+A row whose coalitions cost no more than a sample would is enumerated (`enumeration`). Any other
+gets paired coalition sampling (`paired`), with a control variate and surrogates (`estimator`).
 """
 
 from functools import cached_property, partial
@@ -13,6 +13,7 @@ from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
 from xplain_cli.algorithms.cost import coalitions_between
 from xplain_cli.algorithms.enumeration import values_by_background_row
+from xplain_cli.algorithms.form import used_players
 from xplain_cli.algorithms.sampling import shortcuts
 from xplain_cli.algorithms.sampling.background_error import from_repeats, importance
 from xplain_cli.algorithms.sampling.control_variate import ControlVariate
@@ -22,7 +23,6 @@ from xplain_cli.algorithms.sampling.paired import PairedSample
 from xplain_cli.algorithms.sampling.permutation import antithetic_steps
 from xplain_cli.algorithms.sampling.positions import Positions
 from xplain_cli.algorithms.sampling.reference import game_and_rule
-from xplain_cli.algorithms.sums import used_players
 from xplain_cli.core.arrays import Array, stratified_sample
 from xplain_cli.core.records import plain
 from xplain_cli.core.uncertainty import FOLDS, Uncertainty, stacked
