@@ -1,4 +1,4 @@
-"""One model and background, prepared once, which then turns chunks of rows into explanations."""
+"""One model and masker, prepared once, which then turns chunks of rows into explanations."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
@@ -8,9 +8,10 @@ import pandas as pd
 
 from xplain_cli.algorithms import cost, kernels
 from xplain_cli.algorithms.base import Algorithm, Attribution, Problem, with_totals
+from xplain_cli.algorithms.fallback import with_fallback
+from xplain_cli.algorithms.form import read_form
 from xplain_cli.algorithms.mobius import count_sets
-from xplain_cli.algorithms.planner import Plan, make_plan, read_sums
-from xplain_cli.algorithms.refusals import report_fallback
+from xplain_cli.algorithms.planner import Plan, make_plan
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.feedback import notice
@@ -19,9 +20,10 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.records import Records, error_fields, join, select
 from xplain_cli.core.text import names, option, quote
 from xplain_cli.core.uncertainty import FOLDS, Uncertainty
-from xplain_cli.games.background import Background, data_background, uniform_background
+from xplain_cli.games.choosing import MakeMasker
 from xplain_cli.games.encoder import Encoder, choose_encoder
 from xplain_cli.games.game import Batch, Game, OrderedMap
+from xplain_cli.games.masker import BackgroundMasker, BackgroundRows
 from xplain_cli.games.players import Players
 from xplain_cli.models.adapters.base import PROBABILITY
 from xplain_cli.models.model import Model
@@ -32,6 +34,10 @@ from xplain_cli.models.trees import UnsupportedModel
 # A feature too rare to show in a cut background is worth about one row's share of a typical one.
 _UNSEEN_ROWS = 1.0
 _CALLS_EXPECTED = 200
+# A row with a game of its own is planned for by itself, so the table's plan cannot say its cost.
+# This is about what a text of a hundred words takes.
+_SECONDS_PER_ROW_GAME = 0.3
+_ROW_GAMES_PER_TASK = 4
 
 
 class ModelView(NamedTuple):
@@ -46,7 +52,7 @@ class ModelView(NamedTuple):
         cls, model: Model, players: Players, samples: pd.DataFrame, options: Options
     ) -> "ModelView":
         encoder = choose_encoder(model, players, samples)
-        return cls(encoder, players, read_sums(encoder, options))
+        return cls(encoder, players, read_form(encoder, options))
 
     def background_limit(
         self, samples: pd.DataFrame, options: Options, order: int, population: int
@@ -82,7 +88,6 @@ class Engine:
     lacks_offset: bool
 
     @classmethod
-    @kernels.with_fallback
     def prepare(
         cls,
         view: ModelView,
@@ -91,22 +96,19 @@ class Engine:
         head: pd.DataFrame,
         options: Options,
         weights: Array | None = None,
+        make_masker: MakeMasker = BackgroundMasker.of,
     ) -> "Engine":
-        """The background `rows` were drawn from `population`. `head` has a few rows of the data."""
-        encoder, players, sums = view
-        if options.reference == "uniform" and options.against_row is None:
-            background: Background = uniform_background(encoder, players, rows)
-        else:
-            background = data_background(encoder, players, rows, population, weights)
-        game = Game(encoder, players, background)
+        """Make the masker from the background's `rows`, and plan for rows like those of `head`.
+
+        The `rows` were drawn from `population` rows, and may have `weights`.
+        """
+        masker = make_masker(view.encoder, view.players, BackgroundRows(rows, population, weights))
+        game = Game(view.players, masker)
+        encoder = game.encoder
         labels = encoder.model.labels(game.background.scores)
         outputs = _outputs_asked_for(game, labels, options)
         samples = Batch(game, head, encoder.encode(head), np.empty(0))
-        try:
-            plan = make_plan(Problem(samples, sums, options))
-        except UnsupportedModel as reason:
-            report_fallback(reason)
-            plan = make_plan(Problem(samples, None, options))
+        plan = _plan_for(samples, view.sums, options)
         return cls(
             game,
             plan,
@@ -143,10 +145,13 @@ class Engine:
     @property
     def seconds_per_row(self) -> float:
         typical = self.plan.typical
-        return typical.seconds * (1 + (len(self.fixed_outputs or [0]) - 1) * typical.per_output)
+        seconds = typical.seconds * (1 + (len(self.fixed_outputs or [0]) - 1) * typical.per_output)
+        return max(seconds, _SECONDS_PER_ROW_GAME) if self.game.masker.has_row_games else seconds
 
     @property
     def rows_per_task(self) -> int:
+        if self.game.masker.has_row_games:
+            return _ROW_GAMES_PER_TASK
         return cost.rows_per_task(self.game, self.plan.typical, len(self.fixed_outputs or [0]))
 
     def outputs(self, predictions: Array) -> Array:
@@ -160,30 +165,43 @@ class Engine:
         is_whole_job = len(frame) == request.rows_in_job > 1
         return Batch(self.game, frame, *encoded, request.threads, request.distribute, is_whole_job)
 
-    @kernels.with_fallback
     def explain(
         self, frame: pd.DataFrame, ids: Array, request: Request, classes: Array | None = None
     ) -> Records:
-        """`classes` overrides the options with one label per record."""
+        """The records of these rows. `classes` overrides the options with a label per record."""
+        self.game.masker.check_rows(frame)
         batch = self.batch(frame, request)
         outputs = self.outputs(batch.predictions)
         if classes is not None:
             outputs = np.reshape([self.labels.index(label) for label in classes], (len(frame), -1))
-        try:
-            return self._follow(self.plan, batch, ids, outputs, request)
-        except UnsupportedModel as reason:
-            report_fallback(reason)
-        self.plan.fallback.check_affordable(request.rows_in_job)
-        return self._follow(self.plan.fallback, batch, ids, outputs, request)
+        if self.game.masker.has_row_games:
+            return self._explain_row_games(batch, ids, outputs, request)
 
-    @kernels.with_fallback
+        def follow(form: LinkedSum | None) -> Records:
+            plan = self.plan.for_form(form, request.rows_in_job)
+            return self._follow(plan, batch, ids, outputs, request)
+
+        return with_fallback(follow, self.plan.problem.form)
+
+    def _explain_row_games(
+        self, batch: Batch, ids: Array, outputs: Array, request: Request
+    ) -> Records:
+        """Explain each row by a plan of its own, in the game that the masker gives it."""
+        pieces = []
+        for row in np.arange(len(batch))[:, None]:
+            alone = self.game.masker.for_row(batch.only(row))
+            max_evals = self.options.max_evals or alone.game.masker.default_max_evals
+            plan = _plan_for(alone, None, replace(self.options, max_evals=max_evals))
+            pieces.append(self._follow(plan, alone, ids[row], outputs[row], request))
+        return join(pieces)
+
     def warm_up(self, rows: pd.DataFrame) -> None:
         """Prepare for many calls of one row, so that none waits for the compiler or for set-up."""
         plan = self.plan
         algorithm = plan.sampler if plan.typical is plan.sampling else plan.exact
         seconds = algorithm.uncompiled_seconds(_CALLS_EXPECTED, 1, False) if algorithm else 0
         if algorithm and seconds and kernels.in_use(seconds):
-            algorithm.expect_single_rows()
+            with_fallback(lambda _: algorithm.expect_single_rows(), None)
             for some in (rows[:1], rows):  # They take different kernels.
                 self.explain(some, np.full(len(some), None), Request())
 
@@ -204,7 +222,8 @@ class Engine:
         self, algorithm: Algorithm, batch: Batch, outputs: Array, used: Array, request: Request
     ) -> Attribution:
         """Run an algorithm, and complete the error that comes from its background."""
-        background, drawn = algorithm.game.background, not self.game.background.is_listed
+        background = algorithm.game.background
+        drawn = self.game.masker.space is not None
         size = background.size
         is_cut = bool(background.variance_factor) and (drawn or request.background_error)
         kernels.in_use(algorithm.uncompiled_seconds(request.rows_in_job, outputs.shape[1], is_cut))
@@ -232,12 +251,13 @@ class Engine:
         baselines = algorithm.baseline[outputs].ravel()
         ends = np.take_along_axis(batch.predictions, outputs, axis=1).ravel()
         contributions = _added_up(algorithm, batch, outputs, found.values, ends - baselines)
-        values = self.game.players.values(batch.frame)
+        players = batch.game.players
+        values = players.values(batch.frame)
         if each > 1:
             values = values.iloc[np.repeat(values.index, each)].reset_index(drop=True)
         errors = error_fields(contributions, found.sampling_error, found.background_error)
         return Records(
-            features=self.game.players.names,
+            features=players.names,
             scale=self.model.scale,
             reference=options.reference,
             background_rows=self.background_rows,
@@ -258,8 +278,18 @@ class Engine:
             _predicted=labels[batch.predictions.argmax(axis=1)].repeat(each),
             _lacks_offset=self.lacks_offset,
             _weighted_by=self.weighted_by,
+            _words=None if players.words is None else np.full(outputs.size, players.words, object),
             **cast(dict[str, Any], errors),
         )
+
+
+def _plan_for(samples: Batch, form: LinkedSum | None, options: Options) -> Plan:
+    """A plan for the samples' game, which uses the model's form only if the masker allows that."""
+    # Whatever works from the form takes a masked sample for a mix of two rows: exact trees and
+    # sums, the link sampler, and the proof that a player is null. With no form they all decline.
+    if not samples.game.masker.mixes_rows:
+        form = None
+    return with_fallback(lambda usable: make_plan(Problem(samples, usable, options)), form)
 
 
 def _added_up(

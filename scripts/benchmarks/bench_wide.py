@@ -20,7 +20,7 @@ SECONDS = 4
 
 def in_general(model, background, **options):
     """An explainer that is kept from reading the model's form."""
-    with patch("xplain_cli.engine.read_sums", return_value=None):
+    with patch("xplain_cli.engine.read_form", return_value=None):
         return Explainer(model, background, **options)
 
 

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import xplain_cli
-from xplain_cli.games.words import Text
+from xplain_cli.games.text import Text
 from xplain_cli.questions.summary import answer as summary
 
 RNG = np.random.default_rng(0)

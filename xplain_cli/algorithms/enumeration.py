@@ -38,15 +38,18 @@ def shapley_weights(players: int, member: Array) -> Array:
 
 
 def offer(problem: Problem) -> Offer | None:
-    samples, options = problem.samples, problem.options
-    game, background, cap = samples.game, samples.game.background, options.max_evals or np.inf
-    if not background.is_listed:
+    """Decline a space that is not listed, and work that is too much for a typical row."""
+    samples = problem.samples
+    options = problem.options
+    game = samples.game
+    if game.masker.space is not None:
         return None
+    draw_keys = game.masker.draw_keys
+    cap = options.max_evals or np.inf
     budget = cost.enumeration_budget(game, problem.has_quick_sampler)
     # A background of a few rows says little of the data, so each row is judged alone.
-    is_few = len(background) < _FEW_ROWS
-    alike = samples.keys if is_few else background.keys
-    typical = cost.typical_evaluations(alike, background.keys)
+    is_few = len(draw_keys) < _FEW_ROWS
+    typical = cost.typical_evaluations(samples.keys if is_few else draw_keys, draw_keys)
     if options.wants_exact or is_few:
         limit = _MOST_EVALUATIONS if options.wants_exact else budget
     elif typical <= budget:
@@ -64,11 +67,11 @@ class Enumeration(Algorithm):
         self.game = game
 
     def cost_of_rows(self, batch: Batch) -> Array:
-        return cost.evaluations(batch.keys, self.game.background.keys)
+        return cost.evaluations(batch.keys, self.game.masker.draw_keys)
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         background = self.game.background
-        cells = len(batch) * background.keys.size * outputs.shape[1]
+        cells = len(batch) * self.game.masker.draw_keys.size * outputs.shape[1]
         values, folds = [], []
         for rows in np.array_split(range(len(batch)), min(len(batch), 1 + cells // _CELLS_HELD)):
             each = values_by_background_row(batch, rows, outputs)

@@ -6,7 +6,6 @@ gives all 2^p values. Source for the reference: Štrumbelj and Kononenko (JMLR 2
 """
 
 from copy import copy
-from dataclasses import replace
 from functools import partial
 from math import comb, prod
 
@@ -18,17 +17,20 @@ from xplain_cli.algorithms.refusals import check_exact
 from xplain_cli.core.arrays import Array
 from xplain_cli.games.background import UniformBackground
 from xplain_cli.games.game import Batch, Game
+from xplain_cli.games.masker import BackgroundMasker
 
 MAX_GRID = 1 << 24
 
 
 def offer(problem: Problem) -> Offer | None:
     game, options = problem.samples.game, problem.options
-    if not isinstance(space := game.background, UniformBackground):
+    space = game.masker.space
+    if space is None:
         return None
     limit = cost.enumeration_budget(game, False)
     if options.wants_exact:
-        check_exact(problem, space.grid_size, 1, limit := MAX_GRID)
+        limit = MAX_GRID
+        check_exact(problem, space.grid_size, 1, limit)
     elif space.grid_size > cost.HEADROOM * limit:
         return None
     grid = GridEnumeration(game, space)
@@ -42,7 +44,7 @@ class GridEnumeration(Algorithm):
     name = "enumerate"
 
     def __init__(self, game: Game, space: UniformBackground) -> None:
-        self.game = replace(game, background=space.grid(game.encoder))
+        self.game = Game(game.players, BackgroundMasker(game.encoder, space.grid(game.encoder)))
         self._keys = [keys for keys, _, _ in space.axes]
         self._shares = [counts / counts.sum() for _, _, counts in space.axes]
 

@@ -170,7 +170,7 @@ def data_background(
 def uniform_background(encoder: Encoder, players: Players, rows: pd.DataFrame) -> UniformBackground:
     """The values of a group of columns are its combinations that occur."""
     table = Frame(rows, players.of_column)
-    firsts = [np.unique(keys, return_index=True)[1] for keys in players.keys(rows)]
+    firsts = players.first_distinct_rows(rows)
     levels = np.array([len(first) for first in firsts])
     values = table.mix(lambda player: np.resize(firsts[player], levels.max()), int(levels.max()))
     pool, sources = encoder.encode(values.whole()), _latin_hypercube(levels, _TRIAL_ROWS, 0)

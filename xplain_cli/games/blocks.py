@@ -1,6 +1,7 @@
 """Encoded rows, in the forms that models take, and how each form is mixed.
 
-`owners` gives the player behind each encoded column, so that dummies move together.
+`owners` gives the player behind each encoded column, so that dummies move together. A column that
+the model must be given but never reads belongs to `NOBODY`.
 """
 
 from collections.abc import Callable
@@ -20,7 +21,18 @@ from xplain_cli.schema.reader import as_frame
 
 # For a player, the row to take its value from in each mixed row.
 Sources = Callable[[int], Array]
+NOBODY = -1
 _CELLS_PER_CALL = 1 << 20
+
+
+def rows_per_call(cells_per_row: int) -> int:
+    """How many rows of this width to give the model at once."""
+    return int(np.clip(_CELLS_PER_CALL // cells_per_row, 512, 32_768))
+
+
+def _rows_for(owner: int, sources: Sources, size: int) -> Array:
+    """The row that each mixed row takes a column from. Any row will do for nobody's column."""
+    return np.zeros(size, np.intp) if owner == NOBODY else sources(owner)
 
 
 @dataclass(frozen=True)
@@ -54,8 +66,18 @@ class Block:
         """(players, rows) hashes, equal where two rows' encodings of a player are."""
         keys = np.zeros((players, len(self)), np.uint64)
         for column, owner in enumerate(self.owners):
-            keys[owner] = scramble(keys[owner]) ^ self._bits(column)
+            if owner != NOBODY:
+                keys[owner] = scramble(keys[owner]) ^ self._bits(column)
         return keys
+
+    def input_owners(self, columns: Array | None) -> Array:
+        """A player for each input of a part of a form, which takes these columns or else all.
+
+        The result is safe to index with. Nobody's columns have no effect in a form, as their
+        weights are zero and no tree splits on them, so they are counted with the first player's.
+        """
+        owners = self.owners if columns is None else self.owners[columns]
+        return np.where(owners == NOBODY, 0, owners)
 
     def _bits(self, column: int) -> Array:
         raise NotImplementedError
@@ -66,8 +88,7 @@ class Block:
 
     @property
     def rows_per_call(self) -> int:
-        """How many such rows to give the model at once."""
-        return int(np.clip(_CELLS_PER_CALL // self.cells_per_row, 512, 32_768))
+        return rows_per_call(self.cells_per_row)
 
     @cached_property
     def _runs(self) -> list[tuple[int, slice]]:
@@ -99,7 +120,8 @@ class Dense(Block):
     def mix(self, sources: Sources, size: int) -> Self:
         mixed = np.empty((len(self.data), size), self.data.dtype)
         for owner, run in self._runs:
-            self.data[run].take(sources(owner), axis=1, out=mixed[run], mode="clip")
+            rows = _rows_for(owner, sources, size)
+            self.data[run].take(rows, axis=1, out=mixed[run], mode="clip")
         return replace(self, data=mixed)
 
     def numbers(self, columns: Array) -> Array:
@@ -127,7 +149,7 @@ class Sparse(Block):
 
     def mix(self, sources: Sources, size: int) -> Self:
         pairs = zip(self._runs, self._parts, strict=True)
-        parts = [part[sources(owner)] for (owner, _), part in pairs]
+        parts = [part[_rows_for(owner, sources, size)] for (owner, _), part in pairs]
         return replace(self, data=sparse.hstack(parts, format="csr"))
 
     def numbers(self, columns: Array) -> Array:
@@ -140,7 +162,9 @@ class Sparse(Block):
         entries = self.data.tocoo()
         keys = np.zeros((players, len(self)), np.uint64)
         bits = scramble(scramble(entries.col.astype(np.uint64)) ^ _hash(entries.data))
-        np.add.at(keys, (self.owners[entries.col], entries.row), bits)
+        owners = self.owners[entries.col]
+        is_owned = owners != NOBODY
+        np.add.at(keys, (owners[is_owned], entries.row[is_owned]), bits[is_owned])
         return keys
 
     @property
@@ -165,7 +189,7 @@ class Frame(Block):
         ]
 
     def rows(self, index: Array) -> Self:
-        return self.mix(lambda _: index, len(index))
+        return self._rebuild([cells.take(index) for cells in self._columns])
 
     def then(self, other: Self) -> Self:
         pairs = zip(self._columns, other._columns, strict=True)
@@ -173,7 +197,9 @@ class Frame(Block):
 
     def mix(self, sources: Sources, size: int) -> Self:
         pairs = zip(self._columns, self.owners, strict=True)
-        return self._rebuild([cells.take(sources(owner)) for cells, owner in pairs])
+        return self._rebuild(
+            [cells.take(_rows_for(owner, sources, size)) for cells, owner in pairs]
+        )
 
     def numbers(self, columns: Array) -> Array:
         return np.asarray(self.data.iloc[:, columns].to_numpy(float, na_value=np.nan).T)

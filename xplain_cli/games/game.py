@@ -1,13 +1,14 @@
-"""A model, its players and a background; and some rows to explain with them.
+"""The players and their masker; and some rows to explain with them.
 
 The model-agnostic algorithms see a model only through a `Batch`: its `predictions` for the
-full coalition, and its `stream` or `values` for the others.
+full coalition, and its `evaluate`, `stream` or `values` for the others. These get their rows from
+the game's masker.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,15 +19,22 @@ from xplain_cli.core.feedback import progress
 from xplain_cli.games.background import Background
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.encoder import Encoder, magnitudes
-from xplain_cli.games.masker import MaskedSamples
+from xplain_cli.games.masker import BackgroundMasker, MaskedSamples, Masker
 from xplain_cli.games.players import Players
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Game:
-    encoder: Encoder
     players: Players
-    background: Background
+    masker: Masker
+
+    def __init__(self, *given: Any, **named: Any) -> None:
+        if len(given) == 3:
+            given = (given[1], BackgroundMasker(given[0], given[2]))
+        named.update(zip(("players", "masker"), given, strict=False))
+        if "background" in named:
+            named["masker"] = BackgroundMasker(named["masker"].encoder, named.pop("background"))
+        vars(self).update(named)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Another process imports the model's code afresh, and that may have been edited."""
@@ -40,8 +48,25 @@ class Game:
             )
 
     @property
+    def encoder(self) -> Encoder:
+        return self.masker.encoder
+
+    @property
+    def background(self) -> Background:
+        """The masker's draws."""
+        return self.masker.background
+
+    @property
     def rows_per_call(self) -> int:
-        return self.background.pool.rows_per_call
+        return self.masker.rows_per_call
+
+    def listed(self, draws: int, seed: int, largest_grid: int) -> "Game":
+        """The same game with draws that can be gone through. See `Masker.listed`."""
+        return Game(self.players, self.masker.listed(draws, seed, largest_grid))
+
+    def materialised(self) -> "Game":
+        """The same game, with each of its listed draws as one row of the background's pool."""
+        return Game(self.players, replace(self.masker, background=self.background.materialised()))
 
     @cached_property
     def magnitudes(self) -> Array:
@@ -60,9 +85,17 @@ class Game:
         return self.encoder.predict_mixed(pool_then_rows.mix(sources, len(own)))
 
 
-def _evaluate_task(game: Game, task: tuple[Block, MaskedSamples]) -> Array:
-    rows, samples = task
-    return game.evaluate(game.background.pool.then(rows), samples)
+class _Task(NamedTuple):
+    """One model call for a worker, which already has the game."""
+
+    frame: pd.DataFrame
+    rows: Block
+    predictions: Array
+    samples: MaskedSamples
+
+
+def _evaluate_task(game: Game, task: _Task) -> Array:
+    return Batch(game, task.frame, task.rows, task.predictions).evaluate(task.samples)
 
 
 # An executor's `map`: calls a function of (game, task) on each task, and keeps their order.
@@ -74,8 +107,8 @@ class Batch:
     """Some rows to explain in a game."""
 
     game: Game
-    frame: pd.DataFrame
-    rows: Block
+    frame: pd.DataFrame  # the columns that the players are made of
+    rows: Block  # the model's columns, encoded
     predictions: Array  # (rows, outputs) the model's own
     threads: int = 1  # for the compiled algorithms
     distribute: OrderedMap | None = None  # shares out the model calls for a job of one row
@@ -92,24 +125,29 @@ class Batch:
 
     @cached_property
     def keys(self) -> Array:
-        """(rows, players). Where one equals a background row's, that player is null against it."""
-        return np.ascontiguousarray(self.rows.keys(len(self.game.players)).T)
+        """(rows, players). Where one equals a draw's key, that player is null against the draw."""
+        return self.game.masker.row_keys(self)
 
     @cached_property
-    def _pool_then_rows(self) -> Block:
+    def pool_then_rows(self) -> Block:
+        """The background's pool, followed by the explained rows."""
         return self.game.background.pool.then(self.rows)
 
     def differing(self, row: int) -> Array:
-        """(background rows, players): those that are not null against each."""
-        return np.asarray(self.game.background.keys != self.keys[row])
+        """(draws, players): a mask of the players that may not be null for this row."""
+        return np.asarray(self.game.masker.draw_keys != self.keys[row])
+
+    def evaluate(self, samples: MaskedSamples) -> Array:
+        """(m, outputs) from one model call, for at most the game's `rows_per_call` samples."""
+        return self.game.masker.predict(self, samples)
 
     def stream(self, blocks: Iterable[MaskedSamples], total: int) -> Iterator[Array]:
         """The outputs for each block, from one model call each. `total` counts their samples."""
-        done = 0
         if self.distribute is None:
-            yield from (self.game.evaluate(self._pool_then_rows, each) for each in blocks)
+            yield from map(self.evaluate, blocks)
             return
-        tasks = ((self.rows, each) for each in blocks)
+        done = 0
+        tasks = (_Task(self.frame, self.rows, self.predictions, samples) for samples in blocks)
         for scores in self.distribute(self.game, _evaluate_task, tasks):
             done += len(scores)
             progress("Evaluating the model", done, total)

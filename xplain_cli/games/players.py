@@ -11,6 +11,7 @@ from xplain_cli.core.arrays import Array
 from xplain_cli.core.errors import UsageError, XplainError
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.options import AUTO
+from xplain_cli.core.records import Words
 from xplain_cli.core.text import name_key, names, option, quote
 from xplain_cli.games.blocks import Frame
 from xplain_cli.games.related import FEWEST_ROWS, MOST_COLUMNS, related_groups
@@ -21,10 +22,13 @@ from xplain_cli.schema.reader import Reader
 
 @dataclass(frozen=True)
 class Players:
+    """Each player is some columns of a table, which the model need not read."""
+
     names: tuple[str, ...]
-    members: tuple[tuple[int, ...], ...]  # the model columns of each player
-    labels: tuple[str, ...]  # the table's name for each model column
+    members: tuple[tuple[int, ...], ...]  # the columns of each player
+    labels: tuple[str, ...]  # the table's name for each column
     true_or_false: frozenset[int]  # number columns that the table writes as words
+    words: Words | None = None  # the text, if the last players are its words
 
     def __len__(self) -> int:
         return len(self.names)
@@ -41,6 +45,10 @@ class Players:
         """(players, rows) hashes, equal where two rows have the same value of a player."""
         playing = sorted(column for columns in self.members for column in columns)
         return Frame(frame.iloc[:, playing], self.of_column[playing]).keys(len(self))
+
+    def first_distinct_rows(self, frame: pd.DataFrame) -> list[Array]:
+        """For each player, the place in `frame` of the first row with each of its values."""
+        return [np.unique(keys, return_index=True)[1] for keys in self.keys(frame)]
 
     def named(self, name: str, keyword: str) -> int:
         """The player that the option with this `keyword` names."""

@@ -1,192 +1,225 @@
 """A text's distinct words as players, beside the other features of its row.
 
-A word outside the coalition is deleted wherever it occurs, and with none left the text is empty. A
-mixed row is a column of numbers: for each word a 1 or a 0, and for each other player the row of a
-pool that it takes its value from.
+A word outside the coalition is deleted wherever it occurs, and with none left the text is empty.
+Any other absent player has its value in a background row. Each row has words of its own, so the
+table's `TextMasker` gives each row a game of its own, with a `WordMasker`.
 """
 
 import copy
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from xplain_cli.core.arrays import Array
-from xplain_cli.core.errors import ModelError
-from xplain_cli.core.records import Span
-from xplain_cli.games.blocks import Block, Frame
+from xplain_cli.core.errors import ModelError, XplainError
+from xplain_cli.core.records import Span, Words
+from xplain_cli.core.text import option, quote
+from xplain_cli.games.background import data_background
+from xplain_cli.games.blocks import NOBODY, Block, Frame, rows_per_call
 from xplain_cli.games.encoder import Encoder, magnitudes
-from xplain_cli.games.tokens import find_words
+from xplain_cli.games.game import Batch, Game
+from xplain_cli.games.masker import (
+    BackgroundMasker,
+    BackgroundRows,
+    MaskedSamples,
+    Masker,
+    mix_rows,
+)
+from xplain_cli.games.players import Players
+from xplain_cli.games.text import Text, WordCounter, find_vectorizer
 from xplain_cli.models.model import Model
-from xplain_cli.models.parts import parts
-from xplain_cli.models.structure import VECTORIZERS, is_a
+from xplain_cli.models.structure import is_a
 
 MOST_WORDS = 1000
-_ROWS_CHECKED = 12
+# Counting must give the model's own scores on so many masked samples, to within float64 rounding.
+_SAMPLES_CHECKED = 12
+_ROUNDING = 1e-9
+# The cost model's time for a cell that still has to go through the model's steps.
+_SECONDS_PER_WORD = 1e-7
+# The sampler's budget for a quick model. The cost model takes a wide vocabulary for a slow one.
+_MOST_COUNTED_SAMPLES = 1_000_000
 
 
-class Text(NamedTuple):
-    cell: Any  # as the model gets it
-    words: list[str]  # A cell with none stands as one word.
-    spans: list[Span]
-
-    @classmethod
-    def of(cls, cell: Any, vectorizer: Any) -> "Text":
-        text = cell if isinstance(cell, str) else ""
-        spans = find_words(text, vectorizer) or [Span(0, len(text), "(no words)")]
-        return cls(cell, list(dict.fromkeys(span.name for span in spans)), spans)
-
-    def keeping(self, coalitions: Array) -> list[Any]:
-        """A text for each line of a (texts, words) mask."""
-        text = self.cell if isinstance(self.cell, str) else ""
-        edges = [0, *(edge for span in self.spans for edge in span[:2]), len(text)]
-        pieces = np.array([text[start:end] for start, end in pairwise(edges)], object)
-        place = {word: index for index, word in enumerate(self.words)}
-        kept = np.ones((len(coalitions), len(pieces)), bool)
-        kept[:, 1::2] = coalitions[:, [place[span.name] for span in self.spans]]
-        sizes = coalitions.sum(axis=1).tolist()
-        return [
-            self.cell if size == len(place) else "".join(pieces[own].tolist()) if size else ""
-            for own, size in zip(kept, sizes, strict=True)
-        ]
-
-
-def find_vectorizer(model: Model, name: str) -> Any:
-    """The one that reads this column, if that is clear."""
-    every = list(parts(model.estimator))
-    for transformer in every:
-        for _, step, columns in getattr(transformer, "transformers_", ()):
-            if isinstance(columns, str) and columns == name:
-                every = list(parts(step))
-    found = [
-        each
-        for each in every
-        if is_a(each, *VECTORIZERS)
-        and (hasattr(each, "vocabulary_") or is_a(each, "HashingVectorizer"))
-    ]
-    return found[0] if found else None
-
-
-class _Counts:
-    """Stands in for a vectorizer of words and runs of words, and counts them with no text built."""
-
-    def __init__(self, vectorizer: Any, text: Text) -> None:
-        self._of, self._words = vectorizer, text.words
-        self.coalitions = np.empty((0, len(text.words)), bool)
-        stop_words, known = vectorizer.get_stop_words() or (), vectorizer.vocabulary_
-        has_runs = vectorizer.ngram_range[1] > 1  # An unknown word then keeps its neighbours apart.
-        self.matters = np.array(
-            [w not in stop_words and (has_runs or w in known) for w in text.words]
-        )
-        places = pd.Index(text.words).get_indexer([span.name for span in text.spans])
-        self._tokens = places[self.matters[places]]
-        self._columns = np.array([known.get(word, -1) for word in text.words], np.int32)
-        self._known_runs: dict[tuple[int, ...], int] = {}
-
-    def fit(self, _texts: Any) -> None:
-        raise NotImplementedError
-
-    def _column_of(self, run: tuple[int, ...]) -> int:
-        if run not in self._known_runs:
-            term = " ".join(self._words[each] for each in run)
-            self._known_runs[run] = self._of.vocabulary_.get(term, -1)
-        return self._known_runs[run]
-
-    def _counts(self) -> Any:
-        shape = (len(self.coalitions), len(self._of.vocabulary_))
-        shortest, longest = self._of.ngram_range
-        times = (
-            np.bincount(self._tokens, minlength=len(self._words))
-            * (self._columns >= 0)
-            * (shortest == 1)
-        )
-        words = np.flatnonzero(times)
-        kept = self.coalitions[:, words]
-        places, starts = (
-            np.flatnonzero(kept) % max(len(words), 1),
-            np.append(0, kept.sum(axis=1).cumsum()),
-        )
-        counts = sparse.csr_matrix(
-            (times[words].astype(float)[places], self._columns[words][places], starts), shape
-        )
-        if longest > 1:
-            rows, places = np.nonzero(self.coalitions[:, self._tokens])
-            tokens = self._tokens[places]
-        for length in range(max(shortest, 2), longest + 1):
-            firsts = np.flatnonzero(rows[: 1 - length] == rows[length - 1 :])
-            sides = (len(self._words),) * length
-            codes, keys = pd.factorize(
-                np.ravel_multi_index([tokens[firsts + n] for n in range(length)], sides)
-            )
-            runs = zip(*(each.tolist() for each in np.unravel_index(keys, sides)), strict=True)
-            columns = np.array(list(map(self._column_of, runs)), np.int32)[codes]
-            cells = rows[firsts[columns >= 0]], columns[columns >= 0]
-            counts = counts + sparse.csr_matrix((np.ones(len(cells[0])), cells), shape)
-        return counts
-
-    def transform(self, _texts: Any) -> Any:
-        from sklearn.preprocessing import normalize
-
-        counts, of = self._counts(), self._of
-        if of.binary:
-            counts.data[:] = 1
-        if not is_a(of, "TfidfVectorizer"):
-            return counts
-        if of.sublinear_tf:
-            counts.data = np.log(counts.data) + 1
-        if of.use_idf:
-            counts.data *= of.idf_[counts.indices]
-        return normalize(counts, of.norm, copy=False) if of.norm else counts
+def text_column(players: Players, name: str, rows: pd.DataFrame) -> int:
+    """The model's column that the option `words` names."""
+    members = players.members[players.named(name, "words")]
+    if len(members) > 1 or rows.dtypes.iloc[members[0]].kind not in "OU":
+        raise XplainError(f"{quote(name)} is no column of text", f"give {option('words')} one")
+    return members[0]
 
 
 @dataclass(frozen=True)
-class WordEncoder(Encoder):
-    """Its blocks have the other players first, in their own order, and then the words."""
+class TextMasker(BackgroundMasker):
+    """For the table, in which the text is still one player. The background's texts are empty."""
 
-    pool: Frame  # real rows, in which the text's player is `player`
-    player: int
+    column: int
+    vectorizer: Any
+
+    mixes_rows = False  # The games of its rows do not.
+    has_row_games = True
+
+    @classmethod
+    def with_empty_texts(
+        cls,
+        encoder: Encoder,
+        players: Players,
+        rows: BackgroundRows,
+        column: int,
+        typical: pd.DataFrame,
+    ) -> "TextMasker":
+        """The default error goes by the range of the predictions for the `typical` real rows."""
+        model = encoder.model
+        # A text must be changed before any of the model's steps has seen it.
+        encoder = Encoder(model, None, players.of_column)
+        empty = pd.Series("", rows.frame.index, rows.frame.dtypes.iloc[column])
+        frame = rows.frame.assign(**{str(rows.frame.columns[column]): empty})
+        background = data_background(encoder, players, frame, rows.population, rows.weights)
+        extremes = np.quantile(model.predict(typical), [0, 1], axis=0)
+        vectorizer = find_vectorizer(model, model.columns[column].name)
+        return cls(encoder, replace(background, extremes=extremes), column, vectorizer)
+
+    def check_rows(self, frame: pd.DataFrame) -> None:
+        for row, cell in frame.iloc[:, self.column].items():
+            if not isinstance(cell, str) or len(cell) <= MOST_WORDS:
+                continue
+            size = len(Text.of(cell, self.vectorizer).words)
+            if size > MOST_WORDS:
+                raise XplainError(
+                    f"The text of row {row} has {size:,} distinct words, and {option('words')} "
+                    f"takes up to {MOST_WORDS:,}",
+                    "shorten it, or leave that row out",
+                )
+
+    def for_row(self, batch: Batch) -> Batch:
+        """The row's players are the table's other ones, in their order, and then its words."""
+        table_players = batch.game.players
+        text = Text.of(batch.frame.iloc[0, self.column], self.vectorizer)
+        text_player = int(table_players.of_column[self.column])
+        players = _players_with_words(table_players, text_player, text)
+
+        # No one word owns the text's column, and the players after the text move up.
+        owners = table_players.of_column
+        owners = np.where(owners == text_player, NOBODY, owners - (owners > text_player))
+        background = replace(
+            self.background,
+            pool=Frame(self.background.pool.data, owners),
+            sources=np.broadcast_to(
+                self.background.sources[0], (len(players), len(self.background))
+            ),
+        )
+        masker = WordMasker(
+            Encoder(self.encoder.model, None, owners), background, self.column, text
+        )
+        values = _values_with_words(table_players.values(batch.frame), text_player, text)
+        values = values.set_axis(list(players.names), axis=1).set_axis(batch.frame.index, axis=0)
+        by_words = Batch(
+            Game(players, masker), values, Frame(batch.frame, owners), batch.predictions
+        )
+        return replace(
+            by_words, game=Game(players, masker.with_counting(self.vectorizer, by_words))
+        )
+
+
+def _players_with_words(table_players: Players, text_player: int, text: Text) -> Players:
+    """Players for the columns of `_values_with_words`."""
+    others = list(table_players.names)
+    column = others.pop(text_player)
+    names = (*others, *(f"{column}: {word}" for word in text.words))
+    spans = [Span(start, end, f"{column}: {word}") for start, end, word in text.spans]
+    members = tuple((place,) for place in range(len(names)))
+    words = Words(column, text.string, spans, len(others))
+    return Players(names, members, names, frozenset(), words)
+
+
+def _values_with_words(values: pd.DataFrame, text_player: int, text: Text) -> pd.DataFrame:
+    """One row: the other players' values, and then how often each word occurs."""
+    columns: list[Any] = [cells for _, cells in values.items()]
+    del columns[text_player]
+    columns += [[times] for times in np.bincount(text.word_of_span).tolist()]
+    return pd.DataFrame(dict(enumerate(columns)))
+
+
+class _Counting(NamedTuple):
+    """A copy of the model, in which the `counter` has the vectorizer's place."""
+
+    model: Model
+    counter: WordCounter
+
+
+@dataclass(frozen=True)
+class WordMasker(Masker):
+    """For one row, whose last players are the words of its `text`."""
+
     column: int
     text: Text
-    counts: _Counts | None = None
+    counting: _Counting | None = None
 
-    @property
-    def runs_every_step(self) -> bool:
-        return False
+    def mask(self, batch: Batch, samples: MaskedSamples) -> Block:
+        mixed = mix_rows(batch, samples)
+        kept_words = self._kept_words(samples)
+        # Many samples differ only in their other players, so each distinct text is built once.
+        packed = np.packbits(kept_words, axis=1)
+        as_one_value = packed.view(f"V{packed.shape[1]}")[:, 0]
+        _, first, which = np.unique(as_one_value, return_index=True, return_inverse=True)
+        texts = np.array(self.text.keeping(kept_words[first]), object)[which]
+        frame = mixed.whole()
+        frame[frame.columns[self.column]] = pd.Series(texts, dtype=frame.dtypes.iloc[self.column])
+        return Frame(frame, mixed.owners)
 
-    def with_shortcut(self, vectorizer: Any, rows: Block) -> "WordEncoder":
-        """Add up counts and build no texts, if that scores mixes of two rows as the model does."""
+    def predict(self, batch: Batch, samples: MaskedSamples) -> Array:
+        if self.counting is None:
+            return self.encoder.model.predict(self.mask(batch, samples).whole())
+        self.counting.counter.coalitions = self._kept_words(samples)
+        return self.counting.model.predict(mix_rows(batch, samples).whole())
+
+    def with_counting(self, vectorizer: Any, batch: Batch) -> "WordMasker":
+        """A masker that adds up counts and builds no texts, if that gives the model's scores."""
         if not is_a(vectorizer, "CountVectorizer") or not isinstance(self.text.cell, str):
             return self
-        rng = np.random.default_rng(0)
-        sources = (
-            rng.random((len(self.owners), _ROWS_CHECKED)) < np.linspace(0, 1, _ROWS_CHECKED)
-        ).astype(np.intp)
-        expected = self.predict_mixes(rows, sources)
+        chances = np.linspace(0, 1, _SAMPLES_CHECKED)
+        shape = (len(batch.game.players), _SAMPLES_CHECKED)
+        first = np.zeros(_SAMPLES_CHECKED, np.intp)
+        samples = MaskedSamples(first, first, np.random.default_rng(0).random(shape) < chances)
+        expected = self.predict(batch, samples)
+        model = self.encoder.model
         with suppress(ModelError, TypeError, ValueError, AttributeError, copy.Error):
-            counts = _Counts(vectorizer, self.text)
-            steps = copy.deepcopy(self.model.steps, {id(vectorizer): counts})
-            quick = replace(self, model=replace(self.model, steps=steps), counts=counts)
-            gaps = np.abs(quick.predict_mixes(rows, sources) - expected)
-            if (gaps <= 1e-9 * magnitudes(self.model, expected)).all():
+            counter = WordCounter(vectorizer, self.text)
+            steps = copy.deepcopy(model.steps, {id(vectorizer): counter})
+            quick = replace(self, counting=_Counting(replace(model, steps=steps), counter))
+            gaps = np.abs(quick.predict(batch, samples) - expected)
+            if (gaps <= _ROUNDING * magnitudes(model, expected)).all():
                 return quick
         return self
 
-    def predict_mixed(self, block: Block) -> Array:
-        others = len(self.owners) - len(self.text.words)
-        coalitions = np.ascontiguousarray(block.data[others:].T, bool)
-        sources = np.insert(block.data[:others], self.player, 0, axis=0)
-        frame = self.pool.mix(sources.__getitem__, len(block)).whole()
-        if self.counts is None:
-            packed = np.packbits(coalitions, axis=1)
-            _, first, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
-            texts = np.array(self.text.keeping(coalitions[first]), object)[which]
-            frame[frame.columns[self.column]] = pd.Series(
-                texts, dtype=frame.dtypes.iloc[self.column]
-            )
-        else:
-            self.counts.coalitions = coalitions
-        return self.model.predict(frame)
+    @cached_property
+    def draw_keys(self) -> Array:
+        """A word owns no column, so its key is 0 in every draw."""
+        return self.background.keys
+
+    def row_keys(self, batch: Batch) -> Array:
+        keys = np.ascontiguousarray(batch.rows.keys(len(batch.game.players)).T)
+        # A word that the vectorizer ignores is provably null, so it keeps the draws' key.
+        matters = True if self.counting is None else self.counting.counter.matters
+        keys[:, -len(self.text.words) :] = matters
+        return keys
+
+    @property
+    def rows_per_call(self) -> int:
+        return rows_per_call(cells_per_row=len(self.background.sources))
+
+    @property
+    def seconds_per_sample(self) -> float:
+        """The text itself is already counted as one cell."""
+        return _SECONDS_PER_WORD * (len(self.text.words) - 1)
+
+    @property
+    def default_max_evals(self) -> int | None:
+        return None if self.counting is None else _MOST_COUNTED_SAMPLES
+
+    def _kept_words(self, samples: MaskedSamples) -> Array:
+        """A (samples, words) mask."""
+        return np.ascontiguousarray(samples.coalition[-len(self.text.words) :].T, bool)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -27,6 +27,7 @@ from xplain_cli.runtime.preparing import (
     check_weight_named,
     corrected_schemas,
     prepare,
+    rows_to_explain,
     scan_data,
 )
 from xplain_cli.runtime.scanning import Table, new_table
@@ -166,6 +167,7 @@ class Inputs:
 
     def prepare(self, needs: Needs = PLAIN) -> Job:
         """Read the tables once, and make the engines."""
+        needs = needs.renamed()  # OLD
         has_data = self.data is not None
         return prepare(
             self.schemas, self.options, self.cleanup, needs, has_data, self.keeps_dropped
@@ -201,11 +203,16 @@ class ReusedInputs(Inputs):
         return job.engine.game.players
 
     def prepare(self, needs: Needs = PLAIN) -> Job:
-        wanted = needs.of_background
-        if (job := next((job for met, job in self.prepared if met == wanted), None)) is None:
+        """Scan the data, against a background that is prepared only if none is kept for it."""
+        needs = needs.renamed()  # OLD
+        wanted = Needs(background=needs.background)
+        job = next((job for met, job in self.prepared if met.renamed() == wanted), None)
+        if job is None:
             job = self._prepare_background(self.schemas, wanted)
             self.prepared[1:] = [(wanted, job), *self.prepared[1:_BACKGROUNDS_KEPT]]
-        options = replace(self.options, group=job.options.group) if needs.group else self.options
+        options = self.options
+        if needs.background.group:
+            options = replace(options, group=job.options.group)
         table = self.table_of(self.data_source)
         if needs.keep:
             needs.keep(table.where)
@@ -213,7 +220,7 @@ class ReusedInputs(Inputs):
             table.read_outcomes(self.schemas[0], options)
         scan_data(table, options, needs)
         job = replace(job, table=table, options=options, cleanup=self.cleanup)
-        corrected = corrected_schemas(job, needs, has_data=True, is_new_background=False)
+        corrected = corrected_schemas(job, partial(rows_to_explain, job, needs), needs.set_columns)
         if corrected is None:
             return job
         # This one is not kept, so that a call's features do not depend on the calls before it.

@@ -1,12 +1,13 @@
 """Read the tables once, choose the background, and make an engine for each model."""
 
 import operator
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import fields, replace
+from enum import Enum, auto
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xplain_cli.algorithms import cost
 from xplain_cli.core.errors import XplainError
@@ -14,10 +15,10 @@ from xplain_cli.core.feedback import collecting, notice
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, option
 from xplain_cli.engine import Engine, ModelView
-from xplain_cli.games.encoder import Encoder
-from xplain_cli.games.players import find_players, with_related
+from xplain_cli.games.choosing import MaskerChoice, choose_masker, needs_other_rows
+from xplain_cli.games.players import Players, find_players, with_related
 from xplain_cli.games.related import ROWS_COMPARED
-from xplain_cli.runtime.by_words import WordEngine, background_limit, text_column, without_text
+from xplain_cli.runtime.by_words import WordEngine
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.pairing import comparable
@@ -30,36 +31,76 @@ from xplain_cli.schema.unread import confirmed, notice_presumed_unread, without_
 _ROWS_SAMPLED = 192  # to learn about a model
 
 
+class Use(Enum):
+    """What a question does with the background."""
+
+    CONTRIBUTIONS = auto()  # It compares rows with it.
+    WORDS = auto()  # The same, with the words of a text among the features.
+    VALUES = auto()  # It only takes values from its rows.
+    VALUES_IF_ANY = auto()  # The same, but a table of one row will do.
+    NOTHING = auto()
+
+
+class BackgroundNeeds(NamedTuple):
+    """All that makes one prepared background differ from another, under the same options."""
+
+    use: Use = Use.CONTRIBUTIONS
+    order: int = 0  # of the interactions wanted, which bears on its size
+    group: Mapping[str, Sequence[str]] | None = None  # in place of the option
+    # Adds conditions to its table. It is also handed a way to get such a table afresh.
+    keep: Callable[[Table, Callable[[], Table]], None] | None = None
+
+    @classmethod
+    def by_words(cls, options: Options) -> "BackgroundNeeds":
+        """For a question that shows the contributions of words, if the options name a text."""
+        return cls(Use.CONTRIBUTIONS if options.words is None else Use.WORDS)
+
+
 class Needs(NamedTuple):
-    """What a question asks of the preparation, beyond the options."""
+    """What a question asks of the data and of the background, beyond the options."""
 
     one_row: bool = False  # The other rows then need not be valid.
     also_find: Sequence[int] = ()  # row numbers, for `Table.row`
-    order: int = 0  # of the interactions wanted, which bears on the background's size
-    group: Mapping[str, Sequence[str]] | None = None  # in place of the option
     keep: Callable[[Selection], None] | None = None  # adds conditions on the rows to explain
-    # Adds conditions to the background's table. It is handed a way to get such a table afresh.
-    keep_background: Callable[[Table, Callable[[], Table]], None] | None = None
-    attributions: bool = True  # False where the background only lends its values
-    background: bool = True  # False where the question has no use for one
-    words: bool = False  # The option `words` counts.
     outcomes: bool = False  # The data's `target` is read.
-    other_rows: bool = True  # False where a table of one row needs no background
     # The model's columns that get values of the user's own, which may act where no row's does.
     set_columns: Collection[int] = ()
+    background: BackgroundNeeds = BackgroundNeeds()
+    # OLD
+    order: int = 0
+    group: Any = None
+    keep_background: Any = None
+    attributions: bool = True
+    words: bool = False
+    other_rows: bool = True
 
-    @property
-    def of_background(self) -> "Needs":
-        """Those that make one prepared background differ from another."""
-        return Needs(
-            order=self.order,
-            group=self.group,
-            keep_background=self.keep_background,
-            words=self.words,
-        )
+    def renamed(self) -> "Needs":
+        if isinstance(self.background, BackgroundNeeds) and self.background != BackgroundNeeds():
+            return self
+        use = Use.WORDS if self.words else Use.CONTRIBUTIONS
+        if not self.attributions:
+            use = Use.VALUES if self.other_rows else Use.VALUES_IF_ANY
+        if not self.background:
+            use = Use.NOTHING
+        return Needs(*self[:5], BackgroundNeeds(use, self.order, self.group, self.keep_background))
+
+    # END OLD
 
 
 PLAIN = Needs()
+
+
+class _Scanned(NamedTuple):
+    """The rows that were kept from reading the tables."""
+
+    sample: Sample  # the rows that the background is to be taken from
+    typical: Rows  # a few of those
+    head: Rows  # a few of the rows to explain
+
+
+class _SizeLimit(NamedTuple):
+    rows: float
+    reason: str  # a clause that says why the background has no more
 
 
 def prepare(
@@ -70,9 +111,18 @@ def prepare(
     has_data: bool = True,
     keeps_dropped: bool = False,
 ) -> Job:
-    """The schemas read the data and then any other background, or without `has_data` only that."""
-    job = _prepare(schemas, options, cleanup, needs, has_data, keeps_dropped)
-    corrected = corrected_schemas(job, needs, has_data, is_new_background=True)
+    """A job for these models, in which every column that acts on its rows is a feature.
+
+    The schemas read the data and then any other background, or without `has_data` only that.
+    """
+    job = _make_job(schemas, options, cleanup, needs, has_data, keeps_dropped)
+
+    def rows_used() -> Iterator[Rows]:
+        yield job.sample.smallest(job.engine.background_rows)
+        if has_data:
+            yield from rows_to_explain(job, needs)
+
+    corrected = corrected_schemas(job, rows_used, needs.set_columns)
     if corrected is not None:
         with collecting():  # It was all said before.
             job = prepare(corrected, options, cleanup, needs, has_data, keeps_dropped)
@@ -81,31 +131,29 @@ def prepare(
     return job
 
 
+def rows_to_explain(job: Job, needs: Needs) -> Iterable[Rows]:
+    return [job.table.picked(job.options)] if needs.one_row else job.table.chunks(0, None)
+
+
 def corrected_schemas(
-    job: Job, needs: Needs, has_data: bool, is_new_background: bool
+    job: Job, rows_used: Callable[[], Iterable[Rows]], set_columns: Collection[int]
 ) -> list[Schema] | None:
-    """The job's schemas with more features, if a column that seemed unread acts in its rows."""
+    """The job's schemas with more features, or None if they need no more.
+
+    A column that seemed unread becomes a feature if it acts in `rows_used`, or the user sets it.
+    """
     if not any(schema.presumed_unread for schema in job.schemas):
         return None
     background = job.sample.smallest(job.engine.background_rows)
-
-    def rows_used() -> Iterator[Rows]:
-        if is_new_background:
-            yield background
-        if needs.one_row:
-            yield job.table.picked(job.options)
-        elif has_data:
-            yield from job.table.chunks(0, None)
-
     schemas = []
     for model, schema in enumerate(job.schemas):
         tables = (rows.frames[model] for rows in rows_used())
-        with_set_columns = without_presumption(schema, needs.set_columns)
+        with_set_columns = without_presumption(schema, set_columns)
         schemas.append(confirmed(with_set_columns, tables, background.frames[model]))
     return None if all(map(operator.is_, schemas, job.schemas)) else schemas
 
 
-def _prepare(
+def _make_job(
     schemas: Sequence[Schema],
     options: Options,
     cleanup: ExitStack,
@@ -113,83 +161,85 @@ def _prepare(
     has_data: bool,
     keeps_dropped: bool,
 ) -> Job:
-    by_table = list(zip(*(schema.readers for schema in schemas), strict=True))
-    options = replace(options, group=needs.group or options.group)
-    if not needs.background:
-        options = replace(options, background_size=_ROWS_SAMPLED)
-    if not needs.attributions or not needs.background:  # This method needs no preparing.
-        options = replace(options, method="enumerate", error=None, reference="data")
-    players = find_players(by_table[0], options.group, keeps_dropped)
-
-    if needs.words and len(players[0]) == 1:  # The background is the empty text.
-        needs = needs._replace(other_rows=False)
-    if not (needs.other_rows and needs.background) and [
-        len(each[0].source.first.cells) for each in by_table
-    ] == [1]:
+    """Find the players, scan the tables, and make an engine for each model."""
+    options = _options_for(needs.background, options)
+    readers = [schema.readers[0] for schema in schemas]
+    players = find_players(readers, options.group, keeps_dropped)
+    if _is_its_own_background(schemas[0], players[0], options, needs.background.use):
         options = replace(options, against_row=0)
 
-    def table_at(n: int) -> Table:
-        return new_table(schemas, by_table[n], options, has_data and not n, n == len(by_table) - 1)
+    tables = _open_tables(schemas, options, needs, has_data)
+    scanned = _scan(tables, schemas[0], options, needs, has_data)
+    compared = scanned.sample.typical(ROWS_COMPARED).frames
+    players = with_related(players, readers, compared, options.group, keeps_dropped)
 
-    tables = list(map(table_at, range(len(by_table))))
-    table = tables[0]
-    if needs.keep_background:
-        needs.keep_background(tables[-1], partial(table_at, len(tables) - 1))
+    with (
+        tables[0].locating_faults(lambda: scanned.head),
+        tables[-1].locating_faults(lambda: scanned.sample.smallest(inf)),
+    ):
+        trials = scanned.head.then([scanned.typical]).frames
+        views = [
+            ModelView.of(schema.model, its_players, rows, options)
+            for schema, its_players, rows in zip(schemas, players, trials, strict=True)
+        ]
+        engine_options = _engine_options(options, needs.background.use)
+        masker = choose_masker(engine_options, players[0], scanned.typical.frames[0])
+        limit = _size_limit(views, masker, scanned, options, needs.background.order)
+        background = scanned.sample.smallest(limit.rows)
+        engines = _make_engines(views, masker, background, scanned, engine_options)
+    if engine_options.words is not None:  # OLD
+        engines = [WordEngine(*(getattr(engines[0], field.name) for field in fields(Engine)))]
+
+    population = scanned.sample.population
+    if options.reference == "uniform":
+        _notice_what_uniform_leaves_out(background, population)
+    reason = _reason_for_size(len(background), population, limit, options)
+    return Job(schemas, engines, tables[0], options, cleanup, scanned.sample, compared, reason)
+
+
+def _options_for(needs: BackgroundNeeds, options: Options) -> Options:
+    """The options with the question's groups, and with no set-up that it has no use for."""
+    options = replace(options, group=needs.group or options.group)
+    if needs.use is Use.NOTHING:
+        options = replace(options, background_size=_ROWS_SAMPLED)
+    if needs.use not in (Use.CONTRIBUTIONS, Use.WORDS):  # This method needs no preparing.
+        options = replace(options, method="enumerate", error=None, reference="data")
+    return options
+
+
+def _engine_options(options: Options, use: Use) -> Options:
+    """One set of options may serve several questions, of which only some go by words."""
+    return options if use is Use.WORDS else replace(options, words=None)
+
+
+def _is_its_own_background(schema: Schema, players: Players, options: Options, use: Use) -> bool:
+    """Whether the only table has one row, and the question needs no other."""
+    if len(schema.readers) > 1 or len(schema.readers[0].source.first.cells) != 1:
+        return False
+    if use in (Use.VALUES_IF_ANY, Use.NOTHING):
+        return True
+    return not needs_other_rows(_engine_options(options, use), players)
+
+
+def _open_tables(
+    schemas: Sequence[Schema], options: Options, needs: Needs, has_data: bool
+) -> list[Table]:
+    """The data's table and any other background's, with the question's conditions, unscanned."""
+    last = len(schemas[0].readers) - 1
+
+    def table_at(place: int) -> Table:
+        readers = [schema.readers[place] for schema in schemas]
+        return new_table(schemas, readers, options, has_data and place == 0, place == last)
+
+    tables = [table_at(place) for place in range(last + 1)]
+    if needs.background.keep:
+        needs.background.keep(tables[-1], partial(table_at, last))
     check_weight_named(tables, options)
     if needs.keep:
-        needs.keep(table.where)
+        needs.keep(tables[0].where)
     if needs.outcomes:
-        table.read_outcomes(schemas[0], options)
-    sample = _scan(tables, schemas[0], options, needs, has_data)
-    picked = table.picked(options) if needs.one_row else None
-    typical = sample.typical(_ROWS_SAMPLED)
-    head, compared = table.head or picked or typical, sample.typical(ROWS_COMPARED).frames
-    players = with_related(players, by_table[0], compared, options.group, keeps_dropped)
-    engines: list[Engine] = []
-    with (
-        table.locating_faults(lambda: head),
-        tables[-1].locating_faults(lambda: sample.smallest(inf)),
-    ):
-        trials = zip(schemas, players, head.then([typical]).frames, strict=True)
-        views = [ModelView.of(schema.model, each, rows, options) for schema, each, rows in trials]
-        size, reason = inf, "that size was asked for"
-        if options.background_size == "auto" and options.reference == "data":
-            size, reason = min(
-                view.background_limit(rows, options, needs.order, sample.population)
-                for view, rows in zip(views, typical.frames, strict=True)
-            )
-        if needs.words:
-            column = text_column(players[0], str(options.words), typical.frames[0])
-            views = [
-                ModelView(
-                    Encoder(views[0].encoder.model, None, players[0].of_column), players[0], None
-                )
-            ]
-            if options.background_size == "auto" and background_limit(players[0]) < size:
-                size, reason = background_limit(players[0]), "each text is a game of its own"
-        background = sample.smallest(size)
-        if needs.words:
-            background = replace(background, frames=[without_text(background.frames[0], column)])
-        for view, rows, first in zip(views, background.frames, head.frames, strict=True):
-            own = replace(options, class_=None) if engines else options
-            engine = Engine.prepare(view, rows, sample.population, first, own, background.weights)
-            engines.append(comparable(engines[0], engine, typical.frames) if engines else engine)
-    if needs.words:
-        engines = [WordEngine.of(engines[0], column, typical.frames[0])]
-    if options.against_row is not None:
-        reason = "that row was asked for"
-    elif len(background) == sample.population:
-        reason = "it is the whole table"
-    elif options.background_size == "auto" and len(background) < size:
-        reason = "more would take too much memory"
-    if len(background) < sample.population and options.reference == "uniform":
-        notice(
-            f"The uniform reference has only the values in {len(background):,} of "
-            f"{count(sample.population, 'row')}, and no error bar covers those left out."
-        )
-    if background.weights is not None and options.reference == "uniform":
-        notice("Under the uniform reference every value is equally likely, whatever its weight.")
-    return Job(schemas, engines, table, options, cleanup, sample, compared, reason)
+        tables[0].read_outcomes(schemas[0], options)
+    return tables
 
 
 def check_weight_named(tables: Sequence[Table], options: Options) -> None:
@@ -206,9 +256,10 @@ def scan_data(table: Table, options: Options, needs: Needs, sample: Sample | Non
 
 def _scan(
     tables: list[Table], schema: Schema, options: Options, needs: Needs, has_data: bool
-) -> Sample:
-    """Returns the rows that the background is to be taken from."""
-    table, columns = tables[0], schema.model.columns
+) -> _Scanned:
+    """Check the tables in one pass over each, and draw the rows to take the background from."""
+    table = tables[0]
+    columns = schema.model.columns
     if options.background_size == "auto":
         used = [index for index, column in enumerate(columns) if column.is_feature]
         sample = Sample(cost.rows_held(len(columns)), options.seed, used)
@@ -230,4 +281,67 @@ def _scan(
             f"With only one row, {table.name} has nothing to compare that row with",
             f"add {option('background', 'FILE')}, such as the training data",
         )
-    return sample
+    picked = table.picked(options) if needs.one_row else None
+    typical = sample.typical(_ROWS_SAMPLED)
+    return _Scanned(sample, typical, table.head or picked or typical)
+
+
+def _size_limit(
+    views: Sequence[ModelView],
+    masker: MaskerChoice,
+    scanned: _Scanned,
+    options: Options,
+    order: int,
+) -> _SizeLimit:
+    """The most rows of the sample that every model, and the masker, can afford as a background."""
+    if options.background_size != "auto" or options.reference == "uniform":
+        return _SizeLimit(inf, "that size was asked for")
+    by_models = min(
+        _SizeLimit(*view.background_limit(rows, options, order, scanned.sample.population))
+        for view, rows in zip(views, scanned.typical.frames, strict=True)
+    )
+    if masker.most_rows < by_models.rows:
+        return _SizeLimit(masker.most_rows, masker.limit_reason)
+    return by_models
+
+
+def _make_engines(
+    views: Sequence[ModelView],
+    masker: MaskerChoice,
+    background: Rows,
+    scanned: _Scanned,
+    options: Options,
+) -> list[Engine]:
+    """An engine for each model. Any but the first explains the classes that the first one does."""
+    population = scanned.sample.population
+    engines: list[Engine] = []
+    for view, rows, head in zip(views, background.frames, scanned.head.frames, strict=True):
+        its_options = replace(options, class_=None) if engines else options
+        engine = Engine.prepare(
+            view, rows, population, head, its_options, background.weights, masker.make
+        )
+        if engines:
+            engine = comparable(engines[0], engine, scanned.typical.frames)
+        engines.append(engine)
+    return engines
+
+
+def _reason_for_size(rows: int, population: int, limit: _SizeLimit, options: Options) -> str:
+    """A clause that says why the background has so many rows."""
+    if options.against_row is not None:
+        return "that row was asked for"
+    if rows == population:
+        return "it is the whole table"
+    if options.background_size == "auto" and rows < limit.rows:
+        return "more would take too much memory"
+    return limit.reason
+
+
+def _notice_what_uniform_leaves_out(background: Rows, population: int) -> None:
+    if len(background) < population:
+        notice(
+            f"The uniform reference has only the values in {len(background):,} of "
+            f"{count(population, 'row')}, and no error bar covers those left out."
+        )
+    if background.weights is not None:
+        notice("Under the uniform reference every value is equally likely, whatever its weight.")

@@ -10,17 +10,22 @@ from xplain_cli.core.options import Options
 from xplain_cli.games.background import UniformBackground
 from xplain_cli.games.game import Game
 
+# Of the allowed error. Its square leaves about a third of the variance to the draws from the space.
+_SAMPLING_SHARE = 0.8
+
 
 def game_and_rule(problem: Problem) -> tuple[Game, StoppingRule]:
-    game, options = problem.samples.game, problem.options
+    """The game with listed draws, and the rule for sampling it."""
+    game = problem.samples.game
+    options = problem.options
     rule = StoppingRule(options.error, options.z, options.max_evals, options.seed)
-    if isinstance(space := game.background, UniformBackground):
-        size = _rows_to_draw(space, options)
-        if space.grid_size <= size:
-            game = replace(game, background=space.grid(game.encoder))
-        else:  # The draw's own error is to fit in the rest.
-            game = replace(game, background=space.draw(game.encoder, size, options.seed))
-            rule = replace(rule, error=options.error and 0.8 * options.error)
+    space = game.masker.space
+    if space is None:
+        return game, rule
+    draws = _rows_to_draw(space, options)
+    game = game.listed(draws, options.seed, largest_grid=draws)
+    if game.background.variance_factor and options.error:
+        rule = replace(rule, error=_SAMPLING_SHARE * options.error)
     return game, rule
 
 
