@@ -16,7 +16,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegress
 from tree_models import TREES_TAKE_BLANKS
 
 from xplain_cli import explain
-from xplain_cli.algorithms import compiling, prediction, sums  # noqa: F401 - It starts the kernels.
+from xplain_cli.algorithms import compiling, form, prediction  # noqa: F401 - It starts the kernels.
 
 FOR_FORESTS = ["x0", "x1", "x2"] + ["x3"] * TREES_TAKE_BLANKS
 ALONE = """
@@ -99,18 +99,17 @@ def test_each_way_to_add_up_leaves_gives_the_same_digits(monkeypatch):
     found = []
 
     def every_way(forest, table):
-        ways = (prediction._compiled, prediction._by_rows, prediction._by_bits)
+        ways = (prediction._compiled, prediction._by_rows)
         found.append([way(forest, table) for way in ways])
         return found[-1][-1].T
 
-    monkeypatch.setattr(sums, "sum_of_leaves", every_way)
+    monkeypatch.setattr(form, "sum_of_leaves", every_way)
     for model in models:
         found.clear()
         explain(model, frame[:2], frame, raw=True)
         assert found
-        for compiled, by_rows, by_bits in found:
+        for compiled, by_rows in found:
             assert_array_equal(by_rows, compiled)
-            assert_array_equal(by_bits, compiled)
 
 
 def test_one_row_of_a_large_table_does_not_load_even_cached_kernels(tmp_path):

@@ -263,7 +263,7 @@ def test_threads_that_find_misread_trees_all_fall_back(monkeypatch):
 def test_exact_values_after_a_fallback_are_refused_if_the_whole_run_would_take_hours(monkeypatch):
     model = RandomForestRegressor(3, random_state=0).fit(GAPPY, TARGET)
     misread_trees(monkeypatch, "only for blanks")
-    monkeypatch.setattr(cost, "measured_seconds", lambda _: 0.1)
+    monkeypatch.setattr(cost, "seconds_to_predict", lambda _, model_rows: 0.1 * model_rows)
     rows = pd.concat([FRAME[:70], GAPPY[:230]])
     with pytest.raises(XplainError, match="for 300 rows"), pytest.warns(UserWarning):
         explain(model, rows, FRAME[100:200], method="exact")

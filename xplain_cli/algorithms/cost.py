@@ -4,8 +4,6 @@ Times are rough seconds on one core. They come from the sizes of the model and t
 a clock, so the same input always gets the same plan. Each adapter gives its own model's size.
 """
 
-import time
-
 import numpy as np
 
 from xplain_cli.algorithms.base import Offer
@@ -24,11 +22,6 @@ HEADROOM = 8  # for an unusual row among typical ones, and for a grid that all r
 LONGEST_EXACT_SECONDS = 3600
 LONGEST_INTERACTIONS_SECONDS = 600
 
-_BLOCKS_TIMED = (2, 16, 128, 1024, 8192, 65_536)  # model rows; each is eight times the last
-_MEASURABLE_SECONDS = 0.05  # A shorter time is mostly the noise of the clock and the scheduler.
-_ROWS_OUTWEIGH_CALL = 4  # If eight times the rows take this much longer, they are 6/7 of the time.
-_TIMINGS = 3  # of a slow block: two slow calls in a row then do no harm
-
 _SEARCH_SECONDS = 1.0  # for one row, so that a file of a thousand rows takes minutes
 _FEWEST_CANDIDATES = 10_000  # so that even a slow model's search can change several features
 _MOST_CANDIDATES = 250_000  # Past this, sorting them takes longer than a quick model does.
@@ -43,7 +36,6 @@ _TYPICAL_EVALUATIONS = 5000
 FEW_DRAWS, TYPICAL_DRAWS = 300, 1000
 COMPILING_SECONDS, LOADING_KERNELS_SECONDS = 6.0, 0.8
 _POWERS_OF_TWO = 2.0 ** np.arange(1001)
-_BITS_HELD = 2**30
 SECONDS_PER_TASK = 0.5
 _CELLS_PER_TASK = 4_000_000
 
@@ -78,35 +70,6 @@ def search_budget(encoder: Encoder, rows: Block) -> int:
     """The most model rows that the search for counterfactuals spends on one row."""
     affordable = _SEARCH_SECONDS / seconds_per_evaluation(encoder, rows)
     return int(np.clip(affordable, _FEWEST_CANDIDATES, _MOST_CANDIDATES))
-
-
-def measured_seconds(game: Game) -> float:
-    """The time for one model row, by the clock. It serves refusals, and no result.
-
-    Blocks grow until their rows outweigh what any call costs, so that a model with a slow start to
-    each call is not taken for one with slow rows.
-    """
-    smaller_block = np.inf
-    for size in _BLOCKS_TIMED:
-        elapsed = _seconds_for_block(game, size)
-        if elapsed > max(_MEASURABLE_SECONDS, _ROWS_OUTWEIGH_CALL * smaller_block):
-            break
-        smaller_block = elapsed
-    return elapsed / size
-
-
-def _seconds_for_block(game: Game, size: int) -> float:
-    """The least time that a block takes, since any one call may meet a busy machine."""
-    background = game.background
-    sources = background.sources[:, np.arange(size) % len(background)]
-    least = np.inf
-    for _ in range(_TIMINGS):
-        start = time.perf_counter()
-        game.encoder.predict_mixes(background.pool, sources)
-        least = min(least, time.perf_counter() - start)
-        if least <= _MEASURABLE_SECONDS:
-            break
-    return least
 
 
 def enumeration_budget(game: Game, has_quick_sampler: bool) -> float:
@@ -174,13 +137,6 @@ def of_link_sampling(game: Game, model: LinkedSum) -> tuple[float, float]:
 def predict_by_rows_seconds(levels: int, rows: int) -> float:
     """To take rows down so many levels of trees in numpy."""
     return 1.5e-8 * levels * rows
-
-
-def predict_by_bits_seconds(levels: int, leaves: int, rows: int) -> float:
-    """The same with sets of rows as bits. Each distinct test holds a bit for each row."""
-    if leaves * rows > _BITS_HELD:
-        return np.inf
-    return 3e-5 * levels + rows * (1e-9 * levels + 3e-10 * leaves)
 
 
 def uncompiled_shapley_seconds(leaves: int, on_path: int, background_rows: int, rows: int) -> float:

@@ -24,6 +24,7 @@ from xplain_cli.core.options import Options
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.encoder import Encoder
 from xplain_cli.games.game import Batch, Game
+from xplain_cli.models.adapters.base import PROBABILITY
 from xplain_cli.models.decomposition import decompose
 from xplain_cli.models.heads import Head
 from xplain_cli.models.model import Model
@@ -76,10 +77,15 @@ class OutputMap:
     @classmethod
     def of(cls, model: Model, scores: int) -> "OutputMap":
         """For a form of `model` that has so many scores."""
-        offset = model.both_classes(np.zeros((1, scores)))[0]
-        if len(offset) == scores:
-            return cls(np.arange(scores), np.ones(scores, int), offset)
-        return cls(np.array([0, 0]), np.array([-1, 1]), offset)
+        at_zero = model.both_classes(np.zeros((1, scores)))[0]
+        if len(at_zero) > scores:
+            return cls.sharing(score=0, total=at_zero.sum())
+        return cls(np.arange(scores), np.ones(scores, int), np.zeros(scores))
+
+    @classmethod
+    def sharing(cls, score: int, total: float) -> "OutputMap":
+        """For two classes whose outputs add up to `total`, and of which the second is `score`."""
+        return cls(np.array([score, score]), np.array([-1, 1]), np.array([total, 0.0]))
 
     def level(self, scores: Array, output: int) -> Array:
         """One output's values, (...), from (scores, ...). The float type is kept."""
@@ -156,7 +162,7 @@ class CheckedForm:
         self.compare(sums, background.scores[compared], "the background")
 
         self.background_sums = sums  # (rows, sums). A plain form may skip rows.
-        self.output_map = OutputMap.of(game.encoder.model, len(self.link(sums[:1].T)))
+        self.output_map = self._map_outputs(sums)
         self.weight_rounding = weight_rounding(background.weights)
         self.used = used_players(stated, game)
 
@@ -185,10 +191,9 @@ class CheckedForm:
         outputs = self.outputs(sums)
         if outputs.shape != predictions.shape:
             raise UnsupportedModel("as read, it has other outputs than its own predict")
-        gap = np.abs(outputs - predictions)
-        if not (gap <= self._tolerance(sums, outputs)).all():
-            problem = f"differs from its own predict by {gap.max():.2g} on {where}"
-            raise UnsupportedModel(f"as read, it {problem}")
+        if not (np.abs(outputs - predictions) <= self._tolerance(sums, outputs)).all():
+            # The words are the same for every batch, so that the user is told only once.
+            raise UnsupportedModel(f"as read, it differs from its own predict on {where}")
 
     def features(self, block: Block) -> Features:
         """Encoded rows as the form reads them, with no check."""
@@ -220,6 +225,16 @@ class CheckedForm:
     def rounding(self, sums: Array) -> Array:
         """How far the model's own arithmetic may take these (rows, sums)."""
         return np.asarray(np.maximum(self._rounding, self._precision * np.abs(sums)))
+
+    def _map_outputs(self, background_sums: Array) -> OutputMap:
+        model = self.game.encoder.model
+        scores = len(self.link(background_sums[:1].T))
+        # A forest has a sum for each of two classes' probabilities, and one of them is enough.
+        if self.stated.is_plain and scores == 2 and model.scale == PROBABILITY:
+            totals = background_sums.sum(axis=1)
+            if model.two_classes and np.abs(totals - 1).max() <= self._precision:
+                return OutputMap.sharing(score=1, total=1.0)
+        return OutputMap.of(model, scores)
 
     def _tolerance(self, sums: Array, outputs: Array) -> Array:
         """(rows, outputs): how far rounding, in these sums and the link, moves their outputs."""

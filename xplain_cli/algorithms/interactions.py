@@ -14,11 +14,11 @@ from dataclasses import replace
 import numpy as np
 
 from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.fallback import with_fallback
 from xplain_cli.algorithms.grid import MAX_GRID, GridEnumeration
-from xplain_cli.algorithms.kernels import with_fallback
 from xplain_cli.algorithms.mobius import Subsets, count_sets
 from xplain_cli.algorithms.planner import Plan
-from xplain_cli.algorithms.refusals import raw_is_exact, report_fallback
+from xplain_cli.algorithms.refusals import raw_is_exact
 from xplain_cli.algorithms.sums import ExactSums
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.errors import XplainError
@@ -26,39 +26,48 @@ from xplain_cli.core.text import amount, duration, option
 from xplain_cli.games.background import UniformBackground
 from xplain_cli.games.game import Batch
 from xplain_cli.games.masker import MaskedSamples
-from xplain_cli.models.trees import UnsupportedModel
+from xplain_cli.models.sums import LinkedSum
 
 MAX_SETS = 1_000_000
 _VALUES_HELD = 1_000_000
+_COALITIONS_AT_ONCE = 256  # Each has an entry for every player, so this bounds the memory.
 
 
-@with_fallback
 def find_interactions(
     plan: Plan, batch: Batch, outputs: Array, order: int
 ) -> tuple[Subsets, Array]:
-    """For the one row of `batch`."""
-    players, background = len(batch.game.players), batch.game.background
-    if (sets := count_sets(players, order)) > MAX_SETS:
+    """The sets of up to `order` players, and their interactions for the one row of `batch`."""
+    players = len(batch.game.players)
+    sets = count_sets(players, order)
+    if sets > MAX_SETS:
         raise XplainError(
             f"Order {order} with {players} features makes {amount(sets)} sets, each needing a "
             f"model row per background row, and the limit is {amount(MAX_SETS)} sets",
             f"lower {option('order')}, or join features with {option('group')}",
         )
-    subsets, exact = Subsets(players, order), plan.exact
-    try:
-        if isinstance(exact, ExactSums) and _is_affordable(exact, order):
-            return subsets, _from_sums(exact, batch, subsets)[:, :, outputs]
-    except UnsupportedModel as reason:
-        report_fallback(reason)
+    subsets = Subsets(players, order)
+
+    def compute(form: LinkedSum | None) -> Array:
+        exact = plan.exact
+        if form is not None and isinstance(exact, ExactSums) and _is_affordable(exact, order):
+            return _from_sums(exact, batch, outputs, subsets)
+        return _by_predicting(plan, batch, outputs, subsets)
+
+    return subsets, with_fallback(compute, plan.problem.form)
+
+
+def _by_predicting(plan: Plan, batch: Batch, outputs: Array, subsets: Subsets) -> Array:
+    background = batch.game.background
     if isinstance(background, UniformBackground):
-        return subsets, _on_grid(plan, batch, background, outputs, subsets)[None]
+        return _on_grid(plan, batch, background, outputs, subsets)[None]
     sizes = batch.differing(0).sum(axis=1).tolist()
-    _check_cost(plan, sum(count_sets(size, order) for size in sizes), order)
-    return subsets, _against_rows(batch, outputs, subsets)
+    _check_cost(plan, sum(count_sets(size, subsets.order) for size in sizes), subsets.order)
+    return _against_rows(batch, outputs, subsets)
 
 
 def _is_affordable(exact: ExactSums, order: int) -> bool:
-    forest, background = exact.sums.forest, exact.game.background
+    forest = exact.form.forest
+    background = exact.game.background
     if forest is None or not background.is_listed:
         return True
     sizes = (forest.size_of(forest.roots), count_sets(forest.players_on_path, order))
@@ -76,17 +85,16 @@ def _shares(batch: Batch) -> Array:
 
 
 def _check_cost(plan: Plan, evaluations: float, order: int) -> None:
-    need, most = (
-        f"Order {order} needs {amount(evaluations)} model rows",
-        plan.problem.options.max_evals,
-    )
+    """Refuse so many model rows if they pass --max-evals or, without it, would take too long."""
+    need = f"Order {order} needs {amount(evaluations)} model rows"
+    most = plan.problem.options.max_evals
     fix = f"lower {option('order')} or {option('background_size')}, "
     fix += f"or join features with {option('group')}"
     if most is not None:
         if evaluations > most:
             raise XplainError(f"{need}, and {option('max_evals')} is {amount(most)}", fix)
-    elif evaluations > 100_000:
-        seconds = evaluations * cost.measured_seconds(plan.problem.samples.game)
+    else:
+        seconds = cost.seconds_to_predict(plan.problem.samples.game, evaluations)
         if seconds > cost.LONGEST_INTERACTIONS_SECONDS:
             raise XplainError(
                 f"{need}, which takes {duration(seconds)} on one core",
@@ -94,27 +102,28 @@ def _check_cost(plan: Plan, evaluations: float, order: int) -> None:
             )
 
 
-def _from_sums(exact: ExactSums, batch: Batch, subsets: Subsets) -> Array:
-    sums, background = exact.sums, batch.game.background
-    sums.check_masked_samples(batch)
-    row = sums.features(batch.rows)
-    sums.check(sums.predict(row), batch.predictions, "the explained row")
-    if sums.forest is not None and not background.is_listed:
-        parts = np.array_split(subsets.members, 1 + len(subsets) // 256)
-        values = [exact.coalition_values(batch.rows, subsets.as_coalitions(p)) for p in parts]
-        return subsets.to_interactions(np.vstack(values))[None]
+def _from_sums(exact: ExactSums, batch: Batch, outputs: Array, subsets: Subsets) -> Array:
+    form = exact.form
+    background = batch.game.background
+    row = form.check(batch).features
+    if form.forest is not None and not background.is_listed:
+        parts = np.array_split(subsets.members, 1 + len(subsets) // _COALITIONS_AT_ONCE)
+        values = [exact.coalition_values(batch.rows, subsets.as_coalitions(part)) for part in parts]
+        return subsets.to_interactions(np.vstack(values))[:, outputs][None]
+
     weightings = exact.weightings(bool(background.variance_factor))
-    found = np.zeros((len(weightings), len(subsets), len(sums.intercept)))
-    for own, against in zip(found, weightings, strict=True):
-        if against.trees:
-            own += against.trees.interactions(row.tested, subsets)
-        for index, values in enumerate(own[1 : 1 + subsets.players].T):
-            values += against.linear_shapley(row, index)[0]
-    if found.shape[2] < len(exact.baseline):  # two classes that share one sum
-        found = np.concatenate([-found, found], axis=2)
-    found[:, 0] = _shares(batch) @ background.scores
-    found[0, 0] = exact.baseline
-    return found
+    in_sums = np.zeros((len(weightings), len(subsets), len(form.intercept)))
+    singles = slice(1, 1 + subsets.players)
+    for place, weighting in enumerate(weightings):
+        if weighting.trees:
+            in_sums[place] += weighting.trees.interactions(row.tested, subsets)
+        for index in range(len(form.intercept)):
+            in_sums[place, singles, index] += weighting.linear_shapley(row, index)[0]
+
+    interactions = form.output_map.changes(in_sums, outputs, axis=2)
+    interactions[:, 0] = (_shares(batch) @ background.scores)[:, outputs]
+    interactions[0, 0] = exact.baseline[outputs]
+    return interactions
 
 
 def _on_grid(

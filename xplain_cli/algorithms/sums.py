@@ -1,8 +1,7 @@
-"""A model's sums of trees and linear terms: their predictions, checks and exact Shapley values.
+"""The exact Shapley values of a model that is a plain sum of trees and linear terms.
 
 Shapley values are linear in the model, so those of a sum are the trees' (see `treeshap`) plus the
-terms' (see `linear`). Nothing that an adapter read is trusted until it has matched the model's own
-predict: on the background, on masked samples and on every explained row.
+terms' (see `linear`).
 """
 
 from functools import cached_property, partial
@@ -40,25 +39,29 @@ class Sums(CheckedForm):
 class Weighted:
     """The exact values of the trees and terms, against the background or its rows reweighted."""
 
-    def __init__(self, sums: CheckedForm, weights: Array | None = None) -> None:
-        background, terms, players = sums.game.background, sums.pool.terms, len(sums.game.players)
-        self.means = np.zeros((players, len(sums.intercept)))  # of the terms
-        if len(terms):
-            self.means = (
-                background.player_means(terms)
-                if weights is None
-                else weights @ terms / weights.sum()
-            )
-        self.trees = sums.forest and TreeSHAP(
-            sums.forest, players, background, sums.pool.tested, weights
-        )
+    def __init__(self, form: CheckedForm, weights: Array | None = None) -> None:
+        background = form.game.background
+        players = len(form.game.players)
+        terms = form.pool.terms
+        # (players, sums): the mean of each player's term.
+        if not len(terms):
+            self.means = np.zeros((players, len(form.intercept)))
+        elif weights is None:
+            self.means = background.player_means(terms)
+        else:
+            self.means = weights @ terms / weights.sum()
+        self.trees: TreeSHAP | None = None
+        if form.forest is not None:
+            self.trees = TreeSHAP(form.forest, players, background, form.pool.tested, weights)
 
     def linear_shapley(self, rows: Features, index: int) -> Array:
-        """(rows, players) for one sum."""
-        own = rows.terms[:, :, index].T if len(rows.terms) else np.zeros((rows.tested.shape[1], 1))
-        return np.ascontiguousarray(own - self.means[:, index])
+        """The terms' (rows, players) Shapley values in the sum of this `index`."""
+        if not len(rows.terms):
+            return np.zeros((rows.tested.shape[1], len(self.means)))
+        return np.ascontiguousarray(rows.terms[:, :, index].T - self.means[:, index])
 
     def shapley(self, rows: Features, index: int, threads: int) -> Array:
+        """The (rows, players) Shapley values in the sum of this `index`."""
         values = self.linear_shapley(rows, index)
         return values + self.trees.shapley(rows.tested, index, threads) if self.trees else values
 
@@ -71,11 +74,14 @@ class Weighted:
 
 
 def offer(problem: Problem) -> Offer | None:
-    if (form := problem.form) is None or not form.is_plain:
+    form = problem.form
+    if form is None or not form.is_plain:
         return None
     costs = cost.of_exact_sums(problem.samples.game, form)
-    found = Offer("additive", partial(ExactSums, form, problem.samples), *costs, compiled=True)
-    return found if form.trees is None else found._replace(method="tree", per_output=1)
+    make = partial(ExactSums, form, problem.samples)
+    if form.trees is None:
+        return Offer("additive", make, *costs, compiled=True)
+    return Offer("tree", make, *costs, compiled=True, per_output=1)
 
 
 class ExactSums(Algorithm):
@@ -83,72 +89,73 @@ class ExactSums(Algorithm):
 
     reads_form = True
 
-    def __init__(self, model: LinkedSum, samples: Batch) -> None:
-        self.name = "additive" if model.trees is None else "tree"
+    def __init__(self, stated: LinkedSum, samples: Batch) -> None:
+        self.name = "additive" if stated.trees is None else "tree"
         self.game = game = samples.game
-        self.sums = sums = Sums(model, game)
-        sums.check_masked_samples(samples)
-        self.whole = Weighted(sums)
+        self.form = CheckedForm(stated, game)
+        self.form.check_masked_samples(samples)
+        self.whole = Weighted(self.form)
         self._baseline = game.background.baseline
         if not game.background.is_listed:
             nobody = np.zeros((1, len(game.players)), bool)
             self._baseline = self.coalition_values(samples.rows, nobody)[0]
-        # Two classes may share one sum: the first's score is then 1 or 0 less the second's.
-        self._mirrored = len(sums.intercept) < game.background.scores.shape[1]
 
     @property
     def baseline(self) -> Array:
         return self._baseline
 
     def tolerance(self, predictions: Array) -> Array:
-        rounding = self.sums.rounding(predictions[:, -len(self.sums.intercept) :])
-        rounding = rounding + self.sums.weight_rounding * self.game.magnitudes
+        sums = predictions[:, -len(self.form.intercept) :]
+        rounding = self.form.rounding(sums) + self.form.weight_rounding * self.game.magnitudes
         return np.asarray(super().tolerance(predictions) + rounding)
 
     def coalition_values(self, rows: Block, coalitions: Array) -> Array:
         """(coalitions, outputs) for the first of `rows`. Trees need the uniform reference."""
-        sums, row = self.sums, self.sums.features(rows.rows(np.zeros(1, np.intp)))
-        values = np.tile(sums.intercept, (len(coalitions), 1))
+        row = self.form.features(rows.rows(np.zeros(1, np.intp)))
+        sums = np.tile(self.form.intercept, (len(coalitions), 1))
         if self.whole.trees:
-            values += self.whole.trees.coalition_values(row.tested, coalitions)
-        if sums.model.terms is not None:
-            values += coalitions @ row.terms[:, 0] + ~coalitions @ self.whole.means
-        return sums.outputs(values)
+            sums += self.whole.trees.coalition_values(row.tested, coalitions)
+        if self.form.stated.terms is not None:
+            sums += coalitions @ row.terms[:, 0] + ~coalitions @ self.whole.means
+        return self.form.outputs(sums)
 
     @cached_property
     def folds(self) -> list[Weighted]:
-        return [Weighted(self.sums, weights) for weights in self.game.background.folds]
+        return [Weighted(self.form, weights) for weights in self.game.background.folds]
 
     def weightings(self, background_error: bool) -> list[Weighted]:
+        """The whole background and then, if its error is wanted, each of its folds."""
         return [self.whole, *(self.folds if background_error else ())]
 
     def uncompiled_seconds(self, rows: int, outputs: int, background_error: bool) -> float:
-        return outputs * sum(e.uncompiled_seconds(rows) for e in self.weightings(background_error))
+        weightings = self.weightings(background_error)
+        return outputs * sum(weighting.uncompiled_seconds(rows) for weighting in weightings)
 
     def expect_single_rows(self) -> None:
-        for each in self.weightings(bool(self.game.background.variance_factor)):
-            each.expect_single_rows()
+        for weighting in self.weightings(bool(self.game.background.variance_factor)):
+            weighting.expect_single_rows()
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
-        # The rows themselves are checked by the engine, which adds up their values.
-        self.sums.check_masked_samples(batch)
-        rows, background = self.sums.features(batch.rows), self.game.background
+        # The engine checks the rows themselves: their values must add up to their predictions.
+        self.form.check_masked_samples(batch)
+        rows = self.form.features(batch.rows)
         values = self._values(rows, outputs, self.whole, batch.threads)
         if not background_error:
             return Attribution(values)
-        folds = [self._values(rows, outputs, fold, batch.threads) for fold in self.folds]
-        return Attribution(values, background_error=background.error_from(np.stack(folds, axis=2)))
+        by_fold = [self._values(rows, outputs, fold, batch.threads) for fold in self.folds]
+        error = self.game.background.error_from(np.stack(by_fold, axis=2))
+        return Attribution(values, background_error=error)
 
     def _values(self, rows: Features, outputs: Array, against: Weighted, threads: int) -> Array:
+        """(rows, c, players) for (rows, c) `outputs`. A sum is explained where a row needs it."""
         values = np.empty((*outputs.shape, len(self.game.players)))
-        wanted = np.zeros_like(outputs) if self._mirrored else outputs
-        for index in np.unique(wanted).tolist():
-            some = np.flatnonzero((wanted == index).any(axis=1))
-            own = rows if len(some) == len(outputs) else rows.take(some)
-            found = against.shapley(own, index, threads)
+        wanted_sums = self.form.output_map.index[outputs]
+        for index in np.unique(wanted_sums).tolist():
+            needing = np.flatnonzero((wanted_sums == index).any(axis=1))
+            features = rows if len(needing) == len(outputs) else rows.take(needing)
+            shapley = against.shapley(features, index, threads)
             for place in range(outputs.shape[1]):
-                hit = wanted[some, place] == index
-                values[some[hit], place] = found[hit]
-        if self._mirrored:
-            values[outputs == 0] *= -1
+                is_wanted = wanted_sums[needing, place] == index
+                values[needing[is_wanted], place] = shapley[is_wanted]
+        values[self.form.output_map.sign[outputs] < 0] *= -1
         return values
