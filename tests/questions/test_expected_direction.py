@@ -19,7 +19,7 @@ from sklearn.preprocessing import (
 from sklearn.tree import DecisionTreeRegressor
 
 from xplain_cli.algorithms import curves
-from xplain_cli.questions import sampling_rows
+from xplain_cli.runtime import sampling_rows
 
 lightgbm = pytest.importorskip("lightgbm")
 xgboost = pytest.importorskip("xgboost")

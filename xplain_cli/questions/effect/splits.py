@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.algorithms.forest import Forest
-from xplain_cli.algorithms.sums import Sums
+from xplain_cli.algorithms.form import CheckedForm
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.errors import ModelError
 from xplain_cli.games.blocks import Block
@@ -43,26 +43,26 @@ class TrialValues(NamedTuple):
     is_complete: bool  # Every other value gives the same predictions as one of these.
 
 
-def values_between_splits(sums: Sums, player: int, rows: pd.DataFrame) -> TrialValues | None:
+def values_between_splits(form: CheckedForm, player: int, rows: pd.DataFrame) -> TrialValues | None:
     """One value from each interval between the trees' splits, also beyond the range of `rows`.
 
     The result is None unless the model has trees that read the feature as a number, or if its
     preprocessing is seen to turn back.
     """
-    encoder = sums.game.encoder
-    (column,) = sums.game.players.members[player]
+    encoder = form.game.encoder
+    (column,) = form.game.players.members[player]
     cells = rows.iloc[:, column]
     has_levels = encoder.model.columns[column].kind in (Kind.LEVELS, Kind.CATEGORY, Kind.LABEL)
-    if sums.forest is None or has_levels or cells.dtype.kind not in "fiu":
+    if form.forest is None or has_levels or cells.dtype.kind not in "fiu":
         return None
-    nodes = sums.forest.nodes
-    splits = nodes[(nodes["player"] == player) & (sums.forest.heights > 0)]
+    nodes = form.forest.nodes
+    splits = nodes[(nodes["player"] == player) & (form.forest.heights > 0)]
     seen = np.unique(cells.to_numpy(float, na_value=np.nan))
     seen = seen[np.isfinite(seen)]
     if splits["codes"].any() or not len(seen):
         return None
 
-    probe = _Probe(encoder, sums.forest, splits, rows.iloc[:1], column)
+    probe = _Probe(encoder, form.forest, splits, rows.iloc[:1], column)
     zeros = probe.values_encoded_as_zero(seen, player)
     # A gap between whole numbers is halved at a whole number, so no interval's is passed over.
     beside_zeros = np.append(np.floor(zeros), np.ceil(zeros))
@@ -86,7 +86,7 @@ def values_between_splits(sums: Sums, player: int, rows: pd.DataFrame) -> TrialV
     is_plausible = is_read[chosen] | (is_zero[chosen] & is_inside)
     if len(seen) > 1 and _are_whole(seen).all():  # A constant says nothing of the column's kind.
         is_plausible &= _are_whole(tried)
-    is_complete = sums.model.terms is None and keeps_order(encoder.model, column)
+    is_complete = form.stated.terms is None and keeps_order(encoder.model, column)
     return TrialValues(probe.as_rows(tried), is_plausible, is_complete)
 
 
