@@ -133,6 +133,7 @@ class CheckedForm:
     """
 
     def __init__(self, stated: LinkedSum, game: Game) -> None:
+        assert game.masker.mixes_rows, "a form stands in for predict only on mixes of two rows"
         self.stated = stated
         self.game = game
         background = game.background
@@ -140,7 +141,7 @@ class CheckedForm:
         self.intercept: Array = np.zeros(1) + stated.constant  # (sums,)
         self._precision = _FLOAT32_PRECISION if stated.heads else _FLOAT64_PRECISION
         if stated.trees is not None:
-            self.forest = Forest(stated.trees, owners_of(stated.trees.sources, background.pool))
+            self.forest = Forest(stated.trees, background.pool.input_owners(stated.trees.sources))
             self.intercept = self.intercept + stated.trees.intercept
             heads_precision = _FLOAT32_PRECISION if stated.heads else 0.0
             self._precision = max(stated.trees.tolerance, heads_precision)
@@ -251,7 +252,7 @@ class CheckedForm:
         linear = self.stated.terms
         if linear is None:
             return np.zeros((0, len(block), len(self.intercept)))
-        owners = owners_of(linear.sources, block)
+        owners = block.input_owners(linear.sources)
         if len(owners) != len(linear.weights):
             raise UnsupportedModel("its coefficients do not match its columns")
         return player_terms(linear, block, owners, len(self.game.players))
@@ -265,11 +266,6 @@ class CheckedForm:
         return np.asarray(precision * sizes)
 
 
-def owners_of(sources: Array | None, block: Block) -> Array:
-    """The player behind each input of a part that reads these columns of `block`, or all."""
-    return block.owners if sources is None else block.owners[sources]
-
-
 def used_players(form: LinkedSum | None, game: Game) -> Array:
     """A mask of the players that some split or coefficient reads. The rest are provably null."""
     if form is None:
@@ -277,13 +273,13 @@ def used_players(form: LinkedSum | None, game: Game) -> Array:
     used = np.zeros(len(game.players), bool)
     pool = game.background.pool
     if form.trees is not None:
-        owners = owners_of(form.trees.sources, pool)
+        owners = pool.input_owners(form.trees.sources)
         tested = form.trees.joined("feature")[form.trees.joined("left") >= 0]
         used[owners[tested[tested < len(owners)]]] = True
     if form.terms is not None:
-        used[owners_of(form.terms.sources, pool)[form.terms.weights.any(axis=1)]] = True
+        used[pool.input_owners(form.terms.sources)[form.terms.weights.any(axis=1)]] = True
     for head, _ in form.heads:
-        used[owners_of(head.sources, pool)] = True
+        used[pool.input_owners(head.sources)] = True
     return used
 
 
@@ -291,6 +287,6 @@ def _head_inputs(head: Head, block: Block) -> Array:
     """(features, rows)."""
     assert head.recode is not None
     numbers = head.recode(block.whole())
-    if not numbers.shape[1] == head.width == len(owners_of(head.sources, block)):
+    if not numbers.shape[1] == head.width == len(block.input_owners(head.sources)):
         raise UnsupportedModel("its weights do not match its columns")
     return np.ascontiguousarray(dense(numbers).T)

@@ -57,9 +57,9 @@ def find_interactions(
 
 
 def _by_predicting(plan: Plan, batch: Batch, outputs: Array, subsets: Subsets) -> Array:
-    background = batch.game.background
-    if isinstance(background, UniformBackground):
-        return _on_grid(plan, batch, background, outputs, subsets)[None]
+    space = batch.game.masker.space
+    if space is not None:
+        return _on_grid(plan, batch, space, outputs, subsets)[None]
     sizes = batch.differing(0).sum(axis=1).tolist()
     _check_cost(plan, sum(count_sets(size, subsets.order) for size in sizes), subsets.order)
     return _against_rows(batch, outputs, subsets)
@@ -68,7 +68,7 @@ def _by_predicting(plan: Plan, batch: Batch, outputs: Array, subsets: Subsets) -
 def _is_affordable(exact: ExactSums, order: int) -> bool:
     forest = exact.form.forest
     background = exact.game.background
-    if forest is None or not background.is_listed:
+    if forest is None or exact.game.masker.space is not None:
         return True
     sizes = (forest.size_of(forest.roots), count_sets(forest.players_on_path, order))
     seconds = cost.tree_interactions_seconds(*sizes, len(background))
@@ -106,7 +106,7 @@ def _from_sums(exact: ExactSums, batch: Batch, outputs: Array, subsets: Subsets)
     form = exact.form
     background = batch.game.background
     row = form.check(batch).features
-    if form.forest is not None and not background.is_listed:
+    if form.forest is not None and batch.game.masker.space is not None:
         parts = np.array_split(subsets.members, 1 + len(subsets) // _COALITIONS_AT_ONCE)
         values = [exact.coalition_values(batch.rows, subsets.as_coalitions(part)) for part in parts]
         return subsets.to_interactions(np.vstack(values))[:, outputs][None]

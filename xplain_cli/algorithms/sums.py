@@ -96,7 +96,7 @@ class ExactSums(Algorithm):
         self.form.check_masked_samples(samples)
         self.whole = Weighted(self.form)
         self._baseline = game.background.baseline
-        if not game.background.is_listed:
+        if game.masker.space is not None:
             nobody = np.zeros((1, len(game.players)), bool)
             self._baseline = self.coalition_values(samples.rows, nobody)[0]
 

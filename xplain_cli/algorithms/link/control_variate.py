@@ -11,8 +11,9 @@ Shapley values with control variates (2024).
 
 import numpy as np
 
+from xplain_cli.algorithms.form import CheckedForm, Features
 from xplain_cli.algorithms.link.paths import Ends, Paths
-from xplain_cli.algorithms.sums import Features, Sums, Weighted
+from xplain_cli.algorithms.sums import Weighted
 from xplain_cli.core.arrays import Array
 from xplain_cli.models.links import Link
 from xplain_cli.models.trees import UnsupportedModel
@@ -26,30 +27,28 @@ _SMOOTHING = 0.7
 class ExactPart:
     """Each stratum's share of the sums' Shapley values, with guesses in place of any heads."""
 
-    def __init__(self, sums: Sums, paths: Paths, stratum: Array) -> None:
-        self._sums, shares = sums, sums.game.background.shares
-        weights = [
-            sums.game.background.weights * (stratum == each) for each in range(stratum.max() + 1)
-        ]
-        self.strata, self._shares = (
-            [Weighted(sums, each) for each in weights],
-            np.bincount(stratum, shares),
-        )
-        within = np.array([each / each.sum() for each in weights])
+    def __init__(self, form: CheckedForm, paths: Paths, stratum: Array) -> None:
+        self._form = form
+        background = form.game.background
+        in_strata = [background.weights * (stratum == index) for index in range(stratum.max() + 1)]
+        self.strata = [Weighted(form, weights) for weights in in_strata]
+        self._shares = np.bincount(stratum, background.shares)
+        within = np.array([weights / weights.sum() for weights in in_strata])
         self._starts = within @ paths.plain_starts
         self._guesses = within @ paths.guesses  # (sums, strata, players)
-        self._rounding = sums.weight_rounding * np.abs(paths.starts).max(axis=0)
+        self._rounding = form.weight_rounding * np.abs(paths.starts).max(axis=0)
 
     def shapley(self, rows: Features, ends: Ends, threads: int) -> Array:
         """(strata, sums, rows, players that are used)."""
-        sums, allowed = self._sums, self._sums.rounding(ends.sums.T) + self._rounding
-        total = np.zeros((len(self.strata), *ends.sums.shape, sums.used.sum()))
+        form = self._form
+        allowed = form.rounding(ends.sums.T) + self._rounding
+        total = np.zeros((len(self.strata), *ends.sums.shape, form.used.sum()))
         for each, index in np.ndindex(total.shape[:2]):
             values = self.strata[each].shapley(rows, index, threads)
             gap = np.abs(ends.plain[index] - self._starts[each, index] - values.sum(axis=1))
             if not (gap <= allowed[:, index] + 1e-9 * np.abs(values).sum(axis=1)).all():
                 raise UnsupportedModel(f"as read, its sums' contributions miss by {gap.max():.2g}")
-            values = values[:, sums.used]
+            values = values[:, form.used]
             if len(ends.guesses):
                 values += ends.guesses[index].T - self._guesses[index, each]
             total[each, index] = self._shares[each] * values

@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from xplain_cli.algorithms.compiling import U, kernel
-from xplain_cli.algorithms.form import CheckedForm, Features, owners_of
+from xplain_cli.algorithms.form import CheckedForm, Features
 from xplain_cli.algorithms.link.kernel_sum import KernelWalk
 from xplain_cli.algorithms.link.neighbours import NeighboursWalk
 from xplain_cli.algorithms.link.network import NetworkWalk
@@ -49,14 +49,17 @@ class _Prepared(NamedTuple):
 class Heads:
     """Only the players that the model uses take part, numbered in their own order."""
 
-    def __init__(self, sums: CheckedForm) -> None:
-        self._pool, self._players, self._parts = sums.pool, int(sums.used.sum()), []
-        background, rng = sums.game.background, np.random.default_rng(0)
-        self._sums = len(sums.intercept)
+    def __init__(self, form: CheckedForm) -> None:
+        self._pool = form.pool
+        self._players = int(form.used.sum())
+        self._parts: list[_Prepared] = []
+        background = form.game.background
+        rng = np.random.default_rng(0)
+        self._sums = len(form.intercept)
         pairs = rng.choice(len(background), (2, _ROWS_FITTED), p=background.shares)
         is_first = rng.random((self._players, _ROWS_FITTED)) < rng.random(_ROWS_FITTED)
-        for (head, mix), pool in zip(sums.stated.heads, sums.pool.inputs, strict=True):
-            player = (sums.used.cumsum() - 1)[owners_of(head.sources, background.pool)]
+        for (head, mix), pool in zip(form.stated.heads, form.pool.inputs, strict=True):
+            player = (form.used.cumsum() - 1)[background.pool.input_owners(head.sources)]
             features = player.argsort(kind="stable")
             starts = player[features].searchsorted(np.arange(self._players + 1))
             mixed = np.where(is_first[player], pool[:, pairs[0]], pool[:, pairs[1]])

@@ -34,29 +34,31 @@ class Ends(NamedTuple):
 class Paths:
     """Only the players that the model uses take part, numbered in their own order."""
 
-    def __init__(self, sums: CheckedForm) -> None:
-        self._sums, self._used, self._forest = sums, np.flatnonzero(sums.used), sums.forest
+    def __init__(self, form: CheckedForm) -> None:
+        self._form = form
+        self._used = np.flatnonzero(form.used)
+        self._forest = form.forest
         self.players = len(self._used)
-        self.starts = sums.predict(sums.pool) if sums.stated.is_plain else sums.background_sums
+        self.starts = form.predict(form.pool) if form.stated.is_plain else form.background_sums
         self.heads, self.plain_starts = None, self.starts
         self.guesses = np.zeros((0, len(self.starts), self.players))  # (sums, rows, players)
-        if sums.stated.heads:
+        if form.stated.heads:
             if not kernels.in_use(np.inf):
                 raise UnsupportedModel("its sampler needs numba")
             from xplain_cli.algorithms.link.heads import Heads
 
-            self.heads, self.plain_starts = Heads(sums), sums.without_heads(sums.pool)
-            self.guesses = self.heads.guess(sums.pool).transpose(0, 2, 1).copy()
+            self.heads, self.plain_starts = Heads(form), form.without_heads(form.pool)
+            self.guesses = self.heads.guess(form.pool).transpose(0, 2, 1).copy()
         cells, self._slots = 2 * self.starts.shape[1] * (self.players + 1), 0
         if self._forest is not None:
-            self._pieces = cut_into_pieces(self._forest, np.maximum(sums.used.cumsum() - 1, 0))
+            self._pieces = cut_into_pieces(self._forest, np.maximum(form.used.cumsum() - 1, 0))
             self._slots = len(self._pieces.piece)
         vectors = _BYTES_PER_BLOCK // (16 * cells + self._slots) // LANES
         self.lanes = int(np.clip(vectors * LANES, LANES, _MOST_LANES // (1 + bool(self.heads))))
         self.run = max(1, _CELLS_PER_RUN // (cells * self.lanes))
         self.vector = LANES if self._forest else 2  # Rows come in multiples of this, but for one.
         self._type: Any = (
-            np.float32 if self._forest or _suits_single_precision(sums, self.starts) else np.float64
+            np.float32 if self._forest or _suits_single_precision(form, self.starts) else np.float64
         )
 
     def uncompiled_seconds(self, rows: int) -> float:
@@ -64,13 +66,13 @@ class Paths:
 
     def ends(self, rows: CheckedRows | Features) -> Ends:
         if isinstance(rows, Features):
-            rows = CheckedRows(rows, self._sums.predict(rows))
+            rows = CheckedRows(rows, self._form.predict(rows))
         features = rows.features
         sums = rows.sums.T
         if self.heads is None:
             return Ends(sums, sums, np.zeros((0, self.players, sums.shape[1])))
         self.heads.check(features)
-        plain = self._sums.without_heads(features).T
+        plain = self._form.without_heads(features).T
         return Ends(sums, plain, self.heads.guess(features))
 
     def to(self, rows: Features, ends: Ends, distinct: int, draws: int) -> Walk:
@@ -78,16 +80,18 @@ class Paths:
 
         A lone row comes twice, since numpy would add a single lane in another order.
         """
-        sums, players, (width, lanes) = self._sums, self.players, ends.sums.shape
+        form = self._form
+        players = self.players
+        width, lanes = ends.sums.shape
         add_trees = self._forest and self._tree_steps(rows.tested, distinct, draws)
-        if has_terms := sums.stated.terms is not None:
+        if has_terms := form.stated.terms is not None:
             terms = np.ascontiguousarray(rows.terms[self._used].transpose(0, 2, 1), self._type)
 
         def walk(others: Array, orders: Array) -> tuple[Array, Array | None]:
             plain = aligned_zeros((2, len(others), width, players + 1, lanes), self._type)
             control = plain if has_terms or add_trees else None
             if has_terms:
-                before = sums.pool.terms[self._used[orders], others[:, None], :, None]
+                before = form.pool.terms[self._used[orders], others[:, None], :, None]
                 steps = terms[orders] - before.astype(self._type)
                 plain[0, :, :, 1:] = plain[1, :, :, :0:-1] = steps.transpose(0, 2, 1, 3)
             plain[..., 0, :] = self.plain_starts[others, :, None]
@@ -96,7 +100,7 @@ class Paths:
             elif has_terms:
                 uncompiled.accumulate(plain.reshape(-1, players + 1, lanes))
             else:
-                plain[:] = sums.intercept[:, None, None]
+                plain[:] = form.intercept[:, None, None]
             plain[..., players, :] = ends.plain  # free of the steps' rounding
             if self.heads is None:
                 return plain, control
@@ -111,7 +115,7 @@ class Paths:
         self, tested: Array, distinct: int, draws: int
     ) -> Callable[[Array, Array, Array], None]:
         """A function that adds the trees' steps to a walk's, and then accumulates them."""
-        pieces, pool, lanes = self._pieces, self._sums.pool.tested, tested.shape[1]
+        pieces, pool, lanes = self._pieces, self._form.pool.tested, tested.shape[1]
         compiled = kernels.in_use(cost.uncompiled_link_seconds(self._slots, distinct, draws))
         if compiled:
             from xplain_cli.algorithms.link import kernel, vector
@@ -149,13 +153,13 @@ class Paths:
         return sets
 
 
-def _suits_single_precision(sums: CheckedForm, starts: Array) -> bool:
+def _suits_single_precision(form: CheckedForm, starts: Array) -> bool:
     """Not if terms that dwarf the others come and go, or if the link needs every digit."""
-    largest = np.abs(sums.pool.terms).max(axis=(0, 1), initial=0)
-    exact = sums.outputs(starts)
+    largest = np.abs(form.pool.terms).max(axis=(0, 1), initial=0)
+    exact = form.outputs(starts)
     with np.errstate(all="ignore"):
-        misses = np.abs(sums.outputs(starts.astype(np.float32)) - exact).max(axis=1)
-    is_linear = sums.stated.link is None
+        misses = np.abs(form.outputs(starts.astype(np.float32)) - exact).max(axis=1)
+    is_linear = form.stated.link is None
     return bool(
         (is_linear or largest.max() < 1000) and np.quantile(misses, 0.99) <= 1e-5 * np.ptp(exact)
     )

@@ -13,7 +13,6 @@ Arrays hold the explained rows along their last axis while they are being sample
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -28,16 +27,15 @@ from xplain_cli.algorithms.base import (
     in_threads,
     with_totals,
 )
-from xplain_cli.algorithms.form import used_players
+from xplain_cli.algorithms.fallback import report_fallback
+from xplain_cli.algorithms.form import CheckedForm, used_players
 from xplain_cli.algorithms.link.control_variate import ExactPart, mean_slopes, stratify
 from xplain_cli.algorithms.link.leaf_sets import LANES
 from xplain_cli.algorithms.link.moments import RunningSums
 from xplain_cli.algorithms.link.paths import Paths
 from xplain_cli.algorithms.link.steps import Draws, KnownRows, Steps
-from xplain_cli.algorithms.refusals import report_fallback
 from xplain_cli.algorithms.sampling.background_error import from_repeats
 from xplain_cli.algorithms.sampling.reference import game_and_rule
-from xplain_cli.algorithms.sums import Sums
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.feedback import progress
 from xplain_cli.core.text import amount
@@ -78,29 +76,24 @@ class LinkSampler(Algorithm):
     reads_form = True
 
     def __init__(self, problem: Problem) -> None:
-        model, (game, rule) = problem.form, game_and_rule(problem)
-        assert model is not None
-        background = game.background.materialised()
-        self.game, self._link, self._rule = (
-            replace(game, background=background),
-            model.link or np.asarray,
-            rule,
-        )
-        self._sums = Sums(model, self.game)
-        self._paths = Paths(self._sums)
+        assert problem.form is not None
+        game, rule = game_and_rule(problem)
+        self.game = game.materialised()
+        background = self.game.background
+        self._rule = rule
+        self._form = CheckedForm(problem.form, self.game)
+        self._paths = Paths(self._form)
         starts, shares = self._paths.starts, background.shares
         self._stratum, self._centres = stratify(starts, background.weights)
-        self._exact = ExactPart(self._sums, self._paths, self._stratum)
+        self._exact = ExactPart(self._form, self._paths, self._stratum)
         self._lowest, self._highest = background.scores.min(axis=0), background.scores.max(axis=0)
         self._spread = np.sqrt(shares @ (starts - shares @ starts) ** 2)
-        self._steps = Steps(self._paths, self._link, shares, self._stratum, rule.seed)
-        # Two classes may share one output. The first's values are then the second's, negated.
-        self._mirrored = len(self._link(starts[:1].T)) < background.scores.shape[1]
+        self._steps = Steps(self._paths, self._form.link, shares, self._stratum, rule.seed)
         self._evaluations_per_block = 2 * max(self._paths.players - 1, 1) * GROUPS
 
     def uncompiled_seconds(self, rows: int, outputs: int, background_error: bool) -> float:
         exact = sum(each.uncompiled_seconds(rows) for each in self._exact.strata)
-        return len(self._sums.intercept) * exact + self._paths.uncompiled_seconds(rows)
+        return len(self._form.intercept) * exact + self._paths.uncompiled_seconds(rows)
 
     def expect_single_rows(self) -> None:
         for each in self._exact.strata:
@@ -108,7 +101,7 @@ class LinkSampler(Algorithm):
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         rows = self._checked(batch, outputs)
-        units = self._steps.unit * np.where(self._mirrored & (outputs == 0), -1, 1)
+        units = self._steps.unit * self._form.output_map.sign[outputs]
         predictions = np.take_along_axis(batch.predictions, outputs, axis=1)
         totals = (predictions - self.baseline[outputs]) / units
         ranges = np.maximum(self._highest[outputs], predictions)
@@ -126,18 +119,16 @@ class LinkSampler(Algorithm):
         )
 
     def _checked(self, batch: Batch, outputs: Array) -> KnownRows:
-        self._sums.check_masked_samples(batch)
-        features = self._sums.features(batch.rows)
-        ends = self._paths.ends(features)
-        self._sums.check(ends.sums.T, batch.predictions, "the explained rows")
-        wanted = (np.zeros_like(outputs) if self._mirrored else outputs).T
-        slopes = mean_slopes(self._link, ends.sums.T, self._centres, self._spread)
+        checked = self._form.check(batch)
+        ends = self._paths.ends(checked)
+        wanted = self._form.output_map.index[outputs].T
+        slopes = mean_slopes(self._form.link, ends.sums.T, self._centres, self._spread)
         slopes = np.take_along_axis(slopes, wanted[None, :, None], axis=1).astype(np.float32)
-        return KnownRows(features, ends, wanted, slopes)
+        return KnownRows(checked.features, ends, wanted, slopes)
 
     def _restored(self, array: Array, factors: Array) -> Array:
         """Scale (..., players) values, and add a zero for each player that the model ignores."""
-        used = self._sums.used
+        used = self._form.used
         array = array * factors[..., None].astype(array.dtype)
         return array if used.all() else np.asarray(array.take(used.cumsum() - 1, axis=-1) * used)
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xplain_cli.algorithms.form import Features
 from xplain_cli.algorithms.link.paths import Ends, Paths
 from xplain_cli.algorithms.sampling.background_error import importance
-from xplain_cli.algorithms.sums import Features
 from xplain_cli.core.arrays import Array, stratified_sample
 from xplain_cli.core.uncertainty import GROUPS
 from xplain_cli.models.links import Link

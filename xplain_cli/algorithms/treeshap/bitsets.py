@@ -58,25 +58,6 @@ class BitBackground:
             )
         return np.asarray(counts.astype(float) @ self.word_weights, np.int64)
 
-    def values_reached(self, root: int, values: Array) -> Array:
-        """The value of each listed row's own leaf in one tree, padded to whole words."""
-        nodes, places = self._forest.nodes, self._forest.distinct_tests[1]
-        at, rows, found = np.array([root]), self.everyone[None], []
-        while len(at):
-            is_leaf = nodes["leaves"][at] == 1
-            found.append((at[is_leaf], rows[is_leaf]))
-            at, rows = at[~is_leaf], rows[~is_leaf]
-            left = rows & self.going_left[places[at]]
-            at = np.concatenate([nodes["left"][at], nodes["right"][at]])
-            rows = np.concatenate([left, rows ^ left])
-        at, rows = map(np.concatenate, zip(*found, strict=True))
-        # Each row's place among the leaves is put together a binary digit at a time.
-        place = np.zeros(64 * rows.shape[1], np.min_scalar_type(len(at)))
-        for digit in reversed(range((len(at) - 1).bit_length())):
-            having = np.bitwise_or.reduce(rows[np.arange(len(at)) >> digit & 1 == 1])
-            place += place + np.unpackbits(np.ascontiguousarray(having).view(np.uint8))
-        return np.asarray(values[at].take(place))
-
     def leaves(self, roots: Array, row: Array) -> Iterator[Leaves]:
         """`row` is one column of a `Forest.table`."""
         sizes = 2 * self._forest.nodes["leaves"][roots].astype(np.int64)

@@ -1,6 +1,5 @@
 """What happens when only this feature moves?"""
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,8 +8,9 @@ import numpy as np
 from xplain_cli.algorithms.curves import Curves, form_for_curves
 from xplain_cli.core.errors import UsageError, XplainError
 from xplain_cli.core.text import names, option, quote
-from xplain_cli.games.background import data_background
 from xplain_cli.games.encoder import Encoder
+from xplain_cli.games.game import Game
+from xplain_cli.games.masker import BackgroundMasker, BackgroundRows
 from xplain_cli.questions import RowCount
 from xplain_cli.questions.derived import doubt_effect
 from xplain_cli.questions.effect import EffectParameters
@@ -24,7 +24,7 @@ from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.passes import Choice, Work
-from xplain_cli.runtime.preparing import Needs
+from xplain_cli.runtime.preparing import BackgroundNeeds, Needs, Use
 from xplain_cli.runtime.sampling_rows import choose_rows
 from xplain_cli.runtime.scanning import Rows
 
@@ -43,7 +43,7 @@ def run(inputs: Inputs, asked: EffectParameters) -> Result[Effect]:
     """A part for each class."""
     if asked.feature is None:
         raise UsageError("An effect needs a feature to move", f"add {option('feature', 'COL')}")
-    job = inputs.prepare(Needs(background=False))
+    job = inputs.prepare(Needs(background=BackgroundNeeds(Use.NOTHING)))
     parts = find_effect(job, asked.feature, asked.expect, asked.rows)
     return Result(parts, inputs.options, EFFECT)
 
@@ -65,7 +65,7 @@ def find_effect(job: Job, feature: str, expect: str | None, asked: RowCount) -> 
         sample.add(rows if rows.counts.all() else rows.take(rows.counts > 0))
     doubt_effect(job, sample, player, needs_order=bool(expect))
     few = sample.smallest(_ROWS_FOR_FORM).frames[0]
-    game = replace(engine.game, background=data_background(encoder, players, few, len(few), None))
+    game = Game(players, BackgroundMasker.of(encoder, players, BackgroundRows(few, len(few))))
     form = form_for_curves(game)
     held = sample.smallest(np.inf)
     values = table_values(game, player, held)
