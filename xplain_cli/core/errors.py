@@ -68,6 +68,14 @@ class XplainWarning(UserWarning):
     """A doubt that was accepted: the numbers may not be the ones that the caller means."""
 
 
+def changed_in_worker() -> XplainError:
+    """The error for a model whose copy in another process does not predict as it does."""
+    return XplainError(
+        "The model gives other predictions in a worker than it did at the start",
+        "check that its code has not changed, and is the same on every machine",
+    )
+
+
 def describe(error: BaseException) -> str:
     """Another library's exception as one short clause."""
     lines = str(error).strip().splitlines()

@@ -70,6 +70,14 @@ class StreamParameters(Parameters):
     resume: bool = flag(False, None, "Carry on from where a run to -o stopped.")
     scheduler: str | None = flag(None, "ADDRESS", "Run on the Dask cluster at tcp://HOST:PORT.")
 
+    # Options that name a file whose content is stored in their place, by `Stream.begin`.
+    stored_by_content: ClassVar[tuple[str, ...]] = ()
+
+    def stored(self) -> dict[str, Any]:
+        """The options that bear on the file, as its provenance holds them for resuming."""
+        of_destination = ("output", "resume", "scheduler")
+        return {name: getattr(self, name) for name in self.declared() if name not in of_destination}
+
     def streams(self, options: Options) -> bool:
         return not options.picks_row
 

@@ -10,7 +10,7 @@ import pandas as pd
 from xplain_cli.algorithms import cost
 from xplain_cli.core.arrays import Array, effective_size, quantiles
 from xplain_cli.core.errors import XplainError
-from xplain_cli.core.feedback import notice, progress
+from xplain_cli.core.feedback import notice
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, number, option, quote
 from xplain_cli.engine import output_named
@@ -19,8 +19,9 @@ from xplain_cli.models.adapters.base import RAW
 from xplain_cli.models.model import Model, without_labels
 from xplain_cli.models.model_code import model_code
 from xplain_cli.runtime.drawing import Sample
+from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.outcomes import Outcomes, predicting
-from xplain_cli.runtime.scanning import Rows, Table
+from xplain_cli.runtime.scanning import Rows
 
 _FOR_CLASSES, _FOR_AMOUNTS = ("log-loss", "brier", "auc"), ("mse", "mae", "poisson")
 _ROUNDING = 1e-6  # A probability computed in float32 may lie this far outside 0 to 1.
@@ -139,8 +140,14 @@ class Scores:
         return float(np.sqrt(spread / max(effective_size(self.weights) - 1, 1)))
 
 
+def is_scored(rows: Rows) -> Array:
+    """A mask of the rows that count toward a score: those with an outcome and some weight."""
+    assert rows.outcomes is not None
+    return np.asarray(~np.isnan(rows.outcomes) & (rows.counts > 0))
+
+
 class Scorecard:
-    """Takes a table's rows as they are scanned, and keeps a sample of those with an outcome."""
+    """Takes a table's rows with their predictions, and keeps a sample of those that are scored."""
 
     def __init__(
         self, model: Model, metric: Metric, seed: int, side: int = 0, outputs: Sequence[int] = ()
@@ -153,19 +160,18 @@ class Scorecard:
         self.parts: list[tuple[Array, ...]] = []
         self.blanks = 0
 
-    def add(self, rows: Rows, predictions: Array | None = None) -> None:
-        """`predictions` are the model's for these rows, if they are at hand."""
-        assert rows.outcomes is not None
-        is_blank, counts = np.isnan(rows.outcomes), rows.counts > 0
-        self.blanks += int((is_blank & counts).sum())
-        if len(rows := rows.take(kept := counts & ~is_blank)):
-            frame = rows.frames[self._side]
-            if not self.parts and self.metric.name == "log-loss":
-                self.metric = replace(self.metric, epsilon=_epsilon(self.model, frame[:1]))
-            scores = self.model.predict(frame) if predictions is None else predictions[kept]
-            scores = scores[:, self._outputs]
-            self.parts.append((rows.numbers, scores.T, np.asarray(rows.outcomes), rows.counts))
-            self.sample.add(rows)
+    def add(self, rows: Rows, predictions: Array) -> None:
+        """Add a chunk. The (rows, outputs) `predictions` are those where `is_scored` holds."""
+        scored = rows.where(is_scored(rows))
+        self.blanks += int((rows.counts > 0).sum()) - len(scored)
+        if not len(scored):
+            return
+        if not self.parts and self.metric.name == "log-loss":
+            epsilon = _epsilon(self.model, scored.frames[self._side][:1])
+            self.metric = replace(self.metric, epsilon=epsilon)
+        by_output = predictions[:, self._outputs].T
+        self.parts.append((scored.numbers, by_output, np.asarray(scored.outcomes), scored.counts))
+        self.sample.add(scored)
 
     def add_cards(self, cards: Sequence["Scorecard"]) -> None:
         self.metric = next((card.metric for card in cards if card.parts), self.metric)
@@ -180,11 +186,15 @@ class Scorecard:
         truth = self.metric.truth(np.concatenate(outcomes))
         return _outcomes_differ(truth, np.concatenate(weights))
 
-    def read(self, table: Table) -> "Scorecard":
-        """From a table that has been scanned."""
-        for rows in table.chunks(0, None):
-            self.add(rows)
-            progress("Scoring", self.sample.population + self.blanks, None)
+    def read(self, job: Any) -> "Scorecard":
+        """Add every row of a job's table."""
+        if not isinstance(job, Job):
+            for rows in job.chunks(0, None):
+                scored = rows.where(is_scored(rows))
+                self.add(rows, self.model.predict(scored.frames[0]) if len(scored) else rows.counts)
+            return self
+        for rows, predictions in job.predictions(wanted=is_scored):
+            self.add(rows, predictions[self._side])
         return self
 
     def scores_of(self, rows: Rows) -> Scores | None:

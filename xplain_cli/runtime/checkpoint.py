@@ -89,11 +89,14 @@ class Checkpoint:
         state = self._read_state()
         return dict(state["made"]) if state else None
 
-    def begin(self, provenance: dict[str, Any], resume: bool) -> None:
-        """Refuse at once to resume a run that had other files or options."""
+    def begin(self, provenance: dict[str, Any], defaults: dict[str, Any], resume: bool) -> None:
+        """Refuse at once to resume a run that had other files or options.
+
+        `defaults` stand in for the options that the saved run's release did not have.
+        """
         self._provenance = orjson.loads(orjson.dumps(provenance))
         if resume:
-            self._resumed = self._state_to_resume()
+            self._resumed = self._state_to_resume(defaults)
         elif self._state.exists():
             notice(f"Starting {self._output} again. With {_RESUME}, an unfinished run carries on.")
 
@@ -130,9 +133,9 @@ class Checkpoint:
             return None
         return dict(state) if is_whole else None
 
-    def _state_to_resume(self) -> dict[str, Any] | None:
+    def _state_to_resume(self, defaults: dict[str, Any]) -> dict[str, Any] | None:
         if state := self._read_state():
-            check_same_inputs(state["made"], self._provenance)
+            check_same_inputs(state["made"], self._provenance, defaults)
             if self._holds(state["bytes"], state["crc32"]):
                 return state
         if self._state.exists():

@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 from typing_extensions import Self
 
 from xplain_cli.core import feedback
+from xplain_cli.core.errors import XplainError
 
 # A function of (context, task). The context, which holds the model, goes to each worker once.
 Work = Callable[[Any, Any], Any]
@@ -119,6 +120,7 @@ def in_order(
     """The results of `portable` work, with at most `most` tasks submitted and not yet read.
 
     Nothing is submitted while the caller is busy, so a slow reader cannot fill the memory.
+    An error in making a task waits for the tasks before it, as it would with no workers.
     """
     pending: deque[Any] = deque()
 
@@ -127,9 +129,20 @@ def in_order(
         messages.replay()
         return result
 
-    for task in tasks:
+    remaining = iter(tasks)
+    unread: XplainError | None = None
+    while True:
+        try:
+            task = next(remaining)
+        except StopIteration:
+            break
+        except XplainError as error:
+            unread = error
+            break
         pending.append(submit(task))
         if len(pending) >= most:
             yield oldest()
     while pending:
         yield oldest()
+    if unread is not None:
+        raise unread

@@ -1,6 +1,6 @@
 """A prepared job: the engines, and the scanned table whose rows they explain."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -15,10 +15,19 @@ from xplain_cli.core.records import Records
 from xplain_cli.core.setting import Setting
 from xplain_cli.core.text import count, duration, number, option
 from xplain_cli.engine import Engine, Request
+from xplain_cli.models.model import Model
 from xplain_cli.runtime.by_words import WordEngine
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.executors import Executor, cores_for
+from xplain_cli.runtime.outcomes import predicting
 from xplain_cli.runtime.passes import Answer, Choice, Work, map_rows
+from xplain_cli.runtime.predicting import (
+    ROWS_COMPARED,
+    Predictor,
+    prediction_work,
+    predictors_of,
+    trial_work,
+)
 from xplain_cli.runtime.scanning import Rows, Table
 from xplain_cli.runtime.tasks import (
     ChunkResult,
@@ -132,12 +141,27 @@ class Job:
             yield latest
         report_unconverged(latest.unconverged)
 
+    def predictions(
+        self, wanted: Callable[[Rows], Array] | None = None
+    ) -> Iterator[tuple[Rows, list[Array]]]:
+        """Each chunk, with each model's (rows, outputs) predictions, after the link even if `raw`.
+
+        `wanted` gives a mask of the rows to predict. The predictions then leave out the other rows.
+        """
+        models = [predicting(engine.model) for engine in self.engines]
+        return self.map(prediction_work(self._predictors(models), wanted))
+
     def check_rows(self, choice: Choice | None = None, start: int = 0) -> None:
-        """Have the models try every row."""
-        for rows in self.table.chunks(start, choice and choice.numbers):
-            self.table.check(rows)
+        """Raise for the first row that a model refuses."""
+        work = trial_work(self._predictors([schema.model for schema in self.schemas]))
+        for rows, is_taken in self.map(work, choice, start):
+            if not is_taken:
+                self.table.check(rows)
             if isinstance(self.engine, WordEngine):
                 self.engine.check_lengths(rows.frames[0])
+
+    def _predictors(self, models: Sequence[Model]) -> list[Predictor]:
+        return predictors_of(models, self.sample.smallest(ROWS_COMPARED))
 
     @property
     def _rows_per_task(self) -> int:

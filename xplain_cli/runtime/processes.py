@@ -21,7 +21,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
 from xplain_cli.core.errors import XplainError, describe
-from xplain_cli.core.feedback import notice
+from xplain_cli.core.feedback import aside
 from xplain_cli.core.text import option
 from xplain_cli.runtime.executors import Executor, Work, in_order, portable
 
@@ -125,7 +125,7 @@ class Processes(Executor):
         try:
             payload = cloudpickle.dumps(context)
         except Exception as error:  # Pickling runs the model's own code, which may raise anything.
-            notice(f"Only one core is used: the model cannot be copied ({describe(error)}).")
+            aside(f"Only one core is used: the model cannot be copied ({describe(error)}).")
             self._starter = threading.Thread()
             return
         self._executor = ProcessPoolExecutor(

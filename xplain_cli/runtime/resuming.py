@@ -7,7 +7,7 @@ differently, so the first finished rows are explained again and compared.
 import io
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ClassVar, Protocol
 
 import numpy as np
 import orjson
@@ -32,23 +32,40 @@ _ROUNDING = 1e-5  # of a record's size, which allows for models that compute in 
 _STANDARD_ERRORS = 6  # so that chance does not refuse a sound run
 
 
-def _defaults() -> dict[str, Any]:
-    defaults = stored_options(Options()) | {"layout": "wide", "top": None}
-    defaults |= {"above": None, "below": None, "against": "all", "wording": {}, "protected": []}
-    defaults |= {"command": None} | {name: [] for name in WHATIF_LISTS}
-    return dict(orjson.loads(orjson.dumps(defaults)))
+class Question(Protocol):
+    """What resuming needs of a question's parameters."""
+
+    # Options that name a file whose content is stored. They cannot be restored from that.
+    stored_by_content: ClassVar[tuple[str, ...]]
+
+    def stored(self) -> dict[str, Any]:
+        """Its own options, as a file's provenance holds them."""
 
 
-def with_saved_options(given: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+def stored_defaults(question: Question | None) -> dict[str, Any]:
+    """Every option that a run of this question stores, as it is stored when it is not given."""
+    if question is None:
+        own = {"layout": "wide", "top": None, "above": None, "below": None, "against": "all"}
+        own |= {"wording": {}, "protected": [], "command": None} | {n: [] for n in WHATIF_LISTS}
+    else:
+        own = type(question)().stored()
+    return dict(orjson.loads(orjson.dumps(stored_options(Options()) | own)))
+
+
+def with_saved_options(
+    given: Mapping[str, Any], saved: Mapping[str, Any], question: Question | None = None
+) -> dict[str, Any]:
     """The keywords given, and the `saved` options for the rest, since defaults may have changed."""
-    defaults = _defaults()
+    defaults = stored_defaults(question)
     if saved.keys() - defaults.keys():
-        problem = "The saved work has options from a later version of xplain"
-        raise XplainError(problem, f"finish it with that version, or {START_AGAIN}")
-    changed = {name: value for name, value in saved.items() if value != defaults[name]}
-    if "class" in changed:
-        changed["class_"] = changed.pop("class")
-    changed.pop("wording", None)  # The lines were saved, and the keyword names their file.
+        problem = "The saved work has options from another command, or a later version of xplain"
+        raise XplainError(problem, f"finish it with that, or {START_AGAIN}")
+    changed = {
+        "class_" if name == "class" else name: value
+        for name, value in saved.items()
+        if value != defaults[name]
+        and name not in (question.stored_by_content if question else ("wording",))
+    }
     taken = {name: value for name, value in changed.items() if given.get(name, ()) is None}
     if "where" in taken:  # The file would hold fewer rows than the command asks for.
         raise XplainError(
@@ -71,32 +88,43 @@ def keeps_unread(made: Mapping[str, Any]) -> bool:
     return bool(made.get("unread_columns", "features") == "features")
 
 
-def check_same_inputs(then: dict[str, Any], now: dict[str, Any]) -> None:
+def check_same_inputs(
+    then: Mapping[str, Any], now: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> None:
     """Compare two provenances. An option that is newer than one of them counts as its default."""
+    files_now = now["files"]
     if keeps_dropped(then):  # That release did not record the files that a model opens.
-        kept = [role for role in now["files"] if role in then["files"] or OPENED not in role]
-        now = now | {"files": {role: now["files"][role] for role in kept}}
-    before: dict[str, Any]
-    after: dict[str, Any]
-    before, after = (
-        {
-            file["name"] if role.startswith(OPENED) else f"the {role} file": file["sha256"]
-            for role, file in each["files"].items()
+        files_now = {
+            role: file
+            for role, file in files_now.items()
+            if role in then["files"] or OPENED not in role
         }
-        | {
-            "the command" if name == "command" else option(name): []
-            if value == [NONE]
-            else value  # The rows are compared in any case.
-            for name, value in (_defaults() | each["options"]).items()
-            if name != "accept"
-        }
-        for each in (then, now)
-    )
-    if changed := [fact for fact in before | after if before.get(fact) != after.get(fact)]:
+    before = _hashes_by_name(then["files"]) | _options_by_name({**defaults, **then["options"]})
+    after = _hashes_by_name(files_now) | _options_by_name({**defaults, **now["options"]})
+    changed = [name for name in before | after if before.get(name) != after.get(name)]
+    if changed:
         raise XplainError(
             f"The run cannot be resumed, because {' and '.join(changed)} changed",
             f"put that back, or {START_AGAIN}",
         )
+
+
+def _hashes_by_name(files: Mapping[str, Any]) -> dict[str, Any]:
+    """Each file's hash, under the name that a message gives the file."""
+    return {
+        file["name"] if role.startswith(OPENED) else f"the {role} file": file["sha256"]
+        for role, file in files.items()
+    }
+
+
+def _options_by_name(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that may not change, under the names that a message gives them."""
+    return {
+        # To say that there is no step counts as saying nothing. The rows are compared in any case.
+        option(name): [] if value == [NONE] else value
+        for name, value in options.items()
+        if name != "accept"
+    }
 
 
 def check_same_results(run: Run, encode: Format, options: Options, saved: BinaryIO) -> None:

@@ -3,6 +3,7 @@
 Costs come from the cost model and never from a clock, so the same input always gets the same rows.
 """
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,19 @@ from xplain_cli.runtime.scanning import Table
 
 _SECONDS_ALLOWED = 60  # on one core, for an answer about a whole file
 _FEWEST_ROWS = 50  # A mean over fewer says little, however slow the model is.
+_SECONDS_FOR_CHECK = 10  # for a check that must pass before a run, which may take hours
+_MOST_ROWS_CHECKED = 5000  # A fault that so many rows do not show is rare.
+_SECONDS_FOR_PREVIEW = 1  # for rows that are explained only to word a notice
+
+
+def rows_for_check(job: Job) -> int:
+    """How many rows to explain for a check that comes before the run itself."""
+    return int(np.clip(_SECONDS_FOR_CHECK / job.seconds_per_row, _FEWEST_ROWS, _MOST_ROWS_CHECKED))
+
+
+def rows_for_preview(job: Job) -> int:
+    """How many rows can be explained with no wait to speak of. It is at least one."""
+    return math.ceil(_SECONDS_FOR_PREVIEW / job.seconds_per_row)
 
 
 def choose_rows(

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, starmap
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.records import plain
 from xplain_cli.core.text import count, listing, option, quote
 from xplain_cli.io.source import RawChunk, Source
+from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.outcomes import Outcomes, Weights
 from xplain_cli.runtime.selection import Selection
 from xplain_cli.runtime.spool import Spool
@@ -35,9 +36,10 @@ class Rows:
     """The same rows, read once for each model."""
 
     frames: list[pd.DataFrame]  # the index holds the row numbers
-    ids: Array
+    ids: Array  # each row's text in the id column, or None
     weights: Array | None = None
     outcomes: Array | None = None  # see `Outcomes`
+    groups: Array | None = None  # each row's text in the column that sorts them into groups
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -53,11 +55,15 @@ class Rows:
 
     @property
     def beside(self) -> list[Array | None]:
-        return [self.ids, self.weights, self.outcomes]
+        return [self.ids, self.weights, self.outcomes, self.groups]
 
     def take(self, which: Array | slice) -> "Rows":
         beside: list[Any] = [None if each is None else each[which] for each in self.beside]
         return Rows([frame.iloc[which] for frame in self.frames], *beside)
+
+    def where(self, mask: Array) -> "Rows":
+        """As `take`, but with no copy if the mask keeps every row."""
+        return self if mask.all() else self.take(mask)
 
     def then(self, others: Sequence["Rows"]) -> "Rows":
         if not (others := [each for each in others if len(each)]):
@@ -70,10 +76,15 @@ class Rows:
         return Rows([pd.concat(group) for group in groups], *beside)
 
 
-class Collector(Protocol):
-    """Takes a table's rows as they are scanned, as `drawing.Sample` does."""
+@dataclass
+class _Findings:
+    """What a scan has met so far. The lists have an array of row numbers for each chunk."""
 
-    def add(self, rows: Rows) -> None: ...
+    skipped: list[Array] = field(default_factory=list)
+    invalid: list[Array] = field(default_factory=list)  # rows that the run would have used
+    first_fault: Fault | None = None
+    offered: int = 0  # the number of rows that would be drawn from, were all valid
+    drawn: int = 0  # the number that are
 
 
 @dataclass
@@ -88,6 +99,7 @@ class Table:
     is_background: bool = False
     weights: Weights | None = None
     outcomes: Outcomes | None = None
+    group_position: int | None = None  # of the column for `Rows.groups`
     size: int = 0
     # The numbers of the rows that are invalid, or that `where` leaves out.
     skipped: Array = field(default_factory=lambda: np.empty(0, np.int64))
@@ -121,12 +133,24 @@ class Table:
             self._first = converted
         ids = np.full(len(raw.cells), None, object)
         if self.id_position is not None:
-            cells = raw.cells[self.id_position].tolist()
-            if self._source.typed:
-                cells = [None if cell is None else str(cell) for cell in map(plain, cells)]
-            ids[:] = cells
-        beside = (None if read is None else read(raw) for read in (self.weights, self.outcomes))
-        return converted, Rows([each.frame for each in converted], ids, *beside)
+            ids = self._texts(raw, self.id_position)
+        rows = Rows(
+            [chunk.frame for chunk in converted],
+            ids,
+            weights=None if self.weights is None else self.weights(raw),
+            outcomes=None if self.outcomes is None else self.outcomes(raw),
+            groups=None if self.group_position is None else self._texts(raw, self.group_position),
+        )
+        return converted, rows
+
+    def _texts(self, raw: RawChunk, position: int) -> Array:
+        """A column's cells as text. A typed table's blanks are None."""
+        cells = raw.cells[position].tolist()
+        if self._source.typed:
+            cells = [None if cell is None else str(cell) for cell in map(plain, cells)]
+        texts = np.empty(len(cells), object)
+        texts[:] = cells
+        return texts
 
     def read_outcomes(self, schema: Schema, options: Options) -> None:
         """Call it before the scan."""
@@ -140,14 +164,15 @@ class Table:
             notice(f"{self.name} has no column {quote(options.weight)}, so its rows count equally.")
 
     def chunks(self, start: int, only: Array | None) -> Iterator[Rows]:
-        """The valid rows, or `only` some, from the chunk that holds row number `start`."""
+        """The valid rows, from the chunk that holds row number `start`.
+
+        `only` has the numbers of those wanted, in ascending order.
+        """
         for rows in self._all_rows(start):
-            numbers = rows.numbers
-            low, high = np.searchsorted(self.skipped, [numbers[0], numbers[-1] + 1])
-            keep = ~np.isin(numbers, self.skipped[low:high])
+            keep = ~_are_among(rows.numbers, self.skipped)
             if only is not None:
-                keep &= np.isin(numbers, only)
-            yield rows if keep.all() else rows.take(keep)
+                keep &= _are_among(rows.numbers, only)
+            yield rows.where(keep)
 
     def _all_rows(self, start: int) -> Iterator[Rows]:
         spool = self._spool if self._spool is not None and self._spool.is_whole else None
@@ -159,7 +184,7 @@ class Table:
     def scan(
         self,
         options: Options,
-        sample: Collector | None = None,
+        sample: Sample | Any = None,
         numbers: Sequence[int] = (),
         id: str | None = None,
         all_used: bool = True,
@@ -169,12 +194,22 @@ class Table:
         An invalid row is an error only if it is asked for, if the `sample` would take it, or if
         `all_used` and `where` keeps it. A few rows that the model refuses may leave the background.
         """
+        for rows in self._scan(options, sample is not None, numbers, id, all_used):
+            if sample is not None:
+                sample.add(rows)
+
+    def scan_rows(self, options: Options) -> Iterator[Rows]:
+        """Scan the table, and give the rows that a sample would take, a chunk at a time."""
+        return self._scan(options, draws=True, numbers=(), id=None, all_used=False)
+
+    def _scan(
+        self, options: Options, draws: bool, numbers: Sequence[int], id: str | None, all_used: bool
+    ) -> Iterator[Rows]:
+        """If it `draws`, it gives the valid rows of some weight that `background_where` keeps."""
         # A row that is not named is the only one of the table, or the only one that `where` keeps.
         explains_kept = self.is_data and (all_used or not options.picks_row)
-        offered = 0  # the number of rows that the `sample` would take, were all valid
-        skipped: list[Array] = []
-        invalid: list[Array] = []
-        first_fault, weightless = None, self.weights is not None and sample is not None
+        is_apart = draws and self.background_where is not self.where
+        findings = _Findings()
         spool = Spool() if all_used and not self._source.typed else None
         for raw in self._source.chunks():
             converted, rows = self._convert(raw)
@@ -184,55 +219,62 @@ class Table:
             wanted = self._wanted(rows, numbers, id)
             for place in np.flatnonzero(wanted):
                 self.found[int(rows.numbers[place])] = self._checked(raw, rows, int(place))
-            kept = drawn = self.where.by_cells(raw, options.skip_invalid)
-            is_apart = sample is not None and self.background_where is not self.where
-            if is_apart:
-                drawn = self.background_where.by_cells(raw, options.skip_invalid)
-            used = kept & all_used | drawn & (sample is not None)
-            explained = wanted | kept & explains_kept
-            offered += int(drawn.sum())
+
+            kept = self.where.by_cells(raw, options.skip_invalid)
+            drawn = self.background_where.by_cells(raw, options.skip_invalid) if is_apart else kept
+            used = (kept & all_used) | (drawn & draws)
+            explained = wanted | (kept & explains_kept)
+            findings.offered += int(drawn.sum())
+
             valid = kept | drawn
             for fault in self._faults(converted, valid, options.skip_invalid):
                 places = fault.rows - raw.cells.index[0]
                 valid[places] = False
-                if used[places].any():
-                    may_leave = self.is_background and fault.is_well_formed
-                    needed = explained if may_leave else used
-                    if needed[places].any() and not options.skip_invalid:
-                        raise self._among_used(raw, fault, places, needed).error(self.name)
-                    first_fault = first_fault or self._among_used(raw, fault, places, used)
-            invalid.append(rows.numbers[used & ~valid])
-            for validator, each in zip(self.validators, converted, strict=True):
-                validator.tally(each, valid)
-                validator.watch(each, (used | explained) & valid | wanted, explained)
+                if not used[places].any():
+                    continue
+                may_leave = self.is_background and fault.is_well_formed
+                needed = explained if may_leave else used
+                if needed[places].any() and not options.skip_invalid:
+                    raise self._among_used(raw, fault, places, needed).error(self.name)
+                if findings.first_fault is None:
+                    findings.first_fault = self._among_used(raw, fault, places, used)
+            findings.invalid.append(rows.numbers[used & ~valid])
+            for validator, chunk in zip(self.validators, converted, strict=True):
+                validator.tally(chunk, valid)
+                validator.watch(chunk, ((used | explained) & valid) | wanted, explained)
+
             with self.locating_faults(partial(rows.take, valid)):
                 kept = self.where.by_prediction(rows.frames[0], kept & valid)
                 if is_apart:
                     drawn = self.background_where.by_prediction(rows.frames[0], drawn & valid)
                 else:
                     drawn = kept
-                if self.outcomes is not None and rows.outcomes is not None:
-                    self.outcomes.check(raw, rows.outcomes, kept)
-                if self.weights is not None and rows.weights is not None:
-                    self.weights.check(raw, rows.weights, used & (kept | drawn))
-                    drawn = drawn & (rows.weights > 0)
-                    weightless &= not drawn.any()
-                if sample is not None and drawn.any():
-                    sample.add(rows if drawn.all() else rows.take(drawn))
-            skipped.append(rows.numbers[~kept])
+            if self.outcomes is not None and rows.outcomes is not None:
+                self.outcomes.check(raw, rows.outcomes, kept)
+            if self.weights is not None and rows.weights is not None:
+                self.weights.check(raw, rows.weights, used & (kept | drawn))
+                drawn = drawn & (rows.weights > 0)
+
+            findings.skipped.append(rows.numbers[~kept])
+            findings.drawn += int(drawn.sum())
             if self.head is None and kept.any():
                 self.head = rows.take(np.flatnonzero(kept)[:_HEAD_ROWS])
+            if draws and drawn.any():
+                yield rows.where(drawn)
             progress(f"Checking {self.name}", self.size, None)
+
         progress(f"Checking {self.name}", self.size, self.size)
-        self.skipped, self._spool = np.concatenate(skipped), spool
+        self.skipped = np.concatenate(findings.skipped)
+        self._spool = spool
         self._check_found(numbers, id)
-        if first_fault is not None:
-            self._report_left_out(first_fault, np.concatenate(invalid), offered, options)
+        if findings.first_fault is not None:
+            invalid = np.concatenate(findings.invalid)
+            self._report_left_out(findings.first_fault, invalid, findings.offered, options)
         self._report(options)
         self.where.report(self.size, "to explain")
         if is_apart:
             self.background_where.report(self.size, "for the background")
-        if weightless and self.weights is not None:
+        if draws and not findings.drawn and self.weights is not None:
             raise self.weights.all_zero
 
     def _among_used(self, raw: RawChunk, fault: Fault, places: Array, used: Array) -> Fault:
@@ -385,6 +427,12 @@ def _for_one_model(doubt: Doubt) -> Doubt:
     """The doubt without its fixes, which would fill the blanks for the other model too."""
     advice = "This holds for only one of the two models, so put the formulas in its .toml file."
     return replace(doubt, text=f"{doubt.text} {advice}", fixes=())
+
+
+def _are_among(numbers: Array, others: Array) -> Array:
+    """A mask of a chunk's row numbers that are among some others. Both are in ascending order."""
+    low, high = others.searchsorted([numbers[0], numbers[-1] + 1])
+    return np.isin(numbers, others[low:high])
 
 
 def _one_row(raw: RawChunk, place: int) -> RawChunk:

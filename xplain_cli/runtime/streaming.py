@@ -17,7 +17,7 @@ from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.passes import Choice, Work
 from xplain_cli.runtime.provenance import provenance
-from xplain_cli.runtime.resuming import Run
+from xplain_cli.runtime.resuming import Question, Run, stored_defaults
 from xplain_cli.runtime.scanning import Rows
 from xplain_cli.runtime.tasks import ChunkResult
 from xplain_cli.runtime.unused import changed, no_effect
@@ -54,13 +54,17 @@ class Stream:
         # The provenance of the unfinished run that this one carries on.
         self.resumed = self._checkpoint.saved() if self._checkpoint and resume else None
 
-    def begin(self, inputs: Inputs, **own: Any) -> None:
-        """Note what the file is made from, and check that against any saved work."""
+    def begin(self, inputs: Inputs, question: Question | None = None, **contents: Any) -> None:
+        """Note what the file is made from, and check that against any saved work.
+
+        `contents` are what to store for the question's options that are `stored_by_content`.
+        """
         if self._scheduler is not None:
             no_effect(changed(inputs.options, "jobs"), "the cluster's workers do the work")
             self._cluster = inputs.cleanup.enter_context(closing(Cluster(self._scheduler)))
         if self._checkpoint:
-            self._checkpoint.begin(provenance(inputs, **own), self._resume)
+            made = provenance(inputs, **((question.stored() if question else {}) | contents))
+            self._checkpoint.begin(made, stored_defaults(question), self._resume)
 
     def write(self, job: Job, encode: Format, work: Work[Any] | None = None) -> list[int]:
         """Write every row's explanation, or the list of answers that some other `work` gives.

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import Any
 
 from xplain_cli.core.options import LAYOUTS, check_choice, flag, word
 from xplain_cli.questions import PICKING, StreamParameters
@@ -19,3 +20,6 @@ class BatchParameters(StreamParameters):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("layout", self.layout or "wide", LAYOUTS)
+
+    def stored(self) -> dict[str, Any]:
+        return super().stored() | {"layout": self.layout or "wide"}

@@ -1,5 +1,7 @@
 """Explain every row, and write each chunk as it is finished."""
 
+from dataclasses import replace
+
 from xplain_cli.core.errors import UsageError
 from xplain_cli.io.formats import Format
 from xplain_cli.questions.batch import BatchParameters
@@ -20,6 +22,6 @@ def write(inputs: Inputs, asked: BatchParameters, stream: Stream) -> None:
             "Each text has its own words, so they fit no wide table", "leave out --layout"
         )
     layout = asked.layout or ("long" if by_words else "wide")
-    stream.begin(inputs, layout=layout, top=asked.top)
+    stream.begin(inputs, replace(asked, layout=layout))
     notice_unused(inputs, job := inputs.prepare(Needs(words=by_words)))
     stream.write(job, Format(stream.suffix, layout, asked.top))

@@ -7,7 +7,7 @@ from xplain_cli.core.errors import UsageError
 from xplain_cli.core.text import option
 from xplain_cli.questions.compare import CompareParameters
 from xplain_cli.questions.compare.answer import Comparison, compare_file, compare_row
-from xplain_cli.questions.compare.decisions import find_swaps, score_both
+from xplain_cli.questions.compare.decisions import compare_decisions
 from xplain_cli.questions.compare.display import COMPARISON
 from xplain_cli.render.result import Result
 from xplain_cli.runtime.inputs import Inputs
@@ -25,8 +25,7 @@ def run(inputs: Inputs, asked: CompareParameters) -> Result[Comparison]:
             problem = f"{option(name)} is for a whole file, and {option('row')} for one row"
             raise UsageError(problem, "give only one")
     job = inputs.prepare(Needs(one_row, outcomes=options.target is not None))
-    scores = None if options.target is None else score_both(job, options)
-    swaps = find_swaps(job, threshold, asked.rows) if threshold else []
+    scores, swaps = compare_decisions(job, threshold, asked.rows)
     parts = compare_row(job) if one_row else compare_file(job, asked.rows, swaps)
     notice_unused(inputs, job, draws_rows=parts[0].rows < parts[0].rows_in_file)
     given = [

@@ -13,6 +13,7 @@ from xplain_cli.core.records import plain
 from xplain_cli.core.text import listing, loose, option, quote
 from xplain_cli.io.numbers import MISSING
 from xplain_cli.questions.buckets import BLANK, bucket
+from xplain_cli.questions.gap.predictions import Predictions
 from xplain_cli.questions.gap.tables import Scoring, Side
 from xplain_cli.runtime.cells import Cells
 from xplain_cli.runtime.conditions import as_levels, model_column, typed_number
@@ -37,7 +38,7 @@ class TooManyLevels(XplainError):
 
 
 class Levels:
-    """Keeps a `Side` for each level of a column, which arrives as the rows' ids."""
+    """Keeps a `Side` for each level of a column. A side's rows have its name as their group."""
 
     def __init__(self, column: Cells, scoring: Scoring, cut: Cut | None = None) -> None:
         self._column, self._scoring, self._cut = column, scoring, cut or self._as_they_are
@@ -58,10 +59,25 @@ class Levels:
             )
         return found
 
+    @classmethod
+    def of_table(
+        cls, table: Table, column: Cells, scoring: Scoring, cut: Cut | None = None
+    ) -> "Levels":
+        """Scan a table, and sort its rows by the column's values, or by a `cut` of them."""
+        levels = cls(column, scoring, cut)
+        table.group_position = column.position
+        for rows, predictions in scoring.scan(table):
+            levels._add(rows, predictions)
+        return levels
+
     def add(self, rows: Rows) -> None:
-        codes, texts = pd.factorize(np.where(pd.isna(rows.ids), "", rows.ids))
+        self._add(replace(rows, groups=rows.ids), self._scoring(rows))
+
+    def _add(self, rows: Rows, predictions: Predictions) -> None:
+        assert rows.groups is not None
+        codes, texts = pd.factorize(np.where(pd.isna(rows.groups), "", rows.groups))
         levels = self._cut(list(texts))
-        names = dict(reversed(levels))
+        names = dict(reversed(levels))  # A level is named by its first spelling.
         if len(names.keys() | self._sides.keys()) > _MOST_LEVELS:
             raise TooManyLevels(self._column.name)
         places = {key: place for place, key in enumerate(names)}
@@ -69,8 +85,12 @@ class Levels:
         for key, place in places.items():
             if key not in self._sides:
                 self._sides[key] = Side(names[key], self._scoring)
-            side, own = self._sides[key], rows.take(place_of_row == place)
-            side.add(replace(own, ids=np.full(len(own), side.name, object)))
+            side = self._sides[key]
+            in_level = place_of_row == place
+            groups = np.full(in_level.sum(), side.name, object)
+            side.add(
+                replace(rows.take(in_level), ids=groups, groups=groups), predictions.where(in_level)
+            )
 
     def named(self, value: str) -> Side:
         """The level that is shown as `value`, or that a cell holding `value` would belong to."""

@@ -2,41 +2,44 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from xplain_cli.algorithms import cost
-from xplain_cli.algorithms.linear import player_terms
 from xplain_cli.core.arrays import Array
-from xplain_cli.core.feedback import collecting
 from xplain_cli.core.moments import RunningMean
 from xplain_cli.core.records import plain
-from xplain_cli.engine import ModelView
 from xplain_cli.games.players import find_players
 from xplain_cli.models.column import Kind
-from xplain_cli.questions.scoring import Scorecard, choose_metric
+from xplain_cli.questions.gap.predictions import Predictions, predictions_work
+from xplain_cli.questions.scoring import Scorecard, choose_metric, is_scored
 from xplain_cli.runtime.drawing import Sample
+from xplain_cli.runtime.executors import cores_for
 from xplain_cli.runtime.inputs import Inputs
-from xplain_cli.runtime.outcomes import predicting
+from xplain_cli.runtime.passes import Work, map_scan
 from xplain_cli.runtime.scanning import Rows, Table
 from xplain_cli.runtime.selection import Scorer, Threshold
 
 _MOST_ROWS_HELD = 50_000
 _MOST_VALUES_COUNTED = 1000
-_ROWS_SAMPLED = 192
 _NOTABLE_BLANKS = 0.02  # A column's share of blanks is shown if it moves by more.
 _ROUNDING = 1e-14  # Predictions that differ by less, for their size, differ by rounding alone.
 _QUANTITIES = (Kind.NUMBER, Kind.INTEGER, Kind.AS_GIVEN)
 
 
 class Scoring:
-    """Predicts a chunk and, for a linear model, sums each column's terms."""
+    """The model, and what is to be measured of its predictions in each table."""
 
     def __init__(self, inputs: Inputs, table: Table, threshold: Threshold | None) -> None:
-        schema, self.options, self.threshold = inputs.schemas[0], inputs.options, threshold
-        self.model, self.players = schema.model, find_players([schema.readers[0]], {})[0]
+        schema = inputs.schemas[0]
+        self.options = inputs.options
+        self.threshold = threshold
+        self.model = schema.model
+        self.players = find_players([schema.readers[0]], {})[0]
         self.labels = self.model.labels(self.model.predict(schema.good_row))
         self.used = [i for i, column in enumerate(self.model.columns) if column.is_feature]
         self.metric = (
@@ -45,24 +48,28 @@ class Scoring:
         self.scorer = Scorer.of(schema, self.options, "A threshold") if threshold else None
         if threshold and self.scorer:
             threshold.check_range(self.scorer)
-        self._view: ModelView | None = None
+        self._cleanup = inputs.cleanup
+        self._work: Work[Predictions] | None = None  # Every table gets the first one's.
 
-    def __call__(self, rows: Rows) -> tuple[Array, Array]:
-        """(rows, outputs), and (players, sums) totals. Those are a lone 0 for any other model."""
-        frame = rows.frames[0]
-        if self._view is None:
-            with collecting():
-                self._view = ModelView.of(
-                    self.model, self.players, frame[:_ROWS_SAMPLED], self.options
+    def scan(self, table: Table) -> Iterator[tuple[Rows, Predictions]]:
+        """Scan a table, and give each chunk of the rows that count with the model's answers."""
+        chunks = table.scan_rows(self.options)
+        first = next(chunks, None)
+        if first is None:
+            return
+        if self._work is None:
+            needs_link = self.metric is not None or self.threshold is not None
+            with table.locating_faults(lambda: first):
+                self._work = predictions_work(
+                    self.model, self.players, first, self.options, needs_link
                 )
-        (encoder, players, sums), terms = self._view, np.zeros(())
-        if sums is None or sums.terms is None or sums.trees is not None or not sums.is_plain:
-            return self.model.predict(frame), terms
-        block, scores = encoder.encode_and_predict(frame)
-        owners = block.owners if sums.terms.sources is None else block.owners[sums.terms.sources]
-        if len(owners) == len(sums.terms.weights):
-            terms = rows.counts @ player_terms(sums.terms, block, owners, len(players))
-        return scores, terms
+        cores = cores_for(self.options.jobs)
+        yield from map_scan(table, self._work, cores, self._cleanup, chain([first], chunks))
+
+    def __call__(self, rows: Rows) -> Predictions:
+        if self._work is None:
+            self._work = predictions_work(self.model, self.players, rows, self.options, True)
+        return self._work.function(rows, 1)
 
 
 class Change(NamedTuple):
@@ -88,7 +95,8 @@ class Side:
         self.sample = Sample(self.held, seed, scoring.used)
         self.card = Scorecard(scoring.model, scoring.metric, seed) if scoring.metric else None
         self.rows = 0
-        self.scores = self.terms = np.zeros(())  # weighted sums, which ignore the rows' order
+        self.scores = np.zeros(())  # (outputs,) weighted sums, which ignore the rows' order
+        self.terms = np.zeros(())  # (players, sums) weighted sums; a lone 0 unless it is linear
         self.predictions = RunningMean()
         self.past = RunningMean()  # of 1 for a row past the threshold, and 0 for any other
         self._numbers = np.zeros((len(columns), 2))  # each column's sum, and its filled cells
@@ -120,22 +128,30 @@ class Side:
         """The effective number of rows."""
         return self.predictions.size
 
-    def add(self, rows: Rows) -> None:
-        scoring, weights = self._scoring, rows.counts
-        scores, terms = scoring(rows)
+    @classmethod
+    def of_table(cls, table: Table, scoring: Scoring) -> "Side":
+        """Scan a table, all of whose rows are one side."""
+        side = cls(table.name, scoring)
+        for rows, predictions in scoring.scan(table):
+            side.add(rows, predictions)
+        return side
+
+    def add(self, rows: Rows, predictions: Predictions | None = None) -> None:
+        scoring = self._scoring
+        predictions = predictions or scoring(rows)
+        weights = rows.counts
         self.rows += len(rows)
-        self.predictions += RunningMean.of(scores, weights)
-        self.scores = self.scores + [math.fsum(each) for each in (scores.T * weights).tolist()]
-        self.terms = self.terms + terms
+        self.predictions += RunningMean.of(predictions.scores, weights)
+        by_output = (predictions.scores.T * weights).tolist()
+        self.scores = self.scores + [math.fsum(scores) for scores in by_output]
+        if predictions.terms is not None:
+            self.terms = self.terms + weights @ predictions.terms
         self.sample.add(rows)
-        if self.card or scoring.scorer:
-            if (linked := predicting(scoring.model)).scale != scoring.model.scale:
-                scores = linked.predict(rows.frames[0])
-            if self.card:
-                self.card.add(rows, scores)
-            if scoring.threshold and scoring.scorer:
-                is_past = scoring.threshold.holds(scores[:, scoring.scorer.output])
-                self.past += RunningMean.of(is_past[:, None], weights)
+        if self.card:
+            self.card.add(rows, predictions.linked[is_scored(rows)])
+        if scoring.threshold and scoring.scorer:
+            is_past = scoring.threshold.holds(predictions.linked[:, scoring.scorer.output])
+            self.past += RunningMean.of(is_past[:, None], weights)
         for index in scoring.used:
             self._count(index, rows.frames[0].iloc[:, index], weights)
 

@@ -31,6 +31,7 @@ class ReasonsParameters(StreamParameters):
     )
 
     without = ("plot", "all_classes")
+    stored_by_content = ("wording",)
     examples = (
         "model.pkl data.csv --above 0.3 -o reasons.csv",
         "model.pkl data.csv --above 0.3 --row 5 --wording codes.csv",
@@ -39,3 +40,7 @@ class ReasonsParameters(StreamParameters):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("against", self.against, ("all", "passing", "near"))
+
+    def stored(self) -> dict[str, Any]:
+        top = None if self.top == DEFAULT_REASONS else self.top
+        return super().stored() | {"top": top, "wording": {}}

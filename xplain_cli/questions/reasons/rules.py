@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xplain_cli.core import feedback
-from xplain_cli.core.arrays import Array, quantiles
+from xplain_cli.core.arrays import quantiles
 from xplain_cli.core.errors import UsageError
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, names, number, option, quote
@@ -17,7 +17,7 @@ from xplain_cli.runtime.conditions import PREDICTION, Condition
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.preparing import Needs
-from xplain_cli.runtime.scanning import Rows, Table
+from xplain_cli.runtime.scanning import Table
 from xplain_cli.runtime.selection import Scorer, Selection, Threshold
 from xplain_cli.schema.matching import locate
 
@@ -124,21 +124,16 @@ class _Passing:
             table.background_where.limit(self._nearest(afresh()), self.scorer)
 
     def _nearest(self, table: Table) -> Condition:
-        """Finding the limit takes a pass of its own."""
-        table.where, scores = Selection(table.where.reader), _Scores(self.scorer)
+        """The limit that keeps the rows nearest the cut-off. It takes a pass of its own."""
+        table.where = Selection(table.where.reader)
         table.background_where.limit(self.threshold.condition(holds=False), self.scorer)
+        scores = []
+        weights = []
         with feedback.collecting():  # The scan proper says what there is to say.
-            table.scan(self.options, scores, all_used=False)
+            for rows in table.scan_rows(self.options):
+                scores.append(self.scorer(rows.frames[0]))
+                weights.append(rows.counts)
         sign = self.threshold.sign
-        values, weights = np.hstack(scores.parts)
-        edge = float(-sign * quantiles(-sign * values, weights, [_NEAR_SHARE])[0])
+        distances = -sign * np.concatenate(scores)
+        edge = float(-sign * quantiles(distances, np.concatenate(weights), [_NEAR_SHARE])[0])
         return Condition(PREDICTION, ">=" if sign > 0 else "<=", repr(edge), option("against"))
-
-
-class _Scores:
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
-        self.parts: list[Array] = []
-
-    def add(self, rows: Rows) -> None:
-        self.parts.append(np.array([self._scorer(rows.frames[0]), rows.counts]))

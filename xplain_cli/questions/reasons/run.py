@@ -1,6 +1,5 @@
 """Why is each of these rows on the wrong side of the cut-off?"""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -25,6 +24,7 @@ from xplain_cli.questions.related import notice_related
 from xplain_cli.render.result import Result
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.sampling_rows import rows_for_preview
 from xplain_cli.runtime.scanning import Rows
 from xplain_cli.runtime.selection import Scorer
 from xplain_cli.runtime.streaming import Stream
@@ -32,8 +32,6 @@ from xplain_cli.runtime.unused import notice_unused
 
 _NEARLY_ALL = 0.9
 _ROWS_SAMPLED = 200
-# Before a file is written, its first rows show which features lead. They get about this long.
-_SECONDS_FOR_LEADING = 1.0
 
 
 def run(inputs: Inputs, asked: ReasonsParameters) -> Result[Reasons]:
@@ -57,12 +55,8 @@ def run(inputs: Inputs, asked: ReasonsParameters) -> Result[Reasons]:
 
 def write(inputs: Inputs, asked: ReasonsParameters, stream: Stream) -> None:
     rules = Rules.of(inputs, asked)
-    stream.begin(
-        inputs,
-        **{name: getattr(asked, name) for name in ("above", "below", "against", "protected")},
-        wording={feature: each.stored() for feature, each in rules.wording.items()},
-        top=None if asked.top == DEFAULT_REASONS else asked.top,
-    )
+    lines = {feature: wording.stored() for feature, wording in rules.wording.items()}
+    stream.begin(inputs, asked, wording=lines)
     job, pick = _prepare(inputs, rules, asked.top)
     feedback.notice(pick.opening)
     if job.table.head is not None:
@@ -147,8 +141,8 @@ def _for_row(job: Job, rules: Rules, pick: Picker) -> Reasons:
 
 
 def _first_records(job: Job, head: Rows) -> Records:
-    """Explain as many of the first adverse rows as is quick."""
-    rows = head.take(slice(math.ceil(_SECONDS_FOR_LEADING / job.engine.seconds_per_row)))
+    """Explain a few of the first adverse rows, to show which features lead before all are done."""
+    rows = head.take(slice(rows_for_preview(job)))
     # The run proper says what there is to say.
     with feedback.collecting(), job.table.locating_faults(lambda: rows):
         return job.engine.explain(rows.frames[0], rows.ids, Request(False, len(rows), job.cores))

@@ -1,0 +1,83 @@
+"""The model's answers for every row of a gap's tables, made while those are scanned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from xplain_cli.algorithms.linear import player_terms
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.feedback import collecting
+from xplain_cli.core.options import Options
+from xplain_cli.engine import ModelView
+from xplain_cli.games.players import Players
+from xplain_cli.models.model import Model
+from xplain_cli.runtime.outcomes import predicting
+from xplain_cli.runtime.passes import Work
+from xplain_cli.runtime.predicting import Predictor, predictors_of
+from xplain_cli.runtime.scanning import Rows
+
+_ROWS_SAMPLED = 192  # to learn about the model, as for any other question
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The model's answers for some rows."""
+
+    scores: Array  # (rows, outputs) on the scale that is explained
+    linked: Array  # (rows, outputs) after the link, even if `raw`; else the same as `scores`
+    terms: Array | None  # (players, rows, sums) for a linear model
+
+    def where(self, mask: Array) -> "Predictions":
+        terms = None if self.terms is None else self.terms[:, mask]
+        return Predictions(self.scores[mask], self.linked[mask], terms)
+
+    @classmethod
+    def joined(cls, parts: "list[Predictions]") -> "Predictions":
+        if len(parts) == 1:
+            return parts[0]
+        terms = [part.terms for part in parts if part.terms is not None]
+        return cls(
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.linked for part in parts]),
+            np.concatenate(terms, axis=1) if len(terms) == len(parts) else None,
+        )
+
+
+def predictions_work(
+    model: Model, players: Players, sample: Rows, options: Options, needs_link: bool
+) -> Work[Predictions]:
+    """The work of predicting whole chunks. The model is studied on the first rows of `sample`.
+
+    Without `needs_link`, the scores stand in for the linked predictions.
+    """
+    with collecting():  # The comparison itself says what there is to say of the model.
+        view = ModelView.of(model, players, sample.frames[0][:_ROWS_SAMPLED], options)
+    (predictor,) = predictors_of([model], sample)
+    linked = predicting(model)
+    is_link_apart = needs_link and linked.scale != model.scale
+    function = _Predicting(predictor, view, linked if is_link_apart else None)
+    return Work("Predicting", function, predictor.rows_per_task, join=Predictions.joined)
+
+
+@dataclass(frozen=True)
+class _Predicting:
+    predictor: Predictor
+    view: ModelView
+    linked_model: Model | None  # None where the scores serve
+
+    def __call__(self, rows: Rows, _threads: int) -> Predictions:
+        frame = rows.frames[0]
+        scores, terms = self._scores_and_terms(frame)
+        linked = scores if self.linked_model is None else self.linked_model.predict(frame)
+        return Predictions(scores, linked, terms)
+
+    def _scores_and_terms(self, frame: pd.DataFrame) -> tuple[Array, Array | None]:
+        form = self.view.sums
+        if form is None or form.terms is None or form.trees is not None or not form.is_plain:
+            return self.predictor(frame), None
+        block, scores = self.view.encoder.encode_and_predict(frame)
+        owners = block.owners if form.terms.sources is None else block.owners[form.terms.sources]
+        if len(owners) != len(form.terms.weights):
+            return scores, None
+        return scores, player_terms(form.terms, block, owners, len(self.view.players))
