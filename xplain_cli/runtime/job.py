@@ -16,7 +16,6 @@ from xplain_cli.core.setting import Setting
 from xplain_cli.core.text import count, duration, number, option
 from xplain_cli.engine import Engine, Request
 from xplain_cli.models.model import Model
-from xplain_cli.runtime.by_words import WordEngine
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.executors import Executor, cores_for
 from xplain_cli.runtime.outcomes import predicting
@@ -73,7 +72,7 @@ class Job:
     def setting(self, class_: str | None) -> Setting:
         engine = self.engine
         sizes = (engine.background_rows, engine.background_of)
-        text = self.options.words if isinstance(engine, WordEngine) else None
+        text = engine.options.words
         facts = (*sizes, engine.lacks_offset, engine.weighted_by, text)
         return Setting(class_, engine.model.scale, self.options.reference, *facts)
 
@@ -96,7 +95,7 @@ class Job:
     def map(
         self,
         work: Work[Answer],
-        choice: Choice | None = None,
+        choice: Choice | Rows | None = None,
         start: int = 0,
         workers: Executor | None = None,
     ) -> Iterator[tuple[Rows, Answer]]:
@@ -121,7 +120,7 @@ class Job:
         for engine in self.engines:
             engine.plan.check_affordable(rows_left)
         # Fail now, not hours from now.
-        if any(e.plan.typical.evaluations or isinstance(e, WordEngine) for e in self.engines):
+        if any(e.plan.typical.evaluations or e.game.masker.has_row_games for e in self.engines):
             self.check_rows(choice, first.next_row)
         if not choice.size:  # An empty answer still has its columns.
             explanations = explain_rows(self.engines, self.sample.smallest(1), Request())
@@ -157,8 +156,7 @@ class Job:
         for rows, is_taken in self.map(work, choice, start):
             if not is_taken:
                 self.table.check(rows)
-            if isinstance(self.engine, WordEngine):
-                self.engine.check_lengths(rows.frames[0])
+            self.engine.game.masker.check_rows(rows.frames[0])
 
     def _predictors(self, models: Sequence[Model]) -> list[Predictor]:
         return predictors_of(models, self.sample.smallest(ROWS_COMPARED))

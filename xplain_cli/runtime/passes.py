@@ -72,21 +72,27 @@ def map_rows(
     work: Work[Answer],
     cores: int,
     cleanup: ExitStack,
-    choice: Choice | None = None,
+    choice: Choice | Rows | None = None,
     start: int = 0,
     workers: Executor | None = None,
 ) -> Iterator[tuple[Rows, Answer]]:
     """Each task's rows with the work's answer for them, in the order of the scanned `table`.
 
-    It covers the valid rows, or a `choice` of them, from row number `start` on. Only a few tasks
-    are in memory at once. If the model fails on a row, the error names that row and its cell.
+    It covers the valid rows, or a `choice` of them, from row number `start` on. Given the chosen
+    `Rows` themselves, it does not read the table. Only a few tasks are in memory at once. If the
+    model fails on a row, the error names that row and its cell.
 
     Without `workers`, it starts its own. `cleanup` stops those if the pass is left unfinished.
     """
-    choice = choice or Choice.every_row(table)
+    chunks: Iterable[Rows]
+    if isinstance(choice, Rows):
+        chunks = [choice]
+        choice = Choice.exactly(choice.numbers)
+    else:
+        choice = choice or Choice.every_row(table)
+        chunks = map(choice.weighted_rows, table.chunks(start, choice.numbers))
     done = _rows_before(start, table, choice)
     rows_left = choice.size - done
-    chunks = map(choice.weighted_rows, table.chunks(start, choice.numbers))
     tasks = _cut(chunks, work.rows_per_task, start)
 
     with cleanup.enter_context(ExitStack()) as started:

@@ -6,7 +6,7 @@ from xplain_cli.core.errors import UsageError
 from xplain_cli.io.formats import Format
 from xplain_cli.questions.batch import BatchParameters
 from xplain_cli.runtime.inputs import Inputs
-from xplain_cli.runtime.preparing import Needs
+from xplain_cli.runtime.preparing import BackgroundNeeds, Needs
 from xplain_cli.runtime.streaming import Stream
 from xplain_cli.runtime.unused import no_effect, notice_unused
 
@@ -23,5 +23,6 @@ def write(inputs: Inputs, asked: BatchParameters, stream: Stream) -> None:
         )
     layout = asked.layout or ("long" if by_words else "wide")
     stream.begin(inputs, replace(asked, layout=layout))
-    notice_unused(inputs, job := inputs.prepare(Needs(words=by_words)))
+    job = inputs.prepare(Needs(background=BackgroundNeeds.by_words(inputs.options)))
+    notice_unused(inputs, job)
     stream.write(job, Format(stream.suffix, layout, asked.top))

@@ -20,7 +20,7 @@ from xplain_cli.runtime.executors import one_thread
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.passes import Choice
-from xplain_cli.runtime.preparing import Needs
+from xplain_cli.runtime.preparing import BackgroundNeeds, Needs
 from xplain_cli.runtime.unused import notice_unused
 
 _FEWEST_WORDS = 3
@@ -38,9 +38,8 @@ def as_result(records: Records, options: Options) -> Result[Records]:
 
 def explained(inputs: Inputs, one_row: bool) -> Records:
     """The records of the picked row, or of every row."""
-    notice_unused(
-        inputs, job := inputs.prepare(Needs(one_row, words=inputs.options.words is not None))
-    )
+    job = inputs.prepare(Needs(one_row, background=BackgroundNeeds.by_words(inputs.options)))
+    notice_unused(inputs, job)
     if one_row or job.table.size == 1:
         records = job.explain_row(None if one_row else job.table.head)[0]
         _notice_text(job, records)

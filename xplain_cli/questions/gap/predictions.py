@@ -77,7 +77,7 @@ class _Predicting:
         if form is None or form.terms is None or form.trees is not None or not form.is_plain:
             return self.predictor(frame), None
         block, scores = self.view.encoder.encode_and_predict(frame)
-        owners = block.owners if form.terms.sources is None else block.owners[form.terms.sources]
+        owners = block.input_owners(form.terms.sources)
         if len(owners) != len(form.terms.weights):
             return scores, None
         return scores, player_terms(form.terms, block, owners, len(self.view.players))

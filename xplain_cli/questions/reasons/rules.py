@@ -16,7 +16,7 @@ from xplain_cli.questions.reasons.wording_file import Wording, read_wording
 from xplain_cli.runtime.conditions import PREDICTION, Condition
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
-from xplain_cli.runtime.preparing import Needs
+from xplain_cli.runtime.preparing import BackgroundNeeds, Needs
 from xplain_cli.runtime.scanning import Table
 from xplain_cli.runtime.selection import Scorer, Selection, Threshold
 from xplain_cli.schema.matching import locate
@@ -74,9 +74,10 @@ class Rules:
         passing = _Passing(self.threshold, self.against == "near", self.scorer, self.options)
         return Needs(
             one_row,
-            group=groups or None,
             keep=None if one_row else self._keep_adverse,
-            keep_background=None if self.against == "all" else passing,
+            background=BackgroundNeeds(
+                group=groups or None, keep=None if self.against == "all" else passing
+            ),
         )
 
     def _keep_adverse(self, selection: Selection) -> None:

@@ -22,7 +22,6 @@ from xplain_cli.questions.reasons.answer import Picker
 from xplain_cli.questions.reasons.rules import Rules
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.job import Job
-from xplain_cli.runtime.passes import Choice
 from xplain_cli.runtime.sampling_rows import rows_for_check
 from xplain_cli.runtime.tasks import explaining
 
@@ -162,7 +161,7 @@ def _reasons_at_ends(job: Job, pick: Picker, quantities: list[_Quantity]) -> _Gi
     unusual = sample.smallest(size)
     work = explaining(job.engines, Request(True, len(unusual)), itemgetter(0))
     with collecting():  # The run proper says what there is to say.
-        answers = job.map(work, Choice.exactly(unusual.numbers))
+        answers = job.map(work, unusual)
         records = join([explained.result for _, explained in answers])
     reasons = pick.choose(records)
     reasons.check_worded()

@@ -22,7 +22,6 @@ from xplain_cli.core.setting import Setting
 from xplain_cli.questions import RowCount
 from xplain_cli.questions.buckets import OTHER, bucket
 from xplain_cli.questions.totals import Figures, MeanSize, largest_then_rest
-from xplain_cli.runtime.by_words import WordEngine
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.sampling_rows import choose_rows
 
@@ -102,7 +101,7 @@ def summarise(job: Job, asked: RowCount, close_up: int | None = None) -> Summary
     in_file = choice.of
     parts: Iterable[Records] = (chunk.result for chunk in job.run(itemgetter(0), choice))
     classes, features = job.engine.classes or [], job.engine.game.players.names
-    if isinstance(job.engine, WordEngine):
+    if job.engine.options.words is not None:
         features, parts = _with_leading_words(list(parts), rows == job.table.size)
     share = min(_ROWS_KEPT, max(200, _CELLS_KEPT // (len(classes) * len(features)))) / rows
     overall, *by_class = (MeanSize(len(features)) for _ in range(len(classes) + 1))

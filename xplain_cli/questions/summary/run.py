@@ -11,14 +11,14 @@ from xplain_cli.questions.summary.dependence import dependence
 from xplain_cli.questions.summary.display import DEPENDENCE, SUMMARY
 from xplain_cli.render.result import Result
 from xplain_cli.runtime.inputs import Inputs
-from xplain_cli.runtime.preparing import Needs
+from xplain_cli.runtime.preparing import BackgroundNeeds, Needs
 from xplain_cli.runtime.unused import changed, no_effect, notice_unused
 
 
 def run(inputs: Inputs, asked: SummaryParameters) -> Result[Any]:
-    if (by_words := inputs.options.words is not None) and asked.feature is not None:
+    if inputs.options.words is not None and asked.feature is not None:
         raise UsageError(f"{option('feature')} and {option('words')} conflict", "give only one")
-    job = inputs.prepare(Needs(words=by_words))
+    job = inputs.prepare(Needs(background=BackgroundNeeds.by_words(inputs.options)))
     parts = [] if asked.feature is None else dependence(job, asked.rows, asked.feature, asked.color)
     summary = parts[0].summary if parts else summarise(job, asked.rows)
     notice_unused(inputs, job, draws_rows=summary.rows < summary.rows_in_file)
