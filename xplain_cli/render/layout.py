@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rich.cells import cell_len
 from rich.console import Console, detect_legacy_windows
@@ -19,20 +19,20 @@ UP, DOWN = "color(208)", "color(33)"
 _GAP = 2
 _NO_LIMIT = 100_000
 
+
+class Column(NamedTuple):
+    title: str
+    kind: str  # "words", "figures" or "bars"; a `RankedTable` has kinds of its own too
+
+
 Cell = str | Text
-Column = tuple[str, str]  # a title, and a kind: words, figures or bars
 Columns = list[tuple[str, list[Text]]]  # each one's kind, and its cells from the title down
 Block = Text | Columns
-BARS: Column = ("", "bars")
+BARS = Column("", "bars")
 
 
 def text(words: str, style: str = "") -> Text:
     return Text(printable(words), style)
-
-
-def toned(words: str, size: float) -> Text:
-    """Coloured by the sign of `size`."""
-    return text(words, UP if size > 0 else DOWN if size < 0 else "dim")
 
 
 def shaded(words: str, share: float) -> Text:
@@ -45,12 +45,12 @@ def shaded(words: str, share: float) -> Text:
 
 def words(title: str) -> Column:
     """A column that wraps where the terminal is too narrow."""
-    return title, "words"
+    return Column(title, "words")
 
 
 def figures(title: str = "") -> Column:
     """A column that is aligned right and keeps its width."""
-    return title, "figures"
+    return Column(title, "figures")
 
 
 def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> Columns:
@@ -86,7 +86,8 @@ def bold(*cells: str) -> list[Cell]:
 
 
 def signed_cell(digits: Digits, size: float) -> Text:
-    return toned(digits.signed(size), size)
+    """A figure with its sign, and coloured by it."""
+    return text(digits.signed(size), UP if size > 0 else DOWN if size < 0 else "dim")
 
 
 def margin_cells(digits: Digits, sizes: Iterable[float]) -> list[Text]:

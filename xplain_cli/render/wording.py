@@ -19,8 +19,6 @@ _LONGEST_NUMBER = 10  # characters; a shorter one is shown as it is
 # Okabe and Ito's palette for colour-blind readers, without its yellow.
 LEVEL_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 
-Line = tuple[str, float, float]  # a name, a size and its ±
-
 
 @dataclass(frozen=True)
 class Digits:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from xplain_cli.core.setting import Setting
@@ -20,9 +19,6 @@ class Gain(NamedTuple):
     population_error: float
     within_error: bool
     possible_leak: bool
-
-    def margin(self, z: float) -> float:
-        return z * float(np.hypot(self.std_error, self.population_error))
 
 
 @dataclass(frozen=True)

@@ -2,29 +2,23 @@
 
 import math
 import shlex
-from typing import Any
 
-import numpy as np
 from rich.text import Text
 
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, quote, shorten
 from xplain_cli.questions.accuracy.answer import Accuracy, Gain
 from xplain_cli.questions.accuracy.leaks import Leak
-from xplain_cli.render.axes import GREY, Panel, by_rows, rows_height, signed_bars
+from xplain_cli.render.axes import Panel
 from xplain_cli.render.layout import (
     BARS,
     Block,
-    Cell,
-    bars,
     figures,
-    framed,
-    margin_cells,
-    signed_cell,
     table,
     text,
     words,
 )
+from xplain_cli.render.ranked import MARKS, Line, RankedTable, margin_column, size_column
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, capitalised, caption
 
@@ -122,55 +116,52 @@ def baseline_words(result: Accuracy) -> str | None:
     return f"{_BASELINE}: what always predicting the model's mean loses to the best constant."
 
 
-def _lines(result: Accuracy, top: int) -> list[Gain]:
-    """The gains to show, which add up to the improvement on the best constant."""
-    lines = result.largest(top)
+def _gain_line(gain: Gain, options: Options) -> Line:
+    mark = ""
+    if gain.possible_leak:
+        mark = "leak?"
+    elif gain.within_error:
+        mark = "~"
+    margins = [options.z * gain.std_error, options.z * gain.population_error]
+    return Line(gain.feature, gain.gain, margins, mark)
+
+
+def _gains(result: Accuracy, options: Options, top: int) -> RankedTable:
+    """The `top` largest gains. The lines add up to the improvement on the best constant."""
+    lines = [_gain_line(gain, options) for gain in result.largest(top)]
     if baseline_words(result):
-        lines.append(Gain(_BASELINE, result.baseline_gain, 0.0, 0.0, False, False))
-    return lines
+        lines.append(Line(_BASELINE, result.baseline_gain))
+    gain = size_column("Gain" if result.gain_metric == result.metric else "AUC gain")
+    return RankedTable(
+        [words("Feature"), gain, margin_column("Error"), margin_column("Chance"), MARKS, BARS],
+        lines,
+        Digits.fitting(line.size for line in lines),
+        title=_title(result),
+        caption=_caption(result, options),
+    )
 
 
 def accuracy_table(result: Accuracy, options: Options, top: int) -> list[Block]:
-    lines = _lines(result, top)
-    sizes = [each.gain for each in lines]
-    digits = Digits.fitting(sizes)
-
-    def margins(errors: list[float]) -> list[Cell]:
-        """The baseline's line, which comes last, has none."""
-        features = len(result.largest(top))
-        cells = margin_cells(digits, (options.z * error for error in errors[:features]))
-        return [*cells, *[""] * (len(lines) - features)]
-
-    cells = (
-        [each.feature for each in lines],
-        [signed_cell(digits, size) for size in sizes],
-        margins([line.std_error for line in lines]),
-        margins([line.population_error for line in lines]),
-        ["leak?" if each.possible_leak else "~" * each.within_error for each in lines],
-        bars(sizes, 15),
-    )
-    gain = "Gain" if result.gain_metric == result.metric else "AUC gain"
-    columns = [words("Feature"), *map(figures, (gain, "Error", "Chance", "")), BARS]
-    body: list[Block] = [
-        text(score_words(result, options)),
-        *map(text, calibration_words(result)),
-        Text(),
-        table(columns, list(zip(*cells, strict=True))),
-    ]
+    gains = _gains(result, options, top)
+    sentences = [score_words(result, options), *calibration_words(result)]
+    above = [*map(text, sentences), Text()]
+    below: list[Block] = []
     for leak in result.leaks:
-        body += [Text(), text(leak_words(result, leak), "bold")]
+        below += [Text(), text(leak_words(result, leak), "bold")]
+    below += [Text(), *_segments(result)]
+
     notes = [
         "Gain: the feature's share of the improvement on the best constant.",
         "Chance: how far a gain would move if the rows were drawn again.",
     ]
-    if baseline := baseline_words(result):
-        notes.insert(1, baseline)
+    baseline_note = baseline_words(result)
+    if baseline_note:
+        notes.insert(1, baseline_note)
     if result.segments:
         notes.append(f"Expected: {expected_words(result)}")
-    notes += [f"{_WITHIN}."] * any(each.within_error for each in lines)
-    return framed(
-        _title(result), [*body, Text(), *_segments(result)], *notes, _caption(result, options)
-    )
+    if gains.has_mark("~"):
+        notes.append(f"{_WITHIN}.")
+    return gains.as_blocks(notes, above, below)
 
 
 def _segments(result: Accuracy) -> list[Block]:
@@ -186,20 +177,14 @@ def _segments(result: Accuracy) -> list[Block]:
 
 
 def gain_bars(result: Accuracy, options: Options, top: int) -> list[Panel]:
-    lines = _lines(result, top)
-    marks = [" (leak?)" if each.possible_leak else " ~" * each.within_error for each in lines]
-
-    def draw(axes: Any) -> None:
-        sizes, errors = np.array([(each.gain, each.margin(options.z)) for each in lines]).T
-        signed_bars(axes, np.arange(len(lines)), sizes, np.zeros(len(lines)), errors)
-        axes.axvline(0, color=GREY, lw=0.8)
-        below = [f"gain in {result.gain_metric.title}", score_words(result, options)]
-        below += filter(None, [baseline_words(result)])
-        below += [_WITHIN] * (" ~" in marks) + [_caption(result, options)]
-        labels = [shorten(each.feature, 60) + mark for each, mark in zip(lines, marks, strict=True)]
-        by_rows(axes, labels, _title(result), "\n".join(below))
-
-    return [(rows_height(len(lines)) + 0.3, draw)]
+    gains = _gains(result, options, top)
+    under_axis = [f"gain in {result.gain_metric.title}", score_words(result, options)]
+    baseline_note = baseline_words(result)
+    if baseline_note:
+        under_axis.append(baseline_note)
+    if gains.has_mark("~"):
+        under_axis.append(_WITHIN)
+    return [gains.bar_chart([*under_axis, gains.caption])]
 
 
 ACCURACY = Display(Accuracy.to_json, Accuracy.to_frame, accuracy_table, gain_bars)

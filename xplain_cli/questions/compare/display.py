@@ -1,5 +1,7 @@
 """Two models' contributions as a table and a bar chart."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,16 +26,14 @@ from xplain_cli.render.layout import (
     BARS,
     Block,
     Cell,
-    bars,
-    bold,
     figures,
-    framed,
     margin_cells,
     signed_cell,
     table,
     text,
     words,
 )
+from xplain_cli.render.ranked import MARKS, Line, RankedTable, Total, margin_column, size_column
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import (
     Digits,
@@ -51,48 +51,87 @@ from xplain_cli.render.wording import (
 _FEATURES_IN_SWAP = 5
 
 
-def comparison_table(result: Comparison, options: Options, top: int) -> list[Block]:
-    lines = result.largest(top)
-    digits = Digits.fitting(size for line in lines for size in (line.a, line.b, line.difference))
-    errors = [
-        margin_cells(digits, (options.z * n.errors[side] for n in lines)) for side in range(3)
-    ]
-    has_errors = any(any(line.errors) for line in lines)
-    rows: list[list[Cell]] = []
-    for index, bar in enumerate(bars([n.difference for n in lines], 7 if has_errors else 15)):
-        line = lines[index]
-        rows.append([line.feature, cell(line.value) if result.pair and index < top else ""])
-        for size, error in zip((line.a, line.b, line.difference), errors, strict=True):
-            rows[-1] += [
-                signed_cell(digits, size) if result.pair else digits.plain(size),
-                error[index],
-            ]
-        rows[-1] += ["~" * line.within_error, bar]
-    names = [name if result.pair else f"|{name}|" for name in ("A", "B", "B − A")]
-    titles = [title for name in names for title in (name, "")]
-    columns = [words("Feature"), words("Value"), *map(figures, titles), figures(), BARS]
-    legend = [f"{side}: {name}" for side, name in zip("AB", result.models, strict=True)]
-    notes = ["~ marks a difference within its error."] * any(n.within_error for n in lines)
+def _has_errors(result: Comparison, top: int) -> bool:
+    """Whether any figure that is shown has an error, be it a model's own or a difference."""
+    return any(any(feature.errors) for feature in result.largest(top))
+
+
+def _difference_lines(result: Comparison, options: Options, top: int, digits: Digits) -> list[Line]:
+    """A line for each feature's B − A. Its cells are the value, and A and B with their ±."""
+    features = result.largest(top)
+    margins_a = margin_cells(digits, (options.z * feature.errors[0] for feature in features))
+    margins_b = margin_cells(digits, (options.z * feature.errors[1] for feature in features))
+
+    def figure(size: float) -> Cell:
+        return signed_cell(digits, size) if result.pair else digits.plain(size)
+
+    lines = []
+    for place, feature in enumerate(features):
+        has_value = result.pair is not None and place < top
+        value = cell(feature.value) if has_value else ""
+        line = Line(
+            feature.feature,
+            feature.difference,
+            [options.z * feature.errors[2]],
+            mark="~" if feature.within_error else "",
+            cells=[value, figure(feature.a), margins_a[place], figure(feature.b), margins_b[place]],
+            label=with_value(feature.feature, feature.value) if has_value else None,
+        )
+        lines.append(line)
+    return lines
+
+
+def _differences(result: Comparison, options: Options, top: int) -> RankedTable:
+    """The `top` features whose contributions differ most, for one row or over a table."""
+    shown = result.largest(top)
+    digits = Digits.fitting(size for line in shown for size in (line.a, line.b, line.difference))
+    has_errors = _has_errors(result, top)
+    a, b, difference = ("A", "B", "B − A") if result.pair else ("|A|", "|B|", "|B − A|")
+    columns = [words("Feature"), words("Value"), figures(a), figures(), figures(b), figures()]
+    columns += [size_column(difference), margin_column(""), MARKS, BARS]
+    differences = RankedTable(
+        columns,
+        _difference_lines(result, options, top, digits),
+        digits,
+        bar_width=7 if has_errors else 15,  # Three columns of ± leave little room.
+    )
     if result.pair is None:
         title = f"Mean absolute contributions over {rows_title(result.rows, result.rows_in_file)}"
-        body = [table(columns, rows), Text(), *_most_different(result, digits)]
-        if result.scores:
-            body = [text(_score_words(result.scores, options)), Text(), *body]
-        for swap in result.swaps:
-            body += [Text(), *_swap_table(swap, options, min(top, _FEATURES_IN_SWAP))]
-        footer = file_caption(result, options, has_errors)
-        return framed(titled(title, result.setting.class_), body, *notes, *legend, footer)
+        return replace(
+            differences,
+            title=titled(title, result.setting.class_),
+            caption=file_caption(result, options, has_errors),
+            is_signed=False,
+        )
+
+    def total(name: str, level_a: float, level_b: float) -> Total:
+        cells = ["", digits.plain(level_a), "", digits.plain(level_b)]
+        return Total(name, level_b - level_a, cells=cells, is_difference=True)
+
     first, second = result.pair
+    return replace(
+        differences,
+        title=record_title(first),
+        caption=caption(result.setting, "", options.confidence if has_errors else None),
+        totals_above=[total("Baseline", first.baseline[0], second.baseline[0])],
+        totals_below=[total("Prediction", first.prediction[0], second.prediction[0])],
+    )
 
-    def total(name: str, a: float, b: float) -> list[Cell]:
-        return bold(name, "", digits.plain(a), "", digits.plain(b), "", digits.signed(b - a))
 
-    rows.insert(0, total("Baseline", first.baseline[0], second.baseline[0]))
-    rows.append(total("Prediction", first.prediction[0], second.prediction[0]))
-    for side, each in enumerate(result.pair):
-        legend[side] += f" · {method_words(list(each.method), result.setting.is_whole)}"
-    footer = caption(result.setting, "", options.confidence if has_errors else None)
-    return framed(record_title(first), [table(columns, rows)], *notes, *legend, footer)
+def comparison_table(result: Comparison, options: Options, top: int) -> list[Block]:
+    differences = _differences(result, options, top)
+    notes = ["~ marks a difference within its error."] if differences.has_mark("~") else []
+    legend = [f"{letter}: {name}" for letter, name in zip("AB", result.models, strict=True)]
+    if result.pair is not None:
+        for side, record in enumerate(result.pair):
+            legend[side] += f" · {method_words(list(record.method), result.setting.is_whole)}"
+        return differences.as_blocks([*notes, *legend])
+
+    above = [text(_score_words(result.scores, options)), Text()] if result.scores else []
+    below = [Text(), *_most_different(result, differences.digits)]
+    for swap in result.swaps:
+        below += [Text(), *_swap_table(swap, options, min(top, _FEATURES_IN_SWAP))]
+    return differences.as_blocks([*notes, *legend], above, below)
 
 
 def _score_words(both: BothScores, options: Options) -> str:
@@ -105,18 +144,21 @@ def _score_words(both: BothScores, options: Options) -> str:
 
 
 def _swap_table(swap: Swap, options: Options, top: int) -> list[Block]:
-    title = f"Only {swap.model} puts {count(swap.rows, 'row')} {swap.threshold}"
-    if not (lines := swap.largest(top)):
+    """The rows that only one model puts past the threshold, and the features that do it."""
+    lines = [
+        Line(name, size, [options.z * math.hypot(std_error, background_error)])
+        for name, size, std_error, background_error in swap.largest(top)
+    ]
+    if not lines:
         return [text(f"No row is {swap.threshold} for {swap.model} alone.", "bold")]
-    names, sizes, *errors = zip(*lines, strict=True)
-    digits, examples = Digits.fitting(sizes), ", ".join(map(str, swap.first_rows[:5]))
-    margins = margin_cells(digits, options.z * np.hypot(*errors))
-    cells = zip(
-        names, (signed_cell(digits, n) for n in sizes), margins, bars(sizes, 15), strict=True
+    columns = [words("Feature"), size_column("Mean B − A"), margin_column(""), BARS]
+    differences = RankedTable(columns, lines, Digits.fitting(line.size for line in lines))
+    examples = ", ".join(map(str, swap.first_rows[:5]))
+    title = (
+        f"Only {swap.model} puts {count(swap.rows, 'row')} {swap.threshold} "
+        f"({swap.share:.1%}), such as {examples}:"
     )
-    columns = [words("Feature"), figures("Mean B − A"), figures(), BARS]
-    title += f" ({swap.share:.1%}), such as {examples}:"
-    return [text(title, "bold"), Text(), table(columns, list(cells))]
+    return [text(title, "bold"), Text(), differences.as_block()]
 
 
 def _most_different(result: Comparison, digits: Digits) -> list[Block]:
@@ -149,10 +191,7 @@ def _most_different(result: Comparison, digits: Digits) -> list[Block]:
 def paired_bars(result: Comparison, options: Options, top: int) -> list[Panel]:
     """Model A's bar above model B's, for each feature."""
     lines = result.largest(top)
-    names = [
-        with_value(line.feature, line.value) if result.pair and index < top else line.feature
-        for index, line in enumerate(lines)
-    ]
+    names = [line.label or line.name for line in _differences(result, options, top).lines]
 
     def draw(axes: Any) -> None:
         for side, (colour, hatch) in enumerate(((FIRST, ""), (SECOND, "////"))):
@@ -176,7 +215,7 @@ def paired_bars(result: Comparison, options: Options, top: int) -> list[Panel]:
         else:
             over = f"Over {rows_title(result.rows, result.rows_in_file)}"
             title, what = titled(over, result.setting.class_), "mean absolute contribution"
-        how = file_caption(result, options, any(any(line.errors) for line in lines))
+        how = file_caption(result, options, _has_errors(result, top))
         by_rows(axes, names, title, f"{what} to {axis_label(result.setting)}\n{how}")
         if not axes.figure.legends:
             axes.figure.legend(loc="outside upper right", ncols=2, frameon=False)

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from rich.text import Text
@@ -11,22 +10,20 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.records import Records, json_records, rank
 from xplain_cli.core.setting import Setting
 from xplain_cli.core.text import count, shorten
-from xplain_cli.render.axes import Panel, by_rows, rows_height, waterfall_steps, with_value
+from xplain_cli.render.axes import Panel, with_value
 from xplain_cli.render.layout import (
     BARS,
     Block,
     Cell,
-    bars,
-    bold,
     figures,
     framed,
-    margin_cells,
     shaded,
     signed_cell,
     table,
     text,
     words,
 )
+from xplain_cli.render.ranked import Line, RankedTable, Total, margin_column, size_column
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import (
     Digits,
@@ -42,27 +39,43 @@ from xplain_cli.render.wording import (
 _RECORDS_SHOWN = 10
 
 
-def explanation_table(record: Records, options: Options, top: int) -> list[Block]:
+def _contributions(record: Records, options: Options, top: int) -> RankedTable:
+    """One record's `top` largest contributions, between its baseline and its prediction."""
     ranking = rank(record, top)
-    sizes = ranking.contribution[0]
-    digits = Digits.fitting(sizes)
-    errors = margin_cells(digits, margins(ranking, options))
-    rows = [bold("Baseline", "", digits.plain(record.baseline[0]))]
-    for index, bar in enumerate(bars(sizes, 21)):
-        name, value = ranking.feature[0, index], cell(ranking.value[0, index]) * (index < top)
-        rows.append([name, value, signed_cell(digits, sizes[index]), errors[index], bar])
-    rows.append(bold("Prediction", "", digits.plain(record.prediction[0])))
-    columns = [words("Feature"), words("Value"), figures("Contribution"), figures("Error"), BARS]
-    footers = [record_caption(record, options)]
-    if not record.converged[0]:
-        footers.append("Sampling stopped at --max-evals, short of --error.")
-    body: list[Block] = [table(columns, rows)]
+    lines = []
+    for place, margin in enumerate(margins(ranking, options)):
+        name = ranking.feature[0, place]
+        value = ranking.value[0, place]
+        size = ranking.contribution[0, place]
+        if place < top:
+            line = Line(name, size, [margin], cells=[cell(value)], label=with_value(name, value))
+        else:
+            line = Line(name, size, [margin])  # The rest, which has no value.
+        lines.append(line)
+    return RankedTable(
+        [words("Feature"), words("Value"), size_column("Contribution"), margin_column(), BARS],
+        lines,
+        Digits.fitting(line.size for line in lines),
+        title=record_title(record),
+        caption=record_caption(record, options),
+        totals_above=[Total("Baseline", record.baseline[0])],
+        totals_below=[Total("Prediction", record.prediction[0])],
+        bar_width=21,
+    )
+
+
+def explanation_table(record: Records, options: Options, top: int) -> list[Block]:
+    notes = []
+    above: list[Block] = []
     if record._words is not None:
-        body = [Text.assemble(*(shaded(*each) for each in text_pieces(record))), Text(), *body]
-        footers.insert(
-            0, "In the text, orange words push up and blue ones down. Value: times the word occurs."
+        above = [Text.assemble(*(shaded(*piece) for piece in text_pieces(record))), Text()]
+        notes.append(
+            "In the text, orange words push up and blue ones down. Value: times the word occurs."
         )
-    return framed(record_title(record), body, *footers)
+    blocks = _contributions(record, options, top).as_blocks(notes, above)
+    if not record.converged[0]:
+        blocks.append(text("Sampling stopped at --max-evals, short of --error.", "dim"))
+    return blocks
 
 
 def text_pieces(record: Records) -> list[tuple[str, float]]:
@@ -114,17 +127,8 @@ def records_table(explanation: Records, options: Options) -> list[Block]:
 
 def waterfall(record: Records, options: Options, top: int) -> Panel:
     """From the baseline to one record's prediction, a feature at a time."""
-    ranking = rank(record, top)
-    sizes = ranking.contribution[0]
-    pairs = enumerate(zip(ranking.feature[0], ranking.value[0], strict=True))
-    names = [with_value(*pair) if index < top else pair[0] for index, pair in pairs]
-
-    def draw(axes: Any) -> None:
-        waterfall_steps(axes, record.baseline[0], sizes, margins(ranking, options))
-        below = f"{axis_label(Setting.of(record))}\n{record_caption(record, options)}"
-        by_rows(axes, ["Baseline", *names, "Prediction"], record_title(record), below)
-
-    return rows_height(len(names) + 2), draw
+    contributions = _contributions(record, options, top)
+    return contributions.waterfall([axis_label(Setting.of(record)), contributions.caption])
 
 
 EXPLANATION: Display[Records] = Display(

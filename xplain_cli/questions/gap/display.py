@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from rich.text import Text
 
@@ -14,21 +13,19 @@ from xplain_cli.questions.gap.answer import Gap, Group, Share
 from xplain_cli.questions.gap.checks import drift_checks
 from xplain_cli.questions.gap.rates import Ratio
 from xplain_cli.questions.gap.tables import Change
-from xplain_cli.render.axes import GREY, Panel, by_rows, rows_height, waterfall_steps
+from xplain_cli.render.axes import GREY, Panel, by_rows, rows_height
 from xplain_cli.render.layout import (
     BARS,
     Block,
     Cell,
-    bars,
     bold,
     figures,
     framed,
-    margin_cells,
-    signed_cell,
     table,
     text,
     words,
 )
+from xplain_cli.render.ranked import MARKS, Line, RankedTable, Total, margin_column, size_column
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, axis_label, capitalised, cell, titled, weight_words
 
@@ -134,74 +131,102 @@ def _rate_sentences(result: Gap, options: Options) -> Iterator[str]:
         yield f"Ratio of {name_a} to {name_b}: {ratio_words(result.inverse_ratio, interval)}."
 
 
-def _feature_cells(share: Share) -> list[Cell]:
-    """The feature's name, and how its values differ between the groups."""
+def _changes_cell(share: Share) -> str:
+    """How the feature's values differ between the groups."""
     changes = [_change_words(change, change.column != share.feature) for change in share.changes]
-    return [share.feature, ", ".join(changes[:3])]
+    return ", ".join(changes[:3])
+
+
+def _group_total(letter: str, group: Group) -> Total:
+    name = f"{letter}: {shorten(group.name, 40)}"
+    rows = count(group.rows, "row")
+    return Total(name, group.level, cells=[rows], label=f"{letter}: {group.name}")
 
 
 def _shifts_table(result: Gap, options: Options, top: int) -> list[Block]:
     """What can be said of two groups of which one has no score."""
     digits = Digits.fitting(group.level for group in result.groups if not math.isnan(group.level))
-    first, last = _group_rows(result, digits)
-    rows = [
-        [*_feature_cells(share), "", two_decimals(share.shift), two_decimals(share.association)]
-        for share in result.lines(top)
-    ]
+
+    def group_row(letter: str, group: Group) -> list[Cell]:
+        total = _group_total(letter, group)
+        return bold(total.name, count(group.rows, "row"), level_words(group, digits))
+
+    group_a, group_b = result.groups
+    rows = [group_row("A", group_a)]
+    for share in result.lines(top):
+        drift = [two_decimals(share.shift), two_decimals(share.association)]
+        rows.append([share.feature, _changes_cell(share), "", *drift])
+    rows.append(group_row("B", group_b))
     titles = (capitalised(explained(result)), "Shift", "Association")
-    columns = [words("Feature"), words("A → B"), *map(figures, titles)]
-    body: list[Block] = [table(columns, [first, *rows, last])]
-    if findings := [text(sentence, "bold") for sentence in _findings(result, options, top)]:
+    body: list[Block] = [table([words("Feature"), words("A → B"), *map(figures, titles)], rows)]
+    findings = [text(sentence, "bold") for sentence in _findings(result, options, top)]
+    if findings:
         body += [Text(), *findings]
     return framed(gap_title(result), body, *_column_notes(result, options))
 
 
-def _group_rows(result: Gap, digits: Digits) -> list[list[Cell]]:
-    return [
-        bold(
-            f"{letter}: {shorten(group.name, 40)}",
-            count(group.rows, "row"),
-            level_words(group, digits),
-        )
-        for letter, group in zip("AB", result.groups, strict=True)
+def _share_line(share: Share, options: Options) -> Line:
+    return Line(
+        share.feature,
+        share.contribution,
+        [options.z * share.std_error, options.z * share.population_error],
+        mark="~" if is_chance(share, options) else "",
+        cells=[_changes_cell(share), two_decimals(share.shift), two_decimals(share.association)],
+    )
+
+
+def _shares(result: Gap, options: Options, top: int) -> RankedTable:
+    """The `top` largest shares of the gap, between A's level and B's."""
+    lines = [_share_line(share, options) for share in result.lines(top)]
+    group_a, group_b = result.groups
+    # The levels come from every row, so the whole gap has no sampling error.
+    chance = None if math.isnan(result.gap_error) else options.z * result.gap_error
+    whole_gap = Total("Gap", result.gap, [None, chance], is_difference=True)
+    columns = [
+        words("Feature"),
+        words("A → B"),
+        size_column("Share"),
+        margin_column("Error"),
+        margin_column("Chance"),
+        MARKS,
+        figures("Shift"),
+        figures("Association"),
+        BARS,
     ]
+    return RankedTable(
+        columns,
+        lines,
+        Digits.fitting(line.size for line in lines),
+        title=gap_title(result),
+        caption=gap_caption([result], options),
+        totals_above=[_group_total("A", group_a)],
+        totals_below=[_group_total("B", group_b), whole_gap],
+    )
+
+
+def _has_share_without_change(share: Share, options: Options) -> bool:
+    """Whether a feature has a clear share, though its mean or its levels' shares are the same."""
+    is_unchanged = bool(share.changes) and all(map(_is_same, share.changes))
+    return is_unchanged and not is_chance(share, options)
 
 
 def gap_table(result: Gap, options: Options, top: int) -> list[Block]:
     if result.lacks_outcomes:
         return _shifts_table(result, options, top)
-    shares = result.lines(top)
-    sizes = [share.contribution for share in shares]
-    digits = Digits.fitting(sizes)
-    cells = (
-        *zip(*map(_feature_cells, shares), strict=True),
-        [signed_cell(digits, size) for size in sizes],
-        margin_cells(digits, (options.z * share.std_error for share in shares)),
-        margin_cells(digits, (options.z * share.population_error for share in shares)),
-        ["~" * is_chance(share, options) for share in shares],
-        [two_decimals(share.shift) for share in shares],
-        [two_decimals(share.association) for share in shares],
-        bars(sizes, 15),
-    )
-    first, second = _group_rows(result, digits)
-    total = bold("Gap", "", digits.signed(result.gap), "", gap_margin(result, digits, options))
-    rows = [first, *zip(*cells, strict=True), second, total]
-    titles = ("Share", "Error", "Chance", "", "Shift", "Association")
-    body: list[Block] = [
-        table([words("Feature"), words("A → B"), *map(figures, titles), BARS], rows)
-    ]
-    findings = [gap_sentence(result, digits, options), *_findings(result, options, top)]
-    body += [Text(), *(text(sentence, "bold") for sentence in findings)]
+    shares = _shares(result, options, top)
+    findings = [gap_sentence(result, shares.digits, options), *_findings(result, options, top)]
+    below = [Text(), *(text(sentence, "bold") for sentence in findings)]
+
+    shown = result.lines(top)
     notes = ["Chance: how far a share would move if both tables were drawn again."]
-    notes += [f"{_CHANCE}."] * any(is_chance(s, options) for s in shares)
-    if any(
-        s.changes and all(map(_is_same, s.changes)) and not is_chance(s, options) for s in shares
-    ):
+    if shares.has_mark("~"):
+        notes.append(f"{_CHANCE}.")
+    if any(_has_share_without_change(share, options) for share in shown):
         notes.append("A feature can have a share by its spread, or by what it now occurs with.")
-    if result.base_rate in shares:
+    if result.base_rate in shown:
         notes.append("Base rate: the change in the score of each table's mean prediction.")
     notes += _column_notes(result, options)
-    return framed(gap_title(result), body, *notes, gap_caption([result], options))
+    return shares.as_blocks(notes, below=below)
 
 
 def _column_notes(result: Gap, options: Options) -> list[str]:
@@ -252,18 +277,11 @@ def gap_waterfall(result: Gap, options: Options, top: int) -> list[Panel]:
     """From A's mean prediction to B's."""
     if result.lacks_outcomes:
         return [_shift_bars(result, top)]
-    shares, (a, b) = result.lines(top), result.groups
-    names = [shorten(share.feature, 60) + " ~" * is_chance(share, options) for share in shares]
-
-    def draw(axes: Any) -> None:
-        sizes, errors = np.array([(s.contribution, s.margin(options.z)) for s in shares]).T
-        waterfall_steps(axes, a.level, sizes, errors)
-        below = gap_caption([result], options)
-        if any(is_chance(share, options) for share in shares):
-            below += f"\n{_CHANCE}"
-        by_rows(axes, [f"A: {a.name}", *names, f"B: {b.name}"], gap_title(result), below)
-
-    return [(rows_height(len(names) + 2), draw)]
+    shares = _shares(result, options, top)
+    under_axis = [shares.caption]
+    if shares.has_mark("~"):
+        under_axis.append(_CHANCE)
+    return [shares.waterfall(under_axis)]
 
 
 GAP = Display(Gap.to_json, Gap.to_frame, gap_table, gap_waterfall, drift_checks)

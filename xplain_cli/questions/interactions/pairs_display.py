@@ -12,14 +12,12 @@ from xplain_cli.render.axes import DOWN, UP, Panel, label, set_title
 from xplain_cli.render.layout import (
     BARS,
     Block,
-    bars,
     figures,
     framed,
-    margin_cells,
-    table,
     text,
     words,
 )
+from xplain_cli.render.ranked import Line, RankedTable, margin_column, size_column
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, axis_label, file_caption, rows_title, titled
 
@@ -40,23 +38,29 @@ def _caption(result: Pairs, options: Options) -> str:
 
 
 def pairs_table(result: Pairs, options: Options, top: int) -> list[Block]:
-    active = [each for each in result.pairs if each.mean_abs_interaction]
-    if not (lines := active[:top]):
+    active = [pair for pair in result.pairs if pair.mean_abs_interaction]
+    if not active:
         return framed(
             _title(result), [text("No two features interact.")], _caption(result, options)
         )
-    sizes = [each.mean_abs_interaction for each in lines]
-    digits = Digits.fitting(sizes)
-    cells = (
-        [" × ".join(each.features) for each in lines],
-        map(digits.plain, sizes),
-        margin_cells(
-            digits, (options.z * np.hypot(e.std_error, e.background_error) for e in lines)
-        ),
-        [f"{each.h_squared:.2f}" for each in lines],
-        bars(sizes, 21),
+    lines = [
+        Line(
+            " × ".join(pair.features),
+            pair.mean_abs_interaction,
+            [options.z * np.hypot(pair.std_error, pair.background_error)],
+            cells=[f"{pair.h_squared:.2f}"],
+        )
+        for pair in active[:top]
+    ]
+    strongest = RankedTable(
+        [words("Features"), size_column("Size"), margin_column(), figures("H²"), BARS],
+        lines,
+        Digits.fitting(line.size for line in lines),
+        title=_title(result),
+        caption=_caption(result, options),
+        is_signed=False,
+        bar_width=21,
     )
-    columns = [words("Features"), *map(figures, ("Size", "Error", "H²")), BARS]
     notes = [
         "Size: the mean absolute interaction. H²: its share of the variance of the pair's joint "
         "effect.",
@@ -69,8 +73,7 @@ def pairs_table(result: Pairs, options: Options, top: int) -> list[Block]:
             f"{count(len(screened), 'pair')} looked small on {min(screened):,} or more rows, and "
             "got no closer look."
         )
-    body: list[Block] = [table(columns, list(zip(*cells, strict=True)))]
-    return framed(_title(result), body, *notes, _caption(result, options))
+    return strongest.as_blocks(notes)
 
 
 def _heat_map(axes: Any, cells: Array, down: list[str], across: list[str], signed: bool) -> None:

@@ -15,9 +15,9 @@ from xplain_cli.render.layout import (
     Block,
     Cell,
     figures,
+    signed_cell,
     table,
     text,
-    toned,
     words,
 )
 from xplain_cli.render.result import Display, Result
@@ -48,7 +48,7 @@ def reasons_table(result: Reasons, options: Options, _top: int) -> list[Block]:
                 each["code"] or "",
                 each["wording"],
                 cell(each["value"]),
-                toned(digits.signed(sizes[place]), sizes[place]),
+                signed_cell(digits, sizes[place]),
                 text(margins[place], "dim"),
                 text("protected" * each["protected"], "bold"),
             ]

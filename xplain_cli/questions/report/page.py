@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -25,20 +25,19 @@ from xplain_cli.questions.report.pictures import Picture, draw_all
 from xplain_cli.questions.report.sections import (
     accuracy_section,
     by_section,
-    check_of,
     effect_section,
+    page_check,
     score_sentence,
 )
 from xplain_cli.questions.summary.answer import (
     ClassSummary,
     Summary,
-    strongest,
     summarise,
 )
-from xplain_cli.questions.summary.display import size_lines
+from xplain_cli.questions.summary.display import feature_sizes
 from xplain_cli.questions.summary.plots import against_value, beeswarm
+from xplain_cli.render.ranked import Line, RankedTable
 from xplain_cli.render.wording import (
-    Digits,
     axis_label,
     background_words,
     method_words,
@@ -50,6 +49,9 @@ from xplain_cli.runtime.scanning import Rows
 
 _MOST_FEATURES, _MOST_IN_BEESWARM = 40, 20
 _MOST_CLASSES = 12
+# The page shows scatter plots two to a line: three lines, or one for each of several classes.
+_SCATTERS = 6
+_SCATTERS_FOR_ONE_OF_SEVERAL = 2
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class Report:
             predicted=brief.what_is_predicted(summary, *brief.outcome_column(self.job)),
             rows=brief.which_rows(self.job, summary, names.get("data", "the data")),
             findings=[score_sentence(self.accuracy)] if self.accuracy else [],
-            checks=[check_of(effect) for effect in self.effects],
+            checks=[page_check(effect, options) for effect in self.effects],
             drivers=brief.drivers(summary),
             background=background_words(setting.background_rows, setting.background_of),
             weighted=weight_words(setting.weighted_by),
@@ -166,45 +168,74 @@ def _notable(summary: Summary) -> list[tuple[str, Records]]:
     return [(f"{why} {what}", select(records, np.array([index]))) for index, why in picks.items()]
 
 
-def _pushes(summary: ClassSummary, feature: int, digits: Digits) -> list[tuple[str, str] | None]:
-    """The values that push furthest up and down, if any does, each with its mean contribution."""
-    effects = strongest(summary.effects[feature])
-    values = shorten_apart([effect.value if effect else "" for effect in effects], 60)
+class _Push(NamedTuple):
+    """The value of a feature that pushes furthest one way, and its mean contribution."""
+
+    value: str
+    size: str
+
+
+class _TableRow(NamedTuple):
+    """One line of a class's table, as report.html takes it."""
+
+    name: str
+    size: str
+    margin: str
+    percent: float  # the length of its bar
+    pushes: list[_Push | None]  # up, and then down
+
+
+def _pushes(line: Line) -> list[_Push | None]:
+    """The values in a line of `feature_sizes` that push furthest up and down, where any does."""
+    if not line.cells:
+        return [None, None]
+    up, up_size, down, down_size = map(str, line.cells)
+    values = shorten_apart([up, down], 60)
     return [
-        (value, digits.signed(effect.mean_contribution)) if effect else None
-        for value, effect in zip(values, effects, strict=True)
+        _Push(value, size) if size else None
+        for value, size in zip(values, (up_size, down_size), strict=True)
     ]
 
 
-def _section(summary: Summary, each: ClassSummary, options: Options, top: int) -> dict[str, Any]:
-    """One class's table and pictures."""
-    digits, shown = Digits.fitting(each.importance), each.ranked[:top]
-    several, swarmed = len(summary.classes) > 1, min(len(shown), _MOST_IN_BEESWARM)
-    names, sizes, errors = zip(*size_lines(summary, each, options, top), strict=True)
-    lines = [
-        {
-            "feature": shorten(name, 120),
-            "size": digits.plain(size),
-            "error": error,
-            "percent": 0 if feature is None else round(100 * size / (sizes[0] or 1.0), 1),
-            "pushes": [None, None] if feature is None else _pushes(each, feature, digits),
-        }
-        for feature, name, size, error in zip(
-            [*shown, None], names, sizes, digits.margins(errors), strict=False
+def _table_rows(sizes: RankedTable, top: int) -> list[_TableRow]:
+    """The lines of `feature_sizes`. The rest gets no bar, since it may dwarf every feature's."""
+    largest = sizes.lines[0].size or 1.0
+    rows = []
+    for place, line in enumerate(sizes.lines):
+        (margin,) = sizes.margin_texts(line)
+        percent = round(100 * line.size / largest, 1) if place < top else 0
+        size = sizes.digits.plain(line.size)
+        rows.append(_TableRow(shorten(line.name, 120), size, margin, percent, _pushes(line)))
+    return rows
+
+
+def _section(
+    summary: Summary, of_class: ClassSummary, options: Options, top: int
+) -> dict[str, Any]:
+    """One class's table and pictures. With several classes, each gets fewer pictures."""
+    sizes = feature_sizes(summary, of_class, options, top)
+    shown = of_class.ranked[:top]
+    swarmed = min(len(shown), _MOST_IN_BEESWARM)
+    beeswarms = []
+    scattered = shown[:_SCATTERS_FOR_ONE_OF_SEVERAL]
+    if len(summary.classes) == 1:
+        swarm = beeswarm(summary, of_class, options, swarmed)
+        beeswarms.append(Picture(swarm, "Each row's contributions, by feature"))
+        scattered = shown[:_SCATTERS]
+    scatters = [
+        Picture(
+            against_value(of_class, feature, options),
+            f"Contribution of {summary.features[feature]}",
+            is_small=True,
         )
+        for feature in scattered
     ]
-    swarm = Picture(
-        beeswarm(summary, each, options, swarmed), "Each row's contributions, by feature"
-    )
     return {
-        "class": each.class_,
-        "score": axis_label(replace(summary.setting, class_=each.class_)),
-        "baseline": digits.plain(each.sample.baseline[0]),
-        "lines": lines,
+        "class": of_class.class_,
+        "score": axis_label(replace(summary.setting, class_=of_class.class_)),
+        "baseline": sizes.digits.plain(of_class.sample.baseline[0]),
+        "lines": _table_rows(sizes, top),
         "swarmed": swarmed,
-        "beeswarms": [] if several else [swarm],
-        "scatters": [
-            Picture(against_value(each, n, options), f"Contribution of {summary.features[n]}", True)
-            for n in shown[: 2 if several else 6]
-        ],
+        "beeswarms": beeswarms,
+        "scatters": scatters,
     }

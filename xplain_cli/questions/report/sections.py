@@ -1,8 +1,10 @@
 """The report's sections on accuracy, groups of rows and expected effects."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from xplain_cli.core.checks import Check
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, listing, shorten
 from xplain_cli.questions.accuracy.answer import Accuracy
@@ -15,7 +17,7 @@ from xplain_cli.questions.accuracy.display import (
     segment_cells,
 )
 from xplain_cli.questions.effect.answer import Effect
-from xplain_cli.questions.effect.display import effect_plot, violation_words
+from xplain_cli.questions.effect.display import effect_plot, monotone_checks
 from xplain_cli.questions.gap.answer import Gap
 from xplain_cli.questions.gap.display import (
     NOTABLE_ASSOCIATION,
@@ -60,11 +62,6 @@ class Grid(NamedTuple):
 class Section(NamedTuple):
     title: str
     parts: list[str | Grid | Picture]
-
-
-class Check(NamedTuple):
-    passed: bool
-    words: str  # what was expected, and what was found
 
 
 def score_sentence(result: Accuracy) -> str:
@@ -146,21 +143,20 @@ def by_section(answers: Sequence[list[Gap]], options: Options, top: int) -> Sect
     return Section(f"Differences by {column}", parts)
 
 
-def check_of(result: Effect) -> Check:
-    """Whether the prediction moves only in the direction that was expected."""
-    violations = result.violations
-    assert violations is not None
-    way = "lower" if violations.expected == "increasing" else "raise"
-    expected = f"Raising {shorten(result.feature, 60)} alone should never {way} the prediction."
-    passed = not violations.rows
-    verdict = "That holds." if passed else "That does not hold."
-    return Check(passed, f"{expected} {verdict} {violation_words(result, violations)}")
+def page_check(result: Effect, options: Options) -> Check:
+    """The effect's check. Its message first says what was expected, for one who did not ask."""
+    assert result.violations is not None
+    (check,) = monotone_checks(result, options)
+    way = "lower" if result.violations.expected == "increasing" else "raise"
+    expected = f"Raising {shorten(check.subject, 60)} alone should never {way} the prediction."
+    verdict = "That holds." if check.status == "passed" else "That does not hold."
+    return replace(check, message=f"{expected} {verdict} {check.message}")
 
 
 def effect_section(result: Effect, options: Options, top: int) -> Section:
     name = shorten(result.feature, 60)
     picture = Picture(effect_plot(result, options, top)[0], f"The prediction as {name} moves")
-    return Section(f"When only {name} moves", [check_of(result).words, picture])
+    return Section(f"When only {name} moves", [page_check(result, options).message, picture])
 
 
 def _levels(gaps: list[Gap], column: str, options: Options) -> Grid:

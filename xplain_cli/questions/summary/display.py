@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 from rich.text import Text
 
 from xplain_cli.core.options import Options
@@ -15,96 +14,98 @@ from xplain_cli.render.layout import (
     BARS,
     Block,
     Cell,
-    bars,
     figures,
     framed,
-    margin_cells,
     signed_cell,
-    table,
     text,
     words,
 )
+from xplain_cli.render.ranked import Line, RankedTable, margin_column, size_column
 from xplain_cli.render.result import Display
-from xplain_cli.render.wording import Digits, Line, file_caption, rows_title, titled
+from xplain_cli.render.wording import Digits, file_caption, rows_title, titled
 
 
-def size_lines(summary: Summary, each: ClassSummary, options: Options, top: int) -> list[Line]:
-    """The largest features with their mean absolute contributions, and then the rest as one."""
-    lines = largest_then_rest(summary.features, each.importance, top)
-    totals = [(name, *each.sizes.total(features)) for name, features in lines]
-    return [(name, size, options.z * math.hypot(*errors)) for name, size, *errors in totals]
+def _push_cells(summary: ClassSummary, feature: int, digits: Digits) -> list[Cell]:
+    """The value that pushes furthest up and its mean contribution, and then the same for down."""
+    cells: list[Cell] = []
+    for effect in strongest(summary.effects[feature]):
+        if effect is None:
+            cells += ["", ""]
+        else:
+            cells += [effect.value, signed_cell(digits, effect.mean_contribution)]
+    return cells
+
+
+def feature_sizes(
+    summary: Summary, of_class: ClassSummary, options: Options, top: int
+) -> RankedTable:
+    """One class's `top` largest features, by their mean absolute contributions."""
+    digits = Digits.fitting(of_class.importance)
+    lines = []
+    for name, features in largest_then_rest(summary.features, of_class.importance, top):
+        size, std_error, background_error = of_class.sizes.total(features)
+        margin = options.z * math.hypot(std_error, background_error)
+        is_rest = len(lines) == top
+        pushes = [] if is_rest else _push_cells(of_class, features[0], digits)
+        lines.append(Line(name, size, [margin], cells=pushes))
+    columns = [words("Feature"), size_column("Size"), margin_column(), BARS]
+    columns += [words("Up"), figures(), words("Down"), figures()]
+    return RankedTable(columns, lines, digits, is_signed=False, bar_width=7)
 
 
 def summary_table(summary: Summary, options: Options, top: int) -> list[Block]:
+    tables = [feature_sizes(summary, of_class, options, top) for of_class in summary.classes]
     body: list[Block] = []
-    has_errors = False
-    for each in summary.classes:
+    for of_class, sizes in zip(summary.classes, tables, strict=True):
+        if body:
+            body.append(Text())
         if len(summary.classes) > 1:
-            body += [Text()] * bool(body) + [text(f"Class {shorten(str(each.class_), 60)}", "bold")]
-        lines = size_lines(summary, each, options, top)
-        has_errors |= any(error for *_, error in lines)
-        body.append(_class_table(each, lines, top))
+            body.append(text(f"Class {shorten(str(of_class.class_), 60)}", "bold"))
+        body.append(sizes.as_block())
     title = f"What drives the model over {rows_title(summary.rows, summary.rows_in_file)}"
     return framed(
         titled(title, summary.setting.class_),
         body,
         "Size: mean absolute contribution. Up, down: the values that push furthest.",
-        file_caption(summary, options, has_errors),
+        file_caption(summary, options, any(sizes.has_errors for sizes in tables)),
     )
-
-
-def _class_table(each: ClassSummary, lines: list[Line], top: int) -> Block:
-    digits = Digits.fitting(each.importance)
-    names, sizes, errors = zip(*lines, strict=True)
-    cells = (names, map(digits.plain, sizes), margin_cells(digits, errors), bars(sizes, 7))
-    rows = [list(row) for row in zip(*cells, strict=True)]
-    for row, index in zip(rows, each.ranked[:top], strict=False):
-        for effect in strongest(each.effects[index]):
-            row += (
-                [effect.value, signed_cell(digits, effect.mean_contribution)]
-                if effect
-                else ["", ""]
-            )
-    columns = [words("Feature"), figures("Size"), figures("Error"), BARS]
-    return table([*columns, words("Up"), figures(), words("Down"), figures()], rows)
 
 
 def dependence_table(result: Dependence, options: Options, _top: int) -> list[Block]:
-    lines, summary = result.by_value, result.summary
-    digits = Digits.fitting(size for line in lines for size in (line.low, line.high))
-    sizes = [line.mean_contribution for line in lines]
-    errors = [options.z * float(np.hypot(n.std_error, n.background_error)) for n in lines]
-    rows: list[list[Cell]] = [
-        [
-            n.value,
-            f"{n.rows:,}",
-            signed_cell(digits, size),
-            error,
-            bar,
-            *map(digits.signed, (n.low, n.high)),
-        ]
-        for n, size, error, bar in zip(
-            lines, sizes, margin_cells(digits, errors), bars(sizes, 15), strict=True
+    summary = result.summary
+    digits = Digits.fitting(end for group in result.by_value for end in (group.low, group.high))
+    lines = [
+        Line(
+            group.value,
+            group.mean_contribution,
+            [options.z * math.hypot(group.std_error, group.background_error)],
+            cells=[f"{group.rows:,}", digits.signed(group.low), digits.signed(group.high)],
         )
+        for group in result.by_value
     ]
-    columns = [words("Value"), figures("Rows"), figures("Mean"), figures("Error"), BARS]
-    name, rows_used = (
-        summary.features[result.feature],
-        rows_title(summary.rows, summary.rows_in_file),
+    columns = [words("Value"), figures("Rows"), size_column("Mean"), margin_column(), BARS]
+    columns += [figures("Low"), figures("High")]
+    name = shorten(summary.features[result.feature], 60)
+    rows_used = rows_title(summary.rows, summary.rows_in_file)
+    by_value = RankedTable(
+        columns,
+        lines,
+        digits,
+        title=titled(f"Contribution of {name} over {rows_used}", result.setting.class_),
+        caption=file_caption(summary, options, any(line.total_margin for line in lines)),
     )
+
     spread = "No other feature accounts for much of any spread at one value."
     if result.color is not None:
         other = shorten(summary.features[result.color], 60)
         spread = f"{other} accounts for {result.color_share:.0%} of the spread at one value."
-    return framed(
-        titled(f"Contribution of {shorten(name, 60)} over {rows_used}", result.setting.class_),
-        [table([*columns, figures("Low"), figures("High")], rows)],
+    notes = [
         "Nine rows in ten lie between Low and High.",
         spread,
         "This is no test of monotonicity, since other features differ between these rows too.",
         "For what happens when only this feature moves, use the command effect.",
-        file_caption(summary, options, any(errors)),
-    )
+    ]
+    return by_value.as_blocks(notes)
 
 
 def _beeswarms(summary: Summary, options: Options, top: int) -> list[Panel]:

@@ -10,7 +10,7 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, number
 from xplain_cli.questions.whatif.answer import NONE_EXISTS, Change, WhatIf
 from xplain_cli.render.axes import Panel, by_rows, rows_height, waterfall_steps
-from xplain_cli.render.layout import Block, Cell, figures, table, text, toned, words
+from xplain_cli.render.layout import Block, Cell, figures, signed_cell, table, text, words
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, axis_label, cell, row_title
 
@@ -45,7 +45,7 @@ def whatif_table(result: WhatIf, _options: Options, _top: int) -> list[Block]:
         lines: list[list[Cell]] = []
         for change in way.changes:
             lines += [["", *each, "", ""] for each in changed_columns(change)]
-            lines[-1][4] = toned(digits.signed(change.contribution), change.contribution)
+            lines[-1][4] = signed_cell(digits, change.contribution)
         if lines:
             lines[0][0] = str(index + 1) * (result.threshold is not None)
             lines[-1][5] = text(outcome(way.prediction, way.score), "bold")
