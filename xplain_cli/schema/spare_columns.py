@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.core.arrays import Array
-from xplain_cli.models.column import NUMBER, Kind
+from xplain_cli.models.column import NUMBER
 from xplain_cli.schema.conversion import convert
 from xplain_cli.schema.reader import Reader
 
@@ -27,7 +27,7 @@ def spare_columns(reader: Reader, row_numbers: pd.Index) -> list[SpareColumn]:
     taken = {
         position
         for column, position in zip(reader.columns, reader.positions, strict=True)
-        if column.kind != Kind.UNUSED
+        if column.is_feature
     }
     positions = [position for position in range(len(source.header)) if position not in taken]
     if len(positions) > 2 * _MOST_AT_EACH_END:

@@ -1,87 +1,92 @@
 """The report's opening: what is predicted, for which rows, how well, and what drives it."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
 from xplain_cli.core.arrays import Array
-from xplain_cli.core.labels import Target, label_words, matching_label
-from xplain_cli.core.records import plain
-from xplain_cli.core.text import count, listing, loose, shorten
+from xplain_cli.core.labels import Target, label_words
+from xplain_cli.core.text import count, listing, shorten
+from xplain_cli.models.adapters.base import PROBABILITY, VALUE
 from xplain_cli.questions.report.names import shorten_apart
 from xplain_cli.questions.summary.answer import Summary, strongest
 from xplain_cli.render.wording import Digits
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.outcomes import predicting
+from xplain_cli.schema.outcomes import Outcome, as_outcomes
+from xplain_cli.schema.spare_columns import spare_columns
 
-_FEWEST_ROWS, _MOST_SPARE_COLUMNS, _LEADING = 20, 200, 3
-_LEAST_FIT = 0.15  # the share of the variance that the predictions account for
-_ANSWERS = {"no": "0", "yes": "1"}
+_LEADING = 3  # features that get a sentence
+# This bounds the predictions that are made only to name a column.
+_MOST_ROWS_COMPARED = 2000
+# The share of a column's variance that the predictions must account for. A weak but useful
+# classifier reaches it, and a column that is only related to the outcome seldom does.
+_LEAST_FIT = 0.15
 
 
-def outcome_column(job: Job) -> tuple[str | None, bool]:
-    """The column that is predicted, and whether that is known and not only likely.
+class OutcomeColumn(NamedTuple):
+    """The column that the model predicts."""
 
-    Without a target, it is the one spare column that the predictions fit. Only its name is shown.
-    """
-    table, model = job.table, predicting(job.engine.model)
+    name: str | None
+    is_known: bool  # The user named it. Otherwise it is only likely.
+
+
+def outcome_column(job: Job) -> OutcomeColumn:
+    """The target, or else the only spare column that the predictions fit, if there is one."""
+    table = job.table
     if table.outcomes is not None:
-        return table.outcomes.name, True
-    reader, rows = table.where.reader, next(table.chunks(0, None)).take(slice(2000))
-    if len(rows) < _FEWEST_ROWS:
-        return None, False
-    used = {
-        p for p, column in zip(reader.positions, reader.columns, strict=True) if column.is_feature
-    }
-    scores, fits = model.predict(rows.frames[0]), []
-    labels = model.labels(scores)
-    for position in [p for p in range(len(reader.source.header)) if p not in used][
-        :_MOST_SPARE_COLUMNS
-    ]:
-        cells, truth = reader.source.first.cells[position].loc[rows.numbers], np.empty((0, 0))
-        if labels == [None]:
-            truth = pd.to_numeric(cells.astype(str), errors="coerce").to_numpy(
-                float, na_value=np.nan
-            )[:, None]
-        elif cells.nunique() <= len(labels):
-            place = {c: _class_of(str(plain(c)), labels) for c in cells.dropna().unique()}
-            truth = np.vstack([np.eye(len(labels)), np.full(len(labels), np.nan)])[
-                [place.get(c, -1) for c in cells]
-            ]
-        if truth.size and _fit(truth, scores) >= _LEAST_FIT:
-            fits.append(reader.source.header[position].strip())
-    return fits[0] if len(fits) == 1 else None, False
+        return OutcomeColumn(table.outcomes.name, is_known=True)
+    # Spare columns are at hand for the table's first chunk only.
+    rows = next(table.chunks(0, None)).take(slice(_MOST_ROWS_COMPARED))
+    if not len(rows):
+        return OutcomeColumn(None, is_known=False)
+
+    model = predicting(job.engine.model)
+    predictions = model.predict(rows.frames[0])
+    # A function does not state its scale, so the number of outputs says whether they are classes.
+    model = replace(model, scale=VALUE if predictions.shape[1] == 1 else PROBABILITY)
+    fitting = [
+        column.name.strip()
+        for column in spare_columns(table.where.reader, pd.Index(rows.numbers))
+        if any(_fits(outcome, predictions) for outcome in as_outcomes(column, model, predictions))
+    ]
+    return OutcomeColumn(fitting[0] if len(fitting) == 1 else None, is_known=False)
 
 
-def _class_of(text: str, labels: list[str | None]) -> int:
-    found = (matching_label(each, labels) for each in (text, _ANSWERS.get(loose(text), text)))
-    return next((each for each in found if each is not None), -1)
+def _fits(outcome: Outcome, predictions: Array) -> bool:
+    """Whether most rows have this outcome, and the (rows, outputs) predictions account for it."""
+    # Under log loss, a few confident mistakes, such as a tree's, would hide a good fit.
+    by_squared_error = replace(outcome, are_classes=False).fit(predictions)
+    return bool(outcome.is_known.mean() >= 0.5 and 1 - by_squared_error.loss >= _LEAST_FIT)
 
 
-def _fit(truth: Array, scores: Array) -> float:
-    if (known := np.isfinite(truth).all(axis=1)).mean() < 0.5 or not (
-        spread := truth[known].var(axis=0).sum()
-    ):
-        return 0.0
-    return float(1 - ((truth - scores)[known] ** 2).mean(axis=0).sum() / spread)
-
-
-def what_is_predicted(summary: Summary, outcome: str | None, is_known: bool) -> str:
-    classes, scale = [each.class_ for each in summary.classes], summary.setting.scale
-    column = shorten(outcome or "", 60)
+def what_is_predicted(summary: Summary, outcome: OutcomeColumn) -> str:
+    """A sentence on what the model gives, and another if the outcome's name is not certain."""
+    classes = [of_class.class_ for of_class in summary.classes]
+    scale = summary.setting.scale
+    column = shorten(outcome.name or "", 60)
     if classes[0] is None or isinstance(classes[0], Target):
         what = {"raw": "a raw score", "probability": "a probability"}.get(scale, "a number")
-        what += f" for {column}" * is_known
-        what += f" (its {listing([label_words(str(each)) for each in classes], 6)})" * (
-            classes[0] is not None
-        )
+        if outcome.is_known:
+            what += f" for {column}"
+        if classes[0] is not None:
+            what += f" (its {listing([label_words(str(class_)) for class_ in classes], 6)})"
     else:
-        labels = listing([f"“{shorten(str(each), 40)}”" for each in classes], 6)
-        labels = " or ".join(labels.rsplit(", ", 1)) if 1 < len(classes) <= 6 else labels
+        labels = listing([f"“{shorten(str(class_), 40)}”" for class_ in classes], 6)
+        if 1 < len(classes) <= 6:
+            labels = " or ".join(labels.rsplit(", ", 1))
         what = "the probability that" if scale == "probability" else "a raw score for whether"
-        what += f" {column if is_known else 'its outcome'} is {labels}"
-    source = f" The outcome appears to be the column {column}, since the predictions fit it."
-    source = source if outcome else " The model does not record what that outcome is called."
-    return f"For each row, the model gives {what}.{source * (not is_known)}"
+        what += f" {column if outcome.is_known else 'its outcome'} is {labels}"
+
+    sentence = f"For each row, the model gives {what}."
+    if outcome.is_known:
+        return sentence
+    if not outcome.name:
+        return f"{sentence} The model does not record what that outcome is called."
+    guess = f"The outcome appears to be the column {column}, since the predictions fit it."
+    return f"{sentence} {guess}"
 
 
 def which_rows(job: Job, summary: Summary, name: str) -> str:

@@ -124,7 +124,7 @@ class Report:
             model=self.job.engine.model.description,
             names=names,
             separate_background=separate_background,
-            predicted=brief.what_is_predicted(summary, *brief.outcome_column(self.job)),
+            predicted=brief.what_is_predicted(summary, brief.outcome_column(self.job)),
             rows=brief.which_rows(self.job, summary, names.get("data", "the data")),
             findings=[score_sentence(self.accuracy)] if self.accuracy else [],
             checks=[page_check(effect, options) for effect in self.effects],
