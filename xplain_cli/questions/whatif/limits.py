@@ -1,15 +1,14 @@
-"""What the user sets in a row, and which changes are allowed."""
+"""Read the options that set values in a row, and that limit its changes."""
 
 import csv
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.algorithms.counterfactuals.limits import Limits
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.options import texts
 from xplain_cli.core.records import as_text, plain
@@ -25,32 +24,10 @@ from xplain_cli.schema.matching import locate, match
 from xplain_cli.schema.reader import Reader, as_frame
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Each is by the model's column."""
-
-    settings: dict[int, pd.Series]  # of one value
-    fixed: set[int]
-    permitted: dict[int, Array]  # masks of the background's rows, whose values may be taken
-    directions: dict[int, int]  # 1 if it may only rise, and -1 if it may only fall
-    orders: dict[int, list[Any]]  # levels, from the lowest
-
-    def in_order(self, column: int, cells: pd.Series) -> Array | None:
-        """The cells as numbers that rise, with NaN for one that has no place. None for text."""
-        if column in self.orders:
-            places = pd.Index(self.orders[column], dtype=object).get_indexer(cells.astype(object))
-            return np.where(places < 0, np.nan, places)
-        cells = cells.infer_objects()
-        if cells.dtype.kind == "M":
-            cells = cells.dt.tz_localize(None) - pd.Timestamp(0, unit="s")
-        if cells.dtype.kind == "m":
-            cells = cells.dt.total_seconds()
-        return cells.to_numpy(float, na_value=np.nan) if cells.dtype.kind in "fiub" else None
-
-
 def read_limits(job: Job, asked: WhatIfParameters) -> Limits:
     players, background = job.engine.game.players, job.sample.smallest(np.inf).frames[0]
-    limits, allowed = Limits({}, set(), {}, {}, {}), _allowed(job, asked.allow)
+    limits = Limits()
+    allowed = _allowed(job, asked.allow)
     labels = players.labels
     for name in asked.fix:
         (groups,) = match([column_name(name, players.names)], players.names)
