@@ -13,7 +13,7 @@ from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 
 import xplain_cli
-from xplain_cli.questions.whatif import files as whatif_files
+from xplain_cli.questions.whatif import run as whatif_run
 
 RNG = np.random.default_rng(0)
 LOANS = pd.DataFrame(
@@ -76,15 +76,15 @@ def test_a_stopped_file_is_resumed(xplain, save, monkeypatch, name):
         "--only-up",
         "income",
     )
-    whole, search = xplain(*command, "-o", f"whole_{name}"), whatif_files._search
+    whole, search = xplain(*command, "-o", f"whole_{name}"), whatif_run._search
 
-    def stopping(context, rows):
+    def stopping(finder, rows, threads):
         if rows.numbers[0] > 15:
             raise KeyboardInterrupt
-        return search(context, rows)
+        return search(finder, rows, threads)
 
     with monkeypatch.context() as patch:
-        patch.setattr(whatif_files, "_search", stopping)
+        patch.setattr(whatif_run, "_search", stopping)
         assert xplain(*command, "-o", name).status == 130
     assert xplain(*command, "--fix", "amount", "-o", name, "--resume").fails("--fix changed")
     resumed = xplain(*command[:-2], "-o", name, "--resume")

@@ -21,7 +21,7 @@ class SplitThresholds:
         thresholds = trees.joined("threshold")[is_split]
         categorical = {int(tree.feature[node]) for tree in trees.trees for node in tree.categories}
 
-        self._owners = pool.owners if trees.sources is None else pool.owners[trees.sources]
+        self._owners = pool.input_owners(trees.sources)
         self._tested = np.unique(columns[columns < len(self._owners)])
         self._thresholds = [
             None if column in categorical else np.unique(thresholds[columns == column])

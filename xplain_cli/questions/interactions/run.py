@@ -12,7 +12,7 @@ from xplain_cli.questions.interactions.pairs_display import PAIRS
 from xplain_cli.render.result import Result
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
-from xplain_cli.runtime.preparing import Needs
+from xplain_cli.runtime.preparing import BackgroundNeeds, Needs
 from xplain_cli.runtime.unused import no_effect, notice_unused
 
 
@@ -24,7 +24,7 @@ def run(inputs: Inputs, asked: InteractionsParameters) -> Result[Any]:
     if inputs.options.method == "sample":
         problem = "One row's interactions are always exact"
         raise UsageError(problem, f"leave out {option('method', 'sample')}")
-    job = inputs.prepare(Needs(one_row=True, order=asked.order))
+    job = inputs.prepare(Needs(one_row=True, background=BackgroundNeeds(order=asked.order)))
     parts = interactions(job, asked.order)
     notice_unused(inputs, job, always_exact=True)
     no_effect([name for name in ("rows", "pair") if getattr(asked, name)], "one row is shown")
