@@ -58,7 +58,8 @@ def seconds_per_evaluation(encoder: Encoder, rows: Block) -> float:
 
 
 def _per_evaluation(game: Game) -> float:
-    return seconds_per_evaluation(game.encoder, game.background.pool)
+    predicting = seconds_per_evaluation(game.encoder, game.background.pool)
+    return predicting + game.masker.seconds_per_sample
 
 
 def seconds_to_predict(game: Game, model_rows: float) -> float:
@@ -102,7 +103,7 @@ def enumerated_rows_worth(game: Game, paired_rows: int) -> float:
 def of_sampling(game: Game, fixed_budget: int | None) -> tuple[float, float]:
     """The model rows and seconds for a typical row. So are the next three."""
     rows = fixed_budget or _TYPICAL_EVALUATIONS
-    return rows, 0.008 + rows * _per_paired_row(game) + 1e-8 * game.background.keys.size
+    return rows, 0.008 + rows * _per_paired_row(game) + 1e-8 * game.masker.draw_keys.size
 
 
 def of_enumeration(game: Game, rows: float) -> tuple[float, float]:

@@ -32,7 +32,7 @@ def check_exact(problem: Problem, evaluations: float, rows: int, limit: float) -
         work += f" for {count(rows, 'row')}"
     fixes = [f"{option('raw')} (exact and fast)"] if raw_is_exact(problem) else []
     fixes.append(option("method", "sample"))
-    fixes.append(option("group") if game.background.is_listed else option("reference", "data"))
+    fixes.append(option("group") if game.masker.space is None else option("reference", "data"))
     hint = f"use {', '.join(fixes)} or a smaller {option('background_size')}{last_resort}"
     raise XplainError(f"Exact values need {work}, {why}", hint)
 

@@ -14,14 +14,14 @@ class Positions:
         background = game.background
         scores, pool = background.scores, background.pool
         score = scores[:, scores.var(axis=0).argmax()]
-        self.of_background = np.empty(background.keys.shape, np.float32)
+        self.of_background = np.empty(game.masker.draw_keys.shape, np.float32)
         # For each player: its encoded column if it is one number, sorted values, and their places.
         self._scales: list[tuple[int | None, Array, Array]] = []
         for player in range(len(game.players)):
             columns = np.flatnonzero(pool.owners == player)
             numbers = _numbers(pool, columns[0]) if len(columns) == 1 else None
             if numbers is None:
-                cells = background.keys[:, player]
+                cells = game.masker.draw_keys[:, player]
             else:
                 cells = numbers[background.sources[player]]
             values, codes, counts = np.unique(cells, return_inverse=True, return_counts=True)

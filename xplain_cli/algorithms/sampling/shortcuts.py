@@ -39,7 +39,7 @@ def additive_values(instance: InstanceGame, pairs: PairedSample, budget: int) ->
     gaps = np.abs(pairs.inside + pairs.outside - starts - instance.end)
     if pairs.complete.all() or not len(starts) or (gaps > slack).any():
         return None
-    keys, players = instance.batch.game.background.keys, instance.differing.shape[1]
+    keys, players = instance.batch.game.masker.draw_keys, instance.differing.shape[1]
     distinct = [np.unique(column, return_index=True, return_inverse=True)[1:] for column in keys.T]
     background_row = np.concatenate([first for first, _ in distinct])
     player = np.repeat(np.arange(players), [len(first) for first, _ in distinct])
