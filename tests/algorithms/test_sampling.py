@@ -47,6 +47,7 @@ def coverage(model, rows, background, seeds, truth_options=None, **options):
     return np.mean(held)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("points", "options"),
     [
@@ -61,10 +62,12 @@ def test_intervals_hold_the_true_values(boosted, points, options):
     assert 0.93 <= coverage(boosted, FRAME[:20], FRAME[-points:], 6, **options) <= 0.985
 
 
+@pytest.mark.slow
 def test_intervals_hold_for_all_classes_with_early_stopping(network):
     assert 0.93 <= coverage(network, FRAME[:8], FRAME[-40:], 6, {"all_classes": True}) <= 0.98
 
 
+@pytest.mark.slow
 def test_intervals_hold_under_the_uniform_reference(boosted):
     assert coverage(boosted, FRAME[:10], FRAME[-200:], 10, {"reference": "uniform"}) >= 0.93
 
@@ -82,6 +85,7 @@ def test_drawn_points_of_the_feature_space_count_as_error(width):
     assert found.std_errors[:, :width].all()
 
 
+@pytest.mark.slow
 def test_the_mean_over_seeds_is_the_true_value(network):
     row, background = FRAME[:1], FRAME[-30:]
     truth = explain(network, row, background, method="exact").contributions[0]
@@ -198,6 +202,7 @@ def test_a_background_of_100000_rows():
     assert (np.abs(found.contributions - truth.contributions) <= 4 * found.std_errors + 1e-3).all()
 
 
+@pytest.mark.slow
 def test_a_sample_too_large_to_hold_is_averaged_in_batches(boosted, monkeypatch):
     monkeypatch.setattr(sampler, "_CELLS_PER_BATCH", 1)
     assert coverage(boosted, FRAME[:20], FRAME[-200:], 4, error=0, max_evals=7000) >= 0.93
