@@ -8,10 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
-from xplain_cli.algorithms.walks import Walks
-from xplain_cli.games.background import data_background
+from xplain_cli.algorithms.table.rows import batch_of, game_against
+from xplain_cli.algorithms.table.walks import Walks
 from xplain_cli.games.encoder import Encoder
-from xplain_cli.games.game import Batch, Game
 from xplain_cli.games.players import Players
 from xplain_cli.models.model import Model
 
@@ -29,9 +28,8 @@ def walks():
     names = tuple(TABLE)
     players = Players(names, tuple((n,) for n in range(COLUMNS)), names, frozenset())
     encoder = Encoder(Model.wrap(MODEL, False), 0, players.of_column)
-    background = data_background(encoder, players, TABLE[:1], 1, None)
-    game = Game(encoder, players, background)
-    made = Walks(Batch(game, TABLE, *encoder.encode_and_predict(TABLE)), None, 1)
+    game = game_against(encoder, players, TABLE[:1], None)
+    made = Walks(batch_of(game, TABLE), None, False)
     tracemalloc.start()
     yield made
     tracemalloc.stop()

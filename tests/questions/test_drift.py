@@ -14,7 +14,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import mean_squared_error, roc_auc_score
 
 import xplain_cli
-from xplain_cli.questions.gap import shift
+from xplain_cli.algorithms.table import shifts
+from xplain_cli.runtime import estimating
 
 TABLE, TARGET = mixed(200)
 TABLE = TABLE.drop(columns="x2")
@@ -41,7 +42,7 @@ def field(record, name="contribution"):
 @pytest.mark.parametrize("model", [FOREST, BOOSTED], ids=["forest", "probability"])
 def test_a_shift_is_the_distance_between_contributions(gap, monkeypatch, model, flags):
     if flags:
-        monkeypatch.setattr(shift, "exact_contributions", lambda *_: None)
+        monkeypatch.setattr(estimating._ExactContributions, "find", lambda *_: None)
     predict = model.predict if model is FOREST else oracle.probability(model)
     a, b = (oracle.shapley(predict, rows, A).T for rows in (A, B))
     expected = np.array(list(map(wasserstein_distance, a, b))) / predict(A).std()
@@ -52,7 +53,7 @@ def test_a_shift_is_the_distance_between_contributions(gap, monkeypatch, model, 
 
 
 def test_a_shift_from_a_sample_of_rows_is_within_its_error(gap, monkeypatch):
-    monkeypatch.setattr(shift, "_MOST_ROWS", 300)
+    monkeypatch.setattr(shifts, "_MOST_ROWS", 300)
     (a, y), b = numbers(4000), numbers(3000, seed=1)[0] * [1, 2, 0, 1, 1]
     model = LinearRegression().fit(a, y)
     expected = [wasserstein_distance(a[name], b[name]) for name in a] * abs(model.coef_)

@@ -13,9 +13,9 @@ from scipy.stats import sem, t
 from sklearn.linear_model import LogisticRegression
 
 import xplain_cli
+from xplain_cli.core.moments import RunningMean
 from xplain_cli.games.metrics import Metric
 from xplain_cli.questions.gap.rates import Rate, rate_ratio
-from xplain_cli.questions.moments import RunningMean
 from xplain_cli.questions.score_error import score_error
 from xplain_cli.questions.scoring import Scores
 

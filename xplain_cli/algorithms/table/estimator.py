@@ -9,6 +9,7 @@ order, so no digit depends on how many workers ran them. Sampling stops at the f
 - the budget is spent.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -49,6 +50,7 @@ class Statistic(ABC, Generic[Pass, Result]):
     cost: Cost  # of one pass
     is_compiled: bool  # A pass releases the GIL, so threads can run it.
     fewest_passes = 8  # They are run whatever the budget, since fewer give a rough error.
+    most_passes = math.inf  # for a statistic whose passes share out a finite set of rows
     stream = 0  # Statistics in different streams get independent random numbers from one seed.
 
     @abstractmethod
@@ -110,7 +112,7 @@ def report_if_short(estimate: Estimate, options: Options) -> None:
 def _sample(statistic: Statistic[Pass, Result], budget: Budget, pool: Pool) -> tuple[Result, bool]:
     """The result of one design's passes, and whether they stopped because it is too coarse."""
     options = budget.options
-    affordable = budget.most(statistic.cost)
+    affordable = min(budget.most(statistic.cost), statistic.most_passes)
     if options.error is None:
         affordable = min(affordable, _MOST_PASSES)
     most = max(statistic.fewest_passes, int(affordable))

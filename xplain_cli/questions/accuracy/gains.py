@@ -1,74 +1,57 @@
-"""The features' gains for one table, by the quickest method that suits the model."""
+"""The features' gains for one table: the shares of its score's improvement on the baseline."""
 
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from xplain_cli.algorithms import kernels
-from xplain_cli.algorithms.gains.exact import by_enumeration, in_closed_form
-from xplain_cli.algorithms.gains.game import Gains, LossGame
-from xplain_cli.algorithms.gains.sampling import FIRST_DRAWS, sample_gains
-from xplain_cli.algorithms.walks import Walks
+from xplain_cli.algorithms.table.breakdown import Breakdown
+from xplain_cli.algorithms.table.loss_game import LossGame, Outcomes
+from xplain_cli.algorithms.table.rows import TableRows, batch_of, game_against
 from xplain_cli.core.arrays import Array, effective_size
 from xplain_cli.core.options import Options
 from xplain_cli.engine import ModelView
-from xplain_cli.games.background import data_background
-from xplain_cli.games.game import Batch, Game
 from xplain_cli.games.players import Players
 from xplain_cli.questions.scoring import Scorecard, Scores
 from xplain_cli.runtime.drawing import Sample
-from xplain_cli.runtime.executors import Executor, Threads, cores_for
-from xplain_cli.runtime.processes import Processes
+from xplain_cli.runtime.estimating import find_gains
 
-_ROWS_SAMPLED = 192  # to learn about the model
-_FEWEST_WALKS = 16  # of each row
+_TRIAL_ROWS = 192  # of the scored rows and of the background, to learn about the model
 
 
 @dataclass(frozen=True)
-class Found:
+class TableGains:
     game: LossGame
-    gains: Gains  # for every player
-    constant_losses: Array  # of the baseline, for each of the table's rows
-    constant_loss: float
+    breakdown: Breakdown  # for every player
+    baseline_losses: Array  # for each of the table's rows
+    baseline_loss: float
 
 
-@kernels.with_fallback
-def find_gains(
+def gains_of(
     card: Scorecard,
     scores: Scores,
     background: Sample,
     players: Players,
     options: Options,
-    effort: float = 1,
-) -> Found:
-    """Share out the `scores` of this card's rows. `effort` scales the budget for sampling."""
-    rows, others = card.sample.typical(card.sample.population), background.smallest(np.inf)
-    trial = rows.frames[0][:_ROWS_SAMPLED], background.typical(_ROWS_SAMPLED).frames[0]
-    view = ModelView.of(card.model, players, pd.concat(trial), options)
-    listed = data_background(view.encoder, players, others.frames[0], len(others), others.weights)
-    game = Game(view.encoder, players, listed)
-    batch = Batch(game, rows.frames[0], *view.encoder.encode_and_predict(rows.frames[0]))
-    walks = Walks(batch, view.sums, _FEWEST_WALKS * FIRST_DRAWS * len(rows) / effort)
-    constant_losses = scores.constant_losses(listed.baseline[list(scores.metric.outputs)])
-    constant = float(np.average(constant_losses, weights=scores.weights))
-    loss_game = LossGame(
-        walks,
-        scores.metric,
-        scores.metric.truth(np.asarray(rows.outcomes)),
-        rows.counts / rows.counts.sum(),
-        constant - scores.loss,
-        effective_size(scores.weights),
-        1 - len(rows) / len(scores),
+    groups: int = 1,
+) -> TableGains:
+    """Share out the `scores` of this card's rows, which are one of so many compared `groups`."""
+    scored = card.sample.typical(card.sample.population)
+    rows = TableRows(scored.frames[0], scored.weights, len(scores), effective_size(scores.weights))
+    trial = pd.concat([rows.frame[:_TRIAL_ROWS], background.typical(_TRIAL_ROWS).frames[0]])
+    view = ModelView.of(card.model, players, trial, options)
+    others = background.smallest(np.inf)
+    game = game_against(view.encoder, players, others.frames[0], others.weights)
+
+    metric = scores.metric
+    baseline_losses = scores.constant_losses(game.background.baseline[list(metric.outputs)])
+    baseline_loss = float(np.average(baseline_losses, weights=scores.weights))
+    outcomes = Outcomes(
+        metric=metric,
+        truth=metric.truth(np.asarray(scored.outcomes)),
+        shares=rows.shares,
+        sizes=rows.sizes,
+        total_gain=baseline_loss - scores.loss,
     )
-    gains = None
-    if options.method != "sample":
-        gains = in_closed_form(loss_game, view.sums) or by_enumeration(loss_game, options)
-    if gains is None:
-        cores = cores_for(options.jobs)
-        workers = (Threads if walks.is_compiled else Processes)(cores) if cores > 1 else Executor()
-        with closing(workers):
-            gains = sample_gains(loss_game, options, workers.map, effort)
-    gains = gains.added_up(loss_game.total).mapped(walks.restored)
-    return Found(loss_game, gains, constant_losses, constant)
+    gains = find_gains(view, batch_of(game, rows.frame), outcomes, options, groups)
+    return TableGains(gains.game, gains.breakdown, baseline_losses, baseline_loss)

@@ -11,16 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array, by_priority, effective_size
+from xplain_cli.core.arrays import Array, effective_size
 from xplain_cli.games.metrics import Metric
 from xplain_cli.questions.accuracy.calibration import every_class
-from xplain_cli.questions.accuracy.gains import Found
+from xplain_cli.questions.accuracy.gains import TableGains
 
 # A leak takes a large share of the gain, so only the leading features are tried.
 _FEATURES_TRIED = 3
-# The rows that a feature is tried on, and the background rows for each. They set the cost.
-_ROWS = 2000
-_DRAWS = 16
 # Among fewer rows, a perfect score may be luck.
 _FEWEST_ROWS = 30
 _FEWEST_RARE_ROWS = 10  # outside the commonest class
@@ -41,29 +38,25 @@ class Leak(NamedTuple):
     share: float | None  # of a class, or of the rows, that a partial leak settles
 
 
-def possible_leaks(found: Found, features: Sequence[str], seed: int) -> list[Leak]:
+def possible_leaks(table: TableGains, features: Sequence[str], seed: int) -> list[Leak]:
     """The leading features whose value alone gives away the outcome. `features` names them all."""
-    game, walks = found.game, found.game.walks
-    rng = np.random.default_rng(seed)
-    has_classes = bool(np.isin(game.truth, (0, 1)).all())
-    # Classes are drawn equally, so that a rare one has enough rows.
-    classes = every_class(game.truth).argmax(axis=0) * has_classes
-    class_shares = np.bincount(classes, game.shares)[classes]
-    rows, weights = by_priority(game.shares / class_shares, _ROWS, rng)
-    weights = weights * class_shares[rows]
-    truth = game.truth[:, rows]
+    all_truth = table.game.outcomes.truth
+    has_classes = bool(np.isin(all_truth, (0, 1)).all())
+    classes = np.zeros(all_truth.shape[1], np.intp)
+    if has_classes:
+        classes = every_class(all_truth).argmax(axis=0)
+    gains = table.breakdown.values.clip(0)
+    leading = np.argsort(-gains)[:_FEATURES_TRIED].tolist()
+
+    rows, weights, by_player = table.game.known_alone(leading, classes, seed)
+    truth = all_truth[:, rows]
     if len(rows) < _FEWEST_ROWS or not np.ptp(truth, axis=1).any():
         return []
     if has_classes and len(rows) - np.bincount(classes[rows]).max() < _FEWEST_RARE_ROWS:
         return []
 
-    others = walks.draw((1, _DRAWS), rng)[0]
-    gains = found.gains.values.clip(0)
     leaks = []
-    for player in np.argsort(-gains)[:_FEATURES_TRIED].tolist():
-        known = np.tile((np.flatnonzero(walks.used) == player)[:, None], len(rows))
-        means = walks.mean_over(rows, known, others, np.full((1, _DRAWS), 1 / _DRAWS))
-        predictions = means[game.outputs, 0]
+    for player, predictions in zip(leading, by_player, strict=True):
         if has_classes:
             fit = _auc(predictions, truth, weights)
             is_leading = gains[player] > _LEAST_SHARE_OF_GAIN * gains.sum()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from xplain_cli.algorithms.gains.game import Gains
+from xplain_cli.algorithms.table.breakdown import Breakdown
 from xplain_cli.core.errors import UsageError
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.options import Options
@@ -13,7 +13,7 @@ from xplain_cli.questions.accuracy import AccuracyParameters
 from xplain_cli.questions.accuracy.answer import Accuracy, Gain
 from xplain_cli.questions.accuracy.calibration import calibration_of
 from xplain_cli.questions.accuracy.display import ACCURACY
-from xplain_cli.questions.accuracy.gains import find_gains
+from xplain_cli.questions.accuracy.gains import gains_of
 from xplain_cli.questions.accuracy.leaks import possible_leaks
 from xplain_cli.questions.accuracy.segments import weak_segments
 from xplain_cli.questions.no_skill import doubt_if_no_skill
@@ -24,7 +24,7 @@ from xplain_cli.questions.totals import tail_sums
 from xplain_cli.render.result import Result
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
-from xplain_cli.runtime.preparing import Needs
+from xplain_cli.runtime.preparing import BackgroundNeeds, Needs, Use
 
 _AMPLE_BACKGROUND = 20_000  # Past this, cutting it moves a gain far less than its error.
 _RANKS_WELL = 0.6  # an AUC that is commonly called the least of any use
@@ -33,7 +33,7 @@ _RANKS_WELL = 0.6  # an AUC that is commonly called the least of any use
 def run(inputs: Inputs, _asked: AccuracyParameters) -> Result[Accuracy]:
     if inputs.options.target is None:
         raise UsageError("Accuracy needs the true outcomes", f"add {option('target', 'COL')}")
-    job = inputs.prepare(Needs(outcomes=True, attributions=False))
+    job = inputs.prepare(Needs(outcomes=True, background=BackgroundNeeds(Use.VALUES)))
     accuracy = accuracy_of(job, inputs.options)
     features = [line.feature for line in accuracy.gains]
     notice_related(job, features, np.abs([line.gain for line in accuracy.gains]))
@@ -51,29 +51,22 @@ def accuracy_of(job: Job, options: Options) -> Accuracy:
     doubt_if_no_skill(job, card, scores)
     auc = scores.under("auc").score if scores.has_classes and scores.can_rank else None
     shared_out = scores.under("auc") if _only_ranks_well(scores, auc, options) else scores
-    found = find_gains(card, shared_out, job.sample, players, options)
+    gains = gains_of(card, shared_out, job.sample, players, options)
     held, population = len(job.sample.smallest(np.inf)), job.sample.population
     if held < min(population, _AMPLE_BACKGROUND):
         notice(
             f"The gains are against {held:,} of {population:,} rows, and no error bar covers that."
         )
-    order = np.argsort(-np.abs(found.gains.values), kind="stable")
-    leaks = possible_leaks(found, players.names, options.seed)
+    order = np.argsort(-np.abs(gains.breakdown.values), kind="stable")
+    leaks = possible_leaks(gains, players.names, options.seed)
     leaking = {leak.feature for leak in leaks}
     features = [players.names[player] for player in order]
 
-    def lines(names: list[str], gains: Gains, are_leaks: list[bool]) -> list[Gain]:
-        errors = gains.errors(found.game)
-        within = np.abs(gains.values) <= options.z * np.hypot(*errors)
-        return list(
-            map(Gain, names, gains.values.tolist(), *errors.tolist(), within.tolist(), are_leaks)
-        )
-
-    ranked = found.gains.mapped(lambda each: each[..., order])
+    ranked = gains.breakdown.mapped(lambda values: values[..., order])
     rests = [others(len(order) - rank) for rank in range(len(order))]
     class_ = outcomes.labels[metric.outputs[0]] if len(metric.outputs) == 1 else None
     weighted_by = options.weight if table.weights else job.engine.weighted_by
-    baseline = found.game.ends[:, 0, 0]
+    baseline = gains.game.ends[:, 0, 0]
     has_means = scores.has_probabilities or not metric.is_auc
     weak = weak_segments(_searchable(job, card), scores, table.where.reader)
     return Accuracy(
@@ -91,12 +84,29 @@ def accuracy_of(job: Job, options: Options) -> Accuracy:
         rows=len(scores),
         blank_rows=card.blanks,
         gain_metric=shared_out.metric,
-        gains=lines(features, ranked, [feature in leaking for feature in features]),
-        tails=lines(rests, ranked.mapped(tail_sums), [False] * len(order)),
+        gains=_lines(features, ranked, leaking, options.z),
+        tails=_lines(rests, ranked.mapped(tail_sums), set(), options.z),
         leaks=leaks,
         segments=weak.segments,
         is_recalibrated=weak.is_recalibrated,
     )
+
+
+def _lines(names: list[str], gains: Breakdown, leaking: set[str], z: float) -> list[Gain]:
+    """A line for each of the named gains. `z` is the standard errors in half an interval."""
+    estimate = gains.estimate()
+    margins = z * np.hypot(estimate.std_error, estimate.population_error)
+    return [
+        Gain(
+            feature=name,
+            gain=float(estimate.values[place]),
+            std_error=float(estimate.std_error[place]),
+            population_error=float(estimate.population_error[place]),
+            within_error=bool(abs(estimate.values[place]) <= margins[place]),
+            possible_leak=name in leaking,
+        )
+        for place, name in enumerate(names)
+    ]
 
 
 def _only_ranks_well(scores: Scores, auc: float | None, options: Options) -> bool:

@@ -7,21 +7,29 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.algorithms.table.estimator import Estimate
 from xplain_cli.core.errors import UsageError, XplainError
-from xplain_cli.core.feedback import notice, shortfall
-from xplain_cli.core.text import names, number, option, others, quote
+from xplain_cli.core.feedback import shortfall
+from xplain_cli.core.text import names, option, others, quote
 from xplain_cli.engine import output_named
 from xplain_cli.games.players import Players
 from xplain_cli.games.related import ROWS_COMPARED, associations_with
 from xplain_cli.io.source import Source
 from xplain_cli.questions.gap import GapParameters
 from xplain_cli.questions.gap.answer import Gap, Group, Share
+from xplain_cli.questions.gap.checks import notice_shift_near_limit
 from xplain_cli.questions.gap.display import GAP
 from xplain_cli.questions.gap.levels import Levels, TooManyLevels, find_cut
 from xplain_cli.questions.gap.rates import Rate, Ratio, rate_ratio
-from xplain_cli.questions.gap.shares import Scored, Split, of_predictions, of_scores, view_of
-from xplain_cli.questions.gap.shift import find_shifts
+from xplain_cli.questions.gap.shares import (
+    BASE_RATE,
+    Scored,
+    Shifts,
+    Split,
+    TwoSides,
+    base_rate_share,
+    split_of_scores,
+)
 from xplain_cli.questions.gap.tables import Scoring, Side
 from xplain_cli.questions.gap.trend import as_trend
 from xplain_cli.questions.score_error import score_error
@@ -32,8 +40,6 @@ from xplain_cli.runtime.scanning import Table
 from xplain_cli.runtime.selection import Threshold
 from xplain_cli.runtime.unused import changed, no_effect
 from xplain_cli.schema.matching import locate
-
-_LEVELS_IN_FULL = 3  # More levels than this share the time that so many would get.
 
 
 def run(inputs: Inputs, asked: GapParameters) -> Result[Gap]:
@@ -50,11 +56,17 @@ def run(inputs: Inputs, asked: GapParameters) -> Result[Gap]:
     gaps = find_gaps(inputs, asked, options.target is not None)
     is_trend = asked.against == "first" and len({gap.groups[1].name for gap in gaps}) > 1
     overview = as_trend(gaps, options) if is_trend else None
-    return Result(gaps, options, GAP, overview, _failure(gaps, options.z))
+    notice_shift_near_limit(gaps, options)
+    return Result(gaps, options, GAP, overview)
 
 
-def find_gaps(inputs: Inputs, asked: GapParameters, in_score: bool) -> list[Gap]:
-    """One for each class, and for each of more than two levels."""
+def find_gaps(
+    inputs: Inputs, asked: GapParameters, in_score: bool, with_shifts: bool = True
+) -> list[Gap]:
+    """A gap for each class, and for each of more than two levels.
+
+    It is a gap in the score if `in_score`, and otherwise in the mean prediction.
+    """
     options, threshold = inputs.options, Threshold.of(asked.above, asked.below)
     sources = inputs.sources if asked.by is None else [inputs.data_source]
     tables = [_table(inputs, source, in_score) for source in sources]
@@ -71,6 +83,7 @@ def find_gaps(inputs: Inputs, asked: GapParameters, in_score: bool) -> list[Gap]
     for table in tables:
         table.notice_unweighted(options)
     work = _Work.of(inputs, scoring, sides, asked, column)
+    work = replace(work, with_shifts=with_shifts)
     if any(table.weights for table in tables):
         work = replace(work, weighted_by=options.weight)
     pairs: Iterator[tuple[Side, Side]] = ((sides[0], side) for side in sides[1:])
@@ -146,13 +159,14 @@ class _Work:
 
     scoring: Scoring
     players: Players
-    effort: float
+    groups: int
     limit: float | None
     by: str | None
     associations: list[float | None]  # for each player
     allows_unscored: bool  # A group with too few outcomes gets its shifts, and is no error.
     is_order_arbitrary: bool  # A is the first of two levels only by its spelling.
     weighted_by: str | None = None
+    with_shifts: bool = True
     _scored: dict[Side, Scored] = field(default_factory=dict)  # the last A
 
     @classmethod
@@ -175,7 +189,7 @@ class _Work:
         return cls(
             scoring,
             players,
-            effort=min(1, _LEVELS_IN_FULL / len(sides)),
+            groups=len(sides),
             limit=asked.fail_above,
             by=by,
             associations=associations,
@@ -190,62 +204,56 @@ class _Work:
             outputs = [output_named(options.class_, scoring.labels)]
         elif scoring.model.two_classes and not options.all_classes:
             outputs = [1]
-        view = view_of(scoring, self.players, a, b)
-        shifts = find_shifts(view, a, b, outputs, options, self.effort)
-        if not metric:
-            splits = of_predictions(view, scoring, a, b, outputs, self.effort)
-            for place, split in enumerate(splits):
-                yield self._gap(a, b, outputs[place], split, shifts[:, place])
+        if metric:
+            shifts = self._no_shifts()
+            if self.with_shifts:
+                shifts = TwoSides(scoring, self.players, a, b, outputs, self.groups).shifts()
+            output = outputs[0] if len(outputs) == 1 else None
+            yield self._gap_in_score(a, b, output, shifts.largest())
             return
-        largest = shifts[:, np.nan_to_num(shifts[0]).argmax(axis=0), np.arange(len(self.players))]
-        yield self._gap_in_score(a, b, outputs[0] if len(outputs) == 1 else None, largest)
+        sides = TwoSides(scoring, self.players, a, b, outputs, self.groups)
+        splits = sides.splits()
+        shifts = sides.shifts() if self.with_shifts else self._no_shifts(len(outputs))
+        for place, output in enumerate(outputs):
+            yield self._gap(a, b, output, splits[place], shifts.of_output(place))
 
-    def _gap_in_score(self, a: Side, b: Side, output: int | None, shifts: Array) -> Gap:
-        """`shifts` are (2, players)."""
+    def _no_shifts(self, outputs: int = 1) -> Shifts:
+        blank = np.full((outputs, len(self.players)), np.nan)
+        return Shifts(blank, blank)
+
+    def _gap_in_score(self, a: Side, b: Side, output: int | None, shifts: Shifts) -> Gap:
         if self.allows_unscored and not (a.can_score and b.can_score):
-            split = Split.unknown(np.argsort(-shifts[0], kind="stable"))
-            base_rate = (math.nan, math.nan, math.nan)
+            split = Split.unknown(np.argsort(-shifts.sizes, kind="stable"))
+            base_rate = Share(BASE_RATE, math.nan, math.nan, math.nan)
             scores = [self._score_if_any(side) for side in (a, b)]
             error = math.nan
         else:
             options = self.scoring.options
             scored_a, scored_b = (
-                self._scored.get(side) or Scored.of(side, self.players, options, self.effort / 2)
+                self._scored.get(side) or Scored.of(side, self.players, options, self.groups)
                 for side in (a, b)
             )
             self._scored.clear()
             self._scored[a] = scored_a
-            split, base_rate = of_scores(scored_a, scored_b)
+            split = split_of_scores(scored_a, scored_b)
+            base_rate = base_rate_share(scored_a, scored_b)
             scores = [scored_a.scores.score, scored_b.scores.score]
             error = math.hypot(score_error(scored_a.scores), score_error(scored_b.scores))
         gap = self._gap(a, b, output, split, shifts)
         groups = (gap.groups[0]._replace(score=scores[0]), gap.groups[1]._replace(score=scores[1]))
-        return replace(
-            gap, groups=groups, base_rate=Share("(base rate)", *base_rate), gap_error=error
-        )
+        return replace(gap, groups=groups, base_rate=base_rate, gap_error=error)
 
     def _score_if_any(self, side: Side) -> float:
         if side.card is None or not side.can_score:
             return math.nan
         return side.card.scores(side.name, self.scoring.options).score
 
-    def _gap(self, a: Side, b: Side, output: int | None, split: Split, shifts: Array) -> Gap:
-        """`shifts` are (2, players)."""
-        scoring, shares, tails = self.scoring, [], []
-        if self.limit is not None and np.isnan(shifts).any():
+    def _gap(self, a: Side, b: Side, output: int | None, split: Split, shifts: Shifts) -> Gap:
+        scoring = self.scoring
+        if self.limit is not None and np.isnan(shifts.sizes).any():
             problem = f"The predictions for {a.name} do not vary, so no shift from them has a size"
             raise XplainError(problem, "compare with more rows")
-        for player, figures in zip(split.order, split.alone.T.tolist(), strict=True):
-            shift = [None if each != each else each for each in shifts[:, player].tolist()]
-            changes = tuple(c for each in self.players.members[player] for c in a.changes(b, each))
-            more = (*shift, self.associations[player], changes)
-            shares.append(Share._make((self.players.names[player], *figures, *more)))
-        for rank, figures in enumerate(split.tails.T.tolist()):
-            rest = shares[rank:]
-            moved = max(rest, key=lambda each: each.shift or 0)
-            most = max(each.association or 0 for each in rest) if self.by else None
-            more = (moved.shift, moved.shift_error, most, ())
-            tails.append(Share._make((others(len(rest)), *figures, *more)))
+        shares = self._shares(a, b, split, shifts)
         group_a, group_b = (
             Group(
                 side.name,
@@ -264,7 +272,7 @@ class _Work:
             scale=scoring.model.scale,
             groups=(group_a, group_b),
             shares=shares,
-            tails=tails,
+            tails=self._tails(split, shares),
             metric=scoring.metric,
             base_rate=None,
             threshold=scoring.threshold,
@@ -276,6 +284,36 @@ class _Work:
             inverse_ratio=self._ratio(a, b) if self.is_order_arbitrary else None,
         )
 
+    def _shares(self, a: Side, b: Side, split: Split, shifts: Shifts) -> list[Share]:
+        """A line for each player, in the split's order."""
+        shares = []
+        for rank, player in enumerate(split.order):
+            share = _share_at(self.players.names[player], split.alone, rank)
+            if not np.isnan(shifts.sizes[player]):
+                share = share._replace(
+                    shift=float(shifts.sizes[player]), shift_error=float(shifts.errors[player])
+                )
+            columns = self.players.members[player]
+            changes = tuple(change for column in columns for change in a.changes(b, column))
+            shares.append(share._replace(association=self.associations[player], changes=changes))
+        return shares
+
+    def _tails(self, split: Split, shares: list[Share]) -> list[Share]:
+        """For each rank, one line for the `shares` from there on, with their largest shift."""
+        tails = []
+        for rank in range(len(shares)):
+            rest = shares[rank:]
+            most_shifted = max(rest, key=lambda share: share.shift or 0)
+            association = max(share.association or 0 for share in rest) if self.by else None
+            tails.append(
+                _share_at(others(len(rest)), split.tails, rank)._replace(
+                    shift=most_shifted.shift,
+                    shift_error=most_shifted.shift_error,
+                    association=association,
+                )
+            )
+        return tails
+
     def _ratio(self, top: Side, bottom: Side) -> Ratio | None:
         """One group's share past the threshold over another's."""
         if self.scoring.threshold is None:
@@ -283,15 +321,10 @@ class _Work:
         return rate_ratio(Rate.of(top.past), Rate.of(bottom.past), self.scoring.options.z)
 
 
-def _failure(gaps: list[Gap], z: float) -> str | None:
-    worst = max(gaps, key=lambda gap: gap.most_shifted.shift or 0)
-    if worst.limit is None:
-        return None
-    share, limit = worst.most_shifted, f"{option('fail_above')} {number(worst.limit)}"
-    shift, margin = share.shift or 0, z * (share.shift_error or 0)
-    if abs(shift - worst.limit) < margin:
-        notice(f"The largest shift, {shift:.3f} ±{margin:.3f}, is within its error of {limit}.")
-    if worst.passed:
-        return None
-    a, b = (group.name for group in worst.groups)
-    return f"From {a} to {b}, {quote(share.feature)} has a shift of {shift:.3f}, past {limit}."
+def _share_at(name: str, figures: Estimate, rank: int) -> Share:
+    return Share(
+        feature=name,
+        contribution=float(figures.values[rank]),
+        std_error=float(figures.std_error[rank]),
+        population_error=float(figures.population_error[rank]),
+    )
