@@ -140,7 +140,7 @@ class GainPasses(Statistic[_Pass, Breakdown]):
         return bool((np.abs(result.bias) > limit + rounding).any())
 
     def _sample_rows(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """A systematic sample's places and weights. A heavy row, or one that gains much, is likelier."""
+        """A systematic sample's places and weights. It favours rows that weigh or gain much."""
         game = self._game
         classes = self._classes
         all_shares = game.outcomes.shares
@@ -163,7 +163,7 @@ class GainPasses(Statistic[_Pass, Breakdown]):
         return rows, shares
 
     def _steps(self, rows: Array, shares: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """For one block, the fall in the loss at each step, and its bias. Both are (rows, players)."""
+        """The fall in a block's losses at each step, and its bias. Both are (rows, players)."""
         outcomes = self._game.outcomes
         order = rng.permutation(self._game.walks.players).astype(np.int32)
         draws = self._draw(rng)
