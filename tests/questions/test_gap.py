@@ -17,6 +17,7 @@ import xplain_cli
 from xplain_cli.core.errors import XplainError
 from xplain_cli.io import source
 from xplain_cli.questions.gap import tables as gap_tables
+from xplain_cli.runtime.estimating import Comparison
 
 TABLE, TARGET = mixed(200)
 A, B = TABLE[:24], TABLE[24:42].assign(x1=TABLE.x1 + 1)
@@ -95,6 +96,19 @@ def test_a_sample_of_large_tables_adds_up_and_its_errors_cover(gap, monkeypatch)
     assert (abs(sizes - expected) <= 1e-12 + 3 * errors).all()
 
 
+@pytest.mark.parametrize("method", ["auto", "sample"])
+def test_planted_junk_fails_a_gaps_check(monkeypatch, method):
+    honest = Comparison.shares
+
+    def with_junk(*arguments):
+        shares = honest(*arguments)
+        return shares._replace(passes=shares.passes + 1e-3)
+
+    monkeypatch.setattr(Comparison, "shares", with_junk)
+    with pytest.raises(XplainError, match=r"miss it by 0\.006"):
+        xplain_cli.Explainer(FOREST, TABLE, method=method).gap(A, B)
+
+
 def test_the_population_error_is_the_spread_over_fresh_tables():
     table, target = numbers(6000, 4)
     model = RandomForestRegressor(3, max_depth=4, random_state=0).fit(table, target)
@@ -112,7 +126,7 @@ def planted(name):
     if name == "titanic":
         table = pd.read_csv(TITANIC)
         table, target = table[["pclass", "sex", "age", "sibsp", "fare", "embarked"]], table.survived
-        moved = table.pclass.mask(table.index % 3 == 0, 1)
+        moved = table.pclass.mask(table.index % 4 == 0, 1)
         return table, target, table.assign(pclass=moved, age=table.age - 12)
     if not TELCO.exists():
         pytest.skip("XPLAIN_TABLES names no folder with the Telco table")

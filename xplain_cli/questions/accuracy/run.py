@@ -46,7 +46,7 @@ def accuracy_of(job: Job, options: Options) -> Accuracy:
     assert outcomes is not None
     metric = choose_metric(job.engine.model, outcomes, options)
     table.notice_unweighted(options)
-    card = Scorecard(job.engine.model, metric, options.seed).read(table)
+    card = Scorecard(job.engine.model, metric, options.seed).read(job)
     scores = card.scores(table.name, options)
     doubt_if_no_skill(job, card, scores)
     auc = scores.under("auc").score if scores.has_classes and scores.can_rank else None

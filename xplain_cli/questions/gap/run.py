@@ -73,9 +73,8 @@ def find_gaps(
     inputs.check_weight_named(tables)
     scoring = Scoring(inputs, tables[0], threshold)
     if asked.by is None:
-        column, sides = None, [Side(table.name, scoring) for table in tables]
-        for table, side in zip(tables, sides, strict=True):
-            table.scan(options, side, all_used=False)
+        column = None
+        sides = [Side.of_table(table, scoring) for table in tables]
     else:
         column, sides = _levels(inputs, tables[0], scoring, asked)
     if in_score:
@@ -131,16 +130,13 @@ def _levels(
     inputs: Inputs, table: Table, scoring: Scoring, asked: GapParameters
 ) -> tuple[str, list[Side]]:
     """The column's name as the table spells it, and its two or more levels, any reference first."""
-    reader, options = table.where.reader, inputs.options
-    table.id_position = locate(str(asked.by), reader.source.header, option("by"), table.name)
-    column = Cells(reader, table.id_position)
+    reader = table.where.reader
+    column = Cells(reader, locate(str(asked.by), reader.source.header, option("by"), table.name))
     try:
-        table.scan(options, levels := Levels(column, scoring), all_used=False)
+        levels = Levels.of_table(table, column, scoring)
     except TooManyLevels:
         table = _table(inputs, reader.source, scoring.metric is not None)
-        table.id_position = column.position
-        levels = Levels(column, scoring, find_cut(table, column))
-        table.scan(options, levels, all_used=False)
+        levels = Levels.of_table(table, column, scoring, find_cut(table, column))
     sides = levels.in_order(by_time=asked.against == "first")
     if len(sides) == 1:
         raise XplainError(
@@ -184,7 +180,7 @@ class _Work:
         associations: list[float | None] = [None] * len(players)
         if by is not None:
             weights = rows.counts / rows.counts.mean()
-            found = associations_with(pd.Series(rows.ids), rows.frames[0], weights)
+            found = associations_with(pd.Series(rows.groups), rows.frames[0], weights)
             associations = [float(found[list(members)].max()) for members in players.members]
         return cls(
             scoring,
