@@ -22,11 +22,12 @@ from xplain_cli.core.options import (
     flag,
 )
 from xplain_cli.core.text import flag_of, quote
+from xplain_cli.models.libraries import titles_with_own_files
 from xplain_cli.questions import Parameters
 
 _MODEL = (
-    "A pickle, joblib or skops file; an XGBoost, LightGBM, CatBoost or ONNX file; an MLflow "
-    "folder; a folder of saved objects; a model's .toml file; or a function, as score.py:predict."
+    f"A pickle, joblib, {titles_with_own_files()} file; an MLflow folder; a folder of saved "
+    "objects; a model's .toml file; or a function, as score.py:predict."
 )
 _DATA = "A CSV, JSON Lines, Parquet, Feather or Excel file, or - for standard input."
 _ARGUMENTS = {"model": _MODEL, "model_b": "Another.", "data": _DATA, "second": "Another."}

@@ -22,7 +22,8 @@ from xplain_cli.core.text import listing, option
 from xplain_cli.environments import uv
 from xplain_cli.environments.installed import Environment, interpreter
 from xplain_cli.environments.versions import companions, specifiers
-from xplain_cli.models.loaders.needs import CORE, LIBRARIES, Requirements, package, release
+from xplain_cli.models.libraries import BY_PACKAGE, PICKLED_PACKAGES
+from xplain_cli.models.loaders.needs import CORE, Requirements, package, release
 
 PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.14")  # those with the widest choice of wheels first
 _PACKAGE = Path(__file__).parent.parent
@@ -80,9 +81,12 @@ def own_requirements(extras: Sequence[str], python: str) -> dict[str, str]:
 
 
 def distribution(name: str, needs: Requirements) -> str:
-    """What to install for a package. XGBoost's own build for the CPU is a fortieth of the size."""
-    is_recent = release(needs.saved.get("xgboost") or "3") >= (2, 1, 1)
-    return "xgboost-cpu" if name == "xgboost" and is_recent and sys.platform != "darwin" else name
+    """What to install for a package: its build for the CPU, where the version needed has one."""
+    build = BY_PACKAGE[name].cpu_build if name in BY_PACKAGE else None
+    if build is None or sys.platform == "darwin":
+        return name
+    saved = needs.saved.get(name)
+    return name if saved and release(saved) < release(build.since) else build.package
 
 
 def _lines(wanted: Mapping[str, str], needs: Requirements) -> list[str]:
@@ -104,7 +108,9 @@ def copy_of_xplain(environment: Environment) -> Path:
 def additions(base: Environment, lacking: Mapping[str, str], needs: Requirements) -> Path:
     """A folder with the packages that an environment lacks, in versions that go with its own."""
     fixed = {
-        n: v.partition("+")[0] for n, v in base.versions.items() if n in CORE or n in LIBRARIES
+        n: v.partition("+")[0]
+        for n, v in base.versions.items()
+        if n in CORE or n in PICKLED_PACKAGES
     }
     fixed = {name: version for name, version in fixed.items() if name not in lacking}
     limits = [f"{name}=={version}" for name, version in fixed.items()]

@@ -29,10 +29,11 @@ from xplain_cli.environments.building import (
 from xplain_cli.environments.installed import Environment
 from xplain_cli.environments.requirements_file import RequirementsFile
 from xplain_cli.environments.versions import companions, specifiers
-from xplain_cli.models.loaders.needs import CORE, LIBRARIES, Requirements, package
+from xplain_cli.models.libraries import PICKLED_PACKAGES
+from xplain_cli.models.loaders.needs import CORE, Requirements, package
 
 # The user's own packages may need building, but these would take hours, or a compiler.
-_COMPILED = (*CORE, *LIBRARIES, "numba", "llvmlite", "orjson", "psutil")
+_COMPILED = (*CORE, *PICKLED_PACKAGES, "numba", "llvmlite", "orjson", "psutil")
 _WHEELS_OF_COMPILED = ("--only-binary", ",".join(_COMPILED))
 
 
@@ -94,7 +95,7 @@ class _Resolution:
             self.prefer(limits=[name + specifier])
 
     def listed_as(self, name: str) -> str | None:
-        """The distribution that gives a package, which for XGBoost may be one of two."""
+        """The distribution that gives a package, which may be its build for the CPU."""
         return next((listed for listed in self.versions if package(listed) == name), None)
 
 
@@ -121,7 +122,7 @@ def _resolve_for(
     for name, floor in needs.floors.items():
         resolution.prefer_limit(name, f">={floor}")
     # Old wheels do not state which later releases break them, whoever chose those wheels.
-    for name in (*LIBRARIES, *CORE):
+    for name in (*PICKLED_PACKAGES, *CORE):
         if listed_as := resolution.listed_as(name):
             for other, cap in companions(needs, {name: resolution.versions[listed_as]}).items():
                 resolution.prefer_limit(other, f"<{cap}")

@@ -2,39 +2,43 @@
 
 from collections.abc import Mapping
 
+from xplain_cli.models.libraries import LIBRARIES, Incompatibility
 from xplain_cli.models.loaders.needs import Requirements, release
 
-# Old wheels do not state the later releases that break them. A library before the version given
-# needs these others to stay below theirs. A cap may bring in the rules that follow it.
-_COMPANIONS = [
-    ("lightgbm", "4", {"scikit-learn": "1.6", "numpy": "2", "pandas": "2.2"}),
-    ("xgboost", "1.7", {"scikit-learn": "1.4", "pandas": "2"}),
-    ("xgboost", "2.1", {"numpy": "2"}),
-    ("xgboost", "2.1.4", {"scikit-learn": "1.6"}),
-    ("xgboost", "3.1", {"pandas": "3"}),
-    ("catboost", "1.2.8", {"numpy": "2"}),
-    ("statsmodels", "0.14.2", {"numpy": "2", "scipy": "1.13"}),
-    ("scikit-learn", "1.2", {"scipy": "1.11"}),
-    ("scikit-learn", "1.3", {"pandas": "2"}),
-    ("scikit-learn", "1.4.2", {"numpy": "2", "scipy": "1.13"}),
-    ("scikit-learn", "1.7", {"numpy": "2.3", "scipy": "1.16"}),
-    ("scikit-learn", "1.8", {"pandas": "3"}),
-    ("pandas", "2.2.2", {"numpy": "2"}),
-    ("numpy", "2", {"pandas": "3", "pyarrow": "21"}),
-]
+# Old wheels do not state the later releases that break them. A cap may bring in the rules that
+# follow it, so the packages on which the others are built come last.
+_INCOMPATIBILITIES = {
+    **{
+        library.package: library.incompatibilities
+        for library in LIBRARIES
+        if library.incompatibilities
+    },
+    "scikit-learn": (
+        Incompatibility("1.2", {"scipy": "1.11"}),
+        Incompatibility("1.3", {"pandas": "2"}),
+        Incompatibility("1.4.2", {"numpy": "2", "scipy": "1.13"}),
+        Incompatibility("1.7", {"numpy": "2.3", "scipy": "1.16"}),
+        Incompatibility("1.8", {"pandas": "3"}),
+    ),
+    "pandas": (Incompatibility("2.2.2", {"numpy": "2"}),),
+    "numpy": (Incompatibility("2", {"pandas": "3", "pyarrow": "21"}),),
+}
 
 
 def companions(needs: Requirements, fixed: Mapping[str, str]) -> dict[str, str]:
     """Caps for the packages that go with these versions, and are not themselves `fixed`."""
     caps = dict(needs.caps)
-    for name, before, others in _COMPANIONS:
-        if fixed.get(name):
-            is_old = release(fixed[name]) < release(before)
-        else:
-            is_old = name in caps and release(caps[name]) <= release(before)
-        for other, cap in others.items() if is_old else ():
-            if release(needs.floors.get(other, "")) < release(cap):
-                caps[other] = min(cap, caps.get(other, cap), key=release)
+    for name, rules in _INCOMPATIBILITIES.items():
+        for rule in rules:
+            if fixed.get(name):
+                is_old = release(fixed[name]) < release(rule.before)
+            else:
+                is_old = name in caps and release(caps[name]) <= release(rule.before)
+            if not is_old:
+                continue
+            for other, cap in rule.caps.items():
+                if release(needs.floors.get(other, "")) < release(cap):
+                    caps[other] = min(cap, caps.get(other, cap), key=release)
     return {name: cap for name, cap in caps.items() if not fixed.get(name)}
 
 

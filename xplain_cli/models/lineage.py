@@ -26,6 +26,7 @@ from xplain_cli.models.chain.steps import (
     Zeros,
 )
 from xplain_cli.models.column import NUMBER, UNKNOWN, Column, Kind
+from xplain_cli.models.libraries import LIKE_SCIKIT_LEARN
 from xplain_cli.models.named_steps import named_outputs
 from xplain_cli.models.offsets import WithOffset
 from xplain_cli.models.structure import (
@@ -109,7 +110,7 @@ class LineageTracer:
             return [replace(lineage, filled=True) for lineage in _listed(lineages)]
         if isinstance(step, Zeros):
             return lineages
-        if library_of(step) not in ("sklearn", "imblearn"):
+        if library_of(step) not in LIKE_SCIKIT_LEARN:
             return self._other_library(step, lineages)
         if is_a(step, "Pipeline"):
             return self.through_all(pipeline_steps(step), lineages)

@@ -14,6 +14,7 @@ import numpy as np
 
 from xplain_cli.core.arrays import Array, dense
 from xplain_cli.models.adapters.base import Adapter
+from xplain_cli.models.blanks import first_trees
 from xplain_cli.models.structure import is_a
 from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
 
@@ -22,8 +23,6 @@ _QUANTILES = np.linspace(0.02, 0.98, 25)
 _MOST_ROWS, _MOST_COLUMNS = 5000, 5000
 _ROWS_FOR_SPREAD = 20
 _SPLITS = "split thresholds"
-# These put a threshold between two of training's values, where XGBoost puts it on the greater.
-_CUTTING_MIDWAY = ("sklearn", "lightgbm", "catboost")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -262,8 +261,8 @@ def _of_trees(adapter: Adapter) -> Iterator[tuple[int, Memory]]:
     parts = None
     with suppress(UnsupportedModel, AttributeError, KeyError):  # The planner will report it.
         parts = adapter.decompose(adapter.scale(True))
-    ensemble = parts.components[0].body if parts else None
-    if not isinstance(ensemble, TreeEnsemble) or not ensemble.trees:
+    ensemble = first_trees(parts)
+    if ensemble is None:
         return
     feature, threshold = ensemble.joined("feature"), ensemble.joined("threshold").astype(float)
     # Features past the model's own are computed from categories.
@@ -277,7 +276,6 @@ def _of_trees(adapter: Adapter) -> Iterator[tuple[int, Memory]]:
     splits = np.flatnonzero(numeric & (np.abs(threshold) < 1e30))
     splits = splits[:: 1 + len(splits) // 200_000]
     splits = splits[np.argsort(feature[splits], kind="stable")]
-    library = type(adapter.estimator).__module__.partition(".")[0]
     indexes, starts = np.unique(feature[splits], return_index=True)
     for index, own in zip(indexes.tolist(), np.split(splits, starts[1:]), strict=False):
         distinct, its = np.unique(threshold[own]), (feature[nodes] == index) & numeric[nodes]
@@ -293,7 +291,7 @@ def _of_trees(adapter: Adapter) -> Iterator[tuple[int, Memory]]:
                 weights=weights[its],
                 blanks_left=blanks_left[nodes[its]],
                 distinct=distinct,
-                cuts_midway=library in _CUTTING_MIDWAY,
+                cuts_midway=adapter.cuts_midway,
             ),
         )
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.models.chain.steps import Fill, Rebuild, Zeros
+from xplain_cli.models.libraries import LIKE_SCIKIT_LEARN
 from xplain_cli.models.lineage import Lineages, LineageTracer
 from xplain_cli.models.model import Model
 from xplain_cli.models.structure import ONE_TO_ONE, is_a, library_of, unroll
@@ -52,7 +53,7 @@ class _StepsOfColumn(LineageTracer):
 def _is_monotone(step: Any) -> bool:
     if isinstance(step, str | Rebuild | Fill | Zeros):
         return True
-    if library_of(step) not in ("sklearn", "imblearn"):
+    if library_of(step) not in LIKE_SCIKIT_LEARN:
         return False
     if is_a(step, "FunctionTransformer"):
         return step.func is None or step.func in _MONOTONE_FUNCTIONS

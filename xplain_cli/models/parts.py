@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from xplain_cli.models.libraries import BY_MODULE
 from xplain_cli.models.structure import OwnWrapper, is_a, library_of
-
-_ROW_BY_ROW = ("sklearn", "imblearn", "xgboost", "lightgbm", "catboost")
 
 
 def parts(estimator: Any) -> Iterator[Any]:
@@ -44,4 +43,5 @@ def _is_row_by_row(part: Any) -> bool:
         # scikit-learn wraps its own helpers in one too.
         is_own = str(getattr(part.func, "__module__", "")).startswith("sklearn.utils")
         return part.func is None or isinstance(part.func, np.ufunc) or is_own
-    return library_of(part) in _ROW_BY_ROW
+    library = BY_MODULE.get(library_of(part) or "")
+    return library is not None and library.scores_row_by_row

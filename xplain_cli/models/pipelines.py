@@ -38,7 +38,12 @@ def decompose_member(member: Any, scale: str, names: Sequence[str]) -> Decomposi
     """A wrapper's member, with any steps of its own, as a function of the named columns."""
     steps, final = unroll(member)
     parts = adapter_for(final).decompose(scale)
-    if parts is None or not steps:
+    return None if parts is None else behind_steps(parts, steps, names)
+
+
+def behind_steps(parts: Decomposition, steps: Sequence[Any], names: Sequence[str]) -> Decomposition:
+    """An estimator's form as a function of the named columns that enter the steps before it."""
+    if not steps:
         return parts
     done, sources = separable_steps(steps, names)
     parts = behind_mixing_steps(parts, steps[done:])

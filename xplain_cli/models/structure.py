@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xplain_cli.core.errors import XplainError
+from xplain_cli.models.libraries import LIKE_SCIKIT_LEARN
 
 _ANSWERING = ("predict", "predict_proba", "decision_function", "transform", "_iter")
 ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
@@ -113,7 +114,7 @@ def takes_text(estimator: Any) -> bool:
 def unroll(estimator: Any) -> tuple[list[Any], Any]:
     """Take searches and pipelines apart into transforming steps and the estimator at the end."""
     # A subclass may predict in its own way.
-    if _predicting_packages(estimator) <= {"sklearn", "imblearn"}:
+    if _predicting_packages(estimator) <= LIKE_SCIKIT_LEARN:
         if is_a(estimator, "BaseSearchCV", "FrozenEstimator"):
             if not members(estimator):
                 raise XplainError(

@@ -15,14 +15,13 @@ from threadpoolctl import threadpool_limits
 
 from xplain_cli.core.errors import UsageError, XplainError, describe, require
 from xplain_cli.core.text import option, quote
+from xplain_cli.models.libraries import loaded_versions
 from xplain_cli.runtime.executors import Executor, Work, in_order, portable
 
 _CONNECT_SECONDS = 5
 _SECONDS_WITHOUT_WORKERS = 60
-_LIBRARIES = (
-    *("xplain_cli", "numpy", "pandas", "scipy", "sklearn", "cloudpickle", "distributed"),
-    *("xgboost", "lightgbm", "catboost", "statsmodels", "onnxruntime"),
-)
+# These must have the same version on every worker, and so must the model's libraries.
+_OWN_MODULES = ("xplain_cli", "numpy", "pandas", "scipy", "cloudpickle", "distributed")
 _loaded: dict[str, Any] = {}  # in a worker: the latest run's context
 
 
@@ -63,7 +62,8 @@ class Cluster(Executor):
         client, token = self._client, uuid.uuid4().hex
         try:
             self.size = max(1, sum(client.nthreads().values()))
-            wanted = [name for name in _LIBRARIES if name in sys.modules]
+            wanted = [name for name in _OWN_MODULES if name in sys.modules]
+            wanted += loaded_versions()
             here = _version_reporter()(wanted)
             self._check_workers(here)
             # A task, not scattered data: the scheduler can make it again if its holders are lost.

@@ -2,13 +2,16 @@
 
 import hashlib
 import platform
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from xplain_cli.core.options import Options
+from xplain_cli.models.libraries import loaded_versions
 from xplain_cli.models.loaders.paths import (
     is_project_folder,
     model_files,
@@ -19,16 +22,6 @@ from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.version import __version__
 
 OPENED = "opened"  # the role of a file that the model's code reads
-_LIBRARIES = (
-    "numpy",
-    "pandas",
-    "sklearn",
-    "xgboost",
-    "lightgbm",
-    "catboost",
-    "statsmodels",
-    "onnxruntime",
-)
 
 
 def provenance(inputs: Inputs, **more_options: Any) -> dict[str, Any]:
@@ -58,7 +51,7 @@ def provenance(inputs: Inputs, **more_options: Any) -> dict[str, Any]:
     files |= {role: (str(p), _hash(p)) for role, p in held.items() if not role.startswith("model")}
     for number, file in enumerate(project.other_files, start=1):
         files[f"{OPENED} {number}"] = (file.name, _hash(file))
-    libraries = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
+    libraries = {"numpy": np.__version__, "pandas": pd.__version__, **loaded_versions()}
     return {
         "files": {
             role: {"name": Path(name).name, "sha256": digest}

@@ -1,30 +1,35 @@
-"""One `Adapter` for each model library. To support another, add a module and a line below."""
+"""One `Adapter` for each model library. The registry in `models/libraries.py` names them."""
 
-from importlib import import_module
+import re
 from typing import Any
 
 from xplain_cli.models.adapters.base import Adapter
+from xplain_cli.models.libraries import BY_MODULE, LIBRARIES, resolve
 from xplain_cli.models.structure import library_of
 
-_MODULES = {
-    "sklearn": "scikit_learn",
-    "xgboost": "xgboost",
-    "lightgbm": "lightgbm",
-    "catboost": "catboost",
+# The adapters of xplain's own wrappers around a model.
+_OF_WRAPPERS = {
+    "xplain_cli.models.offsets.WithOffset": "adapters.offset:Offset",
+    "xplain_cli.models.chain.finishing.Finished": "adapters.finished:FinishedModel",
+    "xplain_cli.models.chain.finishing.Mean": "adapters.mean:MeanOfModels",
 }
-# xplain's own classes.
-_OWN = {"OnnxModel": "onnx", "WithOffset": "offset", "Finished": "finished", "Mean": "mean"}
 
 
 def adapter_for(estimator: Any) -> Adapter:
-    module = _MODULES.get(library_of(estimator) or "")
-    if type(estimator).__module__.startswith("xplain_cli."):
-        module = _OWN.get(type(estimator).__name__)
-    if type(estimator).__module__.startswith("statsmodels."):  # Its results forward `predict`.
-        module = "statsmodels"
-    if type(estimator).__name__.startswith("ExplainableBoosting"):
-        module = "interpret"
-    if module is None:
-        return Adapter(estimator)
-    adapter: Adapter = import_module(f"{__name__}.{module}").ADAPTER(estimator)
-    return adapter
+    """The adapter of the estimator's library, or the plain one if xplain knows none."""
+    reference = _name_of_adapter(estimator)
+    adapter_class: type[Adapter] = Adapter if reference is None else resolve(reference)
+    return adapter_class(estimator)
+
+
+def _name_of_adapter(estimator: Any) -> str | None:
+    class_name = f"{type(estimator).__module__}.{type(estimator).__name__}"
+    if class_name in _OF_WRAPPERS:
+        return _OF_WRAPPERS[class_name]
+    for library in LIBRARIES:
+        if library.adapted_classes and re.match(library.adapted_classes, class_name):
+            return library.adapter
+    owner = BY_MODULE.get(library_of(estimator) or "")
+    if owner is None or owner.adapted_classes:
+        return None
+    return owner.adapter

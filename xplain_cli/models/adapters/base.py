@@ -1,7 +1,8 @@
 """Any object with `predict`. Each library's subclass adds what it alone can tell."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.errors import XplainError
+from xplain_cli.models.blanks import BlankHistory
 from xplain_cli.models.column import Column
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.links import Link
@@ -26,8 +28,8 @@ SECONDS_PER_NODE = 3e-9
 class Adapter:
     """The estimator at the end of a model. An adapter only reads it, and never changes."""
 
-    stores_labels = True  # Otherwise `classes` are only positions.
     gives_labels = False  # It has `own_labels`, against which its scores can be checked.
+    cuts_midway = False  # Its trees put a threshold between two of training's values, not on one.
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -65,6 +67,11 @@ class Adapter:
                 "save and explain one classifier per target",
             )
         return list(np.asarray(classes).tolist())
+
+    @property
+    def stores_labels(self) -> bool:
+        """Whether `classes` are the labels of training, and not only positions."""
+        return True
 
     @property
     def multilabel(self) -> bool:
@@ -175,9 +182,31 @@ class Adapter:
             raise self.takes_no_offset()
         return np.asarray(raw.ravel() + offset)
 
-    def start_replaced_by_offset(self) -> Array | float:
-        """The part of its raw score that it leaves out when it is given an offset."""
-        return 0.0
+    def decompose_before_offset(self) -> Decomposition | None:
+        """The form of the raw score to which an offset is added."""
+        return self.decompose(self.scale(True))
+
+    def blank_history(self) -> BlankHistory | None:
+        """Which inputs had blanks in training, if it shows that. It may raise as `decompose`."""
+        return None
+
+    def has_spare_rounds(self) -> bool:
+        """Whether this is a library's own booster, not a wrapper, with rounds after its best."""
+        return False
+
+    def copy_using(self, rounds: str) -> Any:
+        """A copy of a booster with spare rounds that predicts with its "best" ones, or "all"."""
+        raise NotImplementedError
+
+    def check_rounds(self) -> None:
+        """Raise a doubt if nothing says which of its rounds it should predict with."""
+
+    def as_logged_by_mlflow(self, flavour: Mapping[str, Any], file: Path) -> Any:
+        """The estimator, which came from `file`, as the class that an MLmodel's flavour names.
+
+        A booster's own file does not say which class saved it, and each predicts differently.
+        """
+        return self.estimator
 
     def seconds_per_row(self) -> float:
         """A rough cost, worked out from the model's size."""

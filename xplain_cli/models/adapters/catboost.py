@@ -1,7 +1,8 @@
 """CatBoost, as a classifier, a regressor or the bare CatBoost class."""
 
+import copy
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,7 @@ from xplain_cli.models.adapters.base import (
 from xplain_cli.models.adapters.catboost_combinations import read_combined
 from xplain_cli.models.adapters.catboost_counters import CategoryFeatures
 from xplain_cli.models.adapters.catboost_labels import discover_labels
+from xplain_cli.models.blanks import BlankHistory
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.table_view import TableView
@@ -40,6 +42,8 @@ _Test = Callable[[dict[str, Any]], tuple[int, float, bool]]
 
 
 class CatBoost(Adapter):
+    cuts_midway = True
+
     def check_usable(self) -> None:
         if not self.estimator.is_fitted():
             raise self.unfitted()
@@ -100,6 +104,32 @@ class CatBoost(Adapter):
 
     def may_need_offset(self) -> bool:
         return self._loss in _LOG_LINKED
+
+    def has_spare_rounds(self) -> bool:
+        best = self.estimator.get_best_iteration() if self.estimator.is_fitted() else None
+        return best is not None and bool(best + 1 < self.estimator.tree_count_)
+
+    def copy_using(self, rounds: str) -> Any:
+        chosen = copy.deepcopy(self.estimator)
+        if rounds == "best":
+            chosen.shrink(self.estimator.get_best_iteration() + 1)
+        return chosen
+
+    def as_logged_by_mlflow(self, flavour: Mapping[str, Any], file: Path) -> Any:
+        logged = flavour.get("model_type")
+        is_known = logged in ("CatBoost", "CatBoostClassifier", "CatBoostRegressor")
+        if not is_known or logged == type(self.estimator).__name__:
+            return self.estimator
+        model = getattr(catboost, str(logged))()
+        return model.load_model(str(file), flavour.get("save_format", "cbm"))
+
+    def blank_history(self) -> BlankHistory:
+        # Its only public form of this record is an export of the whole model.
+        treatments = self.estimator._object._get_nan_treatments()
+        seen = frozenset(index for index, treatment in treatments.items() if treatment != "AsIs")
+        borders = self.estimator.get_borders()
+        split_on = frozenset(index for index in borders if len(borders[index]))
+        return BlankHistory(seen, split_on - seen)
 
     def names(self) -> list[str] | None:
         names = list(self.estimator.feature_names_)
@@ -227,6 +257,3 @@ def _nested(root: dict[str, Any], test: _Test, weight: float) -> Tree:
     value[list(leaves)] = list(leaves.values())
     left, feature, threshold, missing_left = map(np.array, zip(*rows, strict=True))
     return Tree(left, left + 1, feature, threshold, missing_left, value)
-
-
-ADAPTER = CatBoost

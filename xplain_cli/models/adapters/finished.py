@@ -12,6 +12,7 @@ from xplain_cli.core.text import option
 from xplain_cli.models import links
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, VALUE, Adapter
+from xplain_cli.models.adapters.delegating import Delegating
 from xplain_cli.models.chain.finishing import Calibration, Inverse, called
 from xplain_cli.models.chunks import in_chunks
 from xplain_cli.models.components import Decomposition
@@ -22,11 +23,11 @@ from xplain_cli.models.structure import is_a
 _LEAST = 1e-15  # the nearest to 0 or 1 that a probability may be, before its log-odds are taken
 
 
-class FinishedModel(Adapter):
+class FinishedModel(Delegating):
     """Of two classes, the steps get and give only the second's score."""
 
     @cached_property
-    def _inner(self) -> Adapter:
+    def inner(self) -> Adapter:
         return adapter_for(self.estimator.members[0])
 
     @property
@@ -35,20 +36,22 @@ class FinishedModel(Adapter):
 
     @property
     def description(self) -> str:
-        return self._inner.description + " with steps on its output" * bool(self._steps)
+        if not self._steps:
+            return self.inner.description
+        return f"{self.inner.description} with steps on its output"
 
     def notices(self) -> list[str]:
-        is_named_here = self.stores_labels and not self._inner.stores_labels
-        return [] if is_named_here else self._inner.notices()
+        is_named_here = self.stores_labels and not self.inner.stores_labels
+        return [] if is_named_here else self.inner.notices()
 
     @property
-    def stores_labels(self) -> bool:  # type: ignore[override]
-        return bool(self.estimator.labels) or self._inner.stores_labels
+    def stores_labels(self) -> bool:
+        return bool(self.estimator.labels) or self.inner.stores_labels
 
     @cached_property
     def _labels(self) -> list[Any] | None:
         calibrated = any(isinstance(step, Calibration) for step in self._steps)
-        return self.estimator.labels or self._inner.classes or ([0, 1] if calibrated else None)
+        return self.estimator.labels or self.inner.classes or ([0, 1] if calibrated else None)
 
     @property
     def _is_binary(self) -> bool:
@@ -65,15 +68,16 @@ class FinishedModel(Adapter):
         return labels and list(labels[1:] if self._ends_in_function and self._is_binary else labels)
 
     @property
-    def multilabel(self) -> bool:
-        return self._inner.multilabel
+    def only_ranks(self) -> bool:
+        """Whether the scores are still a ranker's. Steps may have made estimates of them."""
+        return not self._steps and self.inner.only_ranks
 
     def decision_threshold(self) -> float | None:
-        return None if self._steps else self._inner.decision_threshold()
+        return None if self._steps else self.inner.decision_threshold()
 
     def scale(self, raw: bool) -> str:
         if not self._steps:
-            own = self._inner.scale(raw)
+            own = self.inner.scale(raw)
             return PROBABILITY if own == VALUE and self.estimator.labels else own
         if raw:
             return RAW
@@ -82,15 +86,15 @@ class FinishedModel(Adapter):
     def _start(self, scale: str) -> str:
         """The predictor's own scale, on which the steps begin."""
         first = self._steps[0] if self._steps else None
-        return self._inner.scale(scale == RAW or getattr(first, "on_raw_score", False))
+        return self.inner.scale(scale == RAW or getattr(first, "on_raw_score", False))
 
     def _applies_steps(self, scale: str) -> bool:
         return scale != RAW and bool(self._steps)
 
     def scores(self, rows: Any, scale: str) -> Any:
-        scores = self._inner.scores(rows, self._start(scale))
+        scores = self.inner.scores(rows, self._start(scale))
         if not self._applies_steps(scale):
-            if scale == PROBABILITY and self._inner.classes is None:
+            if scale == PROBABILITY and self.inner.classes is None:
                 self._check_probabilities(np.asarray(scores, float).reshape(rows.shape[0], -1))
             return scores
         outputs = np.asarray(scores, float).reshape(rows.shape[0], -1).T
@@ -122,7 +126,7 @@ class FinishedModel(Adapter):
             function = partial(_on_both_classes, step) if both else step
             return partial(_apply, function, chunk_rows=self.estimator.chunk_rows)
         curve = step.calibrator
-        needs_log_odds = step.on_raw_score and not place and self._inner.scale(True) != RAW
+        needs_log_odds = step.on_raw_score and not place and self.inner.scale(True) != RAW
         first = links.log_odds(None, _LEAST) if needs_log_odds else None
         if is_a(curve, "IsotonicRegression"):
             return links.chain(first, links.Isotonic(curve.X_thresholds_, curve.y_thresholds_))
@@ -132,7 +136,7 @@ class FinishedModel(Adapter):
         return links.chain(first, partial(_apply, curve.predict))
 
     def decompose(self, scale: str) -> Decomposition | None:
-        parts = self._inner.decompose(self._start(scale))
+        parts = self.inner.decompose(self._start(scale))
         if parts is None or not self._applies_steps(scale):
             return parts
         if self._is_binary and parts.outputs == 2:
@@ -145,43 +149,30 @@ class FinishedModel(Adapter):
         return parts
 
     def has_link(self) -> bool:
-        if self._inner.scale(True) != self._inner.scale(False) or not self._steps:
-            return self._inner.has_link()
-        parts = self._inner.decompose(self._inner.scale(True))
+        if self.inner.scale(True) != self.inner.scale(False) or not self._steps:
+            return self.inner.has_link()
+        parts = self.inner.decompose(self.inner.scale(True))
         return parts is not None and parts.is_plain
 
-    def names(self) -> list[str] | None:
-        return self._inner.names()
-
-    def width(self) -> int | None:
-        return self._inner.width()
+    # The rows reach the predictor as they are, and an offset is added before the steps.
 
     def as_numbers(self, rows: Any) -> Any:
-        return self._inner.as_numbers(rows)
+        return self.inner.as_numbers(rows)
 
     def absent_value(self) -> float | None:
-        return self._inner.absent_value()
-
-    def offsets_in_training(self) -> list[str]:
-        return self._inner.offsets_in_training()
-
-    def may_need_offset(self) -> bool:
-        return self._inner.may_need_offset()
+        return self.inner.absent_value()
 
     def link_after_offset(self) -> links.Link | None:
-        own = self._inner.link_after_offset()
+        own = self.inner.link_after_offset()
         if not self._steps:
             return own
         return links.chain(None if self._start(VALUE) == RAW else own, self._link)
 
     def raw_with_offset(self, rows: Any, offset: Array) -> Array:
-        return self._inner.raw_with_offset(rows, offset)
+        return self.inner.raw_with_offset(rows, offset)
 
-    def start_replaced_by_offset(self) -> Array | float:
-        return self._inner.start_replaced_by_offset()
-
-    def seconds_per_row(self) -> float:
-        return self._inner.seconds_per_row()
+    def decompose_before_offset(self) -> Decomposition | None:
+        return self.inner.decompose_before_offset()
 
 
 def _apply(function: Any, sums: Array, chunk_rows: int | None = None) -> Array:
@@ -208,6 +199,3 @@ def _takes_both_classes(function: Any) -> bool:
 
 def _on_both_classes(function: Any, second: Array) -> Any:
     return called(function, np.column_stack([1 - second, second]))[:, -1]
-
-
-ADAPTER = FinishedModel

@@ -28,6 +28,9 @@ class ExplainableBoosting(ScikitLearn):
     def absent_value(self) -> None:
         return None
 
+    def blank_history(self) -> None:
+        return None  # Its trees test the numbers of bins, which are never blank.
+
     def _has_log_link(self) -> bool:
         return bool(self.estimator.link_ == "log")
 
@@ -101,6 +104,3 @@ def _as_tree(table: Array, features: Array) -> Tree:
         low, high = (ends[is_split].reshape(-1, len(features)) for ends in (low, high))
     left, feature, threshold, value = map(np.concatenate, zip(*levels, strict=True))
     return Tree(left, left + 1, feature, threshold, np.zeros(len(left), bool), value)
-
-
-ADAPTER = ExplainableBoosting

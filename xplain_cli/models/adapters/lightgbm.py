@@ -1,5 +1,6 @@
 """LightGBM, as a scikit-learn wrapper or a bare Booster."""
 
+import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from xplain_cli.models.adapters.base import (
     category_codes,
 )
 from xplain_cli.models.adapters.lightgbm_categories import place_levels
+from xplain_cli.models.blanks import BlankHistory
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.table_view import TableView
@@ -42,6 +44,7 @@ _NOTHING_MISSING, _ZERO_MISSING, _NAN_MISSING = 0, 4, 8
 
 class LightGBM(Boosted):
     booster_type = lightgbm.Booster
+    cuts_midway = True
 
     @property
     def _booster(self) -> Any:
@@ -75,7 +78,7 @@ class LightGBM(Boosted):
         return None
 
     @property
-    def stores_labels(self) -> bool:  # type: ignore[override]
+    def stores_labels(self) -> bool:
         return not self._bare  # The wrapper numbers any labels, and its Booster forgets them.
 
     def notices(self) -> list[str]:
@@ -192,6 +195,28 @@ class LightGBM(Boosted):
     def may_need_offset(self) -> bool:
         return self._slope_and_link[1] is np.exp and not self._shows_offsets
 
+    def has_spare_rounds(self) -> bool:
+        if not self._bare:
+            return False
+        return bool(0 < self._booster.best_iteration < self._booster.current_iteration())
+
+    def copy_using(self, rounds: str) -> Any:
+        chosen = copy.deepcopy(self._booster)  # The copy has forgotten which round was the best.
+        if rounds == "best":
+            chosen.best_iteration = self._booster.best_iteration
+        else:
+            chosen.best_iteration = chosen.current_iteration()
+        return chosen
+
+    def blank_history(self) -> BlankHistory | None:
+        if "[use_missing: 0]" in self._outline or "[zero_as_missing: 1]" in self._outline:
+            return None  # Training took blanks for zeros.
+        ensemble = self._trees()
+        if not ensemble.trees:
+            return None
+        split_on = frozenset(ensemble.joined("feature")[ensemble.joined("left") >= 0].tolist())
+        return BlankHistory(ensemble.saw_blanks, split_on - ensemble.saw_blanks)
+
     def _trees(self) -> TreeEnsemble:
         text = self._booster.model_to_string().partition("\nend of trees")[0]
         outputs, weight = int(self._header["num_tree_per_iteration"]), 1 / self._averaged_rounds
@@ -274,6 +299,3 @@ def _tree(fields: dict[str, str], weight: float, output: int) -> Tree:
         if len(kind)
         else np.ones(1),
     )
-
-
-ADAPTER = LightGBM

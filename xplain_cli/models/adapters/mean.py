@@ -1,72 +1,144 @@
 """The mean of several models."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, Adapter
+from xplain_cli.models.adapters.delegating import Delegating
 from xplain_cli.models.components import Decomposition, mean
 from xplain_cli.models.lineage import model_inputs
-from xplain_cli.models.pipelines import decompose_member
+from xplain_cli.models.links import Link
+from xplain_cli.models.pipelines import behind_steps
 from xplain_cli.models.structure import unroll
 
 
-class MeanOfModels(Adapter):
+@dataclass(frozen=True)
+class _Member:
+    """One of the models: its own steps, and the adapter of the estimator after them."""
+
+    model: Any
+    steps: list[Any]
+    adapter: Adapter
+
+    @classmethod
+    def of(cls, model: Any) -> "_Member":
+        steps, final = unroll(model)
+        return cls(model, steps, adapter_for(final))
+
+    def prepared(self, rows: Any) -> Any:
+        rows = rows.copy()  # A step may write to its input.
+        for step in self.steps:
+            rows = step.transform(rows)
+        return rows
+
+    def behind_steps(self, form: Decomposition) -> Decomposition:
+        names, width = model_inputs(self.model)
+        return behind_steps(form, self.steps, names or [""] * (width or 0))
+
+
+class MeanOfModels(Delegating):
+    """The models have the same classes and kind of output, so the first speaks for all on those."""
+
     @cached_property
-    def _members(self) -> list[tuple[list[Any], Adapter]]:
-        return [(steps, adapter_for(final)) for steps, final in map(unroll, self.estimator.members)]
+    def _members(self) -> list[_Member]:
+        return [_Member.of(model) for model in self.estimator.members]
 
     @property
-    def _first(self) -> Adapter:
-        return self._members[0][1]
+    def inner(self) -> Adapter:
+        return self._members[0].adapter
 
     @property
     def description(self) -> str:
-        kinds = dict.fromkeys(adapter.description for _, adapter in self._members)
+        kinds = dict.fromkeys(member.adapter.description for member in self._members)
         return f"the mean of {len(self._members)} models ({', '.join(kinds)})"
 
-    def notices(self) -> list[str]:
-        return self._first.notices()
-
-    @cached_property
-    def classes(self) -> list[Any] | None:
-        return self._first.classes
+    @property
+    def stores_labels(self) -> bool:
+        return any(member.adapter.stores_labels for member in self._members)
 
     @property
-    def multilabel(self) -> bool:
-        return self._first.multilabel
+    def only_ranks(self) -> bool:
+        return any(member.adapter.only_ranks for member in self._members)
+
+    def decision_threshold(self) -> None:
+        return None  # A member's was chosen for that member's own scores.
 
     def scale(self, raw: bool) -> str:
         """The mean comes after each model's link, so there is no one raw score."""
-        return self._first.scale(False)
+        return self.inner.scale(False)
+
+    def has_link(self) -> bool:
+        return False
 
     def _is_binary(self, outputs: int) -> bool:
         return outputs == 2 == len(self.classes or ()) and not self.multilabel
 
     def scores(self, rows: Any, scale: str) -> Any:
-        found = []
-        for steps, adapter in self._members:
-            own = rows.copy()  # A step may write to its input.
-            for step in steps:
-                own = step.transform(own)
-            scores = np.asarray(adapter.scores(own, scale), float).reshape(rows.shape[0], -1)
-            found.append(scores[:, 1:] if self._is_binary(scores.shape[1]) else scores)
-        return np.mean(found, axis=0)
+        by_member = []
+        for member in self._members:
+            answer = member.adapter.scores(member.prepared(rows), scale)
+            scores = np.asarray(answer, float).reshape(rows.shape[0], -1)
+            by_member.append(scores[:, 1:] if self._is_binary(scores.shape[1]) else scores)
+        return np.mean(by_member, axis=0)
 
     def decompose(self, scale: str) -> Decomposition | None:
-        parts = []
-        for member in self.estimator.members:
-            names, width = model_inputs(member)
-            if (part := decompose_member(member, scale, names or [""] * (width or 0))) is None:
+        forms = []
+        for member in self._members:
+            form = member.adapter.decompose(scale)
+            if form is None:
                 return None
-            is_binary = scale == PROBABILITY and self._is_binary(part.outputs)
-            parts.append(part.affine([[0], [1]]) if is_binary else part)
-        return mean(parts)
+            form = member.behind_steps(form)
+            is_binary = scale == PROBABILITY and self._is_binary(form.outputs)
+            forms.append(form.affine([[0], [1]]) if is_binary else form)
+        return mean(forms)
+
+    def offsets_in_training(self) -> list[str]:
+        return max((member.adapter.offsets_in_training() for member in self._members), key=len)
+
+    def may_need_offset(self) -> bool:
+        return any(member.adapter.may_need_offset() for member in self._members)
+
+    def link_after_offset(self) -> Link | None:
+        """The members' common link, if an offset to each of them amounts to one to their mean.
+
+        That holds with no link, and for exp: mean(exp(raw + offset)) is
+        exp(log(mean(exp(raw))) + offset).
+        """
+        member_links = {member.adapter.link_after_offset() for member in self._members}
+        if member_links not in ({None}, {np.exp}):
+            raise self.takes_no_offset()
+        return member_links.pop()
+
+    def takes_no_offset(self) -> XplainError:
+        return XplainError(
+            "The mean of these models has no single raw score that xplain can add an offset to",
+            "add it in a Python function, and give that as score.py:predict",
+        )
+
+    def raw_with_offset(self, rows: Any, offset: Array) -> Array:
+        raw_scores = [
+            member.adapter.raw_with_offset(member.prepared(rows), offset)
+            for member in self._members
+        ]
+        if self.link_after_offset() is None:
+            return np.asarray(np.mean(raw_scores, axis=0))
+        return np.asarray(np.logaddexp.reduce(raw_scores, axis=0) - np.log(len(raw_scores)))
+
+    def decompose_before_offset(self) -> Decomposition | None:
+        link = self.link_after_offset()
+        forms = []
+        for member in self._members:
+            form = member.adapter.decompose_before_offset()
+            if form is None:
+                return None
+            forms.append(member.behind_steps(form).then(link))
+        return mean(forms).then(None if link is None else np.log)
 
     def seconds_per_row(self) -> float:
-        return sum(adapter.seconds_per_row() for _, adapter in self._members)
-
-
-ADAPTER = MeanOfModels
+        return sum(member.adapter.seconds_per_row() for member in self._members)

@@ -1,13 +1,13 @@
 """A model with an exposure or an offset: link(raw score + offset)."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xplain_cli.models.adapters import adapter_for
-from xplain_cli.models.adapters.base import Adapter
+from xplain_cli.models.adapters.base import RAW, Adapter
+from xplain_cli.models.adapters.delegating import Delegating
 from xplain_cli.models.components import Decomposition, weighted_sum
 from xplain_cli.models.lineage import separable_steps
 from xplain_cli.models.links import Link
@@ -15,56 +15,43 @@ from xplain_cli.models.pipelines import behind_mixing_steps
 from xplain_cli.models.sums import LinearTerms
 
 
-class Offset(Adapter):
+class Offset(Delegating):
     @cached_property
-    def _inner(self) -> Adapter:
+    def inner(self) -> Adapter:
         return adapter_for(self.estimator.final)
 
     @property
     def description(self) -> str:
         return f"{self.estimator.description} with an offset"
 
-    @cached_property
-    def classes(self) -> list[Any] | None:
-        return self._inner.classes
-
-    def decision_threshold(self) -> float | None:
-        return self._inner.decision_threshold()
-
-    def scale(self, raw: bool) -> str:
-        return self._inner.scale(raw)
-
-    def has_link(self) -> bool:
-        return self._inner.has_link()
+    def may_need_offset(self) -> bool:
+        return False  # It has been given one.
 
     def seconds_per_row(self) -> float:
-        return self._inner.seconds_per_row() + 1e-6 * len(self.estimator.steps)
+        return self.inner.seconds_per_row() + 1e-6 * len(self.estimator.steps)
 
     def _link(self, scale: str) -> Link | None:
-        return None if scale == self.scale(True) else self._inner.link_after_offset()
+        return None if scale == RAW else self.inner.link_after_offset()
 
     def scores(self, rows: Any, scale: str) -> Any:
         model = self.estimator
         own, offset = model.own_columns(rows), model.offsets(rows).sum(axis=1)
         for step in model.steps:
             own = step.transform(own)
-        raw, link = self._inner.raw_with_offset(own, offset), self._link(scale)
+        raw, link = self.inner.raw_with_offset(own, offset), self._link(scale)
         return raw if link is None else link(raw[None])[0]
 
     def decompose(self, scale: str) -> Decomposition | None:
         model = self.estimator
-        if (parts := self._inner.decompose(self.scale(True))) is None:
+        parts = self.inner.decompose_before_offset()
+        if parts is None:
             return None
         done, sources = separable_steps(model.steps, model.names[: model.width])
         parts = behind_mixing_steps(parts, model.steps[done:]).behind(
             [model.own_columns, *(step.transform for step in model.steps[:done])],
             sources if isinstance(sources, int) else np.array(sources),
         )
-        parts = replace(parts, intercept=parts.intercept - self._inner.start_replaced_by_offset())
         columns = np.array([column for column, _ in model.terms])
         terms = LinearTerms(np.ones((len(columns), 1)), np.zeros(1), model.offsets, columns)
         both = weighted_sum([parts, Decomposition.of(terms)], [np.eye(1)] * 2)
         return both.then(self._link(scale))
-
-
-ADAPTER = Offset

@@ -226,6 +226,3 @@ class Onnx(Adapter):
         for node in after:
             sums = operators.followed_by(sums, node, graph.constants)
         return sums
-
-
-ADAPTER = Onnx

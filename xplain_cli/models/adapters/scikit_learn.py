@@ -21,7 +21,9 @@ from xplain_cli.models.adapters import (
     scikit_learn_wrappers,
 )
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, SECONDS_PER_NODE, VALUE, Adapter
+from xplain_cli.models.adapters.scikit_learn_blanks import read_blank_history
 from xplain_cli.models.adapters.scikit_learn_densities import K_MEANS
+from xplain_cli.models.blanks import BlankHistory, first_trees
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.structure import is_a, members, unroll
@@ -43,6 +45,8 @@ _SCORED_CLUSTERS = (*K_MEANS, "BaseMixture")
 
 
 class ScikitLearn(Adapter):
+    cuts_midway = True
+
     def check_usable(self) -> None:
         model = self.estimator
         if is_a(model, "ClusterMixin", "DensityMixin") and not is_a(model, *_SCORED_CLUSTERS):
@@ -171,6 +175,10 @@ class ScikitLearn(Adapter):
         inner = [adapter_for(unroll(each)[1]).absent_value() for each in members(self.estimator)]
         return 0.0 if all(value == 0 for value in inner) else None
 
+    def blank_history(self) -> BlankHistory | None:
+        ensemble = first_trees(self.decompose(self.scale(True)))
+        return None if ensemble is None else read_blank_history(ensemble)
+
     def _is_linear(self) -> bool:
         model = self.estimator
         if is_a(model, "BaseLibSVM"):
@@ -223,6 +231,13 @@ class ScikitLearn(Adapter):
             return nodes * SECONDS_PER_NODE
         if is_a(model, "BaseMultilayerPerceptron"):
             return float(2e-7 + 1e-10 * sum(layer.size for layer in model.coefs_))
+        if is_a(model, "GaussianProcessClassifier"):
+            return adapter_for(model.base_estimator_).seconds_per_row()
+        if is_a(model, "_BinaryGaussianProcessClassifierLaplace"):
+            # A row is compared with each kept one, and then a triangular system is solved. It took
+            # 6e-5 s with 1,000 kept rows of 61 columns.
+            kept = len(model.X_train_)
+            return float(kept * (3e-9 + 1e-10 * model.X_train_.shape[1]) + 5e-11 * kept**2)
         if is_a(model, "KNeighborsMixin", "RadiusNeighborsMixin"):
             return float(model.n_samples_fit_ * (3e-9 + 1e-10 * width))
         # Kernel methods compare each row with the rows that they keep.
@@ -263,6 +278,3 @@ def _is_one_vs_rest(model: Any) -> bool:
     chosen = getattr(model, "multi_class", "auto")
     binary_only = ["liblinear"] + ["newton-cholesky"] * sklearn.__version__.startswith("1.5.")
     return chosen in ("ovr", "warn") or (chosen != "multinomial" and model.solver in binary_only)
-
-
-ADAPTER = ScikitLearn

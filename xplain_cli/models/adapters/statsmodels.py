@@ -212,6 +212,3 @@ def _column(cells: pd.Series) -> Column:
 
 def _inverse(link: Any, sums: Array) -> Array:
     return np.asarray(link.inverse(sums.astype(float)), sums.dtype)
-
-
-ADAPTER = Statsmodels

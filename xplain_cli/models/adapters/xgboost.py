@@ -1,7 +1,10 @@
 """XGBoost, as a scikit-learn wrapper or a bare Booster."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,9 @@ from scipy import sparse
 
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.errors import ModelError
+from xplain_cli.core.feedback import doubt
+from xplain_cli.core.options import ROUNDS
+from xplain_cli.core.text import count, option
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
@@ -23,6 +29,7 @@ from xplain_cli.models.adapters.base import (
     Boosted,
     category_codes,
 )
+from xplain_cli.models.adapters.xgboost_blanks import read_blank_history
 from xplain_cli.models.adapters.xgboost_categories import (
     Labels,
     are_codes,
@@ -38,9 +45,9 @@ from xplain_cli.models.adapters.xgboost_trees import (
     read_trees,
     tree_model,
 )
+from xplain_cli.models.blanks import BlankHistory, first_trees
 from xplain_cli.models.column import NUMBER, Column, Kind
 from xplain_cli.models.components import Decomposition
-from xplain_cli.models.rounds import CHOSEN_ROUNDS
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree
@@ -49,6 +56,9 @@ _LOGIT = ("binary:logistic", "reg:logistic")
 _LOG = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
 _NO_PROBABILITY = ("binary:logitraw", "binary:hinge")
 _ROUNDS_COMPARED = 60  # to confirm the codes of levels; later rounds take time and add little
+# An attribute of a bare Booster that holds the choice of its rounds, "best" or "all". Slicing the
+# Booster to its best rounds would lose its category labels.
+_CHOSEN_ROUNDS = "xplain_rounds"
 
 
 class XGBoost(Boosted):
@@ -88,9 +98,57 @@ class XGBoost(Boosted):
     def _rounds(self) -> int:
         """How many rounds it predicts with, or 0 for all. A wrapper stops at the best."""
         best = self._booster.attr("best_iteration")
-        if best is None or (self._bare and self._booster.attr(CHOSEN_ROUNDS) != "best"):
+        if best is None or (self._bare and self._booster.attr(_CHOSEN_ROUNDS) != "best"):
             return 0
         return int(best) + 1
+
+    def has_spare_rounds(self) -> bool:
+        if not self._bare:
+            return False
+        best = self._booster.attr("best_iteration")
+        # A linear booster keeps only the weights of its last round.
+        if best is None or self._config["gradient_booster"]["name"] == "gblinear":
+            return False
+        return bool(int(best) + 1 < self._booster.num_boosted_rounds())
+
+    def copy_using(self, rounds: str) -> Any:
+        chosen = copy.deepcopy(self._booster)
+        if rounds == "best":
+            chosen.set_attr(**{_CHOSEN_ROUNDS: "best"})
+        else:
+            chosen.best_iteration = chosen.num_boosted_rounds() - 1
+            chosen.set_attr(best_iteration=str(chosen.best_iteration))  # Before 2.0, both are read.
+        return chosen
+
+    def check_rounds(self) -> None:
+        """Raise a doubt for a bare Booster with spare rounds, unless they have been chosen.
+
+        It predicts with all its rounds, but it may have been taken from a wrapper, which stops at
+        the best. Nothing in it says which of the two its user calls.
+        """
+        if not self.has_spare_rounds() or self._booster.attr(_CHOSEN_ROUNDS) is not None:
+            return
+        best_rounds = int(self._booster.attr("best_iteration")) + 1
+        doubt(
+            "early-stopping",
+            f"This XGBoost Booster was trained with early stopping. It was at its best after "
+            f"{count(best_rounds, 'round')}, and holds {self._booster.num_boosted_rounds():,}. An "
+            "XGBClassifier or XGBRegressor predicts with the best rounds, and Booster.predict with "
+            f"all of them. Say which your code uses, with {option('rounds', 'best')} or "
+            f"{option('rounds', 'all')}.",
+            *({"rounds": choice} for choice in ROUNDS),
+        )
+
+    def as_logged_by_mlflow(self, flavour: Mapping[str, Any], file: Path) -> Any:
+        if not str(flavour.get("model_class")).startswith("xgboost.core.Booster"):
+            return self.estimator
+        self._booster.set_attr(**{_CHOSEN_ROUNDS: "all"})  # as MLflow's own predict does
+        return self._booster
+
+    def blank_history(self) -> BlankHistory | None:
+        form = self.decompose(self.scale(False))  # The link is needed, for the hessians.
+        ensemble = first_trees(form)
+        return None if ensemble is None else read_blank_history(ensemble, form.link)
 
     @property
     def only_ranks(self) -> bool:
@@ -119,9 +177,10 @@ class XGBoost(Boosted):
     def may_need_offset(self) -> bool:
         return self._objective in _LOG and not self._objective.startswith("survival")
 
-    def start_replaced_by_offset(self) -> Array:
-        """A `base_margin` takes the place of `base_score`."""
-        return self._start
+    def decompose_before_offset(self) -> Decomposition:
+        """The raw score without `base_score`, since a `base_margin` takes the place of that."""
+        form = self.decompose(self.scale(True))
+        return replace(form, intercept=form.intercept - self._start)
 
     def _predict(self, rows: Any, scale: str, margin: Array | None) -> Any:
         model = self.estimator
@@ -329,6 +388,3 @@ class _Numbers:
         numbers = np.asarray(rows, np.float32)
         missing = np.float32(np.nan if self.missing is None else self.missing)
         return np.where(np.isnan(numbers) | (numbers == missing), np.float32(self.blank), numbers)
-
-
-ADAPTER = XGBoost

@@ -12,6 +12,7 @@ from typing import Any
 
 from xplain_cli.core.errors import XplainError
 from xplain_cli.models.chain.kinds import name_statistics, says
+from xplain_cli.models.libraries import LIBRARIES
 from xplain_cli.models.loaders.load import format_of, holds_native_model
 from xplain_cli.models.loaders.outline import (
     Saved,
@@ -53,10 +54,13 @@ _STEPS = {
     r"|sklearn\.(preprocessing|decomposition|feature_selection|kernel_approximation"
     r"|random_projection)\..*\.?[A-Z]\w*",
 }
+_MODULES_OF_PREDICTORS = [
+    library.module for library in LIBRARIES if library.adapter and library.sign_in_pickle
+]
 _PREDICTOR = (
     r"sklearn\.(ensemble|tree|linear_model|svm|neighbors|naive_bayes|neural_network|cluster|dummy"
     r"|discriminant_analysis|gaussian_process|kernel_ridge|cross_decomposition|mixture)"
-    r"|xgboost\.|lightgbm\.|catboost\.|statsmodels\.|Classifier|Regressor"
+    rf"|({'|'.join(_MODULES_OF_PREDICTORS)})\.|Classifier|Regressor"
 )
 # A pickle with none of these in it holds no step, and need not be outlined.
 _SIGN_OF_STEP = re.compile(

@@ -9,9 +9,8 @@ import sys
 import traceback
 import warnings
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +21,10 @@ from xplain_cli.core.errors import OtherLibraries, XplainError, describe, requir
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.text import option, quote
 from xplain_cli.models.column import Column
-from xplain_cli.models.loaders import native
+from xplain_cli.models.libraries import BY_MODULE, FORMATS, LIBRARIES, PICKLED_PACKAGES, resolve
 from xplain_cli.models.loaders.functions import load_function
 from xplain_cli.models.loaders.mlflow import load_mlflow
-from xplain_cli.models.loaders.needs import LIBRARIES, needs_of, package, release
-from xplain_cli.models.loaders.onnx import load_onnx
+from xplain_cli.models.loaders.needs import needs_of, release
 from xplain_cli.models.loaders.paths import (
     PICKLES,
     PLAIN,
@@ -37,16 +35,8 @@ from xplain_cli.models.loaders.paths import (
 )
 from xplain_cli.models.loaders.recognition import damaged, no_file, recognise
 
-_PACKAGES = {"imblearn": "imbalanced-learn", "interpret": "interpret-core"}
 _LARGEST_PLAIN = 20_000_000
-_READERS: dict[str, Callable[[Path], Any]] = {
-    "XGBoost": native.load_xgboost,
-    "LightGBM": native.load_lightgbm,
-    "LightGBM folds": native.load_lightgbm_folds,
-    "CatBoost": native.load_catboost,
-    "CatBoost JSON": partial(native.load_catboost, form="json"),
-    "ONNX": load_onnx,
-}
+_LOADERS = {form.name: form.loader for form in FORMATS.values() if form.loader}
 
 
 def load(model: str, trust: Sequence[str]) -> tuple[Any, dict[str, Column]]:
@@ -78,7 +68,7 @@ def _load_folder(folder: Path, trust: Sequence[str]) -> dict[str, Any]:
 
 
 def holds_native_model(path: Path) -> bool:
-    return format_of(path) in _READERS
+    return format_of(path) in _LOADERS
 
 
 def format_of(path: Path) -> str | None:
@@ -110,9 +100,9 @@ def load_step(path: Path, trust: Sequence[str]) -> Any:
 
 def _load_file(path: Path, trust: Sequence[str]) -> Any:
     kind = recognise(path)
-    if kind in _READERS:
-        loaded = _READERS[kind](path)
-        _check_xgboost(path)
+    if kind in _LOADERS:
+        loaded = resolve(_LOADERS[kind])(path)
+        _check_not_from_later_release(path)
         return loaded
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -124,7 +114,7 @@ def _load_file(path: Path, trust: Sequence[str]) -> Any:
             _check_version(path, caught)
             raise _diagnose(path, error) from error
     _check_version(path, caught)
-    _check_xgboost(path)
+    _check_not_from_later_release(path)
     return loaded
 
 
@@ -155,15 +145,19 @@ def _check_version(path: Path, caught: list[warnings.WarningMessage]) -> None:
         return
 
 
-def _check_xgboost(path: Path) -> None:
-    """An earlier XGBoost may load a later one's model, and lose its intercept in silence."""
-    if (library := sys.modules.get("xgboost")) is None:
-        return
-    needs, here = needs_of([path]), library.__version__
-    saved = needs.saved.get("xgboost") or needs.floors.get("xgboost", "")
-    if release(saved)[:2] > release(here)[:2]:
-        problem = f"{path} was saved with XGBoost {saved}, and this environment has {here}"
-        raise _needs_others(path, problem)
+def _check_not_from_later_release(path: Path) -> None:
+    """Refuse a file that is newer than its library here, if that would misread it in silence."""
+    for library in LIBRARIES:
+        if not library.misreads_later_files or library.module not in sys.modules:
+            continue
+        needs = needs_of([path])
+        saved = needs.saved.get(library.package) or needs.floors.get(library.package, "")
+        here = sys.modules[library.module].__version__
+        if release(saved)[:2] > release(here)[:2]:
+            problem = (
+                f"{path} was saved with {library.title} {saved}, and this environment has {here}"
+            )
+            raise _needs_others(path, problem)
 
 
 def _needs_others(path: Path, problem: str) -> OtherLibraries:
@@ -178,11 +172,8 @@ def _diagnose(path: Path, error: BaseException) -> XplainError:
     if isinstance(error, ModuleNotFoundError) and error.name:
         top = error.name.partition(".")[0]
         problem = f"{path} needs the module {error.name}, which is not installed"
-        if (
-            top != error.name
-            or top.startswith("_")
-            or package(_PACKAGES.get(top, top)) in LIBRARIES
-        ):
+        is_known = top in BY_MODULE and BY_MODULE[top].package in PICKLED_PACKAGES
+        if top != error.name or top.startswith("_") or is_known:
             return _needs_others(path, problem)
         return XplainError(
             problem,

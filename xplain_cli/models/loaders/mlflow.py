@@ -14,13 +14,14 @@ from typing import Any
 
 from xplain_cli.core.errors import XplainError, require
 from xplain_cli.core.text import option
+from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.column import UNKNOWN, Column, Kind
+from xplain_cli.models.libraries import LIBRARIES
 from xplain_cli.models.loaders.functions import send_by_value
 from xplain_cli.models.loaders.pyfunc import load_pyfunc
 from xplain_cli.models.loaders.recognition import damaged
-from xplain_cli.models.rounds import CHOSEN_ROUNDS
 
-_FLAVOURS = ("sklearn", "xgboost", "lightgbm", "catboost", "statsmodels", "onnx")
+_FLAVOURS = [library.mlflow_flavour for library in LIBRARIES if library.mlflow_flavour]
 _TYPES = {
     "boolean": Column(Kind.BOOLEAN),
     "integer": Column(Kind.INTEGER),
@@ -55,28 +56,12 @@ def load_mlflow(
             sys.path.insert(0, str(code))
         model = load_file(folder / file, flavour.get("skops_trusted_types") or [])
         send_by_value(set(sys.modules) - before, code)
-        return _as_saved(model, flavour, folder / file), declared
+        return adapter_for(model).as_logged_by_mlflow(flavour, folder / file), declared
     if "python_function" not in flavours:
         raise XplainError(
             f"{folder} holds no flavour that Python can load", "save it with a pyfunc flavour"
         )
     return load_pyfunc(folder, inputs), declared
-
-
-def _as_saved(model: Any, flavour: dict[str, Any], file: Path) -> Any:
-    """A booster's own file does not say which class saved it, and each predicts differently."""
-    if str(flavour.get("model_class")).startswith("xgboost.core.Booster"):
-        booster = model.get_booster() if hasattr(model, "get_booster") else model
-        booster.set_attr(**{CHOSEN_ROUNDS: "all"})  # as MLflow's own predict does
-        return booster
-    kind = flavour.get("model_type")
-    if (
-        kind in ("CatBoost", "CatBoostClassifier", "CatBoostRegressor")
-        and kind != type(model).__name__
-    ):
-        library = require("catboost", "A CatBoost file")
-        return getattr(library, kind)().load_model(str(file), flavour.get("save_format", "cbm"))
-    return model
 
 
 def _column(entry: dict[str, Any]) -> Column:

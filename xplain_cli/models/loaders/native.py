@@ -78,6 +78,10 @@ def load_catboost(path: Path, form: str = "cbm") -> Any:
     return model
 
 
+def load_catboost_json(path: Path) -> Any:
+    return load_catboost(path, "json")
+
+
 def _refused(path: Path, name: str, library: Any, error: Exception) -> XplainError:
     return XplainError(
         f"{path} is damaged, or in a form that {name} {library.__version__} does not read "

@@ -1,7 +1,7 @@
 """Read which libraries a saved model needs, and their versions, without running any of it.
 
-A pickle spells the modules of its classes as text. scikit-learn and XGBoost also write their
-versions, and LightGBM its major version. NumPy and pandas have renamed modules, which dates them.
+A pickle spells the modules of its classes as text. Some libraries also write their versions. NumPy
+and pandas have renamed modules, which dates them.
 """
 
 import re
@@ -12,41 +12,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xplain_cli.core.errors import XplainError
+from xplain_cli.models.libraries import BY_MODULE, FORMATS, LIBRARIES, PICKLED_PACKAGES, Library
 from xplain_cli.models.loaders.recognition import decompressed, recognise
+from xplain_cli.models.saved_versions import SavedVersion
 
-# The only packages that a model's files can make xplain install, with a sign of each in a pickle.
-LIBRARIES = {
-    "xgboost": rb"xgboost\.(core|sklearn)",
-    "lightgbm": rb"lightgbm\.(basic|sklearn|engine)",
-    "catboost": rb"catboost\.core",
-    "statsmodels": rb"statsmodels\.\w+\.\w",
-    "imbalanced-learn": rb"imblearn\.(pipeline|\w+\._)",
-    "category-encoders": rb"category_encoders\.\w",
-    "feature-engine": rb"feature_engine\.\w",
-    "skrub": rb"skrub\._",
-    "interpret-core": rb"interpret\.glassbox",
-    "dill": rb"dill\._dill",
-    "polars": rb"polars\.(expr|dataframe|series|datatypes|functions)|\x06polars\x94\x85",
-    "pyarrow": rb"pyarrow\.lib",
-}
 CORE = ("scikit-learn", "numpy", "pandas", "scipy", "joblib")
-_OF_FORMATS = {
-    "XGBoost": ["xgboost"],
-    "LightGBM": ["lightgbm"],
-    "LightGBM folds": ["lightgbm"],
-    "CatBoost": ["catboost"],
-    "CatBoost JSON": ["catboost"],
-    "ONNX": ["onnx", "onnxruntime"],
-    "skops": ["skops"],
-}
 _SKLEARN = re.compile(rb"_sklearn_version.{1,200}?(\d+\.\d+(?:\.\d+)?)", re.S)
-# In XGBoost's binary JSON, and as text.
-_XGBOOST = re.compile(
-    rb'version(?:\[#L\0{7}\x03i(.)i(.)i(.)|\[\$?.#L\0{7}\x03(.)(.)(.)|":\s*\[\s*(\d+),\s*(\d+),\s*(\d+))',
-    re.S,
-)
 _PANDAS_3 = re.compile(rb"\x06pandas\x94\x8c.(DataFrame|Series|Index|RangeIndex|StringDtype)", re.S)
-_FLAVOURS = rb"\n  (sklearn|xgboost|lightgbm|catboost|statsmodels|onnx):"
+_FLAVOURS = "|".join(library.mlflow_flavour for library in LIBRARIES if library.mlflow_flavour)
+_OF_CPU_BUILDS = {
+    library.cpu_build.package: library.package for library in LIBRARIES if library.cpu_build
+}
 ENDS = 1 << 21  # bytes at each end of a file, which nearly always hold every sign
 _WHOLE = 1 << 40
 
@@ -72,6 +48,9 @@ class Requirements:
             )
         self.saved[name] = known or version
 
+    def raise_floor(self, name: str, version: str) -> None:
+        self.floors[name] = max(version, self.floors.get(name, ""), key=release)
+
 
 def release(version: str) -> tuple[int, ...]:
     """The numbers at the start of a version, padded to three."""
@@ -85,11 +64,13 @@ def pins(requirements: str) -> dict[str, str]:
         r"(?m)^\s*([\w.-]+)(?:\[.*\])?\s*==\s*(\d+(?:\.\d+)*)(?![.\d]*\*)", requirements
     )
     named = {package(name): version for name, version in found}
-    return {name: named[name] for name in named if name in LIBRARIES or name in CORE}
+    return {name: named[name] for name in named if name in PICKLED_PACKAGES or name in CORE}
 
 
 def package(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name.lower()).replace("xgboost-cpu", "xgboost")
+    """A distribution's name in its normal form. A build for the CPU goes by the full one's."""
+    normal = re.sub(r"[-_.]+", "-", name.lower())
+    return _OF_CPU_BUILDS.get(normal, normal)
 
 
 def needs_of(paths: Iterable[Path], whole: bool = False) -> Requirements:
@@ -106,15 +87,19 @@ def needs_of(paths: Iterable[Path], whole: bool = False) -> Requirements:
 
 
 def _read_script(path: Path, needs: Requirements) -> None:
+    """Add the libraries that a script imports. A module beside it hides one of the same name."""
     imported = re.findall(rb"(?m)^(?:import|from) +(\w+)", path.read_bytes())
-    for name in LIBRARIES.keys() & {package(each.decode()) for each in imported}:
-        needs.add(name)
+    for library in LIBRARIES:
+        if library.package in PICKLED_PACKAGES and library.module.encode() in imported:
+            beside = path.parent / library.module
+            if not (beside.with_suffix(".py").is_file() or (beside / "__init__.py").is_file()):
+                needs.add(library.package)
 
 
 def _read_mlflow(folder: Path, needs: Requirements, whole: bool) -> None:
     about = (folder / "MLmodel").read_bytes()
     needs.add("pyyaml")
-    if not re.search(_FLAVOURS, about):
+    if not re.search(f"\n  ({_FLAVOURS}):".encode(), about):
         needs.add("mlflow-skinny")
     if python := re.search(rb"python_version: *['\"]?(\d+\.\d+)", about):
         needs.python = python[1].decode()
@@ -123,7 +108,7 @@ def _read_mlflow(folder: Path, needs: Requirements, whole: bool) -> None:
     with suppress(OSError):
         needs.listed |= pins((folder / "requirements.txt").read_text("utf-8", "replace"))
     if "mlflow-skinny" in needs.saved:  # Its code may use anything that it lists.
-        for name in needs.listed.keys() & LIBRARIES.keys():
+        for name in needs.listed.keys() & PICKLED_PACKAGES:
             needs.add(name)
 
 
@@ -133,22 +118,34 @@ def _read_file(path: Path, needs: Requirements, whole: bool) -> None:
         content = b"\0".join(_parts(path, kind, _WHOLE if whole else ENDS))
     except (XplainError, OSError, zipfile.BadZipFile):
         return
-    for name in _OF_FORMATS.get(kind, ()):
-        needs.add(name)
-    if kind in ("pickle", "skops"):
+    for library in LIBRARIES:
+        for form in library.formats:
+            if form.name == kind:
+                for name in form.also_needs:
+                    needs.add(name)
+                _add_library(library, content, needs, is_pickle=False)
+    if kind == "pickle" or FORMATS[kind].loader is None:
         _read_pickle(content, needs)
-    elif kind == "XGBoost" and (version := _xgboost_version(content)):
-        # Later releases read its own format, and earlier ones may misread it.
-        floor = ".".join(version.split(".")[:2])
-        needs.floors["xgboost"] = max(floor, needs.floors.get("xgboost", ""), key=release)
-    elif kind in ("LightGBM", "LightGBM folds") and b"version=v4" in content:
-        needs.floors["lightgbm"] = "4"
+
+
+def _add_library(library: Library, content: bytes, needs: Requirements, is_pickle: bool) -> None:
+    """Add a library that a file needs, with any limits that the file sets on its version."""
+    version = library.read_version(content, is_pickle) if library.read_version else SavedVersion()
+    needs.add(library.package, version.exact)
+    if version.floor:
+        needs.raise_floor(library.package, version.floor)
+    if version.cap:
+        needs.caps[library.package] = version.cap
 
 
 def _parts(path: Path, kind: str, size: int) -> Iterator[bytes]:
-    if kind == "skops":
-        with zipfile.ZipFile(path) as archive, archive.open("schema.json") as schema:
-            yield schema.read(size)
+    """The bytes that may hold signs: the file's two ends, or the start of an archive's member."""
+    member = FORMATS[kind].member if kind in FORMATS else None
+    if member is not None:
+        with zipfile.ZipFile(path) as archive:
+            name = next(name for name in archive.namelist() if name.rpartition("/")[2] == member)
+            with archive.open(name) as held:
+                yield held.read(size)
         return
     length = path.stat().st_size
     with path.open("rb") as file:
@@ -161,27 +158,20 @@ def _parts(path: Path, kind: str, size: int) -> Iterator[bytes]:
 
 
 def _read_pickle(content: bytes, needs: Requirements) -> None:
-    held = {name for name, sign in LIBRARIES.items() if re.search(sign, content)}
-    for name in held:
-        needs.add(name, _xgboost_version(content) if name == "xgboost" else "")
+    held = [
+        library
+        for library in LIBRARIES
+        if library.sign_in_pickle and re.search(library.sign_in_pickle, content)
+    ]
+    for library in held:
+        _add_library(library, content, needs, is_pickle=True)
     if found := _SKLEARN.search(content):
         needs.add("scikit-learn", found[1].decode())
-    if "lightgbm" in held and (found := re.search(rb"tree\nversion=v(\d)", content)):
-        needs.floors["lightgbm"] = found[1].decode()
-        if found[1] < b"4":
-            needs.caps["lightgbm"] = "4"
     if b"numpy._core" in content:  # The last release of NumPy 1 reads all but its generators.
         floor = "2" if b"numpy.random" in content else "1.26.1"
-        needs.floors["numpy"] = max(floor, needs.floors.get("numpy", ""), key=release)
+        needs.raise_floor("numpy", floor)
     if _PANDAS_3.search(content):
         needs.floors["pandas"] = "3"
     elif b"pandas.core.indexes.numeric" in content:
         needs.caps["pandas"] = "2"
-    needs.holds_code |= b"cloudpickle" in content or "dill" in held
-
-
-def _xgboost_version(content: bytes) -> str:
-    if (found := _XGBOOST.search(content)) is None:
-        return ""
-    parts = filter(None, found.groups())
-    return ".".join(each.decode() if found[7] else str(each[0]) for each in parts)
+    needs.holds_code |= b"cloudpickle" in content or BY_MODULE["dill"] in held

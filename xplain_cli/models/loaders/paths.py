@@ -5,11 +5,19 @@ from collections import Counter
 from pathlib import Path
 
 from xplain_cli.core.options import Options
+from xplain_cli.models.libraries import FORMATS
 
-PICKLES = (".pkl", ".pickle", ".joblib", ".skops")
+# The suffixes of files that may hold any objects, and not only a model.
+PICKLES = (
+    ".pkl",
+    ".pickle",
+    ".joblib",
+    *(suffix for form in FORMATS.values() if form.loader is None for suffix in form.suffixes),
+)
 PLAIN = (".json", ".txt", ".npy", ".npz")
 _OTHER_NAMES = (".sav", ".p", ".pk", ".jbl", ".dill", ".bin", ".dat", ".model", "")
-_SUFFIXES = {*PICKLES, *PLAIN, *_OTHER_NAMES, ".save", ".ubj", ".cbm", ".onnx", ".bst", ".lgb"}
+_NATIVE = [suffix for form in FORMATS.values() for suffix in form.suffixes]
+_SUFFIXES = {*PICKLES, *PLAIN, *_OTHER_NAMES, ".save", *_NATIVE}
 _COMPRESSED = (".gz", ".z", ".bz2", ".xz", ".lzma", ".lz4", ".zlib")  # as joblib names them
 _TABLES = (".csv", ".tsv", ".jsonl")
 # A list of lines in one of these is no list of columns.

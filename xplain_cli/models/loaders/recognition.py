@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from xplain_cli.core.errors import XplainError, describe
+from xplain_cli.models.libraries import FORMATS, titles_with_own_files
 
 AS_FUNCTION = "call it from a Python function, and give that as score.py:predict"
 _OR_ONNX = f"export it to ONNX, or {AS_FUNCTION}"
@@ -20,13 +21,8 @@ _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx"}
 _STARTS = {
     "PyTorch": rb"\x80.(\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19",
     "safetensors": rb'.{4}\0{4}\{"',
+    **{form.name: form.start for form in FORMATS.values() if form.start},
     "pickle": rb"\x80[\x02-\x05]|\x04\x22\x4d\x18|ZF0x",  # also joblib's lz4 and its old form
-    "XGBoost": rb'\{\s*"learner"|\{(L\0{7}|[iU])\x07learner|binf',
-    "LightGBM": rb"(\xef\xbb\xbf)?tree\r?\nversion=",
-    "LightGBM folds": rb'\{\s*("best_iteration":\s*-?\d+,\s*)?"boosters":\s*\[\s*"tree',
-    "CatBoost": rb"CBM1",
-    "CatBoost JSON": rb'\{\s*"(ctr_data|features_info|model_info)"',
-    "ONNX": rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]",
     "PMML": rb"(\xef\xbb\xbf)?\s*(<.*)?<(\w+:)?PMML",
     "Keras or HDF5": rb"\x89HDF",
     "TensorFlow Lite": rb".{4}TFL3",
@@ -38,7 +34,7 @@ _STARTS = {
 # By the name of a file in an archive or a folder.
 _MEMBERS = {
     "MLmodel": "MLflow archive",
-    "schema.json": "skops",
+    **{form.member: form.name for form in FORMATS.values() if form.member},
     "data.pkl": "PyTorch",
     "model.weights.h5": "Keras",
     "saved_model.pb": "TensorFlow",
@@ -158,5 +154,5 @@ def _not_read(path: Path, kind: str | None, head: bytes) -> XplainError:
         return XplainError(f"{path} is a script", f"name its function, as in {path}:predict")
     return XplainError(
         f"{path} does not load as a model: it is damaged, or in a format that xplain does not know",
-        f"give a pickle, skops, XGBoost, LightGBM, CatBoost or ONNX file, or {AS_FUNCTION}",
+        f"give a pickle, {titles_with_own_files()} file, or {AS_FUNCTION}",
     )

@@ -18,7 +18,8 @@ from xplain_cli.environments.installed import Environment
 from xplain_cli.io.destination import check_destination, write_whole
 from xplain_cli.io.source import Source
 from xplain_cli.models.column import Column, Kind
-from xplain_cli.models.loaders.needs import CORE, LIBRARIES, package
+from xplain_cli.models.libraries import LIBRARIES
+from xplain_cli.models.loaders.needs import CORE
 from xplain_cli.models.loaders.project import Project
 from xplain_cli.models.model import Model
 from xplain_cli.questions.inspect import InspectParameters
@@ -79,8 +80,8 @@ def run(inputs: Inputs, asked: InspectParameters) -> Result[dict[str, Any]]:
 
 def _environment() -> dict[str, Any]:
     here = Environment.here()
-    loaded = {package(name) for name in sys.modules}
-    used = [name for name in (*CORE, *LIBRARIES) if name in CORE or name in loaded]
+    loaded = [library.package for library in LIBRARIES if library.module in sys.modules]
+    used = [*CORE, *loaded]
     versions = {name: here.versions[name] for name in used if name in here.versions}
     return {"python": here.python, "executable": here.executable, "versions": versions}
 

@@ -21,7 +21,7 @@ from xplain_cli.core.feedback import Doubt, Verdict
 from xplain_cli.core.records import plain
 from xplain_cli.core.text import count, listing, option, quote
 from xplain_cli.models.adapters import adapter_for
-from xplain_cli.models.blanks import CONCLUSIVE, BlankHistory, blank_history
+from xplain_cli.models.blanks import CONCLUSIVE, BlankHistory
 from xplain_cli.models.chain.expressions import in_formula
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.lineage import trace
@@ -29,6 +29,7 @@ from xplain_cli.models.model import Model
 from xplain_cli.models.model_code import model_code
 from xplain_cli.models.offsets import WithOffset
 from xplain_cli.models.structure import is_a, members, unroll
+from xplain_cli.models.trees import UnsupportedModel
 from xplain_cli.schema.conversion import UNSEEN
 from xplain_cli.schema.doubts.background import BackgroundTable, NumberColumns
 from xplain_cli.schema.doubts.observation import Place, as_table
@@ -116,7 +117,12 @@ class TrainedBlanks:
         tree_models = []
         for steps, predictor in list(_predictors(unroll(self._model.estimator)[1]))[:_MOST_MEMBERS]:
             adapter = adapter_for(predictor)
-            history = blank_history(adapter) if (adapter.width() or 0) <= _WIDEST else None
+            if (adapter.width() or 0) > _WIDEST:
+                continue
+            try:
+                history = adapter.blank_history()
+            except (UnsupportedModel, AttributeError, KeyError):  # The planner will report it.
+                continue
             if history is not None:
                 tree_models.append(_TreeModel(steps, history))
         return tree_models
