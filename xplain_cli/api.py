@@ -33,7 +33,7 @@ from xplain_cli.render.notebook import showing_progress
 from xplain_cli.render.result import Result
 from xplain_cli.runtime.executors import one_thread
 from xplain_cli.runtime.inputs import FrontEnd, Inputs, ReusedInputs
-from xplain_cli.runtime.preparing import PLAIN, Needs
+from xplain_cli.runtime.preparing import PLAIN, BackgroundNeeds, Needs
 from xplain_cli.runtime.unused import notice_unused
 
 Texts = str | Sequence[str] | None
@@ -81,7 +81,8 @@ class Explainer:
             job.engine.warm_up(job.sample.smallest(9).frames[0])
             self._prepared = [(PLAIN, job)]
             if options.words is not None:
-                self._prepared.append((needs := Needs(words=True), self._first.prepare(needs)))
+                by_words = Needs(background=BackgroundNeeds.by_words(options))
+                self._prepared.append((by_words, self._first.prepare(by_words)))
 
     def __getstate__(self) -> bytes:
         """With the background's rows. Code that the model has from a script goes by value."""

@@ -15,6 +15,7 @@ from xplain_cli.questions.effect.answer import Effect
 from xplain_cli.questions.effect.display import monotone_checks
 from xplain_cli.questions.effect.run import find_effect
 from xplain_cli.questions.gap import GapParameters
+from xplain_cli.questions.gap.answer import Gap
 from xplain_cli.questions.gap.run import find_gaps
 from xplain_cli.questions.report import ReportParameters
 from xplain_cli.questions.summary.answer import Summary
@@ -22,51 +23,68 @@ from xplain_cli.questions.summary.display import SUMMARY
 from xplain_cli.render.result import Result
 from xplain_cli.render.wording import DEFAULT_TOP
 from xplain_cli.runtime.inputs import Inputs
-from xplain_cli.runtime.preparing import Needs
+from xplain_cli.runtime.preparing import BackgroundNeeds, Needs
 from xplain_cli.runtime.provenance import provenance, stored_options
 from xplain_cli.runtime.unused import notice_unused
 
 
 def run(inputs: Inputs, asked: ReportParameters) -> Result[Summary]:
-    """Returns the summary that the page shows."""
+    """Write the page, and return the summary that it shows, with its checks."""
     from xplain_cli.questions.report.page import Report  # It needs matplotlib.
 
     if asked.output is None:
         raise UsageError("A report needs a file to go to", "add -o report.html")
-    is_python = inputs.front.is_python
-    check_destination(
-        asked.output, "report()" if is_python else "-o", (".html", ".htm"), inputs.files
-    )
-    needs = Needs(also_find=asked.row, outcomes=inputs.options.target is not None)
-    job = plain = inputs.prepare(needs._replace(words=inputs.options.words is not None))
-    if inputs.options.words is not None and (needs.outcomes or asked.expect):
-        plain = inputs.prepare(needs)  # These take the text as one feature.
-    numbers = list(dict.fromkeys([*asked.row, *job.table.rows_with_id]))
-    chosen = list(map(job.table.row, numbers))
-    scored = [False] if inputs.options.target is None else [False, True]
-    accuracy = accuracy_of(plain, inputs.options) if any(scored) else None
-    gaps = [
-        [find_gaps(inputs, GapParameters(by=by), e) for e in scored]
-        for by in dict.fromkeys(asked.by)
+    named_by = "report()" if inputs.front.is_python else "-o"
+    check_destination(asked.output, named_by, (".html", ".htm"), inputs.files)
+
+    options = inputs.options
+    has_target = options.target is not None
+    needs = Needs(also_find=asked.row, outcomes=has_target)
+    job = inputs.prepare(needs._replace(background=BackgroundNeeds.by_words(options)))
+    job_by_columns = job
+    if options.words is not None and (has_target or asked.expect):
+        job_by_columns = inputs.prepare(needs)  # Accuracy and effects take a text as one feature.
+    row_numbers = list(dict.fromkeys([*asked.row, *job.table.rows_with_id]))
+    chosen_rows = [job.table.row(number) for number in row_numbers]
+
+    accuracy = accuracy_of(job_by_columns, options) if has_target else None
+    gaps = [_gaps_by(inputs, column) for column in dict.fromkeys(asked.by)]
+    effects = [
+        find_effect(job_by_columns, feature, direction, asked.rows)[0]
+        for feature, direction in asked.expectations
     ]
-    effects = [find_effect(plain, *each, asked.rows)[0] for each in asked.expectations]
-    made = Report.of(job, chosen, asked.rows, asked.top or DEFAULT_TOP, asked.explore)
-    made = replace(made, accuracy=accuracy, gaps=gaps, effects=effects)
-    notice_unused(inputs, job, draws_rows=made.summary.rows < made.summary.rows_in_file)
-    own = {
-        "row": numbers,
+    report = Report.of(job, chosen_rows, asked.rows, asked.top or DEFAULT_TOP, asked.explore)
+    report = replace(report, accuracy=accuracy, gaps=gaps, effects=effects)
+    summary = report.summary
+    notice_unused(inputs, job, draws_rows=summary.rows < summary.rows_in_file)
+
+    parameters = {
+        "row": row_numbers,
         "rows": asked.rows,
         "top": asked.top,
         "explore": asked.explore,
         "by": list(asked.by),
         "expect": list(asked.expect),
     }
-    origin = provenance(inputs) if is_python else provenance(inputs, id=None, **own)
-    again = _as_call(origin, own) if is_python else _as_command(origin)
-    said = inputs.front.said().without_folders(inputs.files)
-    write_whole(asked.output, made.page(origin, again, said, len(inputs.sources) > 1))
-    display = replace(SUMMARY, checks=partial(_page_checks, effects))
-    return Result([made.summary], inputs.options, display)
+    if inputs.front.is_python:
+        origin = provenance(inputs)
+        command = _as_call(origin, parameters)
+    else:
+        origin = provenance(inputs, id=None, **parameters)
+        command = _as_command(origin)
+    messages = inputs.front.said().without_folders(inputs.files)
+    page = report.page(origin, command, messages, separate_background=len(inputs.sources) > 1)
+    write_whole(asked.output, page)
+    return Result([summary], options, replace(SUMMARY, checks=partial(_page_checks, effects)))
+
+
+def _gaps_by(inputs: Inputs, column: str) -> list[list[Gap]]:
+    """The gaps between a column's levels in the prediction, and with a target also in the score."""
+    asked = GapParameters(by=column)
+    gaps = [find_gaps(inputs, asked, in_score=False)]
+    if inputs.options.target is not None:
+        gaps.append(find_gaps(inputs, asked, in_score=True))
+    return gaps
 
 
 def _page_checks(effects: list[Effect], _summary: Summary, options: Options) -> list[Check]:
