@@ -329,6 +329,7 @@ def test_help_imports_nothing_heavy():
     assert "typer" in modules and not {"numpy", "pandas", "sklearn", "numba"} & set(modules)
 
 
+@pytest.mark.slow
 def test_trees_work_where_no_cache_folder_is_writable(titanic, fresh_xplain):
     # This leaves numba no place to look, as a read-only install and home would.
     environment = {**os.environ, "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}

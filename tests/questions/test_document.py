@@ -31,6 +31,7 @@ def wide_report(xplain, save, tmp_path):
     return tmp_path / "r.html"
 
 
+@pytest.mark.slow
 def test_in_print_and_on_a_phone_nothing_is_cut_or_stranded(wide_report):
     with chromium() as browser, opened(browser, wide_report, 360, color_scheme="dark") as page:
         assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -95,8 +96,9 @@ def test_it_opens_with_what_is_predicted_for_which_rows_and_has_flags_only_at_th
     assert "--" not in re.split("Notes|How this was made", page)[0] and not re.search(
         r"-0\.0+\b", page
     )
-    assert "appears to be the column survived" in text("--top", 2)
-    assert "The 2 largest of 7 features" in text("--top", 2)
+    without_target = text("--top", 2)
+    assert "appears to be the column survived" in without_target
+    assert "The 2 largest of 7 features" in without_target
 
 
 def test_a_spare_column_that_the_predictions_do_not_fit_is_not_named(xplain, save, tmp_path):

@@ -80,6 +80,7 @@ def in_chromium(path):
             overflows: document.documentElement.scrollWidth > innerWidth})""")
 
 
+@pytest.mark.slow
 def test_the_report_in_a_browser(xplain, awkward, tmp_path):
     assert xplain("report", *awkward, "-o", "report.html", "--row", 3, "--row", 8).status == 0
     page = tmp_path / "report.html"
@@ -92,6 +93,7 @@ def test_the_report_in_a_browser(xplain, awkward, tmp_path):
     assert not re.search(r"""(src|href)=["'](?!data:)""", page.read_text("utf-8"))
 
 
+@pytest.mark.slow
 def test_the_report_breaks_no_name(xplain, save, tmp_path):
     levels = ["a level with a long description " * 2, "another one that is no shorter " * 2]
     frame = pd.DataFrame({"credit_history_status": levels * 5, "x_0": range(10)})
@@ -178,6 +180,7 @@ def test_no_label_of_the_beeswarm_lies_over_a_dot(xplain, save, monkeypatch):
     assert not any(text.get_window_extent().padded(1).count_contains(dots) for text in axes.texts)
 
 
+@pytest.mark.slow
 def test_a_wide_report_of_many_classes_stays_under_2_mb(xplain, save, tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1600, 60))).add_prefix("x")
     model = RandomForestClassifier(3, max_depth=5).fit(frame, np.arange(len(frame)) % 14)

@@ -57,7 +57,6 @@ class Result(Generic[Part]):
     _options: Options
     _display: Display[Part]
     _overview: Overview | None = None
-    _failure: str | None = None  # unused
     _row_labels: pd.Index | None = None  # of the DataFrame whose positions `row` counts
 
     def __len__(self) -> int:

@@ -79,11 +79,14 @@ def run(inputs: Inputs, asked: ReportParameters) -> Result[Summary]:
 
 
 def _gaps_by(inputs: Inputs, column: str) -> list[list[Gap]]:
-    """The gaps between a column's levels in the prediction, and with a target also in the score."""
+    """The gaps between a column's levels in the prediction, and with a target also in the score.
+
+    The page shows no shifts, so none are computed.
+    """
     asked = GapParameters(by=column)
-    gaps = [find_gaps(inputs, asked, in_score=False)]
+    gaps = [find_gaps(inputs, asked, in_score=False, with_shifts=False)]
     if inputs.options.target is not None:
-        gaps.append(find_gaps(inputs, asked, in_score=True))
+        gaps.append(find_gaps(inputs, asked, in_score=True, with_shifts=False))
     return gaps
 
 
