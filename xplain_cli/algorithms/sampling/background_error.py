@@ -8,9 +8,14 @@ spread is real. That share is pooled over the players, since each one's own woul
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.algorithms.sampling.instance import InstanceGame
+from xplain_cli.core.arrays import Array, stratified_sample
 from xplain_cli.core.uncertainty import FOLDS, Uncertainty, student_widening
 from xplain_cli.games.background import Background
+
+# Background rows to walk from. A standard deviation from 60 draws is good to about a tenth.
+_FEWEST_DRAWS = 60
+_MOST_DRAWS = 400
 
 
 def importance(scores: Array, shares: Array) -> Array:
@@ -36,3 +41,47 @@ def from_repeats(
     real = np.clip(signal.sum(axis=-1, keepdims=True) / np.where(total > 0, total, 1), 0, 1)
     folds = [deviations[..., fold::FOLDS, :].sum(axis=-2) for fold in range(FOLDS)]
     return Uncertainty(real * spread, np.stack(folds, axis=-2) * np.sqrt(real)[..., None])
+
+
+def by_permutations(
+    instance: InstanceGame, values: Array, budget: int, rng: np.random.Generator
+) -> Uncertainty:
+    """The error of one row's (outputs, players) `values`, from the model's own predict.
+
+    It takes about as many model rows as the values did, within a quarter of the `budget`.
+    """
+    rows_per_draw = 4 * instance.sizes.mean() + 1  # two permutations, each walked both ways
+    wanted = np.clip(instance.spent / rows_per_draw, _FEWEST_DRAWS, _MOST_DRAWS)
+    draws = int(max(min(wanted, budget / 4 / rows_per_draw), FOLDS))
+
+    chances = importance(instance.starts, instance.shares)
+    by_score = np.argsort(instance.totals[:, 0], kind="stable")
+    drawn = by_score[stratified_sample(chances[by_score], (draws,), rng)]
+    steps = _antithetic_steps(instance, np.tile(drawn, 2), rng)
+    weights = instance.shares[drawn] / chances[drawn]
+    background = instance.batch.game.background
+    return from_repeats(steps[:, :draws], steps[:, draws:], values, weights, background)
+
+
+def _antithetic_steps(instance: InstanceGame, drawn: Array, rng: np.random.Generator) -> Array:
+    """(outputs, draws, players): each player's mean step along a permutation and its reverse.
+
+    Each draw has its own permutation, which leads from its background row to the explained row.
+    """
+    differing = instance.differing[drawn]
+    # Each player's place in its permutation. Those that do not differ come last, and take no step.
+    order = np.argsort(rng.random(differing.shape) + ~differing, axis=1)
+    place = np.argsort(order, axis=1).astype(np.int16)
+
+    # The complements of a permutation's coalitions, read backwards, are those of its reverse. So
+    # the mean of the two steps is a step in half the difference between the two sides' scores.
+    taken = np.arange(differing.shape[1] + 1, dtype=np.int16)
+    levels = np.where(taken == 0, -0.5, 0.5)[:, None] * instance.totals[drawn, None]
+    draw, size = np.nonzero((taken > 0) & (taken < differing.sum(axis=1)[:, None]))
+    if len(draw):
+        inside, outside = instance.both_sides(drawn[draw], place[draw] < taken[size, None])
+        levels[draw, size] = (inside - outside) / 2
+
+    steps = np.take_along_axis(np.diff(levels, axis=1), place[:, :, None], axis=1)
+    is_real = differing[:, :, None] & (np.abs(steps) > instance.noise)
+    return np.asarray((steps * is_real).transpose(2, 0, 1))

@@ -15,21 +15,28 @@ from xplain_cli.algorithms.cost import coalitions_between
 from xplain_cli.algorithms.enumeration import values_by_background_row
 from xplain_cli.algorithms.form import used_players
 from xplain_cli.algorithms.sampling import shortcuts
-from xplain_cli.algorithms.sampling.background_error import from_repeats, importance
+from xplain_cli.algorithms.sampling.background_error import by_permutations
 from xplain_cli.algorithms.sampling.control_variate import ControlVariate
 from xplain_cli.algorithms.sampling.estimator import average, estimate
 from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
 from xplain_cli.algorithms.sampling.paired import PairedSample
-from xplain_cli.algorithms.sampling.permutation import antithetic_steps
 from xplain_cli.algorithms.sampling.positions import Positions
 from xplain_cli.algorithms.sampling.reference import game_and_rule
-from xplain_cli.core.arrays import Array, stratified_sample
+from xplain_cli.core.arrays import Array
 from xplain_cli.core.records import plain
-from xplain_cli.core.uncertainty import FOLDS, Uncertainty, stacked
+from xplain_cli.core.uncertainty import Uncertainty, stacked
 from xplain_cli.games.game import Batch
 
+# The first round of pairs. With fewer, its standard errors are too rough to stop by.
 _FIRST_PAIRS = 1000
 _PAIRS_PER_PLAYER = 20
+# Against so few background rows each gets several pairs, so a smaller first round will do.
+_SMALL_BACKGROUND = 250
+_FIRST_PAIRS_IF_SMALL = 600
+# The first round takes at most this part of the budget, in case the model proves additive.
+_BUDGET_OVER_FIRST_PAIRS = 8
+# Repeated draws are dropped, so a round may fall a little short of the size asked for.
+_NEARLY_ALL = 0.97
 # The sample is held in memory, at about 30 bytes a cell. Past this, batches are averaged.
 _CELLS_PER_BATCH = 12_000_000
 
@@ -44,17 +51,17 @@ class Sampler(Algorithm):
     name = "sample"
 
     def __init__(self, problem: Problem) -> None:
-        self.game, self._rule = game, rule = game_and_rule(problem)
-        self._used = used_players(problem.form, game)
-        self._budget = rule.max_evals or cost.default_budget(game)
-        self._most_enumerated = cost.enumerated_rows_worth(game, 3 * _FIRST_PAIRS) / 2
+        self.game, self._rule = game_and_rule(problem)
+        self._used = used_players(problem.form, self.game)
+        self._budget = self._rule.max_evals or cost.default_budget(self.game)
+        self._most_enumerated = cost.enumerated_rows_worth(self.game, 3 * _FIRST_PAIRS) / 2
 
     @cached_property
     def _positions(self) -> Positions:
         return Positions(self.game)
 
     @cached_property
-    def _suspects(self) -> Array:
+    def _seemingly_null(self) -> Array:
         return shortcuts.seemingly_null(self.game)
 
     def tolerance(self, predictions: Array) -> Array:
@@ -63,101 +70,133 @@ class Sampler(Algorithm):
 
     def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
         positions = self._positions.of_rows(batch)
-        values, spent, converged, errors, cut_errors = [], [], [], [], []
+        estimates = []
+        evaluations = []
+        converged = []
+        background_errors = []
         for row, cells in enumerate(batch.frame.astype(object).to_numpy()):
-            # Seeded by the row's values, so that it draws the same alone as in any file.
-            digest = blake2b(repr([plain(cell) for cell in cells]).encode(), digest_size=8).digest()
-            rng = np.random.default_rng([self._rule.seed, int.from_bytes(digest, "big")])
+            rng = self._generator_for(cells)
             instance = InstanceGame(batch, row, outputs[row])
-            found = self._by_enumeration(instance) or self._sample(instance, positions[row], rng)
-            values.append(found.values)
-            spent.append(instance.spent)
-            converged.append(self._shortfall(instance, found) <= 1)
-            errors.append(Uncertainty(found.variances, found.replicates))
+            result = self._by_enumeration(instance) or self._sample(instance, positions[row], rng)
+            estimates.append(result)
+            evaluations.append(instance.spent)
+            converged.append(self._shortfall(instance, result) <= 1)
             if background_error:
-                cut_errors.append(self._background_error(instance, found.values, rng))
-        cut_error = stacked(cut_errors) if background_error else None
-        counts = (np.array(spent), np.array(converged))
-        return Attribution(np.array(values), *counts, stacked(errors), cut_error)
+                error = by_permutations(instance, result.values, self._budget, rng)
+                background_errors.append(error)
+        return Attribution(
+            np.array([result.values for result in estimates]),
+            np.array(evaluations),
+            np.array(converged),
+            stacked([Uncertainty(result.variances, result.replicates) for result in estimates]),
+            stacked(background_errors) if background_error else None,
+        )
 
-    def _shortfall(self, instance: InstanceGame, found: Estimate) -> float:
-        scales = (instance.ranges, instance.noise)
-        return float(self._rule.shortfall(found.values, found.variances, *scales))
+    def _generator_for(self, cells: Array) -> np.random.Generator:
+        """Random numbers seeded by a row's values, so that it draws the same alone or in a file."""
+        text = repr([plain(cell) for cell in cells])
+        digest = blake2b(text.encode(), digest_size=8).digest()
+        return np.random.default_rng([self._rule.seed, int.from_bytes(digest, "big")])
+
+    def _shortfall(self, instance: InstanceGame, result: Estimate) -> float:
+        """The widest interval over the allowed error. Sampling may stop once it is at most 1."""
+        return float(
+            self._rule.shortfall(result.values, result.variances, instance.ranges, instance.noise)
+        )
 
     def _by_enumeration(self, instance: InstanceGame) -> Estimate | None:
-        """None unless every coalition takes no longer than a sample would."""
+        """The exact values, or None if they would take longer than a sample."""
         needed = coalitions_between(instance.sizes).sum()
-        most = np.inf if self._rule.error == 0 else self._most_enumerated
-        if needed > min(most, self._budget):
+        affordable = np.inf if self._rule.error == 0 else self._most_enumerated
+        if needed > min(affordable, self._budget):
             return None
         instance.spent = int(needed)
         outputs = np.tile(instance.outputs, (len(instance.batch), 1))
-        (each,) = values_by_background_row(instance.batch, np.array([instance.row]), outputs)
-        return shortcuts.without_error(np.einsum("b,bcp->cp", instance.shares, each))
+        (values,) = values_by_background_row(instance.batch, np.array([instance.row]), outputs)
+        return shortcuts.without_error(np.einsum("b,bcp->cp", instance.shares, values))
 
     def _sample(
         self, instance: InstanceGame, position: Array, rng: np.random.Generator
     ) -> Estimate:
+        """One row's sampled values. `position` is the row's, as `Positions` gives it."""
         control = ControlVariate(instance, self._positions.of_background, position)
-        found = self._by_pairs(instance, control, rng)
-        if instance.spent >= coalitions_between(instance.sizes).sum() and not found.variances.any():
-            return found
-        return shortcuts.doubt_zeros(instance, found, self._used)
+        result = self._by_pairs(instance, control, rng)
+        saw_every_coalition = instance.spent >= coalitions_between(instance.sizes).sum()
+        if saw_every_coalition and not result.variances.any():
+            return result
+        return shortcuts.doubt_zeros(instance, result, self._used)
 
     def _by_pairs(
-        self,
-        instance: InstanceGame,
-        control: ControlVariate,
-        rng: np.random.Generator,
+        self, instance: InstanceGame, control: ControlVariate, rng: np.random.Generator
     ) -> Estimate:
-        suspects, fixed = self._suspects.copy(), self._rule.error == 0
+        """Sample pairs in growing rounds, until the error or the budget is reached."""
+        suspects = self._seemingly_null.copy()
         suspects[suspects] = instance.differing[:, suspects].any(axis=0)
         budget = self._budget
-        budget -= shortcuts.room_for_null_test(budget, budget) * int(suspects.any())
+        if suspects.any():
+            budget -= shortcuts.room_for_null_test(budget, budget)
         cells_per_pair = len(suspects) + 4 * len(instance.outputs)
         most_pairs = max(_FIRST_PAIRS, _CELLS_PER_BATCH // cells_per_pair)
+
+        first_round = _first_round(instance)
+        affordable_at_first = budget // _BUDGET_OVER_FIRST_PAIRS
         pairs = PairedSample(instance, rng)
-        first = _FIRST_PAIRS if len(instance.shares) > _FIRST_PAIRS / 4 else _FIRST_PAIRS * 3 // 5
-        first = max(first, _PAIRS_PER_PLAYER * len(suspects))
-        # A small budget is not spent all at once, in case the model proves additive.
-        pairs.extend(min(first, most_pairs, (budget - instance.spent) // 8))
-        if additive := shortcuts.additive_values(instance, pairs, self._budget):
+        pairs.extend(min(first_round, most_pairs, affordable_at_first))
+        additive = shortcuts.additive_values(instance, pairs, self._budget)
+        if additive:
             return additive
-        spent_before = instance.spent - 2 * len(pairs)
-        earlier: list[tuple[int, Estimate]] = []
-        wanted = budget if fixed or budget // 8 < first else 0
+
+        spent_on_additive_test = instance.spent - 2 * len(pairs)
+        spends_whole_budget = self._rule.error == 0 or affordable_at_first < first_round
+        wanted = budget if spends_whole_budget else 0  # model rows, by the end of the round
+        full_batches: list[tuple[int, Estimate]] = []
         while True:
             more = min((min(wanted, budget) - instance.spent) // 2, most_pairs - len(pairs))
             if more > 0:
                 pairs.extend(more)
-            latest = (len(pairs), estimate(instance, pairs, control))
-            found = latest[1] if pairs.complete.all() else average([*earlier, latest])
-            shortfall = self._shortfall(instance, found)
-            if shortfall <= 1 or pairs.complete.all() or instance.spent >= 0.97 * budget - 2:
+            latest = estimate(instance, pairs, control)
+            if pairs.complete.all():
+                return latest
+            result = average([*full_batches, (len(pairs), latest)])
+            shortfall = self._shortfall(instance, result)
+            if shortfall <= 1 or instance.spent >= _NEARLY_ALL * budget - 2:
                 break
-            # The draws needed grow more slowly than the shortfall squared, as the surrogates learn.
-            growth = np.clip(1.1 * min(shortfall, 9) ** 1.6, 1.25, 6)
-            wanted = spent_before + int((instance.spent - spent_before) * growth)
-            wanted = budget if fixed else max(wanted, instance.spent + 8)
-            if len(pairs) >= 0.97 * most_pairs:
-                earlier, pairs = [*earlier, latest], PairedSample(instance, rng)
-        if not suspects.any() or pairs.complete.all():
-            return found
-        room = shortcuts.room_for_null_test(instance.spent, self._budget)
-        near_zero = np.abs(found.values) <= 6 * np.sqrt(found.variances) + instance.noise[:, None]
-        null = shortcuts.null_for_row(instance, pairs, suspects & near_zero.all(axis=0), room, rng)
-        return shortcuts.zeroed(found, null)
+            if self._rule.error != 0:
+                spent_on_pairs = instance.spent - spent_on_additive_test
+                wanted = spent_on_additive_test + int(spent_on_pairs * _growth(shortfall))
+                wanted = max(wanted, instance.spent + 8)
+            if len(pairs) >= _NEARLY_ALL * most_pairs:
+                full_batches.append((len(pairs), latest))
+                pairs = PairedSample(instance, rng)
+        if not suspects.any():
+            return result
+        return self._with_null_players_zeroed(instance, result, pairs, suspects, rng)
 
-    def _background_error(
-        self, instance: InstanceGame, values: Array, rng: np.random.Generator
-    ) -> Uncertainty:
-        """It takes about as many model rows as the values did, within a quarter of the budget."""
-        rows_per_draw = 4 * instance.sizes.mean() + 1
-        size = np.clip(instance.spent / rows_per_draw, 60, 400)
-        size = int(max(min(size, self._budget / 4 / rows_per_draw), FOLDS))
-        chances = importance(instance.starts, instance.shares)
-        order = np.argsort(instance.totals[:, 0], kind="stable")
-        others = order[stratified_sample(chances[order], (size,), rng)]
-        steps = antithetic_steps(instance, np.tile(others, 2), rng).transpose(1, 0, 2)
-        weights = instance.shares[others] / chances[others]
-        return from_repeats(steps[:, :size], steps[:, size:], values, weights, self.game.background)
+    def _with_null_players_zeroed(
+        self,
+        instance: InstanceGame,
+        result: Estimate,
+        pairs: PairedSample,
+        suspects: Array,
+        rng: np.random.Generator,
+    ) -> Estimate:
+        """Give 0 to each suspect that is near 0, and changes no score of the sampled pairs."""
+        room = shortcuts.room_for_null_test(instance.spent, self._budget)
+        near_zero = np.abs(result.values) <= 6 * np.sqrt(result.variances) + instance.noise[:, None]
+        null = shortcuts.null_for_row(instance, pairs, suspects & near_zero.all(axis=0), room, rng)
+        return shortcuts.zeroed(result, null)
+
+
+def _first_round(instance: InstanceGame) -> int:
+    """The number of pairs to draw before the first estimate."""
+    background_rows, players = instance.differing.shape
+    pairs = _FIRST_PAIRS if background_rows > _SMALL_BACKGROUND else _FIRST_PAIRS_IF_SMALL
+    return max(pairs, _PAIRS_PER_PLAYER * players)
+
+
+def _growth(shortfall: float) -> float:
+    """The factor by which to enlarge a sample whose intervals are so many times too wide.
+
+    A plain mean would need its square. This needs less, since the surrogates learn from the draws.
+    """
+    return float(np.clip(1.1 * min(shortfall, 9) ** 1.6, 1.25, 6))
