@@ -24,9 +24,8 @@ def inputs(xplain):
 def test_every_flag_field_header_and_attribute_is_still_there(xplain):
     found = interface(lambda *arguments: xplain(*arguments).out)
     lost = {where: set(names) - set(found[where]) for where, names in PINNED["names"].items()}
-    # These cannot act, so the help leaves them out. They are still taken, with a notice.
+    # This cannot act, so the help leaves it out. It is still taken, with a notice.
     lost["inspect --help"].remove("--jobs")
-    lost["interactions --help"].remove("--error")
     assert not any(lost.values()), lost
 
 

@@ -40,7 +40,6 @@ def test_no_flag_of_one_value_takes_two(xplain, name):
     ("command", "settings"),
     [
         ("inspect", "--jobs 1"),
-        ("interactions --row 1", "--error 0.1"),
         ("reasons --above 0 --json", "--all-classes"),
         ("gap --by side", "--background absent.csv --background-size 5 --reference uniform"),
         ("gap --by side", "--background-where x0>0 --against-row 1"),

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import xplain_cli
 from xplain_cli.algorithms import cost
-from xplain_cli.questions.interactions import screening
+from xplain_cli.algorithms.table.pairs import screening, terms
 
 lightgbm = pytest.importorskip("lightgbm")
 
@@ -51,7 +51,7 @@ def sizes_by_brute_force(predict, rows, background, pairs):
 )
 def test_pairs_through_a_link_equal_brute_force(monkeypatch, estimator, y, label):
     monkeypatch.setattr(cost, "LOADING_KERNELS_SECONDS", -np.inf)
-    monkeypatch.delattr(screening, "by_predicting")
+    monkeypatch.delattr(terms, "by_predicting")
     model = encoded(estimator, TABLE).fit(TABLE, y)
     background = TABLE[30:50].assign(w=np.arange(20) % 3)
     explainer = xplain_cli.Explainer(model, background, weight="w", class_=label)
@@ -68,7 +68,7 @@ def test_pairs_through_a_link_equal_brute_force(monkeypatch, estimator, y, label
 
 def test_a_classifiers_pairs_are_ranked_on_hundreds_of_rows(xplain, save, monkeypatch):
     """Even with a fifth of the usual work."""
-    monkeypatch.setattr(screening, "_SECONDS", screening._SECONDS / 5)
+    monkeypatch.setattr(screening, "_EFFORT", screening._EFFORT / 5)
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(6000, 30)).round(2)).add_prefix("x")
     score = table.iloc[:, :6].sum(axis=1) / 2 + rng.logistic(size=len(table))

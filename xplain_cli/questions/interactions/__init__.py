@@ -14,7 +14,6 @@ class InteractionsParameters(FileParameters):
         (), "COL", "Give it twice, to plot this pair in place of the largest."
     )
 
-    without = ("error",)
     examples = ("model.pkl data.csv --row 5", "model.pkl data.csv --plot pairs.png")
 
     def __post_init__(self) -> None:

@@ -19,8 +19,10 @@ from xplain_cli.runtime.unused import no_effect, notice_unused
 def run(inputs: Inputs, asked: InteractionsParameters) -> Result[Any]:
     """A table of one row needs none to be picked."""
     is_table = not inputs.options.picks_row and len(inputs.data_source.first.cells) > 1
-    if is_table and (job := inputs.prepare()).table.valid_rows > 1:
-        return _over_table(inputs, job, asked)
+    if is_table:
+        job = inputs.prepare()
+        if job.table.valid_rows > 1:
+            return _over_table(inputs, job, asked)
     if inputs.options.method == "sample":
         problem = "One row's interactions are always exact"
         raise UsageError(problem, f"leave out {option('method', 'sample')}")

@@ -37,5 +37,8 @@ class WhatIfParameters(StreamParameters):
         "model.pkl data.csv --below 0.3 --only-up age -o ways.csv",
     )
 
+    def stored(self) -> dict[str, Any]:
+        return super().stored() | {"command": "whatif"}
+
     def streams(self, options: Options) -> bool:
         return not options.picks_row and bool(self.output or self.resume or self.scheduler)

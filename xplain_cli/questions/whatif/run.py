@@ -22,7 +22,6 @@ from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.passes import Work
 from xplain_cli.runtime.preparing import BackgroundNeeds, Needs, Use
-from xplain_cli.runtime.resuming import WHATIF_LISTS
 from xplain_cli.runtime.scanning import Rows
 from xplain_cli.runtime.selection import Scorer, Selection, Threshold
 from xplain_cli.runtime.streaming import Stream
@@ -63,10 +62,7 @@ def run(inputs: Inputs, asked: WhatIfParameters) -> Result[WhatIf]:
 
 def write(inputs: Inputs, asked: WhatIfParameters, stream: Stream) -> None:
     """Write the ways of every row that is not yet past the threshold."""
-    lists = {name: list(getattr(asked, name)) for name in WHATIF_LISTS}
-    stream.begin(
-        inputs, command="whatif", above=asked.above, below=asked.below, top=asked.top, **lists
-    )
+    stream.begin(inputs, asked)
     job, finder = _prepare(inputs, asked, one_row=False)
     encode = WaysFormat(stream.suffix, "long", None)
     with_way, impossible, unknown = stream.write(job, encode, _searching(finder))
