@@ -23,21 +23,30 @@ _CLOSE = 1e-5  # float32 models round to about this, and a wrong shortcut is off
 
 @dataclass(frozen=True)
 class Encoder:
+    """Turns rows of a table into a `Block`, and gives the model's scores for such blocks."""
+
     model: Model
     steps: int | None  # how many run before mixing; None mixes the table's own columns
     owners: Array  # the player behind each encoded column, or one behind them all
+
+    @classmethod
+    def plain(cls, model: Model, players: Players) -> "Encoder":
+        """One that runs no step before mixing."""
+        return cls(model, None, players.of_column[: len(model.columns)])
 
     @property
     def runs_every_step(self) -> bool:
         return self.steps == len(self.model.steps)
 
     def encode(self, frame: pd.DataFrame) -> Block:
+        frame = self._model_columns(frame)
         if self.steps is None:
             return Frame(frame, self.owners)
         return self._block(self.model.start(frame, self.steps))
 
     def encode_and_predict(self, frame: pd.DataFrame) -> tuple[Block, Array]:
         """The predictions take none of the block's shortcuts: they are the model's own."""
+        frame = self._model_columns(frame)
         if self.steps is None:
             return self.encode(frame), self.model.predict(frame)
         rows = self.model.start(frame, self.steps)
@@ -60,6 +69,11 @@ class Encoder:
         step = pool.rows_per_call
         parts = np.split(sources, range(step, sources.shape[1], step), axis=1)
         return np.vstack([self.predict_mixed(pool.mix(p.__getitem__, p.shape[1])) for p in parts])
+
+    def _model_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Any columns after the model's own are only for the masker."""
+        width = len(self.model.columns)
+        return frame if frame.shape[1] == width else frame.iloc[:, :width]
 
     def _block(self, rows: Any) -> Block:
         if len(getattr(rows, "shape", ())) != 2 or np.size(self.owners) not in (1, rows.shape[1]):
@@ -84,7 +98,7 @@ class Encoder:
 def choose_encoder(model: Model, players: Players, samples: pd.DataFrame) -> Encoder:
     """Encode once if, on mixes of the sample rows, that gives what the whole model gives."""
     steps, columns = model.separable_steps()
-    plain = Encoder(model, None, players.of_column)
+    plain = Encoder.plain(model, players)
     shortcut = Encoder(model, steps, players.of_column[columns])
     sources = np.random.default_rng(0).integers(len(samples), size=(len(players), _TRIAL_ROWS))
     some = np.arange(_TRIAL_ROWS - 1, _TRIAL_ROWS // 8, -1)

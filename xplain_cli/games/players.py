@@ -13,7 +13,7 @@ from xplain_cli.core.feedback import notice
 from xplain_cli.core.options import AUTO
 from xplain_cli.core.records import Words
 from xplain_cli.core.text import name_key, names, option, quote
-from xplain_cli.games.blocks import Frame
+from xplain_cli.games.blocks import NOBODY, Frame
 from xplain_cli.games.related import FEWEST_ROWS, MOST_COLUMNS, related_groups
 from xplain_cli.models.column import Kind
 from xplain_cli.schema.matching import locate, match
@@ -22,7 +22,11 @@ from xplain_cli.schema.reader import Reader
 
 @dataclass(frozen=True)
 class Players:
-    """Each player is some columns of a table, which the model need not read."""
+    """Each player is some columns of a table, and a column may be in no player.
+
+    The model's columns come first. A player may hold columns that the model drops, or that come
+    after the model's and are never given to it. Only a masker can make such a player matter.
+    """
 
     names: tuple[str, ...]
     members: tuple[tuple[int, ...], ...]  # the columns of each player
@@ -35,16 +39,15 @@ class Players:
 
     @property
     def of_column(self) -> Array:
-        """Each column's player. One that is in none is never read, so any player will do."""
-        owner = np.zeros(len(self.labels), np.intp)
+        """Each column's player, or `NOBODY`."""
+        owner = np.full(len(self.labels), NOBODY, np.intp)
         for player, columns in enumerate(self.members):
             owner[list(columns)] = player
         return owner
 
     def keys(self, frame: pd.DataFrame) -> Array:
         """(players, rows) hashes, equal where two rows have the same value of a player."""
-        playing = sorted(column for columns in self.members for column in columns)
-        return Frame(frame.iloc[:, playing], self.of_column[playing]).keys(len(self))
+        return Frame(frame, self.of_column).keys(len(self))
 
     def first_distinct_rows(self, frame: pd.DataFrame) -> list[Array]:
         """For each player, the place in `frame` of the first row with each of its values."""

@@ -74,7 +74,7 @@ class TextMasker(BackgroundMasker):
         """The default error goes by the range of the predictions for the `typical` real rows."""
         model = encoder.model
         # A text must be changed before any of the model's steps has seen it.
-        encoder = Encoder(model, None, players.of_column)
+        encoder = Encoder.plain(model, players)
         empty = pd.Series("", rows.frame.index, rows.frame.dtypes.iloc[column])
         frame = rows.frame.assign(**{str(rows.frame.columns[column]): empty})
         background = data_background(encoder, players, frame, rows.population, rows.weights)
