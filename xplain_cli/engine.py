@@ -57,15 +57,23 @@ class ModelView(NamedTuple):
     def background_limit(
         self, samples: pd.DataFrame, options: Options, order: int, population: int
     ) -> tuple[int, str]:
-        """For the `auto` size. `order` is that of the interactions wanted, or 0 for none."""
-        rows, sums, each = self.encoder.encode(samples), self.sums, 0.0
-        keys, plain_sum = rows.keys(len(self.players)).T, sums is not None and sums.is_plain
-        if order and not plain_sum:
-            each = count_sets(int((keys != keys[::-1]).sum(axis=1).mean()), order)
-        elif options.wants_exact and not plain_sum:
-            each = cost.typical_evaluations(keys, keys) / len(keys)
-        trees = None if sums is None or (plain_sum and options.method == "sample") else sums.trees
-        return cost.background_limit(self.encoder, rows, trees, each, population)
+        """The most rows of an `auto` background, and a clause that says why.
+
+        `order` is that of the interactions wanted, or 0 for none.
+        """
+        rows = self.encoder.encode(samples)
+        keys = rows.keys(len(self.players)).T
+        is_plain_sum = self.sums is not None and self.sums.is_plain
+        evaluations_per_row = 0.0  # of the background, for one explained row
+        if order and not is_plain_sum:
+            differing = int((keys != keys[::-1]).sum(axis=1).mean())
+            evaluations_per_row = count_sets(differing, order)
+        elif options.wants_exact and not is_plain_sum:
+            evaluations_per_row = cost.typical_evaluations(keys, keys) / len(keys)
+        trees = None if self.sums is None else self.sums.trees
+        if is_plain_sum and options.method == "sample":
+            trees = None
+        return cost.background_limit(self.encoder, rows, trees, evaluations_per_row, population)
 
 
 class Request(NamedTuple):
@@ -188,7 +196,8 @@ class Engine:
     ) -> Records:
         """Explain each row by a plan of its own, in the game that the masker gives it."""
         pieces = []
-        for row in np.arange(len(batch))[:, None]:
+        for place in range(len(batch)):
+            row = np.array([place])
             alone = self.game.masker.for_row(batch.only(row))
             max_evals = self.options.max_evals or alone.game.masker.default_max_evals
             plan = _plan_for(alone, None, replace(self.options, max_evals=max_evals))
@@ -202,17 +211,18 @@ class Engine:
         seconds = algorithm.uncompiled_seconds(_CALLS_EXPECTED, 1, False) if algorithm else 0
         if algorithm and seconds and kernels.in_use(seconds):
             with_fallback(lambda _: algorithm.expect_single_rows(), None)
-            for some in (rows[:1], rows):  # They take different kernels.
-                self.explain(some, np.full(len(some), None), Request())
+            for frame in (rows[:1], rows):  # They take different kernels.
+                self.explain(frame, np.full(len(frame), None), Request())
 
     def _follow(
         self, plan: Plan, batch: Batch, ids: Array, outputs: Array, request: Request
     ) -> Records:
+        """The batch's records, each from the algorithm that the plan gives its row to."""
         pieces = []
         for algorithm, rows in plan.assign(batch):
-            some = replace(batch.only(rows), game=algorithm.game)
-            found = self._attribute(algorithm, some, outputs[rows], plan.used, request)
-            pieces.append(self._records(algorithm, some, ids[rows], outputs[rows], found))
+            part = replace(batch.only(rows), game=algorithm.game)
+            attribution = self._attribute(algorithm, part, outputs[rows], plan.used, request)
+            pieces.append(self._records(algorithm, part, ids[rows], outputs[rows], attribution))
         if len(pieces) == 1:
             return pieces[0]
         joined = join(pieces)
@@ -223,59 +233,67 @@ class Engine:
     ) -> Attribution:
         """Run an algorithm, and complete the error that comes from its background."""
         background = algorithm.game.background
-        drawn = self.game.masker.space is not None
+        is_drawn = self.game.masker.space is not None
         size = background.size
-        is_cut = bool(background.variance_factor) and (drawn or request.background_error)
+        is_cut = bool(background.variance_factor) and (is_drawn or request.background_error)
         kernels.in_use(algorithm.uncompiled_seconds(request.rows_in_job, outputs.shape[1], is_cut))
-        found = algorithm.explain(batch, outputs, is_cut and size > 1)
+        attribution = algorithm.explain(batch, outputs, is_cut and size > 1)
         if not is_cut:
-            return found
+            return attribution
         # One row shows no spread, so its error is taken to be as large as its values.
-        lone = Uncertainty(found.values**2, found.values[:, :, None] * np.eye(FOLDS, 1))
-        variances, replicates = found.background_error or lone
+        values = attribution.values
+        of_one_row = Uncertainty(values**2, values[:, :, None] * np.eye(FOLDS, 1))
+        variances, replicates = attribution.background_error or of_one_row
         variances = variances + used * variances.mean(axis=2, keepdims=True) * _UNSEEN_ROWS / size
-        if not drawn:
-            return replace(found, background_error=Uncertainty(variances, replicates))
+        if not is_drawn:
+            return replace(attribution, background_error=Uncertainty(variances, replicates))
         # Rows drawn from the uniform reference are part of the sampling.
-        assert found.sampling_error is not None
-        own, groups = found.sampling_error
+        assert attribution.sampling_error is not None
+        sampling_variances, groups = attribution.sampling_error
         groups[:, :, :FOLDS] += replicates
-        return replace(
-            found, sampling_error=Uncertainty(own + variances, groups), background_error=None
-        )
+        sampling_error = Uncertainty(sampling_variances + variances, groups)
+        return replace(attribution, sampling_error=sampling_error, background_error=None)
 
     def _records(
-        self, algorithm: Algorithm, batch: Batch, ids: Array, outputs: Array, found: Attribution
+        self,
+        algorithm: Algorithm,
+        batch: Batch,
+        ids: Array,
+        outputs: Array,
+        attribution: Attribution,
     ) -> Records:
-        each, labels, options = outputs.shape[1], np.array(self.labels, object), self.options
+        """A record for each row and each of its (rows, c) `outputs`, checked to add up."""
+        per_row = outputs.shape[1]
+        labels = np.array(self.labels, object)
         baselines = algorithm.baseline[outputs].ravel()
         ends = np.take_along_axis(batch.predictions, outputs, axis=1).ravel()
-        contributions = _added_up(algorithm, batch, outputs, found.values, ends - baselines)
+        contributions = _added_up(algorithm, batch, outputs, attribution.values, ends - baselines)
         players = batch.game.players
         values = players.values(batch.frame)
-        if each > 1:
-            values = values.iloc[np.repeat(values.index, each)].reset_index(drop=True)
-        errors = error_fields(contributions, found.sampling_error, found.background_error)
+        if per_row > 1:
+            values = values.iloc[np.repeat(values.index, per_row)].reset_index(drop=True)
+        evaluations = np.broadcast_to(attribution.evaluations, len(batch)).astype(np.int64)
+        errors = error_fields(
+            contributions, attribution.sampling_error, attribution.background_error
+        )
         return Records(
             features=players.names,
             scale=self.model.scale,
-            reference=options.reference,
+            reference=self.options.reference,
             background_rows=self.background_rows,
             background_of=self.background_of,
-            seed=int(options.seed),
-            row=np.repeat(np.asarray(batch.frame.index, np.int64), each),
-            id=np.repeat(ids, each),
+            seed=int(self.options.seed),
+            row=np.repeat(np.asarray(batch.frame.index, np.int64), per_row),
+            id=np.repeat(ids, per_row),
             class_=labels[outputs.ravel()],
             prediction=ends,
             baseline=baselines,
             contributions=contributions,
             method=np.full(outputs.size, algorithm.name, object),
-            converged=np.broadcast_to(found.converged, len(batch)).repeat(each),
-            evaluations=np.broadcast_to(found.evaluations, len(batch))
-            .astype(np.int64)
-            .repeat(each),
+            converged=np.broadcast_to(attribution.converged, len(batch)).repeat(per_row),
+            evaluations=evaluations.repeat(per_row),
             values=values,
-            _predicted=labels[batch.predictions.argmax(axis=1)].repeat(each),
+            _predicted=labels[batch.predictions.argmax(axis=1)].repeat(per_row),
             _lacks_offset=self.lacks_offset,
             _weighted_by=self.weighted_by,
             _words=None if players.words is None else np.full(outputs.size, players.words, object),

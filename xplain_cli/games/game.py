@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.core.arrays import Array
-from xplain_cli.core.errors import XplainError
+from xplain_cli.core.errors import changed_in_worker
 from xplain_cli.core.feedback import progress
 from xplain_cli.games.background import Background
 from xplain_cli.games.blocks import Block
@@ -40,12 +40,9 @@ class Game:
         """Another process imports the model's code afresh, and that may have been edited."""
         vars(self).update(state)
         background = self.background
-        found = self.encoder.predict_mixes(background.pool, background.sources[:, :64])
-        if not (np.abs(found - background.scores[:64]) <= 1e-5 * self.magnitudes).all():
-            raise XplainError(
-                "The model gives other predictions in a worker than it did at the start",
-                "check that its code has not changed, and is the same on every machine",
-            )
+        scores = self.encoder.predict_mixes(background.pool, background.sources[:, :64])
+        if not (np.abs(scores - background.scores[:64]) <= 1e-5 * self.magnitudes).all():
+            raise changed_in_worker()
 
     @property
     def encoder(self) -> Encoder:
