@@ -41,7 +41,7 @@ def feature_sizes(
 ) -> RankedTable:
     """One class's `top` largest features, by their mean absolute contributions."""
     digits = Digits.fitting(of_class.importance)
-    lines = []
+    lines: list[Line] = []
     for name, features in largest_then_rest(summary.features, of_class.importance, top):
         size, std_error, background_error = of_class.sizes.total(features)
         margin = options.z * math.hypot(std_error, background_error)
