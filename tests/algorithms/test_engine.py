@@ -22,7 +22,6 @@ from xplain_cli.algorithms.link.sampler import LinkSampler
 from xplain_cli.algorithms.sampling.sampler import Sampler
 from xplain_cli.algorithms.sums import ExactSums, Weighted
 from xplain_cli.engine import Engine, ModelView, Request
-from xplain_cli.questions.gap import effects
 
 FRAME, TARGET = numbers(40, 5, decimals=0)
 MODELS = {
@@ -126,14 +125,3 @@ def test_junk_in_the_link_samplers_exact_part_is_not_absorbed(monkeypatch):
     monkeypatch.setattr(Weighted, "linear_shapley", lambda *given: honest(*given) + 1e-3)
     with pytest.warns(UserWarning, match="contributions miss by 0.005"):
         explain(MODELS["booster"], FRAME[:2], FRAME, method="sample")
-
-
-@pytest.mark.parametrize("method", ["auto", "sample"])
-def test_planted_junk_fails_a_gaps_check(monkeypatch, method):
-    def with_junk(*arguments):
-        found = effects.find_effects(*arguments)
-        return found._replace(passes=found.passes + 1e-3)
-
-    monkeypatch.setattr("xplain_cli.questions.gap.shares.find_effects", with_junk)
-    with pytest.raises(XplainError, match=r"miss it by 0\.005"):
-        Explainer(MODELS["tree"], FRAME, method=method).gap(FRAME[:20], FRAME[20:])

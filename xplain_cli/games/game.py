@@ -19,22 +19,14 @@ from xplain_cli.core.feedback import progress
 from xplain_cli.games.background import Background
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.encoder import Encoder, magnitudes
-from xplain_cli.games.masker import BackgroundMasker, MaskedSamples, Masker
+from xplain_cli.games.masker import MaskedSamples, Masker
 from xplain_cli.games.players import Players
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class Game:
     players: Players
     masker: Masker
-
-    def __init__(self, *given: Any, **named: Any) -> None:
-        if len(given) == 3:
-            given = (given[1], BackgroundMasker(given[0], given[2]))
-        named.update(zip(("players", "masker"), given, strict=False))
-        if "background" in named:
-            named["masker"] = BackgroundMasker(named["masker"].encoder, named.pop("background"))
-        vars(self).update(named)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Another process imports the model's code afresh, and that may have been edited."""
@@ -69,17 +61,6 @@ class Game:
     def magnitudes(self) -> Array:
         """(outputs,) the sizes against which the model's rounding is judged."""
         return magnitudes(self.encoder.model, self.background.scores)
-
-    def evaluate(self, pool_then_rows: Block, samples: MaskedSamples) -> Array:
-        """(m, outputs), from the background's pool followed by the explained rows."""
-        own = samples.row + len(self.background.pool)
-
-        def sources(player: int) -> Array:
-            other = self.background.pool_rows(player, samples.background_row)
-            # By arithmetic, which is quicker than `where` on random masks.
-            return np.asarray(other + (own - other) * samples.coalition[player])
-
-        return self.encoder.predict_mixed(pool_then_rows.mix(sources, len(own)))
 
 
 class _Task(NamedTuple):

@@ -167,7 +167,6 @@ class Inputs:
 
     def prepare(self, needs: Needs = PLAIN) -> Job:
         """Read the tables once, and make the engines."""
-        needs = needs.renamed()  # OLD
         has_data = self.data is not None
         return prepare(
             self.schemas, self.options, self.cleanup, needs, has_data, self.keeps_dropped
@@ -204,9 +203,8 @@ class ReusedInputs(Inputs):
 
     def prepare(self, needs: Needs = PLAIN) -> Job:
         """Scan the data, against a background that is prepared only if none is kept for it."""
-        needs = needs.renamed()  # OLD
         wanted = Needs(background=needs.background)
-        job = next((job for met, job in self.prepared if met.renamed() == wanted), None)
+        job = next((job for met, job in self.prepared if met == wanted), None)
         if job is None:
             job = self._prepare_background(self.schemas, wanted)
             self.prepared[1:] = [(wanted, job), *self.prepared[1:_BACKGROUNDS_KEPT]]

@@ -3,11 +3,11 @@
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xplain_cli.algorithms import cost
 from xplain_cli.core.errors import XplainError
@@ -18,7 +18,6 @@ from xplain_cli.engine import Engine, ModelView
 from xplain_cli.games.choosing import MaskerChoice, choose_masker, needs_other_rows
 from xplain_cli.games.players import Players, find_players, with_related
 from xplain_cli.games.related import ROWS_COMPARED
-from xplain_cli.runtime.by_words import WordEngine
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.pairing import comparable
@@ -66,25 +65,6 @@ class Needs(NamedTuple):
     # The model's columns that get values of the user's own, which may act where no row's does.
     set_columns: Collection[int] = ()
     background: BackgroundNeeds = BackgroundNeeds()
-    # OLD
-    order: int = 0
-    group: Any = None
-    keep_background: Any = None
-    attributions: bool = True
-    words: bool = False
-    other_rows: bool = True
-
-    def renamed(self) -> "Needs":
-        if isinstance(self.background, BackgroundNeeds) and self.background != BackgroundNeeds():
-            return self
-        use = Use.WORDS if self.words else Use.CONTRIBUTIONS
-        if not self.attributions:
-            use = Use.VALUES if self.other_rows else Use.VALUES_IF_ANY
-        if not self.background:
-            use = Use.NOTHING
-        return Needs(*self[:5], BackgroundNeeds(use, self.order, self.group, self.keep_background))
-
-    # END OLD
 
 
 PLAIN = Needs()
@@ -187,8 +167,6 @@ def _make_job(
         limit = _size_limit(views, masker, scanned, options, needs.background.order)
         background = scanned.sample.smallest(limit.rows)
         engines = _make_engines(views, masker, background, scanned, engine_options)
-    if engine_options.words is not None:  # OLD
-        engines = [WordEngine(*(getattr(engines[0], field.name) for field in fields(Engine)))]
 
     population = scanned.sample.population
     if options.reference == "uniform":
