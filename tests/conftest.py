@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import cloudpickle
 import joblib
 import pytest
+from browser import chromium
 from hypothesis import settings
 from samples import ROOT
 
@@ -17,6 +18,11 @@ from xplain_cli.cli.main import run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Starts the slow tests first, so that one worker is not left with a long one at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 
 @pytest.fixture(autouse=True)
@@ -155,3 +161,10 @@ def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples") / "models"
     subprocess.run([sys.executable, ROOT / "scripts/train_samples.py", folder], check=True)
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """One Chromium for a module. Playwright allows only one event loop at a time."""
+    with chromium() as running:
+        yield running

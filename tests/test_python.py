@@ -158,6 +158,7 @@ def test_a_reports_last_line_makes_it_again(tmp_path, monkeypatch, keywords):
         Explainer("model.pkl", TABLE).report(TABLE, "model.pkl")
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_from_top_to_bottom(tmp_path):
     (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")
     (folder := tmp_path / "examples").mkdir()

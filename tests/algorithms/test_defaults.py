@@ -45,6 +45,7 @@ def total_errors(found):
     return np.hypot(found.std_errors, found.background_errors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tree", "additive", "enumerate", "link", "sample"])
 def test_the_total_error_of_a_cut_background_holds_the_whole_tables_values(kind):
     model, options, truth = fitted(kind)
@@ -56,6 +57,7 @@ def test_the_total_error_of_a_cut_background_holds_the_whole_tables_values(kind)
     assert 0.93 <= np.mean(held) <= 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["link", "sample"])
 def test_the_error_holds_with_no_cut(kind):
     model, options, truth = fitted(kind)
@@ -112,6 +114,7 @@ def test_a_stated_size_draws_the_rows_that_the_first_release_drew():
     ]
 
 
+@pytest.mark.slow
 def test_a_slow_model_gets_a_cut_and_inspect_says_why(xplain, save):
     frame, target = numbers(40_000, 6)
     files = save(KNeighborsRegressor().fit(frame, target), frame)
@@ -139,6 +142,7 @@ def rare():
     return frame, label > label.quantile(0.995)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("black_box", [False, True])
 def test_ordinary_rows_of_a_rare_event_model_are_right_to_a_twentieth(rare, black_box):
     frame, label = rare
@@ -153,6 +157,7 @@ def test_ordinary_rows_of_a_rare_event_model_are_right_to_a_twentieth(rare, blac
     assert np.mean(worst <= 0.05 * np.abs(truth).max(axis=1)) >= 0.9
 
 
+@pytest.mark.slow
 def test_a_zero_that_is_not_proved_has_an_error(rare):
     frame, label = rare
     frame = pd.concat([frame, numbers(12_000, 6, seed=1)[0].add_prefix("y")], axis=1)
@@ -163,6 +168,7 @@ def test_a_zero_that_is_not_proved_has_an_error(rare):
     assert np.mean(wrong <= 1.96 * found.std_errors + 1e-12) >= 0.93
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["link", "sample"])
 def test_the_error_of_the_other_features_is_that_of_their_sum(kind):
     model, options, truth = fitted(kind)
@@ -178,6 +184,7 @@ def test_the_error_of_the_other_features_is_that_of_their_sum(kind):
     assert 0.75 < np.std(scores) < 1.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "flags"),
     [("link", ()), ("tree", ("--background-size", 60)), ("tree", ("--rows", 40))],
@@ -213,6 +220,7 @@ def test_compare_cancels_the_error_of_a_shared_background(xplain, save):
         assert 0 < line["background_error"] < 0.3 * own[line["feature"]]
 
 
+@pytest.mark.slow
 def test_interactions_carry_the_error_of_a_cut(xplain, save):
     frame = FRAME.iloc[:, :4]
     model = GradientBoostingRegressor(n_estimators=30, max_depth=4).fit(frame, TARGET)

@@ -106,6 +106,7 @@ def index(monkeypatch, tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_old_pickles_give_the_predictions_that_they_gave_at_home(
     xplain, fresh_xplain, tmp_path, cache
 ):
@@ -131,7 +132,8 @@ def test_old_pickles_give_the_predictions_that_they_gave_at_home(
     assert xplain("report", "forest.pkl", TITANIC, "-o", "report.html").status == 0
     assert "sklearn 1.2.2" in Path("report.html").read_text("utf-8")
 
-    pd.concat([pd.read_csv(TITANIC)] * 60).to_csv("long.csv", index=False)
+    copies = 12  # They take some seconds, which leaves time to stop the run twice.
+    pd.concat([pd.read_csv(TITANIC)] * copies).to_csv("long.csv", index=False)
     long = ["batch", "logistic.pkl", "long.csv", "--background", TITANIC, "-o", "out.csv"]
     for stop, status in ((signal.SIGINT, 130), (signal.SIGTERM, 143)):
         run = started(*long, "--resume")
@@ -141,9 +143,10 @@ def test_old_pickles_give_the_predictions_that_they_gave_at_home(
         run.send_signal(stop)
         assert (run.communicate()[1].count("Traceback"), run.returncode) in ((0, status), (0, 0))
     assert Path("out.csv").exists() or xplain(*long, "--resume").status == 0
-    assert_allclose(pd.read_csv("out.csv").prediction, at_home("logistic") * 60, atol=1e-12)
+    assert_allclose(pd.read_csv("out.csv").prediction, at_home("logistic") * copies, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_an_environment_that_is_named_or_active_is_used_and_not_changed(
     xplain, tmp_path, cache, monkeypatch
 ):

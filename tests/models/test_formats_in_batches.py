@@ -1,7 +1,6 @@
 """Every format through the other commands: `inspect`, `compare`, `--resume` and Dask."""
 
 import json
-from contextlib import chdir
 from pathlib import Path
 
 import catboost
@@ -77,7 +76,8 @@ FORMATS = {
 @pytest.fixture(scope="module")
 def scheduler(tmp_path_factory):
     """Its worker runs in a folder that has none of the models' files."""
-    with chdir(tmp_path_factory.mktemp("worker")):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("worker"))
         cluster = distributed.LocalCluster(
             n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
         )

@@ -118,6 +118,7 @@ def test_swapped_arguments(xplain, save):
     assert xplain("batch", data, model).fails("swapped")
 
 
+@pytest.mark.slow
 def test_code_from_the_training_script(fresh_xplain, tmp_path):
     numbers(150, 9)[0].to_csv(tmp_path / "data.csv", index=False)
     (tmp_path / "train.py").write_text(TRAINING_SCRIPT)
@@ -192,6 +193,7 @@ def stamps(folder):
     return [(folder / name).stat().st_mtime_ns for name in ("model.pkl", "data.csv")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_import_runs_only_what_the_model_needs(fresh_xplain, tmp_path, name):
     expected, before = train(tmp_path, SCRIPTS[name]), stamps(tmp_path)
@@ -200,6 +202,7 @@ def test_import_runs_only_what_the_model_needs(fresh_xplain, tmp_path, name):
     assert stamps(tmp_path) == before and "needs nothing" not in found.err
 
 
+@pytest.mark.slow
 def test_import_stops_before_needed_code_overwrites_a_file(fresh_xplain, tmp_path):
     definitions = """
 def main():
@@ -234,6 +237,7 @@ def test_steps_that_the_model_holds_or_cannot_need_are_left_alone(load):
     assert_allclose(load(harmless).predictions, MODEL.predict(FRAME))
 
 
+@pytest.mark.slow
 def test_a_cloudpickle_that_crashes_the_interpreter(fresh_xplain, save, tmp_path):
     def crash(frame):
         import os

@@ -193,6 +193,7 @@ def as_pyfunc(mlflow, answer, inner=None, signature=None):
     return "folder"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "answer",
     [
@@ -235,6 +236,7 @@ def test_an_mlflow_signature_with_a_category_as_text(xplain, mlflow):
     check(xplain, "folder", frame, model.predict, mixes=True)
 
 
+@pytest.mark.slow
 def test_an_mlflow_signature_with_columns_that_are_not_required(xplain, mlflow):
     def score(_, rows):
         return rows.rate + rows.get("age", pd.Series(7, rows.index)).fillna(0) + rows.town.isna()

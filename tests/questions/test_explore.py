@@ -7,7 +7,7 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-from browser import chromium, opened
+from browser import opened
 from samples import ZOO, encoded, mixed, numbers
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
@@ -15,12 +15,6 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeRegressor
 
 from xplain_cli.questions.report import explore
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture
@@ -96,6 +90,7 @@ def keep(page, field, test, value=None):
     page.click("text=Add condition")
 
 
+@pytest.mark.slow
 def test_rows_and_segments_equal_batch(xplain, customers, page_of, browser):
     frame, files = customers
     flags = (*files, "--background-size", 40)
@@ -159,6 +154,7 @@ def test_rows_and_segments_equal_batch(xplain, customers, page_of, browser):
         check_row(page, records[row])
 
 
+@pytest.mark.slow
 def test_back_reload_and_a_link_keep_the_view(customers, page_of, browser):
     def seen():
         parts = ("#row-title", "#conditions", "#found", "#rows", "#scatter-title", "#key")
@@ -205,6 +201,7 @@ def test_back_reload_and_a_link_keep_the_view(customers, page_of, browser):
         assert page.is_visible("#unknown") and not page.is_visible("#waterfall")
 
 
+@pytest.mark.slow
 def test_values_are_shown_whole_and_the_strongest_levels_show(save, page_of, browser):
     areas = [f"area {n}" for n in range(30) for _ in range(40 - n)]
     frame = pd.DataFrame({"area": areas, "الدخل": 1547.79 + np.arange(len(areas)) % 9})
@@ -223,6 +220,7 @@ def test_values_are_shown_whole_and_the_strongest_levels_show(save, page_of, bro
         assert "does not follow the segment" in page.inner_text("body").partition("In brief")[0]
 
 
+@pytest.mark.slow
 def test_by_keyboard_at_a_phones_width_with_seven_classes(xplain, models, page_of, browser):
     flags = (models / "zoo_tree.pkl", ZOO, "--id-column", "animal", "--group", "coat=hair,feathers")
     with opened(browser, page_of(*flags), width=360) as page:
@@ -257,6 +255,7 @@ def test_by_keyboard_at_a_phones_width_with_seven_classes(xplain, models, page_o
         assert page.eval_on_selector_all("#explore svg text", outside) == []
 
 
+@pytest.mark.slow
 def test_hostile_names_values_and_ids_stay_text(save, page_of, browser):
     attacks = [
         "</script><script>owned=1</script>",
@@ -297,6 +296,7 @@ def days_and_size(frame):
     return np.column_stack([frame.day.dt.day_of_year, frame["size"] + frame["empty"].fillna(0)])
 
 
+@pytest.mark.slow
 def test_dates_blank_columns_and_huge_figures(page_of, browser, save, tmp_path):
     days = pd.date_range("2024-01-01 09:30", periods=30)
     frame = pd.DataFrame({"day": days, "size": np.arange(30.0) % 7, "empty": np.nan})
@@ -312,6 +312,7 @@ def test_dates_blank_columns_and_huge_figures(page_of, browser, save, tmp_path):
         assert "(blank)" in page.text_content("#scatter")
 
 
+@pytest.mark.slow
 def test_past_its_limit_the_page_samples_and_says_so(
     xplain, customers, page_of, browser, monkeypatch
 ):

@@ -5,7 +5,7 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-from browser import chromium, opened
+from browser import opened
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -41,12 +41,6 @@ def trained(frame):
     return make_pipeline(columns, Ridge()).fit(frame, np.sin(STEPS))
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
 def add(page, field, test, value=None):
     page.select_option("#field", field)
     page.select_option("#test", test)
@@ -67,6 +61,7 @@ def check_segment(xplain, page, files, conditions, holds):
     assert [record["row"] for record in records] == list(np.flatnonzero(holds)), flags
 
 
+@pytest.mark.slow
 def test_the_page_and_its_flags_keep_the_rows_that_pandas_does(xplain, save, browser, tmp_path):
     model = trained(FRAME)
     FRAME.to_parquet("data.parquet")
@@ -102,6 +97,7 @@ def test_the_page_and_its_flags_keep_the_rows_that_pandas_does(xplain, save, bro
         assert page.locator("#level option").all_inner_texts() == ["area 9", "area 19"]
 
 
+@pytest.mark.slow
 def test_flags_follow_the_files_decimal_mark_and_the_reports_own_conditions(
     xplain, save, browser, tmp_path
 ):

@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from browser import chromium, opened
+from browser import opened
 from PIL import Image
 from samples import encoded
 from sklearn.linear_model import LogisticRegression
@@ -17,12 +17,6 @@ from xplain_cli.games import metrics
 from xplain_cli.questions.report import sections
 
 BY = "preferredpaymentmethodofthecustomeratlastrenewaldt"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +47,7 @@ def is_in_sight(page, selector):
     return 0 <= round(box["y"]) <= page.viewport_size["height"] - int(box["height"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [360, 600, 1024, 1366])
 def test_a_segment_is_readable_and_its_conditions_stay_in_sight(browser, report, width):
     with opened(browser, report, width) as page:
@@ -67,6 +62,7 @@ def test_a_segment_is_readable_and_its_conditions_stay_in_sight(browser, report,
             assert page.locator(f"{table} td").first.bounding_box()["width"] >= 110
 
 
+@pytest.mark.slow
 def test_on_a_phone_a_link_to_a_row_opens_on_that_row(browser, report):
     with opened(browser, report, 360) as page:
         assert not is_in_sight(page, "#waterfall")
@@ -75,6 +71,7 @@ def test_on_a_phone_a_link_to_a_row_opens_on_that_row(browser, report):
         assert is_in_sight(page, "#row-title") and is_in_sight(page, "#waterfall")
 
 
+@pytest.mark.slow
 def test_long_names_wrap_within_the_printed_page(browser, report):
     with opened(browser, report, 680) as page:  # A4's width, less its margins
         page.emulate_media(media="print")
@@ -82,6 +79,7 @@ def test_long_names_wrap_within_the_printed_page(browser, report):
         assert page.evaluate("document.documentElement.scrollWidth") == 680
 
 
+@pytest.mark.slow
 def test_the_summary_calls_a_failure_so_and_terms_are_explained(browser, report):
     with opened(browser, report) as page:
         summary, _, rest = page.inner_text("main").partition("How to read this")
@@ -91,6 +89,7 @@ def test_the_summary_calls_a_failure_so_and_terms_are_explained(browser, report)
     assert sections._METRIC_MEANINGS.keys() == metrics._TITLES.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("media", "is_dark"), [("screen", True), ("print", False)])
 def test_in_dark_mode_pictures_are_dark_except_in_print(browser, report, media, is_dark):
     with opened(browser, report, color_scheme="dark") as page:
