@@ -260,6 +260,7 @@ def through_a_pty(*arguments):
     return content.decode()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_colour_but_no_escapes_from_the_data(hostile, in_a_terminal):
     assert "\x1b[38;5;208m" in through_a_pty("explain", *hostile, "--row", 2)
     assert "\x1b" not in in_a_terminal("explain", *hostile, "--row", 2)
@@ -294,6 +295,7 @@ def test_the_time_left_leaves_out_a_slow_start(monkeypatch):
     assert first == "Explaining: 1 of 4 (25%)" and second.endswith("about 20 seconds left")
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_no_error(titanic):
     command = [sys.executable, "-m", "xplain_cli", "batch", *titanic, "--json", "--quiet"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -81,7 +81,8 @@ def test_an_expected_direction_is_a_check_of_a_count_of_rows(xplain, save, expec
     assert done.status == (3 if rows else 0)
 
 
-def test_a_report_has_the_checks_that_its_page_shows(tmp_path):
+def test_a_report_has_the_checks_that_its_page_shows(tmp_path, monkeypatch):
+    monkeypatch.setattr("xplain_cli.questions.report.page.draw_all", lambda pictures: None)
     path = tmp_path / "report.html"
     result = EXPLAINER.report(TABLE, path, expect=["x0=increasing", "x1=increasing"], top=1)
     verdicts = [(check.subject, check.status) for check in result.checks]

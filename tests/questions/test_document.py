@@ -76,8 +76,10 @@ def test_in_print_and_on_a_phone_nothing_is_cut_or_stranded(wide_report):
 
 
 def test_it_opens_with_what_is_predicted_for_which_rows_and_has_flags_only_at_the_end(
-    xplain, models, tmp_path
+    xplain, models, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("xplain_cli.questions.report.page.draw_all", lambda pictures: None)
+
     def text(*flags):
         command = ("report", models / "titanic.pkl", TITANIC, "-o", "r.html", "--jobs", 1, *flags)
         assert xplain(*command).status == 0

@@ -103,6 +103,7 @@ def test_the_report_breaks_no_name(xplain, save, tmp_path):
     assert long == short
 
 
+@pytest.mark.slow
 def test_notable_rows_and_several_classes(xplain, models, tmp_path):
     assert (
         xplain(

@@ -75,7 +75,7 @@ def answer(
     if isinstance(asked, StreamParameters) and asked.streams(options):
         stream = Stream(inputs, asked.output, asked.resume, asked.scheduler, answers.write_data)
         if stream.resumed:
-            keywords = with_saved_options(keywords | call.own, stream.resumed["options"])
+            keywords = with_saved_options(keywords | call.own, stream.resumed["options"], asked)
             asked = asked.from_keywords(**{name: keywords.pop(name) for name in call.own})
             options = Options.from_keywords(**keywords)
             inputs = replace(
