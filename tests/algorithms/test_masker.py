@@ -96,6 +96,7 @@ def coalition_value(name, draws, row, known):
     return np.average(scores, weights=weights_of(draws))
 
 
+@cache
 def mean_step_over_all_orders(name, draws, row):
     steps = {column: [] for column in NAMES}
     for order in permutations(NAMES):

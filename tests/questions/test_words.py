@@ -88,6 +88,7 @@ def test_a_vectorizer_gets_no_text_for_each_coalition(monkeypatch, settings):
     assert len(built) == 1, "only the check of the shortcut builds texts"
 
 
+@pytest.mark.slow
 def test_a_long_texts_intervals_hold():
     """Against the mean over many permutations, taken here on the model's own predict."""
     words = np.array([f"w{n}" for n in range(60)])
@@ -138,6 +139,7 @@ def test_a_function_gets_plain_words_and_a_series_is_a_column():
     ].tolist() == [4, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_batch_summary_and_report_agree_with_single_rows(xplain, save, monkeypatch):
     command = (*save(BESIDE, TABLE[:14]), "--words", "review", "--jobs", 1)
     records = xplain("batch", *command, "--json").records
