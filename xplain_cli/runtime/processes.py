@@ -87,13 +87,14 @@ class Processes(Executor):
             yield result
 
     def _would_save_time(self, task: Any, last_result: Any) -> bool:
-        """Whether the tasks left take far longer to run here than to copy to a worker and back."""
+        """Whether sharing out the tasks left would repay copying them, and starting the workers."""
         here = self._here
         if here.seconds <= _SECONDS_BEFORE_STARTING:
             return False
         if here.seconds_to_copy is None:
             here.seconds_to_copy = _seconds_to_copy((task, last_result))
-        saved_per_task = here.seconds / max(here.tasks, 1) - here.seconds_to_copy
+        per_task = here.seconds / max(here.tasks, 1)
+        saved_per_task = per_task - per_task / self.size - here.seconds_to_copy
         # Work of unknown length is taken to be half done.
         tasks_left = here.tasks
         if self._tasks is not None and self._tasks > here.tasks:
