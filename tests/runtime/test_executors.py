@@ -18,9 +18,9 @@ from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
-from xplain_cli import XplainError, explain
+from xplain_cli import Explainer, XplainError, explain
 from xplain_cli.core import feedback
-from xplain_cli.runtime import processes
+from xplain_cli.runtime import predicting, processes
 from xplain_cli.runtime.executors import Threads
 
 
@@ -119,6 +119,33 @@ def test_a_module_edited_before_workers_start_is_refused(eager_workers, tmp_path
     module.write_text("def score(frame): return 1.01 * frame.prod(axis=1)")
     with pytest.raises(XplainError, match="other predictions in a worker"):
         explain(model, numbers(40, 14)[0], row=row, method="enumerate", jobs=2)
+
+
+@pytest.mark.slow
+def test_a_gap_is_predicted_in_workers_and_gets_the_same_digits(eager_workers, monkeypatch):
+    monkeypatch.setattr(predicting, "_ROWS_FOR_UNKNOWN_CODE", 30)
+    frame = numbers(100, 4)[0]
+    model = Formula(lambda f: f.x0 * f.x1 + f.x2)
+    grouped = frame.assign(group=frame.index % 2)
+    alone, shared = (
+        Explainer(model, frame, jobs=jobs).gap(grouped, by="group", above=0).to_frame()
+        for jobs in (1, 2)
+    )
+    assert eager_workers[0] and alone.equals(shared)
+
+
+@pytest.mark.slow
+def test_predictions_of_an_edited_module_are_refused(eager_workers, tmp_path, monkeypatch):
+    monkeypatch.setattr(predicting, "_ROWS_FOR_UNKNOWN_CODE", 30)
+    module = tmp_path / "edited_before_scoring.py"
+    module.write_text("def score(frame): return frame.x0 * frame.x1 + frame.x2")
+    monkeypatch.syspath_prepend(tmp_path)
+    model = Formula(importlib.import_module(module.stem).score)
+    module.write_text("def score(frame): return frame.x0 * frame.x1 + 1.01 * frame.x2")
+    frame = numbers(100, 4)[0]
+    table = frame.assign(y=model.predict(frame))
+    with pytest.raises(XplainError, match="other predictions in a worker"):
+        Explainer(model, frame, jobs=2).accuracy(table, target="y")
 
 
 def test_a_worker_that_dies_while_sending_its_result(eager_workers):

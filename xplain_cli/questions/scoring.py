@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -187,13 +186,8 @@ class Scorecard:
         truth = self.metric.truth(np.concatenate(outcomes))
         return _outcomes_differ(truth, np.concatenate(weights))
 
-    def read(self, job: Any) -> "Scorecard":
+    def read(self, job: Job) -> "Scorecard":
         """Add every row of a job's table."""
-        if not isinstance(job, Job):
-            for rows in job.chunks(0, None):
-                scored = rows.where(is_scored(rows))
-                self.add(rows, self.model.predict(scored.frames[0]) if len(scored) else rows.counts)
-            return self
         for rows, predictions in job.predictions(wanted=is_scored):
             self.add(rows, predictions[self._side])
         return self

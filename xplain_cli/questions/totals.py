@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from xplain_cli.core.arrays import Array, effective_size, scramble
+from xplain_cli.core.moments import Moments
 from xplain_cli.core.records import Records, replicates_of, weights_of
 from xplain_cli.core.text import others
 from xplain_cli.core.uncertainty import FOLDS, GROUPS
@@ -84,11 +85,12 @@ def mean_errors(
     `values` is (rows,), `errors` (rows, 2) and `replicates` (rows, groups and folds, 1).
     """
     extra = np.maximum(errors**2 - _by_kind(replicates**2)[:, :, 0], 0)
-    shares, size = weights / weights.sum(), effective_size(weights)
+    shares = weights / weights.sum()
     sampling, background = _by_kind(np.tensordot(shares, replicates, 1) ** 2)[:, 0]
+    moments = Moments.of(values, weights)
+    size = effective_size(weights)
     # One row shows no spread, so its error is taken to be as large as its value.
-    mean = shares @ values
-    spread = shares @ (values - mean) ** 2 / (1 - 1 / size) if size > 1 + 1e-9 else mean**2
+    spread = moments.variance / (1 - 1 / size) if size > 1 + 1e-9 else moments.mean**2
     sampling += shares**2 @ extra[:, 0] + (1 - share_of_file) * spread / size
     background += (shares @ np.sqrt(extra[:, 1])) ** 2
     return float(np.sqrt(sampling)), float(np.sqrt(background))

@@ -161,25 +161,6 @@ class Job:
     def _predictors(self, models: Sequence[Model]) -> list[Predictor]:
         return predictors_of(models, self.sample.smallest(ROWS_COMPARED))
 
-    @property
-    def _rows_per_task(self) -> int:
-        return min(engine.rows_per_task for engine in self.engines)
-
-    def _tasks(self, start: int, only: Array | None) -> Iterator[Rows]:
-        """The cuts depend on neither `start` nor the workers, so a resumed run repeats them."""
-        size = self._rows_per_task
-        for rows in self.table.chunks(start, only):
-            tasks = -(-len(rows) // size)
-            for index in range(tasks):
-                low, high = index * len(rows) // tasks, (index + 1) * len(rows) // tasks
-                # Another release may have stopped in the middle of a task.
-                if (low := max(low, int(rows.numbers.searchsorted(start)))) < high:
-                    yield rows.take(slice(low, high))
-
-    def _keep(self, workers: Executor) -> Executor:
-        self.cleanup.callback(workers.close)
-        return workers
-
     def _report_background_error(self) -> None:
         engine, head = self.engine, self.table.head
         if head is None or not engine.game.background.variance_factor:

@@ -184,7 +184,7 @@ class Table:
     def scan(
         self,
         options: Options,
-        sample: Sample | Any = None,
+        sample: Sample | None = None,
         numbers: Sequence[int] = (),
         id: str | None = None,
         all_used: bool = True,

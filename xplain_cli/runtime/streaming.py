@@ -54,7 +54,7 @@ class Stream:
         # The provenance of the unfinished run that this one carries on.
         self.resumed = self._checkpoint.saved() if self._checkpoint and resume else None
 
-    def begin(self, inputs: Inputs, question: Question | None = None, **contents: Any) -> None:
+    def begin(self, inputs: Inputs, question: Question, **contents: Any) -> None:
         """Note what the file is made from, and check that against any saved work.
 
         `contents` are what to store for the question's options that are `stored_by_content`.
@@ -63,7 +63,7 @@ class Stream:
             no_effect(changed(inputs.options, "jobs"), "the cluster's workers do the work")
             self._cluster = inputs.cleanup.enter_context(closing(Cluster(self._scheduler)))
         if self._checkpoint:
-            made = provenance(inputs, **((question.stored() if question else {}) | contents))
+            made = provenance(inputs, **(question.stored() | contents))
             self._checkpoint.begin(made, stored_defaults(question), self._resume)
 
     def write(self, job: Job, encode: Format, work: Work[Any] | None = None) -> list[int]:
@@ -72,8 +72,6 @@ class Stream:
         Returns the totals of any counts that `encode` gives.
         """
         run: Run = partial(job.run, encode, background_error=encode.holds_background_error)
-        if hasattr(job, "finder"):
-            work = Work("Searching", partial(lambda find, rows, _: find(rows), job.finder), 8)
         if work is not None:
             run = partial(_run_work, job, work, encode)
         if self._checkpoint:

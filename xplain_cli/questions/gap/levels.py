@@ -70,9 +70,6 @@ class Levels:
             levels._add(rows, predictions)
         return levels
 
-    def add(self, rows: Rows) -> None:
-        self._add(replace(rows, groups=rows.ids), self._scoring(rows))
-
     def _add(self, rows: Rows, predictions: Predictions) -> None:
         assert rows.groups is not None
         codes, texts = pd.factorize(np.where(pd.isna(rows.groups), "", rows.groups))
@@ -88,9 +85,7 @@ class Levels:
             side = self._sides[key]
             in_level = place_of_row == place
             groups = np.full(in_level.sum(), side.name, object)
-            side.add(
-                replace(rows.take(in_level), ids=groups, groups=groups), predictions.where(in_level)
-            )
+            side.add(replace(rows.take(in_level), groups=groups), predictions.where(in_level))
 
     def named(self, value: str) -> Side:
         """The level that is shown as `value`, or that a cell holding `value` would belong to."""

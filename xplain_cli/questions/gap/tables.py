@@ -66,11 +66,6 @@ class Scoring:
         cores = cores_for(self.options.jobs)
         yield from map_scan(table, self._work, cores, self._cleanup, chain([first], chunks))
 
-    def __call__(self, rows: Rows) -> Predictions:
-        if self._work is None:
-            self._work = predictions_work(self.model, self.players, rows, self.options, True)
-        return self._work.function(rows, 1)
-
 
 class Change(NamedTuple):
     """How a column differs between two tables: in its mean, or in the share of one level."""
@@ -136,9 +131,8 @@ class Side:
             side.add(rows, predictions)
         return side
 
-    def add(self, rows: Rows, predictions: Predictions | None = None) -> None:
+    def add(self, rows: Rows, predictions: Predictions) -> None:
         scoring = self._scoring
-        predictions = predictions or scoring(rows)
         weights = rows.counts
         self.rows += len(rows)
         self.predictions += RunningMean.of(predictions.scores, weights)
