@@ -121,7 +121,7 @@ def test_a_score_and_a_threshold_share_one_prediction_of_each_row():
 
     def whole_tables_predicted(**keywords):
         sizes.clear()
-        compare(Formula(counted), PRODUCT, table, background=table[:20], **keywords)
+        compare(Formula(counted), PRODUCT, table, background=table[:20], sample=2, **keywords)
         return sizes.count(len(table))
 
     assert whole_tables_predicted(target="y", above=0) == whole_tables_predicted() + 1

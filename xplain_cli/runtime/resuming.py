@@ -26,7 +26,6 @@ from xplain_cli.runtime.tasks import ChunkResult
 Run = Callable[[Choice | None, ChunkResult, Executor | None], Iterator[ChunkResult]]
 
 START_AGAIN = f"leave out {option('resume')} to start again"
-WHATIF_LISTS = ("set", "fix", "allow", "only_up", "only_down", "levels")
 _ROWS_COMPARED = 3
 _ROUNDING = 1e-5  # of a record's size, which allows for models that compute in float32
 _STANDARD_ERRORS = 6  # so that chance does not refuse a sound run
@@ -42,18 +41,14 @@ class Question(Protocol):
         """Its own options, as a file's provenance holds them."""
 
 
-def stored_defaults(question: Question | None) -> dict[str, Any]:
+def stored_defaults(question: Question) -> dict[str, Any]:
     """Every option that a run of this question stores, as it is stored when it is not given."""
-    if question is None:
-        own = {"layout": "wide", "top": None, "above": None, "below": None, "against": "all"}
-        own |= {"wording": {}, "protected": [], "command": None} | {n: [] for n in WHATIF_LISTS}
-    else:
-        own = type(question)().stored()
+    own = type(question)().stored()
     return dict(orjson.loads(orjson.dumps(stored_options(Options()) | own)))
 
 
 def with_saved_options(
-    given: Mapping[str, Any], saved: Mapping[str, Any], question: Question | None = None
+    given: Mapping[str, Any], saved: Mapping[str, Any], question: Question
 ) -> dict[str, Any]:
     """The keywords given, and the `saved` options for the rest, since defaults may have changed."""
     defaults = stored_defaults(question)
@@ -63,8 +58,7 @@ def with_saved_options(
     changed = {
         "class_" if name == "class" else name: value
         for name, value in saved.items()
-        if value != defaults[name]
-        and name not in (question.stored_by_content if question else ("wording",))
+        if value != defaults[name] and name not in question.stored_by_content
     }
     taken = {name: value for name, value in changed.items() if given.get(name, ()) is None}
     if "where" in taken:  # The file would hold fewer rows than the command asks for.
