@@ -90,12 +90,11 @@ class Comparison:
         of_a = _Wanted(a, a.take(a.held), against=b)
         exact = self._exact.find([of_b, of_a], budget, Cost(seconds, 1))
         if exact is None:
-            held = max(a.held, b.held)
             tables = (a.take, b.take)
             workers = workers_for(options)
             trial = self._trial(a, b)
             form = self._view.sums
-            return sample_gap_shares(trial, form, tables, held, self._outputs, budget, workers)
+            return sample_gap_shares(trial, form, tables, self._outputs, budget, workers)
 
         # Swapping the rows of a pair changes only the signs of its contributions.
         by_row = [

@@ -50,7 +50,7 @@ class Statistic(ABC, Generic[Pass, Result]):
     cost: Cost  # of one pass
     is_compiled: bool  # A pass releases the GIL, so threads can run it.
     fewest_passes = 8  # They are run whatever the budget, since fewer give a rough error.
-    most_passes = math.inf  # for a statistic whose passes share out a finite set of rows
+    most_passes = math.inf  # A statistic may run out of rows, or know that no more are of use.
     stream = 0  # Statistics in different streams get independent random numbers from one seed.
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 A share is a feature's mean step on the walks from every row of A to every row of B. Each pass
 shuffles both tables and lays them side by side on one line of length 1, with each row as long as
-its share of the weight. One table's rows are joined into blocks. Each row of the other table is a
+its share of the weight. The larger table's rows are joined into blocks. Each row of the other is a
 draw for the blocks that it overlaps, weighted by the overlap. Every row so has its exact weight in
 every pass: the steps add up to the gap, an additive model has no error, and only interactions
 differ between passes.
@@ -11,6 +11,7 @@ On the compiled walks, a block has as many rows as they take at once. By the mod
 sharing a draw saves nothing, so a block is one row.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,23 +19,25 @@ import numpy as np
 
 from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.fallback import with_fallback
+from xplain_cli.algorithms.link.leaf_sets import LANES
 from xplain_cli.algorithms.table.breakdown import Breakdown, RowValues
 from xplain_cli.algorithms.table.budget import Budget, Cost
 from xplain_cli.algorithms.table.drawing import draw_orders
 from xplain_cli.algorithms.table.estimator import Estimate, Statistic, Workers, estimate
 from xplain_cli.algorithms.table.rows import RowSource, TableRows, batch_of, game_against
-from xplain_cli.algorithms.table.walks import Walks, plan_walks, steps_of
+from xplain_cli.algorithms.table.walks import WalkPlan, Walks, plan_walks, steps_of
 from xplain_cli.core.arrays import Array
 from xplain_cli.games.game import Batch
 from xplain_cli.models.sums import LinkedSum
 
-# However quick the model is, making and pairing a row for it takes about this long.
+# The budget charges at least this for a model row, so that it buys at most two million of them.
 LEAST_SECONDS_PER_EVALUATION = 2.5e-6
-_COMPILED_BLOCK = 32  # rows, which fill one vector of the trees' kernel
-_SECONDS_PER_BLOCK = 3e-4  # of Python, around each compiled walk
+_NARROW_WALK = 1.5  # A row of one vector takes this much longer than the cost model's, as measured.
 _FEWEST_PASSES = 6  # Each has thousands of pairs, so few are needed for their spread.
-_ENOUGH_PAIRS = 30_000  # Small tables get about this many in all, which takes little time,
-_MOST_FIRST_PASSES = 64  # but in no more passes than this, unless the errors call for them.
+_ENOUGH_PAIRS = 30_000  # over all passes; the error is then far below the population error
+_MOST_PASSES = 64  # of small tables, unless an error is stated
+_PAIRS_PER_DRAW = 4  # A block's draw is worth at least so many pairs. We measured 7 to 10.
+_WALKS_PER_ROW = 512  # as many as the shifts take, which share the cost of starting the kernels
 _MORE_ROWS = 4  # times as many, which halves the error of using only some
 # Under a stated error, more rows are taken if using only some makes up half of its variance.
 _SHARE_FOR_ROWS = 0.5**0.5
@@ -60,91 +63,91 @@ def sample_gap_shares(
     trial: Batch,
     stated: LinkedSum | None,
     tables: tuple[RowSource, RowSource],
-    held: int,
     outputs: list[int],
     budget: Budget,
     workers: Workers,
 ) -> Breakdown:
     """The (outputs, players) shares of the gap from the first table, A, to the second, B.
 
-    `trial` has a few rows of B, against a few of A. Up to `held` rows of each table can be had.
+    `trial` has a few rows of B, against a few of A.
     """
+    # A pass has a draw for each row that walks start from, so they start from the smaller table.
+    a, b = tables
+    is_reversed = b(1).table_rows < a(1).table_rows
+    in_order = (b, a) if is_reversed else (a, b)
 
     def work(form: LinkedSum | None) -> Breakdown:
-        return estimate(_designs(trial, form, tables, held, outputs, budget), budget, workers)
+        return estimate(_designs(trial, form, in_order, outputs, budget), budget, workers)
 
-    return with_fallback(work, stated)
+    shares = with_fallback(work, stated)
+    return shares.mapped(np.negative) if is_reversed else shares
 
 
 def _designs(
     trial: Batch,
     stated: LinkedSum | None,
     tables: tuple[RowSource, RowSource],
-    held: int,
     outputs: list[int],
     budget: Budget,
 ) -> Iterator["GapPasses"]:
     """Passes over as many rows as the budget allows, and then over more for a stated error."""
-    options = budget.options
-    whole = [table(held) for table in tables]
-    is_compiled, draw_cost = _plan_draws(trial, stated)
-    most_draws = budget.most(draw_cost)
-    draws = budget.planned(draw_cost) if options.error else most_draws
+    all_starts, all_ends = (table(sys.maxsize) for table in tables)
+    all_rows = len(all_starts.frame) + len(all_ends.frame)
+    plan = _plan_draws(trial, stated, all_rows)
+    block_size = _block_size(plan.is_compiled)
+    most_draws = budget.most(plan.cost)
+    draws = budget.planned(plan.cost) if budget.options.error else most_draws
     while True:
-        size = _rows_for(draws / _FEWEST_PASSES, *whole)
-        a, b = (table(min(size, held)) for table in tables)
-        is_last = draws >= most_draws or size >= max(len(rows.frame) for rows in whole)
-        # Walks start at the larger table, so that a pass has as many draws as can be.
-        is_reversed = len(b.frame) > len(a.frame)
-        starts, ends = (b, a) if is_reversed else (a, b)
+        size = _rows_for(draws / _FEWEST_PASSES, all_starts, all_ends, block_size)
+        starts = tables[0](size)
+        ends = tables[1](size * block_size)
         game = game_against(trial.game.encoder, trial.game.players, starts.frame, starts.weights)
-        walks = Walks(batch_of(game, ends.frame), stated, is_compiled)
+        walks = Walks(batch_of(game, ends.frame), stated, plan.is_compiled)
 
-        passes = GapPasses(walks, starts, ends, outputs, -1 if is_reversed else 1)
-        passes.cost = draw_cost.times(passes.draws)
-        enough = min(_ENOUGH_PAIRS / passes.draws, _MOST_FIRST_PASSES, budget.planned(passes.cost))
-        passes.fewest_passes = max(_FEWEST_PASSES, int(enough))
-        if options.error:
-            passes.largest_row_error = (
-                options.error / options.z * (1 if is_last else _SHARE_FOR_ROWS)
-            )
-        yield passes
+        is_last = draws >= most_draws or len(starts.frame) + len(ends.frame) == all_rows
+        yield GapPasses(walks, (starts, ends), outputs, plan.cost, budget, is_last)
         if is_last:
             return
         draws = min(_MORE_ROWS * draws, most_draws)
 
 
-def _plan_draws(trial: Batch, stated: LinkedSum | None) -> tuple[bool, Cost]:
-    """Whether blocks on the compiled walks are the quicker way, and what one draw then costs."""
+def _plan_draws(trial: Batch, stated: LinkedSum | None, rows: int) -> WalkPlan:
+    """Whether a draw is quicker on the compiled walks than for one pair, and what it then costs."""
     game = trial.game
-    # Equal tables are in the same order, so each row is compared with every row of the other.
     differing = np.mean([trial.differing(row).sum(axis=1).mean() for row in range(len(trial))])
     evaluations = 2 * max(float(differing) - 1, 1)
-    per_evaluation = cost.seconds_per_evaluation(game.encoder, game.background.pool)
-    by_predict = evaluations * max(per_evaluation, LEAST_SECONDS_PER_EVALUATION)
+    seconds = evaluations * cost.seconds_per_evaluation(game.encoder, game.background.pool)
 
-    plan = plan_walks(game, stated, _ENOUGH_PAIRS * _COMPILED_BLOCK)
-    compiled = _COMPILED_BLOCK * plan.cost.seconds + _SECONDS_PER_BLOCK / _COMPILED_BLOCK
-    if plan.is_compiled and compiled < by_predict:
-        return True, Cost(compiled, evaluations)
-    return False, Cost(by_predict, evaluations)
+    walks = plan_walks(game, stated, rows * _WALKS_PER_ROW)
+    compiled_seconds = _NARROW_WALK * LANES * walks.cost.seconds
+    is_compiled = walks.is_compiled and compiled_seconds < seconds
+    if is_compiled:
+        seconds = compiled_seconds
+    seconds = max(seconds, evaluations * LEAST_SECONDS_PER_EVALUATION)
+    return WalkPlan(is_compiled, Cost(seconds, evaluations))
 
 
-def _rows_for(pairs: float, a: TableRows, b: TableRows) -> int:
-    """The most rows of each table that make no more than so many pairs in a pass.
+def _block_size(is_compiled: bool) -> int:
+    return LANES if is_compiled else 1
 
-    Tables of one size, with no weights, make a pair for each row. Others make up to twice as many.
+
+def _block_weights(weights: Array, block_size: int) -> Array:
+    return np.add.reduceat(weights, np.arange(0, len(weights), block_size))
+
+
+def _rows_for(draws: float, starts: TableRows, ends: TableRows, block_size: int) -> int:
+    """The most rows of `starts`, and blocks of `ends`, that make no more than so many draws.
+
+    Two lines of equal pieces make a draw for each piece. Others make one for each of both lines'.
     """
-    smaller, larger = sorted([len(a.frame), len(b.frame)])
-    rows = int(min(pairs, smaller + larger))
-    if len(_overlaps(a.counts, b.counts).lengths) <= rows:
-        return larger
-    is_weighted = np.ptp(a.counts) > 0 or np.ptp(b.counts) > 0
-    if rows <= smaller and not is_weighted:
-        return max(2, rows)
-    if is_weighted:
-        return max(2, rows // 2, rows - smaller)
-    return max(2, smaller, rows - smaller)
+    lines = [starts.counts, _block_weights(ends.counts, block_size)]
+    fewer, more = sorted(len(line) for line in lines)
+    if len(_overlaps(*lines).lengths) <= draws:
+        return more
+    are_equal = draws <= fewer and not any(np.ptp(line) for line in lines)
+    if are_equal:
+        return max(2, int(draws))
+    return max(2, int(draws / 2), int(draws) - fewer)
 
 
 def _overlaps(first_weights: Array, second_weights: Array) -> _Overlaps:
@@ -159,22 +162,27 @@ def _overlaps(first_weights: Array, second_weights: Array) -> _Overlaps:
 
 
 class GapPasses(Statistic[_Pass, Breakdown]):
-    """Passes of walks from `starts`, which are the background of `walks`, to `ends`, its rows.
+    """Passes of walks from the first of `tables`, their background, to the second, their rows.
 
-    The shares are of the mean prediction over `ends` less that over `starts`, times `sign`.
+    `is_last` says that no design with more rows can follow.
     """
 
     label = "Passes over pairs of rows"
-    largest_row_error = np.inf  # If using only these rows adds more, the passes are too coarse.
 
     def __init__(
-        self, walks: Walks, starts: TableRows, ends: TableRows, outputs: list[int], sign: int
+        self,
+        walks: Walks,
+        tables: tuple[TableRows, TableRows],
+        outputs: list[int],
+        draw_cost: Cost,
+        budget: Budget,
+        is_last: bool,
     ) -> None:
+        starts, ends = tables
         self.is_compiled = walks.is_compiled
         self._walks = walks
         self._outputs = outputs
-        self._sign = sign
-        self._block_size = _COMPILED_BLOCK if walks.is_compiled else 1
+        self._block_size = _block_size(walks.is_compiled)
         self._start_sizes = starts.sizes
         self._end_sizes = ends.sizes
         self._end_weights = ends.counts
@@ -184,13 +192,26 @@ class GapPasses(Statistic[_Pass, Breakdown]):
         copies = background.weights if background.counts is None else background.counts
         self._others = np.repeat(np.arange(len(background)), copies.astype(np.intp))
         self._start_weights = (background.weights / copies)[self._others]
-        block_weights = self._block_weights(self._end_weights)
-        self.draws = len(_overlaps(self._start_weights, block_weights).lengths)  # in a pass
+
+        draws = len(_overlaps(starts.counts, _block_weights(ends.counts, self._block_size)).lengths)
+        self.cost = draw_cost.times(draws)
+        pairs = draws * _PAIRS_PER_DRAW if walks.is_compiled else draws
+        enough = min(_ENOUGH_PAIRS / pairs, _MOST_PASSES, budget.planned(self.cost))
+        self.fewest_passes = max(_FEWEST_PASSES, int(enough))
+
+        options = budget.options
+        if options.error is None:
+            self.most_passes = min(_ENOUGH_PAIRS / draws, _MOST_PASSES)
+        self._largest_row_error = None
+        if options.error:
+            self._largest_row_error = (
+                options.error / options.z * (1 if is_last else _SHARE_FOR_ROWS)
+            )
 
     def run_pass(self, number: int, rng: np.random.Generator) -> _Pass:
         start_order = rng.permutation(len(self._start_weights))
         end_order = rng.permutation(len(self._end_weights))
-        block_weights = self._block_weights(self._end_weights[end_order])
+        block_weights = _block_weights(self._end_weights[end_order], self._block_size)
         overlaps = _overlaps(self._start_weights[start_order], block_weights)
         starts = start_order[overlaps.first]
 
@@ -219,19 +240,17 @@ class GapPasses(Statistic[_Pass, Breakdown]):
             RowValues(*_even_and_odd_means(by_end), self._end_weights, self._end_sizes),
         ]
         breakdown = Breakdown(shares, np.zeros(shares.shape[1:]), tables)
-        return breakdown.mapped(lambda values: self._walks.for_all_players(self._sign * values))
+        return breakdown.mapped(self._walks.for_all_players)
 
     def estimate_of(self, result: Breakdown) -> Estimate:
         return result.estimate()
 
     def is_too_coarse(self, passes: Sequence[_Pass], result: Breakdown) -> bool:
-        if self.largest_row_error == np.inf:
+        """Whether using only these rows puts a stated error out of reach."""
+        if self._largest_row_error is None:
             return False
         row_errors = Breakdown.exact(result.values, result.tables).estimate().std_error
-        return bool(row_errors.max() > self.largest_row_error)
-
-    def _block_weights(self, weights: Array) -> Array:
-        return np.add.reduceat(weights, np.arange(0, len(weights), self._block_size))
+        return bool(row_errors.max() > self._largest_row_error)
 
     def _add_pairs(
         self,

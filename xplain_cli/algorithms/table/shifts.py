@@ -121,6 +121,7 @@ class ShiftPasses(Statistic[Array, Estimate]):
     """A pass gives the (outputs, players, rows) contributions of A's rows and then B's."""
 
     label = "Measuring shifts"
+    most_passes = Statistic.fewest_passes  # They are sized to spend the budget.
     stream = 1
 
     def __init__(
