@@ -15,7 +15,7 @@ from sklearn.metrics import mean_squared_error, roc_auc_score
 
 import xplain_cli
 from xplain_cli.algorithms.table import shifts
-from xplain_cli.runtime import estimating
+from xplain_cli.runtime.exact_contributions import ExactContributions
 
 TABLE, TARGET = mixed(200)
 TABLE = TABLE.drop(columns="x2")
@@ -42,7 +42,7 @@ def field(record, name="contribution"):
 @pytest.mark.parametrize("model", [FOREST, BOOSTED], ids=["forest", "probability"])
 def test_a_shift_is_the_distance_between_contributions(gap, monkeypatch, model, flags):
     if flags:
-        monkeypatch.setattr(estimating._ExactContributions, "find", lambda *_: None)
+        monkeypatch.setattr(ExactContributions, "find", lambda *_: None)
     predict = model.predict if model is FOREST else oracle.probability(model)
     a, b = (oracle.shapley(predict, rows, A).T for rows in (A, B))
     expected = np.array(list(map(wasserstein_distance, a, b))) / predict(A).std()

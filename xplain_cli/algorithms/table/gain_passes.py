@@ -192,7 +192,7 @@ class GainPasses(Statistic[_Pass, Breakdown]):
         game = self._game
         walks = game.walks
         means = np.zeros((len(game.outputs), 2, len(draws.shares), (walks.players + 1) * len(rows)))
-        at_once = walks.draws_at_once(len(rows))
+        at_once = max(1, walks.at_once // len(rows))
         for start in range(0, len(draws.others), at_once):
             others = draws.others[start : start + at_once]
             levels = walks.levels(rows, others, np.tile(order, (len(others), 1)), game.outputs)

@@ -11,7 +11,6 @@ On the compiled walks, a block has as many rows as they take at once. By the mod
 sharing a draw saves nothing, so a block is one row.
 """
 
-import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -73,7 +72,7 @@ def sample_gap_shares(
     """
     # A pass has a draw for each row that walks start from, so they start from the smaller table.
     a, b = tables
-    is_reversed = b(1).table_rows < a(1).table_rows
+    is_reversed = len(b.kept.frame) < len(a.kept.frame)
     in_order = (b, a) if is_reversed else (a, b)
 
     def work(form: LinkedSum | None) -> Breakdown:
@@ -91,7 +90,7 @@ def _designs(
     budget: Budget,
 ) -> Iterator["GapPasses"]:
     """Passes over as many rows as the budget allows, and then over more for a stated error."""
-    all_starts, all_ends = (table(sys.maxsize) for table in tables)
+    all_starts, all_ends = (table.kept for table in tables)
     all_rows = len(all_starts.frame) + len(all_ends.frame)
     plan = _plan_draws(trial, stated, all_rows)
     block_size = _block_size(plan.is_compiled)
@@ -99,8 +98,8 @@ def _designs(
     draws = budget.planned(plan.cost) if budget.options.error else most_draws
     while True:
         size = _rows_for(draws / _FEWEST_PASSES, all_starts, all_ends, block_size)
-        starts = tables[0](size)
-        ends = tables[1](size * block_size)
+        starts = tables[0].take(size)
+        ends = tables[1].take(size * block_size)
         game = game_against(trial.game.encoder, trial.game.players, starts.frame, starts.weights)
         walks = Walks(batch_of(game, ends.frame), stated, plan.is_compiled)
 
@@ -262,9 +261,8 @@ class GapPasses(Statistic[_Pass, Breakdown]):
     ) -> None:
         """Add the weighted steps of blocks of one row."""
         walks = self._walks
-        at_once = walks.draws_at_once(1)
-        for low in range(0, len(overlaps.lengths), at_once):
-            part = slice(low, low + at_once)
+        for low in range(0, len(overlaps.lengths), walks.at_once):
+            part = slice(low, low + walks.at_once)
             starts = overlaps.first[part]
             ends = end_order[overlaps.second[part]]
             orders = draw_orders(len(starts), walks.players, rng)
@@ -283,7 +281,7 @@ class GapPasses(Statistic[_Pass, Breakdown]):
     ) -> None:
         """Add the weighted steps from each draw to every row of its block."""
         walks = self._walks
-        at_once = walks.draws_at_once(self._block_size)
+        at_once = max(1, walks.at_once // self._block_size)
         blocks, first_draws = np.unique(overlaps.second, return_index=True)
         last_draws = [*first_draws[1:], len(overlaps.second)]
         for block, first, last in zip(blocks, first_draws, last_draws, strict=True):

@@ -1,7 +1,6 @@
 """Rows that stand for a table, and how far a mean over them may be from the table's."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -51,9 +50,15 @@ class TableRows(NamedTuple):
         return SampleSizes(effective_size(self.counts), self.table_size, is_whole)
 
 
-# Gives at most so many of a table's rows. Neither the choice nor its order depends on the order of
-# the file, and a smaller sample is the start of a larger one.
-RowSource = Callable[[int], TableRows]
+class RowSource(Protocol):
+    """The rows that have been kept of a table. Their choice and order ignore the file's order."""
+
+    @property
+    def kept(self) -> TableRows:
+        """All of them."""
+
+    def take(self, count: int) -> TableRows:
+        """A sample of at most so many. A smaller sample is the start of a larger one."""
 
 
 def game_against(

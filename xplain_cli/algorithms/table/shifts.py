@@ -19,7 +19,7 @@ from xplain_cli.algorithms.table.budget import Budget, Cost
 from xplain_cli.algorithms.table.drawing import draw_orders
 from xplain_cli.algorithms.table.estimator import Estimate, Statistic, Workers, estimate
 from xplain_cli.algorithms.table.rows import RowSource, TableRows, batch_of, game_against
-from xplain_cli.algorithms.table.walks import ROWS_AT_ONCE, Walks, plan_walks, steps_of
+from xplain_cli.algorithms.table.walks import LANES_AT_ONCE, Walks, plan_walks, steps_of
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.uncertainty import student_widening
 from xplain_cli.games.encoder import Encoder
@@ -99,16 +99,16 @@ def sample_shifts(
     """The (outputs, players) shifts from the first table, A, to the second, B."""
     most_rows = rows_for_shifts(len(outputs), len(players))
     passes = Statistic.fewest_passes
-    background = tables[0](_BACKGROUND_ROWS)
+    background = tables[0].take(_BACKGROUND_ROWS)
     game = game_against(encoder, players, background.frame, background.weights)
-    available = sum(len(table(most_rows).frame) for table in tables)
+    available = sum(min(len(table.kept.frame), most_rows) for table in tables)
 
     def work(form: LinkedSum | None) -> Estimate:
         plan = plan_walks(game, form, available * passes * _MOST_DRAWS / budget.effort)
         walk_cost = Cost(plan.cost.seconds, 0)  # Only time limits the shifts.
         walks_in_pass = budget.planned(walk_cost) / passes
         size = int(np.clip(walks_in_pass / (2 * _FEWEST_DRAWS), _FEWEST_ROWS, most_rows))
-        a, b = (table(size) for table in tables)
+        a, b = (table.take(size) for table in tables)
         batch = batch_of(game, pd.concat([a.frame, b.frame]))
         draws = int(np.clip(walks_in_pass / len(batch), _FEWEST_DRAWS, _MOST_DRAWS))
         walks = Walks(batch, form, plan.is_compiled)
@@ -147,11 +147,12 @@ class ShiftPasses(Statistic[Array, Estimate]):
         others = walks.background_draws.draw((self._draws,), rng)
         orders = draw_orders(self._draws, walks.players, rng)
         totals = np.zeros((len(self._outputs), walks.players, len(rows)))
-        at_once = walks.draws_at_once(ROWS_AT_ONCE)
-        for first_row in range(0, len(rows), ROWS_AT_ONCE):
-            block = slice(first_row, first_row + ROWS_AT_ONCE)
-            for first_draw in range(0, self._draws, at_once):
-                part = slice(first_draw, first_draw + at_once)
+        rows_at_once = max(LANES_AT_ONCE, walks.at_once // self._draws)
+        draws_at_once = max(1, walks.at_once // rows_at_once)
+        for first_row in range(0, len(rows), rows_at_once):
+            block = slice(first_row, first_row + rows_at_once)
+            for first_draw in range(0, self._draws, draws_at_once):
+                part = slice(first_draw, first_draw + draws_at_once)
                 levels = walks.levels(rows[block], others[part], orders[part], self._outputs)
                 totals[:, :, block] += steps_of(levels, orders[part]).sum(axis=1)
         return totals / self._draws

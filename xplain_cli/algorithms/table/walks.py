@@ -30,7 +30,7 @@ from xplain_cli.models.trees import UnsupportedModel
 _WORTH_COMPILING = 4.0  # seconds of the model's own predict; starting the kernels may take as long
 _MOST_NODES = 4_000_000  # Cutting more into the kernel's pieces takes too much memory.
 _CELLS_AT_ONCE = 1 << 19  # levels, so that the arithmetic on them stays in the processor's cache
-ROWS_AT_ONCE = 256  # the most lanes that every compiled walk takes
+LANES_AT_ONCE = 256  # the most rows that every compiled walk takes
 # Single precision may swamp a smaller probability: one from a link that keeps its relative error,
 _LEAST_TRUSTED_RELATIVE = 1e-4
 # and one that is a sum of leaves, whose error is absolute.
@@ -124,27 +124,26 @@ class Walks:
             return _LEAST_TRUSTED_RELATIVE
         return _LEAST_TRUSTED_ABSOLUTE
 
-    def draws_at_once(self, rows: int) -> int:
-        """How many draws to give `levels` in one call, with so many rows."""
+    @property
+    def at_once(self) -> int:
+        """How many walks, which are rows times draws, to ask for in one call."""
         outputs = self.batch.predictions.shape[1]
-        return max(1, _CELLS_AT_ONCE // (outputs * (self.players + 1) * rows))
+        return max(1, _CELLS_AT_ONCE // (outputs * (self.players + 1)))
 
     def levels(self, rows: Array, others: Array, orders: Array, outputs: list[int]) -> Array:
         """(outputs, 2, draws, players + 1, rows): every row's walks from every draw.
 
         `others` is (draws,) and `orders` (draws, players). The second axis is forward and reverse.
         """
-        parts = []
-        for start in range(0, len(rows), ROWS_AT_ONCE):
-            block = rows[start : start + ROWS_AT_ONCE]
-            if self.is_compiled:
-                parts.append(self._compiled_levels(block, others, orders, outputs))
-            else:
-                draws = np.arange(len(others)).repeat(len(block))
-                tiled = np.tile(block, len(others))
-                levels = self._predicted_levels(tiled, draws, others, orders, outputs)
-                by_draw = levels.reshape(-1, 2, len(others), len(block), self.players + 1)
-                parts.append(by_draw.swapaxes(3, 4))
+        if not self.is_compiled:
+            draws = np.arange(len(others)).repeat(len(rows))
+            tiled = np.tile(rows, len(others))
+            levels = self._predicted_levels(tiled, draws, others, orders, outputs)
+            return levels.reshape(len(outputs), 2, len(others), len(rows), -1).swapaxes(3, 4)
+        parts = [
+            self._compiled_levels(rows[start : start + LANES_AT_ONCE], others, orders, outputs)
+            for start in range(0, len(rows), LANES_AT_ONCE)
+        ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
     def paired_steps(self, rows: Array, others: Array, orders: Array, outputs: list[int]) -> Array:
