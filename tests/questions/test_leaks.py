@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,6 @@ from sklearn.preprocessing import OneHotEncoder
 
 import xplain_cli
 from xplain_cli.runtime import checkpoint
-from xplain_cli.runtime.inputs import Inputs
 
 PASSENGERS = pd.read_csv(TITANIC)[::9].reset_index(drop=True)
 READ = ["pclass", "sex", "age", "fare"]
@@ -136,25 +134,6 @@ def test_a_run_is_not_resumed_without_its_conditions(xplain, save, monkeypatch):
     refused = xplain(*command, "--resume")
     assert refused.fails("--where") and xplain(*refused.suggestions[0]).status == 0
     assert len(pd.read_csv("out.csv")) == (PASSENGERS.sex == "male").sum()
-
-
-def test_a_run_that_was_begun_with_dropped_columns_as_features_keeps_them(
-    xplain, save, monkeypatch
-):
-    command = ["batch", *save(on_whole_frame(), PASSENGERS), "-o", "out.csv"]
-    with monkeypatch.context() as patch:  # as the releases before did
-        patch.setattr("xplain_cli.cli.run.Inputs", partial(Inputs, keeps_dropped=True))
-        patch.setattr("xplain_cli.engine.Engine.rows_per_task", 48)
-        append = checkpoint.Checkpoint._append
-        patch.setattr(checkpoint.Checkpoint, "_append", lambda *both: (append(*both), 1 / 0))
-        assert xplain(*command, "--jobs", 1).status == 1
-    state = Path("out.csv.partial/state.json")
-    saved = json.loads(state.read_text())
-    del saved["made"]["dropped_columns"]
-    state.write_text(json.dumps(saved))
-    assert "Resuming after" in xplain(*command, "--resume").err
-    found = pd.read_csv("out.csv")
-    assert len(found) == len(PASSENGERS) and (found.phi_name == 0).all()
 
 
 def test_a_file_system_without_locks(xplain, save, monkeypatch):

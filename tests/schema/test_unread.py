@@ -190,17 +190,29 @@ def test_a_text_in_which_one_rare_word_acts_keeps_its_words():
     assert result.to_frame()["phi_note: refund"].item() == pytest.approx(7)
 
 
-def test_a_run_that_was_begun_with_them_as_features_keeps_them(xplain, save, monkeypatch):
-    command = ["batch", *save(selected_after_encoding(), GIVEN), "-o", "out.csv"]
+def dropped_by_a_transformer():
+    picked = make_column_transformer(
+        (OneHotEncoder(), ["sex"]), ("passthrough", ["pclass", "fare"])
+    )
+    return fitted(picked, forest())
+
+
+@pytest.mark.parametrize(
+    ("train", "kind"), [(selected_after_encoding, "unread"), (dropped_by_a_transformer, "dropped")]
+)
+def test_a_run_that_was_begun_with_them_as_features_keeps_them(
+    xplain, save, monkeypatch, train, kind
+):
+    command = ["batch", *save(train(), GIVEN), "-o", "out.csv"]
     with monkeypatch.context() as patch:  # as the releases before did
-        patch.setattr("xplain_cli.cli.run.Inputs", partial(Inputs, keeps_unread=True))
+        patch.setattr("xplain_cli.cli.run.Inputs", partial(Inputs, **{f"keeps_{kind}": True}))
         patch.setattr("xplain_cli.engine.Engine.rows_per_task", 48)
         append = checkpoint.Checkpoint._append
         patch.setattr(checkpoint.Checkpoint, "_append", lambda *both: (append(*both), 1 / 0))
         assert xplain(*command, "--jobs", 1).status == 1
     state = Path("out.csv.partial/state.json")
     saved = json.loads(state.read_text())
-    del saved["made"]["unread_columns"]
+    del saved["made"][f"{kind}_columns"]
     state.write_text(json.dumps(saved))
     assert "Resuming after" in xplain(*command, "--resume").err
     written = pd.read_csv("out.csv")
