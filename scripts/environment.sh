@@ -22,7 +22,9 @@ set_up() {
     fi
 }
 
-# The tests run side by side, so each gets one thread.
+# The tests run side by side, so each gets one thread. LightGBM starts one for each core all the
+# same, and a small fit takes ten times as long if they spin while they wait for each other.
 run_tests() {
-    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python -m pytest --numprocesses auto --dist worksteal "$@"
+    OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE \
+        python -m pytest --numprocesses auto --dist worksteal "$@"
 }

@@ -6,15 +6,18 @@ import sys
 import traceback
 import warnings
 from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
 
 import cloudpickle
 import joblib
 import pytest
+import typer
 from browser import chromium
 from hypothesis import settings
 from samples import ROOT
 
-from xplain_cli.cli.main import run
+from xplain_cli.cli.main import QUESTIONS, make_app, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -96,10 +99,21 @@ class Outcome:
         return [shlex.split(line)[1:] for line in lines]
 
 
+@cache
+def parser_for(commands):
+    """Typer builds its parser at every call, which takes an eighth of a typical test's run."""
+    return typer.main.get_command(make_app(commands))
+
+
 @pytest.fixture
 def xplain(capfd, tmp_path, monkeypatch):
     """Runs the command in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "xplain_cli.cli.main.make_app", lambda words: parser_for(frozenset(QUESTIONS) & set(words))
+    )
+    # A run of over three seconds logs its progress, so on a busy machine its messages would differ.
+    monkeypatch.setattr("xplain_cli.cli.streams.time", SimpleNamespace(monotonic=lambda: 0.0))
 
     def call(*arguments):
         capfd.readouterr()
