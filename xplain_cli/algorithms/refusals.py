@@ -3,9 +3,7 @@
 from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.base import Problem
 from xplain_cli.core.errors import XplainError
-from xplain_cli.core.feedback import notice
 from xplain_cli.core.text import amount, count, duration, option
-from xplain_cli.models.trees import UnsupportedModel
 
 
 def check_exact(problem: Problem, evaluations: float, rows: int, limit: float) -> None:
@@ -41,7 +39,3 @@ def raw_is_exact(problem: Problem) -> bool:
     """Whether the score before the model's link would be exact and fast."""
     form, adapter = problem.form, problem.samples.game.encoder.model.adapter
     return form is not None and form.link is not None and not form.heads and adapter.has_link()
-
-
-def report_fallback(reason: UnsupportedModel) -> None:
-    notice(f"This model needs a general method, which is slower, because {reason}.")
