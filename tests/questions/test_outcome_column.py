@@ -60,3 +60,10 @@ def test_the_column_that_the_predictions_fit_is_named(opening, model, outcome):
 )
 def test_no_column_is_named_when_the_evidence_is_unclear(opening, spare):
     assert "does not record what that outcome" in opening(LOGISTIC, FEATURES.assign(**spare))
+
+
+def test_the_outcome_is_named_in_a_long_file_that_is_sorted_by_it(opening):
+    features = numbers(2600)[0][["x0", "x1"]].sort_values("x0", ignore_index=True)
+    grade = np.searchsorted([1200, 2300], features.index)
+    model = DecisionTreeClassifier(max_depth=2).fit(features, grade)
+    assert "appears to be the column y," in opening(model, features.assign(y=grade))

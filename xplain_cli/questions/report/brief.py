@@ -1,5 +1,6 @@
 """The report's opening: what is predicted, for which rows, how well, and what drives it."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -39,9 +40,11 @@ def outcome_column(job: Job) -> OutcomeColumn:
     if table.outcomes is not None:
         return OutcomeColumn(table.outcomes.name, is_known=True)
     # Spare columns are at hand for the table's first chunk only.
-    rows = next(table.chunks(0, None)).take(slice(_MOST_ROWS_COMPARED))
+    rows = next(table.chunks(0, None))
     if not len(rows):
         return OutcomeColumn(None, is_known=False)
+    # Evenly spaced, so that a file that is sorted by its outcome shows every class.
+    rows = rows.take(slice(None, None, math.ceil(len(rows) / _MOST_ROWS_COMPARED)))
 
     model = predicting(job.engine.model)
     predictions = model.predict(rows.frames[0])
