@@ -38,7 +38,7 @@ def eager_workers(monkeypatch):
     return starts
 
 
-@pytest.mark.parametrize("method", ["enumerate", "sample"])
+@pytest.mark.parametrize("method", [pytest.param("enumerate", marks=pytest.mark.slow), "sample"])
 def test_one_row_spread_over_workers_gets_the_same_digits(eager_workers, method):
     frame = numbers(40, 14)[0]
     model = Formula(lambda f: f.x0 * f.x1 * f.x2 + f.prod(axis=1))
@@ -111,6 +111,7 @@ def test_a_pipeline_that_needs_pandas_output_works_in_threads():
 
 
 @pytest.mark.parametrize("row", [None, 0])
+@pytest.mark.slow
 def test_a_module_edited_before_workers_start_is_refused(eager_workers, tmp_path, monkeypatch, row):
     module = tmp_path / f"edited_{row}.py"
     module.write_text("def score(frame): return frame.prod(axis=1)")
@@ -148,6 +149,7 @@ def test_predictions_of_an_edited_module_are_refused(eager_workers, tmp_path, mo
         Explainer(model, frame, jobs=2).accuracy(table, target="y")
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_while_sending_its_result(eager_workers):
     def work(home, _):
         def send_half(self, content, *_):

@@ -18,13 +18,20 @@ import pytest
 from long_runs import BATCH, ROWS, SCRIPT, Running, prepare, wait_for
 
 
+@pytest.fixture(scope="module")
+def unbroken_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("unbroken")
+
+
 @pytest.fixture
-def unbroken(folder, xplain):
-    """The output of a run on one core that nothing disturbed, by file name."""
+def unbroken(folder, unbroken_folder, xplain):
+    """The output of a run on one core that nothing disturbed, by file name. Each is made once."""
 
     def output(name):
-        assert xplain(*BATCH, "--jobs", 1, "-o", f"unbroken-{name}").status == 0
-        return folder / f"unbroken-{name}"
+        path = unbroken_folder / name
+        if not path.exists():
+            assert xplain(*BATCH, "--jobs", 1, "-o", path).status == 0
+        return path
 
     return output
 
@@ -77,6 +84,7 @@ def with_workers_busy(folder):
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
+@pytest.mark.slow
 def test_killed_at_several_points_and_resumed(folder, resumes_to_the_same_bytes, name):
     (folder / name).write_text("older")
     for rows in (1, ROWS // 3, 2 * ROWS // 3) if name == "out.csv" else (ROWS // 2,):
@@ -101,6 +109,7 @@ def test_killed_at_several_points_and_resumed(folder, resumes_to_the_same_bytes,
     ],
     ids=["Ctrl-C", "SIGTERM", "worker killed", "worker crashed", "SIGKILL"],
 )
+@pytest.mark.slow
 def test_each_way_of_stopping_leaves_no_process_and_loses_no_work(
     folder, resumes_to_the_same_bytes, stop, status, words
 ):
@@ -112,6 +121,7 @@ def test_each_way_of_stopping_leaves_no_process_and_loses_no_work(
     assert resumes_to_the_same_bytes()
 
 
+@pytest.mark.slow
 def test_ctrl_c_reaches_a_model_that_runs_in_a_child_process(folder):
     """A cloudpickle does. Only the parent is signalled here, and it may not pass SIGINT on."""
     code = {"__name__": "slow"}
@@ -125,6 +135,7 @@ def test_ctrl_c_reaches_a_model_that_runs_in_a_child_process(folder):
     assert status == 130 and "--resume" in err, err
 
 
+@pytest.mark.slow
 def test_a_full_disk(folder, resumes_to_the_same_bytes):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (15_000, 15_000))
@@ -134,6 +145,7 @@ def test_a_full_disk(folder, resumes_to_the_same_bytes):
     assert resumes_to_the_same_bytes()
 
 
+@pytest.mark.slow
 def test_two_runs_aimed_at_one_output(folder, unbroken, xplain):
     run = with_workers_busy(folder)
     family = [psutil.Process(run.process.pid), *psutil.Process(run.process.pid).children(True)]
@@ -168,6 +180,7 @@ def test_resume_is_refused_if_anything_but_a_version_changed(
     assert resumes_to_the_same_bytes()
 
 
+@pytest.mark.slow
 def test_resume_is_refused_if_a_module_that_the_model_imports_was_edited(folder, fresh_xplain):
     module = folder / "shape.py"
     module.write_text("def squash(x): return x / (1 + abs(x))")
@@ -180,6 +193,7 @@ def test_resume_is_refused_if_a_module_that_the_model_imports_was_edited(folder,
     assert (folder / "out.csv.partial/state.json").read_bytes() == saved
 
 
+@pytest.mark.slow
 def test_damaged_work_is_redone_and_not_trusted(folder, unbroken, xplain):
     kill_after(folder, 5)
     rows = folder / "out.csv.partial/rows"
@@ -213,6 +227,7 @@ def start_cluster(place, workers, **environment):
     return address, scheduler, started
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(
     folder, unbroken, resumes_to_the_same_bytes, tmp_path_factory
 ):
@@ -233,6 +248,7 @@ def test_a_dask_cluster_that_loses_a_worker_and_then_its_scheduler(
     assert resumes_to_the_same_bytes()
 
 
+@pytest.mark.slow
 def test_a_dask_worker_with_another_library_version(folder, fresh_xplain, tmp_path_factory):
     place = tmp_path_factory.mktemp("cluster")
     (place / "sitecustomize.py").write_text("import scipy; scipy.__version__ = '1.11.99'")

@@ -71,10 +71,16 @@ class Job:
 
     def setting(self, class_: str | None) -> Setting:
         engine = self.engine
-        sizes = (engine.background_rows, engine.background_of)
-        text = engine.options.words
-        facts = (*sizes, engine.lacks_offset, engine.weighted_by, text)
-        return Setting(class_, engine.model.scale, self.options.reference, *facts)
+        return Setting(
+            class_,
+            engine.model.scale,
+            self.options.reference,
+            engine.background_rows,
+            engine.background_of,
+            engine.lacks_offset,
+            engine.weighted_by,
+            engine.options.words,
+        )
 
     def for_every_class(self) -> "Job":
         """The same job, with every class in place of each row's predicted one."""
@@ -119,8 +125,11 @@ class Job:
         rows_left = choice.size - first.rows
         for engine in self.engines:
             engine.plan.check_affordable(rows_left)
-        # Fail now, not hours from now.
-        if any(e.plan.typical.evaluations or e.game.masker.has_row_games for e in self.engines):
+        is_slow = any(
+            engine.plan.typical.evaluations or engine.game.masker.has_row_games
+            for engine in self.engines
+        )
+        if is_slow:  # Fail now, not hours from now.
             self.check_rows(choice, first.next_row)
         if not choice.size:  # An empty answer still has its columns.
             explanations = explain_rows(self.engines, self.sample.smallest(1), Request())

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from xplain_cli.core.options import BACKGROUND, check_choice, flag, word
 from xplain_cli.questions import StreamParameters
@@ -31,7 +31,7 @@ class ReasonsParameters(StreamParameters):
     )
 
     without = ("plot", "all_classes")
-    stored_by_content = ("wording",)
+    stored_by_content: ClassVar[tuple[str, ...]] = ("wording",)
     examples = (
         "model.pkl data.csv --above 0.3 -o reasons.csv",
         "model.pkl data.csv --above 0.3 --row 5 --wording codes.csv",
