@@ -21,6 +21,7 @@ def inputs(xplain):
     write_inputs()
 
 
+@pytest.mark.slow
 def test_every_flag_field_header_and_attribute_is_still_there(xplain):
     found = interface(lambda *arguments: xplain(*arguments).out)
     lost = {where: set(names) - set(found[where]) for where, names in PINNED["names"].items()}

@@ -72,6 +72,7 @@ def test_sizes_and_h_squared_equal_brute_force(estimator, y, raw):
     [{"method": "sample", "max_evals": 200_000}, {"background_size": 100}],
     ids=["sampled", "cut background"],
 )
+@pytest.mark.slow
 def test_intervals_hold(options):
     model = encoded(RandomForestRegressor(5, max_depth=5, random_state=0), TABLE).fit(TABLE, AMOUNT)
 

@@ -64,7 +64,14 @@ def test_a_file_has_each_rows_own_record_in_every_format(xplain, save):
     )
 
 
-@pytest.mark.parametrize("name", ["ways.csv", "ways.jsonl", "ways.parquet"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ways.csv",
+        pytest.param("ways.jsonl", marks=pytest.mark.slow),
+        pytest.param("ways.parquet", marks=pytest.mark.slow),
+    ],
+)
 def test_a_stopped_file_is_resumed(xplain, save, monkeypatch, name):
     command = (
         "whatif",

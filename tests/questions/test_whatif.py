@@ -67,6 +67,7 @@ def check_against_the_whole_space(found, space, crosses, row, background, predic
         assert distances(after, row, background)[0] == pytest.approx(distance)
 
 
+@pytest.mark.slow
 def test_every_row_of_monks_1_equals_a_search_of_the_whole_space():
     space = pd.read_csv(MONKS).drop(columns="class")
     rule = Formula(lambda t: (t.a1 == t.a2) | (t.a5 == 1))

@@ -16,12 +16,12 @@ from xplain_cli.algorithms.table.pairs.screening import Screened
 from xplain_cli.algorithms.table.pairs.tally import Tally
 from xplain_cli.core.arrays import Array
 from xplain_cli.models.sums import LinkedSum
+from xplain_cli.runtime.estimating import workers_for
 from xplain_cli.runtime.executors import Executor
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.passes import Choice, Work
 from xplain_cli.runtime.sampling_rows import choose_rows
 from xplain_cli.runtime.scanning import Rows
-from xplain_cli.runtime.workers import local_workers
 
 _ROWS_HELD = 20_000  # more than any estimate can afford
 _ROWS_UP_CLOSE = 1000  # for the 36 cells of a picture
@@ -78,7 +78,7 @@ def _measure(
     else:
         choice = choose_rows(job, asked or "all")
         held = _hold(job, choice)
-        finished = method.run(held, choice.of, partial(local_workers, job.cores), job.cores)
+        finished = method.run(held, choice.of, workers_for(job.options), job.cores)
         of_active = finished.measured
 
     # A feature that is never read interacts in none of the table's rows.

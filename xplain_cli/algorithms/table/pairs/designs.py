@@ -18,11 +18,14 @@ _DRAWS_PER_ROW = 0.5  # The errors of the rows and of the draws are then of like
 _STEP_DOWN = 0.9  # between the numbers of rows that are tried
 _PAIRS_COUNTED = 100  # Their distinct values stand for those of all the pairs.
 _BLOCKS_WANTED = (8, 4, 2)  # so that cores can share the work, and the blocks' draws average out
-# Rows share model calls only within their block. This much more work is worth paying for blocks.
-_MOST_EXTRA_WORK = 1.05
-_FEWEST_ROWS_IN_BLOCK = 64  # With fewer, what each draw costs by itself starts to count.
-# For one row against one background row, measured on LightGBM's default trees.
-_SECONDS_PER_LEAF = 4e-9
+_FEWEST_ROWS_IN_BLOCK = 64  # With fewer, what each pass costs by itself starts to count.
+# Rows share model calls and walks only within their block, so blocks cost more. This much more is
+# worth it where they bring fresh draws, and this much where they only let cores share the work.
+_EXTRA_FOR_DRAWS = 1.3
+_EXTRA_FOR_CORES = 1.05
+# These three were measured on LightGBM's default trees, against one background row.
+_ROWS_WORTH_OF_WALK = 30  # Walking the trees at all costs as much as so many rows.
+_SECONDS_PER_LEAF = 4e-9  # for one row, as is the next
 _SECONDS_PER_PAIR = 8e-9
 
 
@@ -46,7 +49,7 @@ class Designer:
         """Every row against the whole background if that is asked for, or what is affordable."""
         if budget.options.wants_exact:
             rows = self._codes.shape[1]
-            design = self._make(self._by_predict, pairs, rows, len(self._game.background))
+            design = self._in_blocks(self._by_predict, pairs, rows, len(self._game.background))
             advice = f"lower {option('rows')}"
             budget.check_exact(
                 design.cost, "interactions", advice, cost.LONGEST_INTERACTIONS_SECONDS
@@ -83,33 +86,39 @@ class Designer:
                 break
             rows = max(FEWEST_ROWS, int(_STEP_DOWN * rows))
         draws = min(draws, most_draws(background, budget.options))
-        return self._make(evaluator, pairs, rows, draws)
+        design = self._in_blocks(evaluator, pairs, rows, draws)
+        if not design.is_sampled:
+            return design
+        # The blocks are paid for with draws, of which they give the estimate many more in all.
+        return design._replace(draws=min(draws, draws_for(design.cost_per_draw)))
 
-    def _make(self, evaluator: Evaluator, pairs: Array, rows: int, draws: float) -> Design:
+    def _in_blocks(self, evaluator: Evaluator, pairs: Array, rows: int, draws: float) -> Design:
+        """The design with as many blocks as are worth their cost, or as memory needs."""
+        extra = _EXTRA_FOR_DRAWS if draws < len(self._game.background) else _EXTRA_FOR_CORES
+        allowed = extra * self._cost_per_draw(evaluator, pairs, rows).seconds
+        worthwhile = [
+            blocks
+            for blocks in _BLOCKS_WANTED
+            if rows >= blocks * _FEWEST_ROWS_IN_BLOCK
+            and self._cost_per_draw(evaluator, pairs, rows, blocks).seconds <= allowed
+        ]
         cells_per_row = GROUPS * len(pairs) * len(evaluator.outputs)
-        blocks_for_memory = math.ceil(rows / max(FEWEST_ROWS, CELLS_AT_ONCE // cells_per_row))
-        blocks = max(blocks_for_memory, self._cheap_blocks(evaluator, pairs, rows))
-        return Design(evaluator, rows, draws, blocks, self._cost_per_draw(evaluator, pairs, rows))
+        for_memory = math.ceil(rows / max(FEWEST_ROWS, CELLS_AT_ONCE // cells_per_row))
+        blocks = max([for_memory, *worthwhile])
+        cost_per_draw = self._cost_per_draw(evaluator, pairs, rows, blocks)
+        return Design(evaluator, rows, draws, blocks, cost_per_draw)
 
-    def _cheap_blocks(self, evaluator: Evaluator, pairs: Array, rows: int) -> int:
-        """The most blocks that the rows can be dealt into at next to no cost."""
-        allowed = _MOST_EXTRA_WORK * self._cost_per_draw(evaluator, pairs, rows).seconds
-        for blocks in _BLOCKS_WANTED:
-            size = rows // blocks
-            if size < _FEWEST_ROWS_IN_BLOCK:
-                continue
-            if blocks * self._cost_per_draw(evaluator, pairs, size).seconds <= allowed:
-                return blocks
-        return 1
-
-    def _cost_per_draw(self, evaluator: Evaluator, pairs: Array, rows: int) -> Cost:
-        """The cost of these pairs in so many rows, against one background row."""
-        evaluations = self.evaluations(pairs, rows)
+    def _cost_per_draw(
+        self, evaluator: Evaluator, pairs: Array, rows: int, blocks: int = 1
+    ) -> Cost:
+        """The cost of these pairs in so many rows and blocks, against one background row."""
         form = evaluator.form
         if form is None:
+            evaluations = blocks * self.evaluations(pairs, rows // blocks)
             return Cost(evaluations * self._seconds_per_evaluation, evaluations)
         seconds = _SECONDS_PER_PAIR * (len(pairs) + len(self._game.players)) * len(form.intercept)
         if form.forest is not None:
             leaves = form.forest.size_of(form.forest.roots)
             seconds += _SECONDS_PER_LEAF * leaves * len(form.forest.values)
-        return Cost(rows * seconds, evaluations)
+        rows_worth = rows + _ROWS_WORTH_OF_WALK * (blocks - 1)
+        return Cost(rows_worth * seconds, self.evaluations(pairs, rows))
