@@ -8,6 +8,7 @@ from itertools import product
 import catboost
 import joblib
 import lightgbm
+import numpy as np
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
@@ -56,6 +57,7 @@ def python(code, folder, own_cache=True):
     return done.stdout.decode().split()
 
 
+@pytest.mark.slow
 def test_a_few_rows_get_the_kernels_digits_without_the_compiler(tmp_path):
     frame, target = mixed()
     frame = with_categories(frame)
@@ -99,9 +101,12 @@ def test_each_way_to_add_up_leaves_gives_the_same_digits(monkeypatch):
     found = []
 
     def every_way(forest, table):
+        rows = table.shape[1]
+        if not found:  # The kernel takes 4,096 rows at a time.
+            table = np.tile(table, 1 + 4096 // rows)
         ways = (prediction._compiled, prediction._by_rows)
         found.append([way(forest, table) for way in ways])
-        return found[-1][-1].T
+        return found[-1][-1].T[:rows]
 
     monkeypatch.setattr(form, "sum_of_leaves", every_way)
     for model in models:
@@ -112,6 +117,7 @@ def test_each_way_to_add_up_leaves_gives_the_same_digits(monkeypatch):
             assert_array_equal(by_rows, compiled)
 
 
+@pytest.mark.slow
 def test_one_row_of_a_large_table_does_not_load_even_cached_kernels(tmp_path):
     frame, target = numbers(rows=20_000, width=20)
     model = xgboost.XGBClassifier(n_estimators=100, max_depth=6).fit(frame, target > 1)
@@ -121,6 +127,7 @@ def test_one_row_of_a_large_table_does_not_load_even_cached_kernels(tmp_path):
     assert joblib.load(tmp_path / "found.pkl")[0].method[0] == "sample"
 
 
+@pytest.mark.slow
 def test_the_compile_command_leaves_nothing_for_any_library_to_compile(tmp_path):
     frame, target = mixed()
     frame = frame.iloc[:, :4].fillna(0).round()
@@ -134,6 +141,7 @@ def test_the_compile_command_leaves_nothing_for_any_library_to_compile(tmp_path)
     assert "compiled" in python(AFTER_COMPILE, tmp_path, own_cache=False)
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path):
     assert python(KERNEL, tmp_path) == ["3.0", "0"]
     for path in (tmp_path / "cache").rglob("*.nb?"):
@@ -142,6 +150,7 @@ def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path):
     assert python(KERNEL, tmp_path) == ["3.0", "1"]
 
 
+@pytest.mark.slow
 def test_a_cached_kernel_goes_by_the_source_of_its_helpers(tmp_path):
     changed = "import xplain_cli.algorithms.kernels as k; k.source_digest = lambda: 'other'"
     python(KERNEL, tmp_path)
@@ -166,6 +175,7 @@ print(*(each.message for each in said))
 
 
 @pytest.mark.parametrize("fault", BROKEN)
+@pytest.mark.slow
 def test_without_a_working_numba_large_jobs_fall_back(tmp_path, fault):
     frame, target = numbers(rows=100, width=4, decimals=0)
     model = HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=3).fit(frame, target > 0)

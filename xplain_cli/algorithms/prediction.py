@@ -26,7 +26,7 @@ def _compiled(forest: Forest, table: Array) -> Array:
     sums = np.zeros((forest.outputs, table.shape[1]))
     for output, total in enumerate(sums):
         roots, values = forest.roots_of(output)
-        add_leaves(forest.nodes, forest.codes, values, roots, table, np.empty(64, "u4"), total)
+        add_leaves(forest.nodes, forest.codes, values, roots, forest.deepest, table, total)
     return sums
 
 

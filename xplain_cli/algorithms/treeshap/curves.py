@@ -8,7 +8,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from xplain_cli.algorithms.compiling import U, allocating_kernel
-from xplain_cli.algorithms.treeshap.nodes import goes_left
+from xplain_cli.algorithms.treeshap.nodes import divide_rows
 from xplain_cli.core.arrays import Array
 
 
@@ -65,14 +65,7 @@ def add_steps(
                         )
                     left_end, right_start = high if any_left else low, low if any_right else high
                 else:
-                    left_end, moved = low, 0
-                    for each in range(low, high):
-                        row = rows[U(each)]
-                        is_left = goes_left(node, codes, table[U(node.column), row])
-                        rows[U(left_end)] = spare[U(moved)] = row
-                        left_end, moved = left_end + is_left, moved + 1 - is_left
-                    for each in range(moved):
-                        rows[U(left_end + each)] = spare[U(each)]
+                    left_end = divide_rows(node, codes, table, rows, spare, low, high)
                     for word in range(words):
                         sets[top + 1, word] = sets[top, word]
                     right_start = left_end

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.algorithms.compiling import inlined, kernel
+from xplain_cli.algorithms.compiling import U, allocating_kernel, inlined, kernel
 from xplain_cli.core.arrays import Array
+
+_ROWS_AT_ONCE = 4096  # Their numbers and sums then stay in the processor's cache.
 
 
 @inlined
@@ -42,29 +44,64 @@ def most_players(nodes: Array, root: int, path: Array, sides_done: Array, uses: 
     return most
 
 
-@kernel
+@allocating_kernel
 def add_leaves(
-    nodes: Array, codes: Array, values: Array, roots: Array, table: Array, at: Array, sums: Array
+    nodes: Array, codes: Array, values: Array, roots: Array, deepest: int, table: Array, sums: Array
 ) -> None:
     """Add to `sums` the leaves that each row of `table` (columns, rows) reaches.
 
-    As many rows as `at` holds step down together, so that their memory reads overlap.
+    Each split divides a range of rows between its children, so a node is read once for many rows.
     """
-    block = len(at)
-    for root in roots:
-        for start in range(0, len(sums), block):
-            size = min(block, len(sums) - start)
-            for row in range(size):
-                at[row] = root
-            moving = True
-            while moving:
-                moving = False
-                for row in range(size):
-                    here = at[row]
-                    node = nodes[here]
-                    value = table[np.uint32(node.column), np.uint32(start + row)]
-                    # A branch would be mispredicted half the time.
-                    at[row] = node.right + (node.left - node.right) * goes_left(node, codes, value)
-                    moving |= at[row] != here
-            for row in range(size):
-                sums[start + row] += values[at[row]]
+    rows = np.empty(min(len(sums), _ROWS_AT_ONCE), np.uint32)
+    spare = np.empty(len(rows), np.uint32)
+    waiting = np.empty((deepest + 2, 3), np.int64)  # a stack of nodes, each with a range of `rows`
+    for start in range(0, len(sums), _ROWS_AT_ONCE):
+        size = min(len(rows), len(sums) - start)
+        for root in roots:
+            for place in range(size):
+                rows[place] = start + place
+            height = _push(waiting, 0, root, 0, size)
+            while height:
+                height -= 1
+                at = waiting[height, 0]
+                low = waiting[height, 1]
+                high = waiting[height, 2]
+                node = nodes[at]
+                if node.left == at:
+                    value = values[at]
+                    for place in range(low, high):
+                        sums[rows[U(place)]] += value
+                else:
+                    middle = divide_rows(node, codes, table, rows, spare, low, high)
+                    height = _push(waiting, height, node.right, middle, high)
+                    height = _push(waiting, height, node.left, low, middle)
+
+
+@inlined
+def _push(waiting: Array, height: int, node: int, low: int, high: int) -> int:
+    """Put a node on the stack unless it has no rows, and return the stack's new height."""
+    waiting[height, 0] = node
+    waiting[height, 1] = low
+    waiting[height, 2] = high
+    return height + (low < high)
+
+
+@inlined
+def divide_rows(
+    node: Any, codes: Array, table: Array, rows: Array, spare: Array, low: int, high: int
+) -> int:
+    """Reorder `rows[low:high]` so that those that go left come first, and return where they end."""
+    cells = table[U(node.column)]
+    left_end = low
+    going_right = 0
+    for place in range(low, high):
+        row = rows[U(place)]
+        is_left = goes_left(node, codes, cells[row])
+        # The row is written to both sides, since a branch would be mispredicted half the time.
+        rows[U(left_end)] = row
+        spare[U(going_right)] = row
+        left_end += is_left
+        going_right += 1 - is_left
+    for place in range(going_right):
+        rows[U(left_end + place)] = spare[U(place)]
+    return left_end
