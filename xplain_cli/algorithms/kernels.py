@@ -3,12 +3,10 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from traceback import walk_tb
-from typing import ParamSpec, TypeVar
 
 from xplain_cli.algorithms import cost
 from xplain_cli.core.errors import describe
@@ -16,8 +14,6 @@ from xplain_cli.core.feedback import notice
 
 _FOLDER = Path(__file__).parent
 _is_broken = False
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
 
 
 @cache
@@ -52,22 +48,6 @@ def in_use(seconds: float) -> bool:
     except Exception as error:  # A numba that is missing or has changed can raise anything.
         switch_off(error)
     return not _is_broken
-
-
-def with_fallback(work: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
-    """Do the work again in numpy if a kernel cannot be compiled."""
-
-    @wraps(work)
-    def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Answer:
-        try:
-            return work(*arguments, **keywords)
-        except Exception as error:
-            if not is_compiler_error(error):
-                raise
-            switch_off(error)
-        return work(*arguments, **keywords)
-
-    return guarded
 
 
 def is_compiler_error(error: Exception) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from xplain_cli.algorithms import enumeration, grid, sums
 from xplain_cli.algorithms.base import Algorithm, Offer, Problem
-from xplain_cli.algorithms.form import read_form, used_players
+from xplain_cli.algorithms.form import used_players
 from xplain_cli.algorithms.link import sampler as link_sampler
 from xplain_cli.algorithms.refusals import check_exact
 from xplain_cli.algorithms.sampling import sampler
@@ -68,9 +68,6 @@ class Plan:
             costs = self.exact.cost_of_rows(self.problem.samples)
             check_exact(self.problem, costs.max(), 1, self.row_limit)
             check_exact(self.problem, costs.mean(), rows, self.row_limit)
-
-
-read_sums = read_form
 
 
 def make_plan(problem: Problem) -> Plan:

@@ -5,35 +5,17 @@ terms' (see `linear`).
 """
 
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
-from xplain_cli.algorithms.form import CheckedForm
-from xplain_cli.algorithms.form import Features as Features
-from xplain_cli.algorithms.form import used_players as used_players
+from xplain_cli.algorithms.form import CheckedForm, Features
 from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
 from xplain_cli.core.arrays import Array
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Batch
 from xplain_cli.models.sums import LinkedSum
-
-
-class Sums(CheckedForm):
-    """The former name of `CheckedForm`."""
-
-    @property
-    def model(self) -> LinkedSum:
-        return self.stated
-
-    @property
-    def checked(self) -> Array:
-        return self.background_sums
-
-    def check(self, *arguments: Any) -> Any:
-        return (self.compare if len(arguments) > 1 else super().check)(*arguments)
 
 
 class Weighted:

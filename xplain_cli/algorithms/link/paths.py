@@ -64,9 +64,7 @@ class Paths:
     def uncompiled_seconds(self, rows: int) -> float:
         return cost.uncompiled_link_seconds(self._slots, rows, cost.FEW_DRAWS)
 
-    def ends(self, rows: CheckedRows | Features) -> Ends:
-        if isinstance(rows, Features):
-            rows = CheckedRows(rows, self._form.predict(rows))
+    def ends(self, rows: CheckedRows) -> Ends:
         features = rows.features
         sums = rows.sums.T
         if self.heads is None:
