@@ -151,7 +151,16 @@ def fitted(name):
         return CASES[name]()
 
 
-@pytest.mark.parametrize("name", CASES)
+ONE_OF_EACH_HEAD = ["network", "SVC", "neighbours", "CatBoost", "Gaussian naive Bayes"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ONE_OF_EACH_HEAD else pytest.param(name, marks=pytest.mark.slow)
+        for name in CASES
+    ],
+)
 def test_the_compiled_sampler_finds_the_true_values(name):
     model, table = fitted(name)
     rows, background = table[:4], table[-25:]
@@ -171,9 +180,8 @@ def test_the_compiled_sampler_finds_the_true_values(name):
     assert_allclose(alone.contributions, found[found.row == 2].contributions, rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize(
-    "name", ["network", "SVC", "neighbours", "CatBoost", "Gaussian naive Bayes"]
-)
+@pytest.mark.parametrize("name", ONE_OF_EACH_HEAD)
+@pytest.mark.slow
 def test_intervals_hold_their_share(name):
     model, table = fitted(name)
     rows, background = table[:20], table[-20:]

@@ -49,6 +49,7 @@ def test_the_values_are_those_of_the_probability_and_not_rescaled_log_odds():
     )
 
 
+@pytest.mark.slow
 def test_intervals_hold_their_share_of_the_true_values(model):
     rows, background = FRAME[:24], FRAME[-40:]
     truth = oracle.shapley(oracle.probability(model), rows, background)
@@ -157,6 +158,7 @@ def test_misread_trees_leave_the_work_to_the_model(monkeypatch, fault):
     )
 
 
+@pytest.mark.slow
 def test_a_background_of_100000_rows():
     frame, target = numbers(100_000, 5, decimals=3)
     model = GradientBoostingClassifier(n_estimators=15).fit(frame[:2000], target[:2000] > 0)

@@ -1,6 +1,7 @@
 """`effect`, against scikit-learn and brute force."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import lightgbm
@@ -11,14 +12,21 @@ import pytest
 import xgboost
 from numpy.testing import assert_allclose
 from samples import encoded, mixed, numbers, thirds
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.base import clone
+from sklearn.ensemble import (
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.inspection import partial_dependence
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
+from tree_models import misread_trees
 
 import xplain_cli
 from xplain_cli.algorithms import curves
+from xplain_cli.runtime import processes
 
 # A fallback would give the right answer, and hide a fault in the fast method.
 pytestmark = pytest.mark.filterwarnings("error:.*(cannot be used|general method)")
@@ -39,16 +47,20 @@ def either_way(request, monkeypatch):
 
 
 def own_curves(predict, rows, name, values):
-    return np.column_stack(
-        [predict(rows.assign(**{name: np.nan if v is None else v})) for v in values]
-    )
+    moved = [rows.assign(**{name: np.nan if value is None else value}) for value in values]
+    return np.reshape(predict(pd.concat(moved)), (len(moved), len(rows))).T
+
+
+@cache
+def fitted(name):
+    estimator, y = MODELS[name]
+    return encoded(clone(estimator), TABLE).fit(TABLE, y)
 
 
 @pytest.mark.parametrize("feature", ["x1", "x3", "colour"])
 @pytest.mark.parametrize("name", MODELS)
 def test_numbers_levels_and_blanks_equal_brute_force(either_way, name, feature):
-    estimator, y = MODELS[name]
-    model = encoded(estimator, TABLE).fit(TABLE, y)
+    model = fitted(name)
     found = xplain_cli.Explainer(model, TABLE[:20]).effect(TABLE, feature=feature).to_records()[-1]
     points = pd.DataFrame(found["points"], dtype=object)
     predict = oracle.probability(model, -1) if hasattr(model, "classes_") else model.predict
@@ -57,6 +69,62 @@ def test_numbers_levels_and_blanks_equal_brute_force(either_way, name, feature):
     ends = np.quantile(expected, [0.05, 0.95], axis=0, method="inverted_cdf")
     assert_allclose([list(points.low), list(points.high)], ends, atol=1e-6)
     assert len(points) == min(TABLE[feature].nunique(dropna=False), 100)
+
+
+def test_both_classes_of_a_forest_come_from_one_sum(either_way):
+    model = encoded(RandomForestClassifier(5, random_state=0), TABLE).fit(TABLE, AMOUNT > 1)
+    explainer = xplain_cli.Explainer(model, TABLE[:20], all_classes=True)
+    records = explainer.effect(TABLE, feature="x3").to_records()
+    assert len(records) == 2
+    for output, record in enumerate(records):
+        points = pd.DataFrame(record["points"], dtype=object)
+        expected = own_curves(oracle.probability(model, output), TABLE, "x3", points.value)
+        assert_allclose(list(points.partial_dependence), expected.mean(axis=0), atol=1e-12)
+
+
+@pytest.mark.parametrize("way", [pytest.param("processes", marks=pytest.mark.slow), "threads"])
+def test_the_number_of_cores_changes_no_digit(monkeypatch, way):
+    monkeypatch.setattr(curves, "_WORTH_COMPILING", 0 if way == "threads" else np.inf)
+    monkeypatch.setattr(curves, "_CELLS_PER_TASK", 3000)
+    monkeypatch.setattr(processes, "_SECONDS_BEFORE_STARTING", 0)
+
+    def effect(jobs):
+        explainer = xplain_cli.Explainer(fitted("forest"), TABLE[:20], jobs=jobs)
+        return explainer.effect(TABLE, feature="x1", expect="increasing").to_records()
+
+    alone = effect(jobs=1)
+    assert alone[0]["violations"]["rows"] > 0
+    assert effect(jobs=2) == alone
+
+
+def test_a_check_in_the_curves_own_pass_equals_one_in_a_second_pass(monkeypatch, xplain, save):
+    files = save(fitted("forest"), TABLE)
+    command = ("effect", *files, "--feature", "x1", "--expect", "increasing", "--json")
+    in_one = json.loads(xplain(*command).out)
+    monkeypatch.setattr(curves, "_CELLS_PER_TASK", 3000)
+    in_two = json.loads(xplain(*command, "--rows", 50).out)
+    assert (in_one["rows"], in_two["rows"]) == (200, 50)
+    assert in_one["violations"] == in_two["violations"]
+
+
+def test_trees_that_are_misread_on_later_rows_give_the_right_curve_and_no_proof(
+    monkeypatch, xplain, save
+):
+    table, y = numbers(3000, decimals=0)
+    table.loc[::1000, "x1"] = np.nan  # too rare for the few rows on which the form is first checked
+    training = table.assign(x1=table.x1.mask(table.index % 3 == 0))
+    model = HistGradientBoostingRegressor(max_iter=10).fit(training, y)
+    misread_trees(monkeypatch, "only for blanks")
+    monkeypatch.setattr(curves, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(curves, "_CELLS_PER_TASK", 400)
+    command = ("effect", *save(model, table), "--feature", "x0", "--expect", "increasing")
+    outcome = xplain(*command, "--json", "--accept", "all")
+    record = json.loads(outcome.out)
+    points = pd.DataFrame(record["points"])
+    expected = own_curves(model.predict, table, "x0", points.value)
+    assert_allclose(points.partial_dependence, expected.mean(axis=0), atol=1e-12)
+    assert outcome.err.count("differs from its own predict on mixed rows") == 1
+    assert record["violations"]["proof"] is False
 
 
 def test_the_mean_is_scikit_learns_partial_dependence(xplain, save):
@@ -123,8 +191,9 @@ def test_a_constrained_model_passes_and_only_trees_give_a_proof(either_way, xpla
     assert xplain(*command, "increasing").json["violations"]["proof"] is False
 
 
+@pytest.mark.slow
 def test_weights_a_sample_plots_the_report_and_bad_options(xplain, save):
-    model = encoded(MODELS["forest"][0], TABLE).fit(TABLE, AMOUNT)
+    model = fitted("forest")
     weights = np.where(TABLE.x0 > 0, 3, TABLE.index % 2)
     files = save(model, TABLE.assign(w=weights))
     weighted = xplain("effect", *files, "--feature", "x1", "--weight", "w", "--json").json
