@@ -7,6 +7,7 @@ import pytest
 import statsmodels.api as sm
 import xgboost
 from answers import check
+from sklearn.ensemble import BaggingRegressor, VotingRegressor
 from sklearn.linear_model import LinearRegression, PoissonRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -147,3 +148,22 @@ def test_a_wrapped_ranker_is_still_scored_by_its_order(xplain, save, flags):
 def test_a_model_that_was_not_fitted_is_called_so_behind_steps_on_its_output(xplain, save):
     files = save(LinearRegression(), FEATURES)
     assert xplain("explain", *files, "--row", 3, "--finish", "exp").fails("has not been fitted")
+
+
+@pytest.mark.parametrize(
+    "ensemble",
+    [
+        VotingRegressor([("plain", LinearRegression()), ("counts", PoissonRegressor())]),
+        BaggingRegressor(make_pipeline(StandardScaler(), PoissonRegressor()), 3, random_state=0),
+    ],
+    ids=["voting", "bagging"],
+)
+def test_an_ensemble_takes_no_offset_after_the_links_of_its_members(xplain, save, ensemble):
+    files = save(ensemble.fit(FEATURES, CLAIMS / YEARS), TABLE)
+    assert xplain("explain", *files, "--offset", "log_years", "--row", 3).fails("no single raw")
+
+
+def test_an_ensemble_whose_members_have_no_link_takes_an_offset(xplain, save):
+    model = BaggingRegressor(LinearRegression(), 3, random_state=0).fit(FEATURES, CLAIMS - YEARS)
+    outcome = xplain("explain", *save(model, TABLE), "--offset", "years", "--row", 3, "--json")
+    assert outcome.json["prediction"] == pytest.approx(model.predict(FEATURES)[3] + YEARS[3])

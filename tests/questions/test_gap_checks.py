@@ -13,7 +13,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from xplain_cli.io import source
-from xplain_cli.runtime import estimating
+from xplain_cli.runtime.exact_contributions import ExactContributions
 
 TABLE = numbers(240)[0][["x0", "x1"]]
 OUTCOME = 1.0 * (2 * TABLE.x0 + TABLE.x1 + np.random.default_rng(0).normal(size=240) > 0)
@@ -91,7 +91,7 @@ def test_a_small_spread_around_a_huge_prediction_gives_the_shift(xplain, save, m
 @pytest.mark.parametrize("is_sampled", [False, True])
 def test_a_constant_added_to_a_forest_changes_no_shift(xplain, save, monkeypatch, is_sampled):
     if is_sampled:
-        monkeypatch.setattr(estimating._ExactContributions, "find", lambda *_: None)
+        monkeypatch.setattr(ExactContributions, "find", lambda *_: None)
     forest = RandomForestRegressor(3, max_depth=4, random_state=0)
     forest.fit(TABLE, 60 * TABLE.x0 + 20 * TABLE.x1)
     table = with_frozen("Mar", 0)[MONTHS != "Feb"]

@@ -155,7 +155,14 @@ class ScikitLearn(Adapter):
         return model.decision_function(rows)
 
     def link_after_offset(self) -> links.Link | None:
-        return np.exp if self._has_log_link() else super().link_after_offset()
+        if self._has_log_link():
+            return np.exp
+        link = super().link_after_offset()
+        # An ensemble joins its members after their links, where an offset would come too late.
+        inner = (adapter_for(unroll(member)[1]) for member in members(self.estimator))
+        if any(adapter.link_after_offset() for adapter in inner):
+            raise self.takes_no_offset()
+        return link
 
     def columns(self) -> list[Column] | None:
         width = self.width()
