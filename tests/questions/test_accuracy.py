@@ -100,6 +100,7 @@ SAMPLED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", SAMPLED)
 def test_sampled_intervals_hold_and_the_bias_is_below_the_error(metric):
     y = AMOUNT if metric == "mae" else LABEL
@@ -119,6 +120,7 @@ def test_sampled_intervals_hold_and_the_bias_is_below_the_error(metric):
     assert (abs(misses.mean(axis=0)) < 1).all()
 
 
+@pytest.mark.slow
 def test_the_population_error_is_the_spread_over_fresh_tables():
     table, y = numbers(8000, 4)
     explainer = xplain_cli.Explainer(LinearRegression().fit(table, y), table, accept="all")
@@ -139,6 +141,7 @@ def line_of(shown, name):
     return next(line for line in shown.splitlines() if line.startswith(f"{name} "))
 
 
+@pytest.mark.slow
 def test_a_noise_column_earns_nothing_on_new_rows(xplain, save):
     table, y = passengers("noise")
     model = encoded(RandomForestClassifier(30, min_samples_leaf=3, random_state=0), table)
@@ -168,6 +171,7 @@ def test_a_noisy_segment_is_found_and_can_be_pasted(xplain, save):
     assert segment["rows"] == pytest.approx(inside.sum(), rel=0.15)
 
 
+@pytest.mark.slow
 def test_pure_noise_has_no_segment():
     table = mixed(1500)[0].drop(columns="x3")
     explainer = xplain_cli.Explainer(encoded(LinearRegression(), table).fit(table, table.x1), table)
@@ -242,6 +246,7 @@ def test_compare_gives_both_scores_and_the_rows_that_swap_sides(xplain, save):
     assert "Only B puts" in xplain(*command).out
 
 
+@pytest.mark.slow
 def test_the_report_has_sections_on_accuracy_and_each_column(xplain, save, tmp_path):
     files = save(BOOSTED, TABLE.assign(y=LABEL, half=TABLE.x1 > 0)[:80])
     flags = ("--target", "y", "--by", "colour", "--by", "half", "-o", "a.html", "--jobs", 1)

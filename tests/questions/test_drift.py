@@ -87,6 +87,7 @@ def titanic():
     return model.fit(features, table.survived), table
 
 
+@pytest.mark.slow
 def test_a_shuffled_column_takes_the_fall_in_auc(gap, titanic):
     model, table = titanic
     broken = table.assign(sex=table.sex.sample(frac=1, random_state=0).to_numpy())
@@ -137,7 +138,8 @@ def test_many_numbers_are_cut_into_fifths(xplain, save):
 def test_many_dates_are_cut_into_periods(spelling):
     days = pd.Series(pd.date_range("2023-11-01", periods=200))[::-1].reset_index(drop=True)
     table = TABLE.assign(day=days.dt.strftime(spelling) if spelling else days)
-    found = xplain_cli.Explainer(FOREST, TABLE).gap(table, by="day", against="first").to_dict()
+    model = LinearRegression().fit(TABLE[["x0"]], TARGET)
+    found = xplain_cli.Explainer(model, TABLE).gap(table, by="day", against="first").to_dict()
     assert names(found) == ["2023-12", *(f"2024-0{month}" for month in range(1, 6))]
     assert {(each["groups"][0]["name"], each["groups"][0]["rows"]) for each in found} == {
         ("2023-11", 30)

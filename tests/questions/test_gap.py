@@ -109,6 +109,7 @@ def test_planted_junk_fails_a_gaps_check(monkeypatch, method):
         xplain_cli.Explainer(FOREST, TABLE, method=method).gap(A, B)
 
 
+@pytest.mark.slow
 def test_the_population_error_is_the_spread_over_fresh_tables():
     table, target = numbers(6000, 4)
     model = RandomForestRegressor(3, max_depth=4, random_state=0).fit(table, target)

@@ -104,7 +104,7 @@ class Breakdown(NamedTuple):
         factors = [table.sizes.variance_factor for table in self.tables]
         if not any(factors) and len(self.passes) > 1:
             factors = [1.0] * len(self.tables)
-        slopes = np.zeros(self.bias.shape)
+        slopes: Array = np.zeros(self.bias.shape)
         for factor, table in zip(factors, self.tables, strict=True):
             if factor:
                 slopes += factor * table.covariance_with_total()

@@ -5,7 +5,7 @@ shuffles both tables and lays them side by side on one line of length 1, with ea
 its share of the weight. The larger table's rows are joined into blocks. Each row of the other is a
 draw for the blocks that it overlaps, weighted by the overlap. Every row so has its exact weight in
 every pass: the steps add up to the gap, an additive model has no error, and only interactions
-differ between passes.
+differ between passes. Walks start at the draws, and end at the rows of the blocks.
 
 On the compiled walks, a block has as many rows as they take at once. By the model's own predict,
 sharing a draw saves nothing, so a block is one row.
@@ -35,7 +35,7 @@ _NARROW_WALK = 1.5  # A row of one vector takes this much longer than the cost m
 _FEWEST_PASSES = 6  # Each has thousands of pairs, so few are needed for their spread.
 _ENOUGH_PAIRS = 30_000  # over all passes; the error is then far below the population error
 _MOST_PASSES = 64  # of small tables, unless an error is stated
-_PAIRS_PER_DRAW = 4  # A block's draw is worth at least so many pairs. We measured 7 to 10.
+_PAIRS_PER_DRAW = 4  # A block's draw is as good as so many pairs, or more, on Adult and Telco.
 _WALKS_PER_ROW = 512  # as many as the shifts take, which share the cost of starting the kernels
 _MORE_ROWS = 4  # times as many, which halves the error of using only some
 # Under a stated error, more rows are taken if using only some makes up half of its variance.
@@ -92,14 +92,15 @@ def _designs(
     """Passes over as many rows as the budget allows, and then over more for a stated error."""
     all_starts, all_ends = (table.kept for table in tables)
     all_rows = len(all_starts.frame) + len(all_ends.frame)
-    plan = _plan_draws(trial, stated, all_rows)
+    plan = _plan_draws(trial, stated, len(all_starts.frame), len(all_ends.frame))
     block_size = _block_size(plan.is_compiled)
+    ends_in_memory = _CELLS_KEPT // (_FEWEST_PASSES * len(outputs) * len(trial.game.players))
     most_draws = budget.most(plan.cost)
     draws = budget.planned(plan.cost) if budget.options.error else most_draws
     while True:
         size = _rows_for(draws / _FEWEST_PASSES, all_starts, all_ends, block_size)
         starts = tables[0].take(size)
-        ends = tables[1].take(size * block_size)
+        ends = tables[1].take(min(size * block_size, max(size, ends_in_memory)))
         game = game_against(trial.game.encoder, trial.game.players, starts.frame, starts.weights)
         walks = Walks(batch_of(game, ends.frame), stated, plan.is_compiled)
 
@@ -110,20 +111,23 @@ def _designs(
         draws = min(_MORE_ROWS * draws, most_draws)
 
 
-def _plan_draws(trial: Batch, stated: LinkedSum | None, rows: int) -> WalkPlan:
-    """Whether a draw is quicker on the compiled walks than for one pair, and what it then costs."""
+def _plan_draws(trial: Batch, stated: LinkedSum | None, starts: int, ends: int) -> WalkPlan:
+    """Whether the compiled walks are quicker for tables of so many rows, and what a draw costs."""
     game = trial.game
     differing = np.mean([trial.differing(row).sum(axis=1).mean() for row in range(len(trial))])
     evaluations = 2 * max(float(differing) - 1, 1)
-    seconds = evaluations * cost.seconds_per_evaluation(game.encoder, game.background.pool)
+    pair_seconds = evaluations * cost.seconds_per_evaluation(game.encoder, game.background.pool)
 
-    walks = plan_walks(game, stated, rows * _WALKS_PER_ROW)
-    compiled_seconds = _NARROW_WALK * LANES * walks.cost.seconds
-    is_compiled = walks.is_compiled and compiled_seconds < seconds
-    if is_compiled:
-        seconds = compiled_seconds
-    seconds = max(seconds, evaluations * LEAST_SECONDS_PER_EVALUATION)
-    return WalkPlan(is_compiled, Cost(seconds, evaluations))
+    walks = plan_walks(game, stated, (starts + ends) * _WALKS_PER_ROW)
+    block_seconds = _NARROW_WALK * LANES * walks.cost.seconds
+    # Blocks need fewer draws than pairs do, unless both tables are so large as to set their number.
+    pairs_needed = max(_FEWEST_PASSES * ends, _ENOUGH_PAIRS)
+    draws_needed = max(_FEWEST_PASSES * starts, pairs_needed / _PAIRS_PER_DRAW)
+    is_compiled = walks.is_compiled and draws_needed * block_seconds < pairs_needed * pair_seconds
+
+    seconds = block_seconds if is_compiled else pair_seconds
+    charged = max(seconds, evaluations * LEAST_SECONDS_PER_EVALUATION)
+    return WalkPlan(is_compiled, Cost(charged, evaluations))
 
 
 def _block_size(is_compiled: bool) -> int:
@@ -203,9 +207,8 @@ class GapPasses(Statistic[_Pass, Breakdown]):
             self.most_passes = min(_ENOUGH_PAIRS / draws, _MOST_PASSES)
         self._largest_row_error = None
         if options.error:
-            self._largest_row_error = (
-                options.error / options.z * (1 if is_last else _SHARE_FOR_ROWS)
-            )
+            share = 1 if is_last else _SHARE_FOR_ROWS
+            self._largest_row_error = share * options.error / options.z
 
     def run_pass(self, number: int, rng: np.random.Generator) -> _Pass:
         start_order = rng.permutation(len(self._start_weights))
@@ -230,8 +233,6 @@ class GapPasses(Statistic[_Pass, Breakdown]):
 
     def combine(self, passes: Sequence[_Pass]) -> Breakdown:
         shares = np.array([done.shares for done in passes])
-        if self.is_compiled:
-            shares = self._without_rounding(shares)
         by_start = [done.by_start for done in passes if done.by_start is not None]
         by_end = [done.by_end for done in passes if done.by_end is not None]
         tables = [
@@ -239,6 +240,8 @@ class GapPasses(Statistic[_Pass, Breakdown]):
             RowValues(*_even_and_odd_means(by_end), self._end_weights, self._end_sizes),
         ]
         breakdown = Breakdown(shares, np.zeros(shares.shape[1:]), tables)
+        if self.is_compiled:
+            breakdown = self._without_rounding(breakdown)
         return breakdown.mapped(self._walks.for_all_players)
 
     def estimate_of(self, result: Breakdown) -> Estimate:
@@ -299,8 +302,8 @@ class GapPasses(Statistic[_Pass, Breakdown]):
                 by_start[starts] += over_ends * lengths[:, None, None]
                 by_end[ends] += over_starts * shares_of_block[:, None, None]
 
-    def _without_rounding(self, shares: Array) -> Array:
-        """Free (passes, outputs, players) shares of what single precision leaves in them.
+    def _without_rounding(self, breakdown: Breakdown) -> Breakdown:
+        """Free the shares of what single precision leaves in them.
 
         A player that is the same in every row gets exactly 0, and the rest add up to the gap in the
         model's own predictions.
@@ -309,12 +312,16 @@ class GapPasses(Statistic[_Pass, Breakdown]):
         background = walks.batch.game.background
         keys = walks.batch.keys
         varies = (keys != keys[0]).any(axis=0) | walks.batch.differing(0).any(axis=0)
-        shares = shares * varies[walks.used]
+        if not varies[walks.used].all():
+            breakdown = breakdown.mapped(lambda values: values * varies[walks.used])
+
+        shares = breakdown.passes
         end_mean = np.average(walks.batch.predictions, axis=0, weights=self._end_weights)
         misses = (end_mean - background.baseline)[self._outputs] - shares.sum(axis=-1)
         sizes = np.abs(shares)
         totals = sizes.sum(axis=-1, keepdims=True)
-        return np.asarray(shares + misses[..., None] * sizes / np.where(totals > 0, totals, 1))
+        corrections = misses[..., None] * sizes / np.where(totals > 0, totals, 1)
+        return breakdown._replace(passes=shares + corrections)
 
 
 def _even_and_odd_means(arrays: list[Array]) -> tuple[Array, Array]:
