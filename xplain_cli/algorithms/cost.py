@@ -137,7 +137,7 @@ def of_link_sampling(game: Game, model: LinkedSum) -> tuple[float, float]:
 
 def predict_by_rows_seconds(levels: int, rows: int) -> float:
     """To take rows down so many levels of trees in numpy."""
-    return 1.5e-8 * levels * rows
+    return 6e-9 * levels * rows
 
 
 def uncompiled_shapley_seconds(leaves: int, on_path: int, background_rows: int, rows: int) -> float:

@@ -153,9 +153,7 @@ class Forest:
     @cached_property
     def _field(self) -> dict[str, Array]:
         """Copies of the nodes' fields, which numpy gathers from several times faster."""
-        names = ("column", "threshold", "codes", "missing_left")
-        children = np.column_stack([self.nodes["right"], self.nodes["left"]])
-        return {name: self.nodes[name].copy() for name in names} | {"children": children}
+        return {name: self.nodes[name].copy() for name in ("threshold", "codes", "missing_left")}
 
     def goes_left(self, index: Array, values: Array) -> Array:
         """For nodes and values that broadcast together. `treeshap.nodes` has the compiled form."""
@@ -171,11 +169,41 @@ class Forest:
             left |= missing & (self._field["missing_left"].take(index) > 0)
         return np.asarray(left)
 
-    def leaves_reached(self, roots: Array, table: Array) -> Array:
-        """(trees, rows)."""
-        rows = np.arange(table.shape[1])
-        at = roots[:, None].repeat(len(rows), axis=1)
+    @cached_property
+    def _children(self) -> Array:
+        """Entry 2n is node n's right child, and entry 2n + 1 its left one."""
+        return np.column_stack([self.nodes["right"], self.nodes["left"]]).astype(np.intp).ravel()
+
+    @cached_property
+    def _column_read(self) -> Array:
+        """Each node's column in a table that has been through `with_blanks_lowest`."""
+        sends_blanks_left = (self.nodes["missing_left"] > 0) & (self.nodes["codes"] == 0)
+        return self.nodes["column"].astype(np.intp) + len(self.features) * sends_blanks_left
+
+    @staticmethod
+    def with_blanks_lowest(table: Array) -> Array:
+        """(2 * columns, rows): a `table`, followed by a copy whose blanks are -inf.
+
+        A blank fails every comparison and -inf passes every one. So a split that reads the copy
+        that suits it needs no test for blanks.
+        """
+        return np.vstack([table, np.fmax(table, np.float32(-np.inf))])
+
+    def leaves_reached(self, roots: Array, both_copies: Array) -> Array:
+        """(trees, rows): each row's leaf in these trees, for a table `with_blanks_lowest`."""
+        rows = np.arange(both_copies.shape[1])
+        at = roots.astype(np.intp)[:, None].repeat(len(rows), axis=1)
+        # Every index is in range, and numpy takes more quickly in a mode that does not check.
         for _ in range(self.heights[roots].max(initial=0)):
-            values = table.take(self._field["column"].take(at) * np.intp(len(rows)) + rows)
-            at = self._field["children"].take(2 * at + self.goes_left(at, values)).astype(np.intp)
+            places = self._column_read.take(at, mode="wrap")
+            places *= len(rows)
+            places += rows
+            values = both_copies.take(places, mode="wrap")
+            left = values <= self._field["threshold"].take(at, mode="wrap")
+            if len(self.codes) > 1:
+                by_code = np.flatnonzero(self._field["codes"].take(at, mode="wrap"))
+                left.put(by_code, self.goes_left(at.take(by_code), values.take(by_code)))
+            at += at
+            at += left
+            at = self._children.take(at, mode="wrap")
         return at

@@ -31,12 +31,15 @@ def _compiled(forest: Forest, table: Array) -> Array:
 
 
 def _by_rows(forest: Forest, table: Array) -> Array:
-    """Each row steps down each tree."""
+    """(outputs, rows), from stepping each row down each tree in numpy."""
     sums = np.zeros((forest.outputs, table.shape[1]))
-    for output, total in enumerate(sums):
-        roots, values = forest.roots_of(output)
-        parts = min(len(roots), len(roots) * len(total) // _CELLS_AT_ONCE) or 1
-        for few_roots in np.array_split(roots, parts):
-            for leaves in forest.leaves_reached(few_roots, table):
-                total += values[leaves]
+    for start in range(0, table.shape[1], _CELLS_AT_ONCE):
+        rows = slice(start, start + _CELLS_AT_ONCE)
+        cells = forest.with_blanks_lowest(table[:, rows])
+        trees_at_once = _CELLS_AT_ONCE // cells.shape[1]
+        for output, total in enumerate(sums[:, rows]):
+            roots, values = forest.roots_of(output)
+            for first in range(0, len(roots), trees_at_once):
+                for leaves in forest.leaves_reached(roots[first : first + trees_at_once], cells):
+                    total += values.take(leaves)
     return sums
