@@ -293,6 +293,7 @@ def test_every_command_has_a_check():
     assert sorted(map(without_files, COMMANDS)) == sorted(CHECKS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS, ids=without_files)
 def test_a_command_gives_the_right_answer(checkout, titanic, command):
     outcome = checkout(command)
@@ -342,6 +343,7 @@ def test_a_command_prints_what_is_shown(checkout, block):
             assert figures_in(printed) == pytest.approx(figures_in(expected), abs=tolerance), words
 
 
+@pytest.mark.slow
 def test_the_python_example(checkout, titanic, capfd):
     (example,) = blocks("python")
     names = {}

@@ -73,6 +73,7 @@ def test_a_row_may_be_a_dict():
         explainer.explain(rows[0] | {"x0": "tall"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [BOOSTED, FOREST, encoded(LogisticRegression(), TABLE).fit(TABLE, TARGET > 1)]
 )

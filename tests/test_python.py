@@ -145,6 +145,7 @@ def test_shaps_cohorts_split_on_text_columns():
     assert shap.plots.bar(found.cohorts(2).abs.mean(0), show=False) is not None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keywords", [{}, {"group": {"g": "x*"}, "where": "x0>0", "seed": 3}])
 def test_a_reports_last_line_makes_it_again(tmp_path, monkeypatch, keywords):
     monkeypatch.chdir(tmp_path)

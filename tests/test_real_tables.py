@@ -61,6 +61,7 @@ def train(kind, frame, target):
     return model.fit(frame, target), frame
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", ["linear", "forest", "xgboost", "lightgbm", "histogram", "catboost"]
 )

@@ -42,6 +42,7 @@ def test_the_heading_names_the_class_and_only_a_whole_answer_is_exact(run, comma
     assert "exact" not in cut and cut.endswith("± at 95% · background 30 of 80 rows\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_margin_is_z_times_both_errors_together(run, command):
     flags = "--background-size 30 --top 2 --confidence 0.99"

@@ -187,6 +187,7 @@ def test_no_network(xplain, index, cache):
     assert found.fails("could not be fetched", "--python PATH")
 
 
+@pytest.mark.slow
 def test_no_fitting_python(xplain, cache, monkeypatch):
     if sys.version_info < (3, 11):
         pytest.skip("This Python fits")

@@ -103,6 +103,7 @@ def test_a_wheel_that_is_built_again_is_installed_again():
     assert origin(built(f"./{path}", name="lists/all.txt")) == "second"
 
 
+@pytest.mark.slow
 def test_hashes_are_checked():
     digest = hashlib.sha256(next(Path("default/features").glob("*1.0*")).read_bytes()).hexdigest()
     assert built(f"features==1.0 \\\n    --hash=sha256:{digest}").versions["features"] == "1.0"
@@ -122,6 +123,7 @@ def test_a_range_gives_its_latest_version(line, version):
     assert built(line).versions["joblib"] == version
 
 
+@pytest.mark.slow
 def test_the_models_version_is_taken_only_where_the_file_allows_it():
     publish("default", "scikit-learn", "1.3.1", "1.3.2", "1.6.0", requires=["numpy"])
     publish("default", "numpy", "1.26.4", "2.1.0")
@@ -132,6 +134,7 @@ def test_the_models_version_is_taken_only_where_the_file_allows_it():
     assert built("scikit-learn==1.3.1", "numpy>2").versions["numpy"] == "2.1.0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["-r ", "--constraint="])
 def test_an_edit_to_an_included_file_gives_a_new_environment(flag):
     Path("lists").mkdir()
@@ -144,6 +147,7 @@ def test_an_edit_to_an_included_file_gives_a_new_environment(flag):
     assert built("-r lists/all.txt", "features").versions["features"] == "2.0"
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_be_met_is_named_and_leaves_nothing():
     with pytest.raises(XplainError, match=r"requirements\.txt lists cannot be installed.*features"):
         built("features==7")

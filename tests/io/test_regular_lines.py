@@ -39,6 +39,7 @@ def read(path, sep):
         return error.message
 
 
+@pytest.mark.slow
 def test_both_parsers_agree_on_random_files(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "CELLS_PER_CHUNK", 24)
     path, rng, taken = tmp_path / "f.csv", random.Random(0), []

@@ -116,6 +116,7 @@ class CountingNeighbours(KNeighborsRegressor):
         return super().predict(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sparse_threshold", [0, 1], ids=["dense", "sparse"])
 def test_the_cap_changes_no_value_of_a_pipeline_in_python(sparse_threshold):
     encode = make_column_transformer(

@@ -85,6 +85,7 @@ def scheduler(tmp_path_factory):
         yield cluster.scheduler_address
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_stopped_batch_is_finished_on_dask(xplain, monkeypatch, scheduler, name):
     (model, *flags), file, expected = FORMATS[name]()

@@ -263,6 +263,7 @@ def test_an_mlflow_signature_names_the_columns(xplain, mlflow):
     check(xplain, "folder", NUMBERS, lambda f: model.predict(f.to_numpy()), file=file)
 
 
+@pytest.mark.slow
 def test_a_custom_mlflow_model_gets_its_signatures_types(xplain, mlflow):
     def score(rows):
         return rows.n * rows.x + (rows.zip == "007") + rows.flag

@@ -21,6 +21,7 @@ MODEL = encoded(Ridge(), LOANS).fit(LOANS, RISK)
 ROWS = LOANS[:20]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "levels", [["250.1", "250.10", "008", "8"], ["paris", "Paris", "rome", "oslo"]]
 )

@@ -46,6 +46,7 @@ def test_a_model_of_scaled_columns_given_the_raw_file(batch, name, rows):
     assert found.fails("'loan'", "--prepare", "--accept scale")
 
 
+@pytest.mark.slow
 def test_an_accepted_doubt_is_shown_and_recorded(xplain):
     model = forest().fit(SCALED, RISK)
     files = command(dumped(model), AMOUNTS)[1:3]

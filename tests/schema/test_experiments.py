@@ -169,6 +169,7 @@ SAVED_DAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saved", SAVED_DAYS)
 @pytest.mark.parametrize("name", ["skrub", "parser", "one-hot"])
 def test_dates_are_parsed_once_for_the_whole_column(xplain, batch, name, saved):

@@ -167,6 +167,7 @@ def ratio_project(xplain):
     return [*flags, "--finish", "exp"], lambda f: np.exp(model.predict(prepare(f)))
 
 
+@pytest.mark.slow
 def test_a_saved_file_states_the_chain_from_any_folder(xplain, ratio_project, monkeypatch):
     flags, predict = ratio_project
     Path("config").mkdir()

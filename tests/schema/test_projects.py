@@ -298,6 +298,7 @@ def test_the_mean_of_folds(xplain, container):
     )
 
 
+@pytest.mark.slow
 def test_numbered_models_are_offered_together_and_alone(xplain):
     models = [forest().fit(coded(LOANS).iloc[rows], RISK[rows]) for rows in FOLDS]
     path = folder(town=TOWNS, **{f"model_{n}": model for n, model in enumerate(models)})
@@ -353,6 +354,7 @@ def test_a_note_that_the_target_was_logged(xplain):
     assert advice_is_right(xplain, stopped, AMOUNTS, lambda f: np.expm1(model.predict(f)))
 
 
+@pytest.mark.slow
 def test_every_saved_file_of_a_folder_is_an_input(xplain):
     steps, model, frame, _ = with_all_three()
     frame.to_csv(f"{folder(model=model, **steps)}/data.csv", index=False)

@@ -141,6 +141,7 @@ def random_model(rng, frame, coded):
 SEEDS = {*range(int(os.environ.get("XPLAIN_ROUND_TRIPS", 15))), 60, 393, 587}  # Those once failed.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", sorted(SEEDS))
 def test_the_models_own_predictions_or_a_message_that_names_the_column(xplain, save, seed):
     rng = np.random.default_rng(seed)
@@ -210,6 +211,7 @@ def in_a_random_format(rng, model, frame):
     return "model.bin"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("XPLAIN_ROUND_TRIPS", 24))))
 def test_each_output_under_its_own_label_or_a_message_that_asks_for_the_labels(xplain, seed):
     rng = np.random.default_rng(seed)

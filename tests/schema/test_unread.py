@@ -109,6 +109,7 @@ def test_the_other_columns_get_their_shapley_values(xplain, save, kind, referenc
     assert_allclose(contributions(answer, READ), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_no_output_holds_their_values(xplain, save, kind):
     pytest.importorskip("matplotlib")
