@@ -81,6 +81,7 @@ def test_values_equal_brute_force_add_up_and_give_an_unused_feature_zero(seed, r
     assert not found.contributions[:, 4].any()
 
 
+@pytest.mark.slow
 @given(seeds, references)
 def test_features_that_act_alike_get_equal_values(seed, reference):
     function, frame = polynomial(seed), table(seed)
@@ -91,6 +92,7 @@ def test_features_that_act_alike_get_equal_values(seed, reference):
     assert_allclose(found.contributions[0, 0], found.contributions[0, 1], atol=1e-9)
 
 
+@pytest.mark.slow
 @given(seeds, references)
 def test_the_values_of_a_sum_are_the_sum_of_the_values(seed, reference):
     first, second, frame = polynomial(seed), polynomial(seed + 1), table(seed)

@@ -44,6 +44,7 @@ def of_features(expected, model):
     return expected[:, model.support_]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LINKED)
 def test_sampling_through_the_link_is_within_its_error(name):
     model, frame = fitted(name)

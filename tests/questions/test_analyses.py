@@ -33,6 +33,7 @@ def test_interactions_of_a_or_b(xplain, save):
     assert (found["baseline"], found["prediction"], found["remainder"]) == (3 / 4, 1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reference", ["data", "uniform"])
 @pytest.mark.parametrize("estimator", [SVR(), RandomForestRegressor(5), Ridge()])
 def test_interactions_equal_the_definition_and_give_back_the_contributions(
@@ -69,6 +70,7 @@ def test_interactions_equal_the_definition_and_give_back_the_contributions(
         assert sum(shares) == pytest.approx(line["contribution"], abs=1e-9)
 
 
+@pytest.mark.slow
 def test_low_orders_are_exact_at_any_width_and_high_ones_refused(xplain, save):
     frame = numbers(30, 90)[0]
     files = save(SVR().fit(frame, frame.x3 * frame.x70), frame)

@@ -75,6 +75,7 @@ def test_in_print_and_on_a_phone_nothing_is_cut_or_stranded(wide_report):
         )
 
 
+@pytest.mark.slow
 def test_it_opens_with_what_is_predicted_for_which_rows_and_has_flags_only_at_the_end(
     xplain, models, tmp_path, monkeypatch
 ):

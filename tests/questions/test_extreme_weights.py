@@ -37,6 +37,7 @@ def figures(value):
     return [] if isinstance(value, str) else [np.nan if value is None else value]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_unit_of_the_weights_has_no_say(xplain, save, command):
     name, *flags = command.split()

@@ -50,6 +50,7 @@ def test_a_column_that_the_model_drops_is_no_feature(xplain, save, steps, flags)
         check(xplain, save(model), PASSENGERS[READ], whole, file=PASSENGERS, mixes=bool(steps))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pipeline", "function", "sampled function"])
 def test_no_page_or_plot_shows_what_the_model_never_reads(xplain, save, kind):
     model, data = save(on_whole_frame(), PASSENGERS)

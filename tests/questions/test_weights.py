@@ -54,6 +54,7 @@ def figures(found, left_out):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "command"),
     [
@@ -88,6 +89,7 @@ def test_weights_equal_repeated_rows_in_any_unit(xplain, save, model, command):
     assert json.dumps(ask(ROWS)) != json.dumps(weighted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "options"),
     [
@@ -111,6 +113,7 @@ def test_sampled_intervals_hold_the_weighted_truth(model, options):
     assert np.mean(held) >= 0.9 and margins.max() < 0.3 * abs(truth).max()
 
 
+@pytest.mark.slow
 def test_a_sampled_gap_holds_the_weighted_truth(monkeypatch):
     model, a, b = (
         MODELS["forest"],
