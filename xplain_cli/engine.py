@@ -209,10 +209,15 @@ class Engine:
         plan = self.plan
         algorithm = plan.sampler if plan.typical is plan.sampling else plan.exact
         seconds = algorithm.uncompiled_seconds(_CALLS_EXPECTED, 1, False) if algorithm else 0
-        if algorithm and seconds and kernels.in_use(seconds):
-            with_fallback(lambda _: algorithm.expect_single_rows(), None)
-            for frame in (rows[:1], rows):  # They take different kernels.
-                self.explain(frame, np.full(len(frame), None), Request())
+
+        def start_kernels(_form: None) -> None:
+            # After a compiler's error this runs again, and then finds the kernels switched off.
+            if algorithm and seconds and kernels.in_use(seconds):
+                algorithm.expect_single_rows()
+                for frame in (rows[:1], rows):  # They take different kernels.
+                    self.explain(frame, np.full(len(frame), None), Request())
+
+        with_fallback(start_kernels, None)
 
     def _follow(
         self, plan: Plan, batch: Batch, ids: Array, outputs: Array, request: Request

@@ -186,3 +186,25 @@ def test_without_a_working_numba_large_jobs_fall_back(tmp_path, fault):
     for way, found in zip(ways, joblib.load(tmp_path / "found.pkl"), strict=True):
         expected = explain(model, frame[:3], frame, **way)
         assert_allclose(found.contributions, expected.contributions, atol=1e-9)
+
+
+EXPLAINER_WITHOUT_KERNELS = """
+import sys, joblib, xplain_cli
+from xplain_cli.algorithms import cost
+{}
+# As for a model that is too small to compile for its checks, but not for many single rows.
+cost.COMPILING_SECONDS = 0
+cost.predict_by_rows_seconds = lambda levels, rows: 0
+model, frame = joblib.load("given.pkl")
+joblib.dump(xplain_cli.Explainer(model, frame).explain(frame[:1]), "found.pkl")
+"""
+
+
+@pytest.mark.slow
+def test_an_explainer_falls_back_if_its_kernels_fail_to_compile(tmp_path):
+    frame, target = numbers(rows=100, width=4, decimals=0)
+    model = RandomForestRegressor(3, max_depth=4, random_state=0).fit(frame, target)
+    joblib.dump((model, frame), tmp_path / "given.pkl")
+    python(EXPLAINER_WITHOUT_KERNELS.format(BROKEN["failing"]), tmp_path)
+    expected = explain(model, frame[:1], frame)
+    assert_array_equal(joblib.load(tmp_path / "found.pkl").contributions, expected.contributions)
