@@ -77,11 +77,9 @@ class Designer:
     def _affordable(self, evaluator: Evaluator, pairs: Array, budget: Budget) -> Design:
         """The most rows for which the budget buys half as many draws, or the whole background."""
         background = self._game.background
-        # For a stated error the first design has the usual size. Otherwise it is the only one.
-        draws_for = budget.planned if budget.options.error else budget.most
         rows = self._codes.shape[1]
         while True:
-            draws = draws_for(self._cost_per_draw(evaluator, pairs, rows))
+            draws = _affordable_draws(budget, self._cost_per_draw(evaluator, pairs, rows))
             if draws >= min(_DRAWS_PER_ROW * rows, len(background)) or rows <= FEWEST_ROWS:
                 break
             rows = max(FEWEST_ROWS, int(_STEP_DOWN * rows))
@@ -90,7 +88,7 @@ class Designer:
         if not design.is_sampled:
             return design
         # The blocks are paid for with draws, of which they give the estimate many more in all.
-        return design._replace(draws=min(draws, draws_for(design.cost_per_draw)))
+        return design._replace(draws=min(draws, _affordable_draws(budget, design.cost_per_draw)))
 
     def _in_blocks(self, evaluator: Evaluator, pairs: Array, rows: int, draws: float) -> Design:
         """The design with as many blocks as are worth their cost, or as memory needs."""
@@ -122,3 +120,12 @@ class Designer:
             seconds += _SECONDS_PER_LEAF * leaves * len(form.forest.values)
         rows_worth = rows + _ROWS_WORTH_OF_WALK * (blocks - 1)
         return Cost(rows_worth * seconds, self.evaluations(pairs, rows))
+
+
+def _affordable_draws(budget: Budget, cost_per_draw: Cost) -> float:
+    """The draws of a first design. For a stated error it has the usual size, and others follow."""
+    times = budget.planned if budget.options.error else budget.most
+    # A budget grants a slow model a least number of model rows, which every round would spend
+    # again. Such a model gets a rough ranking in the usual time, and a notice of that.
+    by_time_alone = Cost(cost_per_draw.seconds, evaluations=0)
+    return min(times(cost_per_draw), times(by_time_alone))
