@@ -24,7 +24,7 @@ _FEWEST_ROWS_IN_BLOCK = 64  # With fewer, what each pass costs by itself starts 
 _EXTRA_FOR_DRAWS = 1.3
 _EXTRA_FOR_CORES = 1.05
 # These three were measured on LightGBM's default trees, against one background row.
-_ROWS_WORTH_OF_WALK = 30  # Walking the trees at all costs as much as so many rows.
+_ROWS_WORTH_OF_WALK = 50  # Walking the trees at all costs as much as so many rows.
 _SECONDS_PER_LEAF = 4e-9  # for one row, as is the next
 _SECONDS_PER_PAIR = 8e-9
 
