@@ -230,6 +230,7 @@ def test_a_bad_option_gets_its_fix(xplain, save, flags, words, status):
     assert xplain("accuracy", *files, *flags.split()).fails(*words, status=status)
 
 
+@pytest.mark.slow
 def test_compare_gives_both_scores_and_the_rows_that_swap_sides(xplain, save):
     rows, other = TABLE[:60], encoded(LogisticRegression(), TABLE).fit(TABLE, LABEL)
     first, data = save(BOOSTED, rows.assign(y=LABEL[:60]))

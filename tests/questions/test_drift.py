@@ -62,7 +62,7 @@ def test_a_shift_from_a_sample_of_rows_is_within_its_error(gap, monkeypatch):
     assert (abs(misses) <= 2 * field(found, "shift_error")[list(a)]).all()
 
 
-@pytest.mark.parametrize("metric", ["mse", "auc"])
+@pytest.mark.parametrize("metric", ["mse", pytest.param("auc", marks=pytest.mark.slow)])
 def test_a_gap_in_the_score_is_the_change_in_each_gain(gap, metric):
     model, y = (FOREST, TARGET) if metric == "mse" else (BOOSTED, TARGET > 1)
     score = mean_squared_error if metric == "mse" else roc_auc_score

@@ -117,13 +117,16 @@ def _sample(statistic: Statistic[Pass, Result], budget: Budget, pool: Pool) -> t
         affordable = min(affordable, _MOST_PASSES)
     most = max(statistic.fewest_passes, int(affordable))
 
+    # A stated error is usually reached long before its budget, so that would foretell nothing.
+    expected = None if options.error else most
+
     passes: list[Pass] = []
     while True:
         wanted = min(most, max(statistic.fewest_passes, int(_GROWTH * len(passes))))
         tasks = [_Task(options.seed, number) for number in range(len(passes), wanted)]
         for finished in pool.map(statistic, _run_pass, tasks):
             passes.append(finished)
-            progress(statistic.label, len(passes), most)
+            progress(statistic.label, len(passes), expected)
         result = statistic.combine(passes)
         if _is_close(statistic.estimate_of(result), options):
             return result, False

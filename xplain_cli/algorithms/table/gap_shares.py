@@ -51,11 +51,16 @@ class _Overlaps(NamedTuple):
     lengths: Array  # They add up to 1.
 
 
+class _ByRow(NamedTuple):
+    """(rows, outputs, players) figures for the rows that walks start from, and that they end at."""
+
+    starts: Array
+    ends: Array
+
+
 class _Pass(NamedTuple):
     shares: Array  # (outputs, players)
-    # (rows, outputs, players): each row's mean step over its pairs. Late passes keep none.
-    by_start: Array | None
-    by_end: Array | None
+    by_row: _ByRow | None  # each row's mean step over its pairs; late passes keep none
 
 
 def sample_gap_shares(
@@ -222,19 +227,20 @@ class GapPasses(Statistic[_Pass, Breakdown]):
         by_start = np.zeros((len(start_order), *shape))
         by_end = np.zeros((len(end_order), *shape))
         add_steps = self._add_blocks if self.is_compiled else self._add_pairs
-        add_steps(overlaps._replace(first=starts), end_order, by_start, by_end, rng)
+        add_steps(overlaps._replace(first=starts), end_order, _ByRow(by_start, by_end), rng)
 
         shares = by_end.sum(axis=0)
         if number >= 2 and number * (by_start.size + by_end.size) > _CELLS_KEPT:
-            return _Pass(shares, None, None)
+            return _Pass(shares, None)
         by_start *= (self._start_weights.sum() / self._start_weights)[:, None, None]
         by_end *= (self._end_weights.sum() / self._end_weights)[:, None, None]
-        return _Pass(shares, by_start, by_end)
+        return _Pass(shares, _ByRow(by_start, by_end))
 
     def combine(self, passes: Sequence[_Pass]) -> Breakdown:
         shares = np.array([done.shares for done in passes])
-        by_start = [done.by_start for done in passes if done.by_start is not None]
-        by_end = [done.by_end for done in passes if done.by_end is not None]
+        kept = [done.by_row for done in passes if done.by_row is not None]
+        by_start = [by_row.starts for by_row in kept]
+        by_end = [by_row.ends for by_row in kept]
         tables = [
             RowValues(*_even_and_odd_means(by_start), self._start_weights, self._start_sizes),
             RowValues(*_even_and_odd_means(by_end), self._end_weights, self._end_sizes),
@@ -255,12 +261,7 @@ class GapPasses(Statistic[_Pass, Breakdown]):
         return bool(row_errors.max() > self._largest_row_error)
 
     def _add_pairs(
-        self,
-        overlaps: _Overlaps,
-        end_order: Array,
-        by_start: Array,
-        by_end: Array,
-        rng: np.random.Generator,
+        self, overlaps: _Overlaps, end_order: Array, by_row: _ByRow, rng: np.random.Generator
     ) -> None:
         """Add the weighted steps of blocks of one row."""
         walks = self._walks
@@ -271,16 +272,11 @@ class GapPasses(Statistic[_Pass, Breakdown]):
             orders = draw_orders(len(starts), walks.players, rng)
             steps = walks.paired_steps(ends, self._others[starts], orders, self._outputs)
             steps = steps * overlaps.lengths[part, None, None]
-            np.add.at(by_start, starts, steps)
-            np.add.at(by_end, ends, steps)
+            np.add.at(by_row.starts, starts, steps)
+            np.add.at(by_row.ends, ends, steps)
 
     def _add_blocks(
-        self,
-        overlaps: _Overlaps,
-        end_order: Array,
-        by_start: Array,
-        by_end: Array,
-        rng: np.random.Generator,
+        self, overlaps: _Overlaps, end_order: Array, by_row: _ByRow, rng: np.random.Generator
     ) -> None:
         """Add the weighted steps from each draw to every row of its block."""
         walks = self._walks
@@ -299,8 +295,8 @@ class GapPasses(Statistic[_Pass, Breakdown]):
                 steps = steps_of(levels, orders)
                 over_ends = np.einsum("cdpr,r->dcp", steps, shares_of_block.astype(steps.dtype))
                 over_starts = np.einsum("cdpr,d->rcp", steps, lengths.astype(steps.dtype))
-                by_start[starts] += over_ends * lengths[:, None, None]
-                by_end[ends] += over_starts * shares_of_block[:, None, None]
+                by_row.starts[starts] += over_ends * lengths[:, None, None]
+                by_row.ends[ends] += over_starts * shares_of_block[:, None, None]
 
     def _without_rounding(self, breakdown: Breakdown) -> Breakdown:
         """Free the shares of what single precision leaves in them.

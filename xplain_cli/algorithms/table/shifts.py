@@ -147,7 +147,7 @@ class ShiftPasses(Statistic[Array, Estimate]):
         others = walks.background_draws.draw((self._draws,), rng)
         orders = draw_orders(self._draws, walks.players, rng)
         totals = np.zeros((len(self._outputs), walks.players, len(rows)))
-        rows_at_once = max(LANES_AT_ONCE, walks.at_once // self._draws)
+        rows_at_once = LANES_AT_ONCE * max(1, walks.at_once // (LANES_AT_ONCE * self._draws))
         draws_at_once = max(1, walks.at_once // rows_at_once)
         for first_row in range(0, len(rows), rows_at_once):
             block = slice(first_row, first_row + rows_at_once)
