@@ -2,17 +2,20 @@
 
 from contextlib import ExitStack
 
+import cloudpickle
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from samples import Formula, numbers
 from sklearn.linear_model import LinearRegression
 
-from xplain_cli import Explainer, XplainError, compare
+from xplain_cli import Explainer, XplainError, compare, explain
 from xplain_cli.core import feedback
 from xplain_cli.core.model_file import read_models
 from xplain_cli.core.options import Options
-from xplain_cli.runtime import predicting, processes
+from xplain_cli.io import source
+from xplain_cli.runtime import inputs, predicting, processes
 from xplain_cli.runtime.checkpoint import Checkpoint
 from xplain_cli.runtime.executors import Threads
 from xplain_cli.runtime.inputs import Inputs
@@ -155,3 +158,90 @@ def test_one_command_does_not_resume_the_work_of_another(xplain, save, monkeypat
         assert xplain("reasons", *files, "--above", 0, "-o", "out.csv").status == 1
     for command in (["batch"], ["whatif", "--above", 0]):
         assert xplain(*command, *files, "-o", "out.csv", "--resume").fails("another command")
+
+
+def test_an_explainer_with_one_background_row_answers_effect_and_whatif():
+    explainer = Explainer(PRODUCT, FRAME[:1])
+    points = explainer.effect(FRAME, feature="x2").to_frame()
+    expected = (FRAME.x0 * FRAME.x1).mean() + points.value.astype(float)
+    assert_allclose(points.partial_dependence, expected)
+    (way,) = explainer.whatif(FRAME[5:6], set={"x2": 9}).to_dict()["options"]
+    assert_allclose(way["prediction"], PRODUCT.predict(FRAME[5:6].assign(x2=9)))
+
+
+def test_an_explainer_may_have_one_text_as_its_background():
+    model = Formula(lambda frame: frame.text.str.count("good"))
+    texts = pd.DataFrame({"text": ["a bad day", "a good day"]})
+    explanation = Explainer(model, texts[:1], words="text").explain(texts[1:])
+    assert_allclose(explanation.contributions.sum(), 1)
+
+
+def test_an_explainer_prepares_no_other_background_only_for_its_values(monkeypatch):
+    explainer = Explainer(PRODUCT, FRAME)
+    monkeypatch.setattr(inputs, "prepare", lambda *_, **__: pytest.fail("It was prepared again."))
+    explainer.effect(FRAME, feature="x2")
+    explainer.whatif(FRAME, row=0, above=2)
+    explainer.accuracy(with_outcomes(FRAME), target="y")
+
+
+@pytest.mark.parametrize(("against", "passes"), [("passing", 0), ("near", 1)])
+def test_a_scan_predicts_each_row_once_for_all_its_conditions(
+    xplain, save, monkeypatch, against, passes
+):
+    table = numbers(3000, 4)[0]
+    files = save(LinearRegression().fit(table, table.x0 + table.x1), table)
+    predict = LinearRegression.predict
+    sizes = []
+
+    def counted(model, frame):
+        sizes.append(len(frame))
+        return predict(model, frame)
+
+    def large_calls(*flags):
+        sizes.clear()
+        # Few rows are adverse, so a large call is of the whole table or of the passing rows.
+        outcome = xplain("reasons", *files, "--above", 3, "--background-size", 20, *flags)
+        assert outcome.status == 0
+        return sum(size > 2500 for size in sizes)
+
+    monkeypatch.setattr(LinearRegression, "predict", counted)
+    assert large_calls("--against", against) == large_calls() + passes
+
+
+def test_near_says_so_if_no_row_is_on_the_other_side():
+    with pytest.raises(XplainError, match=r"No row .* for the background"):
+        Explainer(PRODUCT, FRAME).reasons(FRAME, above=-99, against="near")
+
+
+def test_unread_columns_that_act_in_different_later_chunks_all_become_features(monkeypatch):
+    def rare(frame):
+        by_first = (frame.x0 == 77) * frame.first_id
+        by_second = (frame.x0 == 88) * frame.second_id
+        return frame.x0 + frame.x1 + by_first + by_second
+
+    monkeypatch.setattr(source, "CELLS_PER_CHUNK", 600)
+    table = numbers(400, 4)[0][["x0", "x1"]].assign(
+        first_id=range(400), second_id=range(400), name=range(400)
+    )
+    table.loc[[150, 350], "x0"] = [77, 88]
+    explanation = explain(Formula(rare), table, background=table[:20])
+    assert list(explanation.features) == ["x0", "x1", "first_id", "second_id"]
+
+
+def test_the_work_for_near_and_for_unread_columns_can_be_sent_to_workers(monkeypatch):
+    model = Formula(lambda frame: frame.x0 + frame.x1)
+    table = FRAME[["x0", "x1"]].assign(name=range(100))
+    sent = set()
+
+    def map_on_a_copy(_workers, context, work, tasks):
+        sent.add(context[0].func.__name__)
+        copy = cloudpickle.loads(cloudpickle.dumps(context))
+        return (work(copy, task) for task in tasks)
+
+    def reasons(jobs):
+        explainer = Explainer(model, table, jobs=jobs)
+        return explainer.reasons(table, above=1, against="near").to_frame()
+
+    monkeypatch.setattr(processes.Processes, "map", map_on_a_copy)
+    pd.testing.assert_frame_equal(reasons(jobs=2), reasons(jobs=1))
+    assert {"_predict", "_acting_columns"} <= sent

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -27,7 +27,6 @@ from xplain_cli.runtime.preparing import (
     check_weight_named,
     corrected_schemas,
     prepare,
-    rows_to_explain,
     scan_data,
 )
 from xplain_cli.runtime.scanning import Table, new_table
@@ -203,7 +202,10 @@ class ReusedInputs(Inputs):
 
     def prepare(self, needs: Needs = PLAIN) -> Job:
         """Scan the data, against a background that is prepared only if none is kept for it."""
-        wanted = Needs(background=needs.background)
+        background = needs.background
+        if not background.use.has_contributions:  # The plain one has all the values needed.
+            background = background._replace(use=PLAIN.background.use)
+        wanted = Needs(background=background)
         job = next((job for met, job in self.prepared if met == wanted), None)
         if job is None:
             job = self._prepare_background(self.schemas, wanted)
@@ -218,7 +220,7 @@ class ReusedInputs(Inputs):
             table.read_outcomes(self.schemas[0], options)
         scan_data(table, options, needs)
         job = replace(job, table=table, options=options, cleanup=self.cleanup)
-        corrected = corrected_schemas(job, partial(rows_to_explain, job, needs), needs.set_columns)
+        corrected = corrected_schemas(job, needs, in_background=False, in_data=True)
         if corrected is None:
             return job
         # This one is not kept, so that a call's features do not depend on the calls before it.

@@ -1,7 +1,7 @@
 """Read the tables once, choose the background, and make an engine for each model."""
 
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from enum import Enum, auto
@@ -18,6 +18,7 @@ from xplain_cli.engine import Engine, ModelView
 from xplain_cli.games.choosing import MaskerChoice, choose_masker, needs_other_rows
 from xplain_cli.games.players import Players, find_players, with_related
 from xplain_cli.games.related import ROWS_COMPARED
+from xplain_cli.runtime.confirming import confirmed_in_every_row
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.pairing import comparable
@@ -38,6 +39,10 @@ class Use(Enum):
     VALUES = auto()  # It only takes values from its rows.
     VALUES_IF_ANY = auto()  # The same, but a table of one row will do.
     NOTHING = auto()
+
+    @property
+    def has_contributions(self) -> bool:
+        return self in (Use.CONTRIBUTIONS, Use.WORDS)
 
 
 class BackgroundNeeds(NamedTuple):
@@ -96,13 +101,7 @@ def prepare(
     The schemas read the data and then any other background, or without `has_data` only that.
     """
     job = _make_job(schemas, options, cleanup, needs, has_data, keeps_dropped)
-
-    def rows_used() -> Iterator[Rows]:
-        yield job.sample.smallest(job.engine.background_rows)
-        if has_data:
-            yield from rows_to_explain(job, needs)
-
-    corrected = corrected_schemas(job, rows_used, needs.set_columns)
+    corrected = corrected_schemas(job, needs, in_background=True, in_data=has_data)
     if corrected is not None:
         with collecting():  # It was all said before.
             job = prepare(corrected, options, cleanup, needs, has_data, keeps_dropped)
@@ -111,25 +110,27 @@ def prepare(
     return job
 
 
-def rows_to_explain(job: Job, needs: Needs) -> Iterable[Rows]:
-    return [job.table.picked(job.options)] if needs.one_row else job.table.chunks(0, None)
-
-
 def corrected_schemas(
-    job: Job, rows_used: Callable[[], Iterable[Rows]], set_columns: Collection[int]
+    job: Job, needs: Needs, *, in_background: bool, in_data: bool
 ) -> list[Schema] | None:
     """The job's schemas with more features, or None if they need no more.
 
-    A column that seemed unread becomes a feature if it acts in `rows_used`, or the user sets it.
+    A column that seemed unread becomes a feature if the user sets it, or if it acts in the rows
+    that are tried: those of the background, those to explain, or both.
     """
     if not any(schema.presumed_unread for schema in job.schemas):
         return None
     background = job.sample.smallest(job.engine.background_rows)
+    in_memory = [background] if in_background else []
+    if in_data and needs.one_row:
+        in_memory.append(job.table.picked(job.options))
     schemas = []
-    for model, schema in enumerate(job.schemas):
-        tables = (rows.frames[model] for rows in rows_used())
-        with_set_columns = without_presumption(schema, set_columns)
-        schemas.append(confirmed(with_set_columns, tables, background.frames[model]))
+    for side, others in enumerate(background.frames):
+        schema = without_presumption(job.schemas[side], needs.set_columns)
+        schema = confirmed(schema, [rows.frames[side] for rows in in_memory], others)
+        if in_data and not needs.one_row:
+            schema = confirmed_in_every_row(job, side, schema, others)
+        schemas.append(schema)
     return None if all(map(operator.is_, schemas, job.schemas)) else schemas
 
 
@@ -145,7 +146,7 @@ def _make_job(
     options = _options_for(needs.background, options)
     readers = [schema.readers[0] for schema in schemas]
     players = find_players(readers, options.group, keeps_dropped)
-    if _is_its_own_background(schemas[0], players[0], options, needs.background.use):
+    if has_data and _is_its_own_background(schemas[0], players[0], options, needs.background.use):
         options = replace(options, against_row=0)
 
     tables = _open_tables(schemas, options, needs, has_data)
@@ -180,7 +181,7 @@ def _options_for(needs: BackgroundNeeds, options: Options) -> Options:
     options = replace(options, group=needs.group or options.group)
     if needs.use is Use.NOTHING:
         options = replace(options, background_size=_ROWS_SAMPLED)
-    if needs.use not in (Use.CONTRIBUTIONS, Use.WORDS):  # This method needs no preparing.
+    if not needs.use.has_contributions:  # This method needs no preparing.
         options = replace(options, method="enumerate", error=None, reference="data")
     return options
 

@@ -19,7 +19,7 @@ from xplain_cli.core.text import count, listing, option, quote
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.runtime.drawing import Sample
 from xplain_cli.runtime.outcomes import Outcomes, Weights
-from xplain_cli.runtime.selection import Selection
+from xplain_cli.runtime.selection import Selection, scores_for
 from xplain_cli.runtime.spool import Spool
 from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.matching import locate, match
@@ -243,12 +243,7 @@ class Table:
                 validator.tally(chunk, valid)
                 validator.watch(chunk, ((used | explained) & valid) | wanted, explained)
 
-            with self.locating_faults(partial(rows.take, valid)):
-                kept = self.where.by_prediction(rows.frames[0], kept & valid)
-                if is_apart:
-                    drawn = self.background_where.by_prediction(rows.frames[0], drawn & valid)
-                else:
-                    drawn = kept
+            kept, drawn = self._by_prediction(rows, valid, kept, drawn if is_apart else None)
             if self.outcomes is not None and rows.outcomes is not None:
                 self.outcomes.check(raw, rows.outcomes, kept)
             if self.weights is not None and rows.weights is not None:
@@ -276,6 +271,21 @@ class Table:
             self.background_where.report(self.size, "for the background")
         if draws and not findings.drawn and self.weights is not None:
             raise self.weights.all_zero
+
+    def _by_prediction(
+        self, rows: Rows, valid: Array, kept: Array, drawn: Array | None
+    ) -> tuple[Array, Array]:
+        """Narrow both masks to the valid rows that meet their conditions on `@prediction`.
+
+        With no mask of the rows that are `drawn` from, they are the ones that are `kept`.
+        """
+        masks = [(self.where, kept & valid)]
+        if drawn is not None:
+            masks.append((self.background_where, drawn & valid))
+        with self.locating_faults(partial(rows.take, valid)):
+            scores = scores_for(rows.frames[0], masks)
+        narrowed = [selection.by_prediction(scores, mask) for selection, mask in masks]
+        return narrowed[0], narrowed[-1]
 
     def _among_used(self, raw: RawChunk, fault: Fault, places: Array, used: Array) -> Fault:
         """The fault as it shows in the first row that the run would use."""

@@ -163,14 +163,14 @@ class Selection:
             kept[whole] = meet_all(tests, (t(raw.cells[t.position][whole], lenient) for t in tests))
         return kept
 
-    def by_prediction(self, frame: pd.DataFrame, among: Array) -> Array:
-        """Narrow a mask of valid rows."""
+    def by_prediction(self, scores: Array, among: Array) -> Array:
+        """Narrow a mask of valid rows. `scores` is what `scores_for` gave for their chunk."""
         kept = among.copy()
-        if self.scorer is not None and among.any():
-            scores = self.scorer(frame if among.all() else frame[among])
+        if self.limits and among.any():
+            scores = scores[among]
             self._lowest = min(self._lowest, scores.min())
             self._highest = max(self._highest, scores.max())
-            tests = [COMPARISONS[each.op](scores, value) for each, value in self.limits]
+            tests = [COMPARISONS[condition.op](scores, value) for condition, value in self.limits]
             kept[among] = np.all(tests, axis=0)
         self.kept += int(kept.sum())
         return kept
@@ -195,3 +195,20 @@ class Selection:
             test.doubt_spelling(f"cell of column {quote(test.condition.column)} in {name}")
         if self.tests or self.limits[0][0].named_by in map(option, ("where", "background_where")):
             notice(f"Of the {count(rows, 'row')} of {name}, {self} keeps {self.kept:,} {purpose}.")
+
+
+def scores_for(frame: pd.DataFrame, masks: Sequence[tuple[Selection, Array]]) -> Array:
+    """Each row's `@prediction` if a selection needs it for a row in its mask, and otherwise NaN.
+
+    `@prediction` means the same in all of a table's selections, so no row is predicted twice.
+    """
+    scorer = None
+    is_needed = np.zeros(len(frame), bool)
+    for selection, mask in masks:
+        if selection.scorer is not None:
+            scorer = selection.scorer
+            is_needed |= mask
+    scores = np.full(len(frame), np.nan)
+    if scorer is not None and is_needed.any():
+        scores[is_needed] = scorer(frame if is_needed.all() else frame[is_needed])
+    return scores

@@ -85,7 +85,7 @@ def with_unread_marked(schema: Schema, words: str | None = None) -> Schema:
         # Nothing has acted yet, as when a rule holds in few rows.
         more_rows = _screening_rows(schema, _MOST_SCREENING_ROWS)
         if presumed and more_rows is not None:
-            presumed -= _responding(model, more_rows, more_rows, presumed)
+            presumed -= responding_columns(model, more_rows, more_rows, presumed)
     unread = (silent & dropped) | presumed
     if unread == given:  # A constant model keeps its features, each with no contribution.
         return schema
@@ -102,7 +102,7 @@ def confirmed(schema: Schema, tables: Iterable[pd.DataFrame], others: pd.DataFra
     for rows in tables:
         if not presumed:
             break
-        presumed -= _responding(schema.model, rows, others, presumed)
+        presumed -= responding_columns(schema.model, rows, others, presumed)
     return without_presumption(schema, schema.presumed_unread - presumed)
 
 
@@ -158,14 +158,14 @@ def _responding_one_by_one(model: Model, rows: pd.DataFrame, columns: list[int])
         shifted = _scores(model, _mixed(rows, sources))
         if shifted is None:
             # The model refuses some mixes, so one column must not speak for the others.
-            responding |= _responding(model, rows, rows, tried.tolist())
+            responding |= responding_columns(model, rows, rows, tried.tolist())
             continue
         changes = np.abs(shifted.reshape(len(tried), len(rows), -1) - scores)
         responding.update(tried[(changes > tolerance(scores)).any(axis=(1, 2))].tolist())
     return responding
 
 
-def _responding(
+def responding_columns(
     model: Model, rows: pd.DataFrame, others: pd.DataFrame, columns: Collection[int]
 ) -> set[int]:
     """The columns for which a score changes when `rows` take their values from `others`.

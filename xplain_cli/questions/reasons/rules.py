@@ -1,12 +1,14 @@
 """Which rows get reasons, which rows they are compared with, and how a reason is worded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
 from xplain_cli.core import feedback
-from xplain_cli.core.arrays import quantiles
+from xplain_cli.core.arrays import Array, quantiles
 from xplain_cli.core.errors import UsageError
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, names, number, option, quote
@@ -14,10 +16,13 @@ from xplain_cli.models.adapters.base import PROBABILITY, RAW
 from xplain_cli.questions.reasons import ReasonsParameters
 from xplain_cli.questions.reasons.wording_file import Wording, read_wording
 from xplain_cli.runtime.conditions import PREDICTION, Condition
+from xplain_cli.runtime.executors import cores_for
 from xplain_cli.runtime.inputs import Inputs
 from xplain_cli.runtime.job import Job
+from xplain_cli.runtime.passes import map_scan
+from xplain_cli.runtime.predicting import prediction_work, predictors_of
 from xplain_cli.runtime.preparing import BackgroundNeeds, Needs
-from xplain_cli.runtime.scanning import Table
+from xplain_cli.runtime.scanning import Rows, Table
 from xplain_cli.runtime.selection import Scorer, Selection, Threshold
 from xplain_cli.schema.matching import locate
 
@@ -122,19 +127,40 @@ class _Passing:
     def __call__(self, table: Table, afresh: Callable[[], Table]) -> None:
         table.background_where.limit(self.threshold.condition(holds=False), self.scorer)
         if self.only_near:
-            table.background_where.limit(self._nearest(afresh()), self.scorer)
+            nearest = self._nearest(afresh())
+            if nearest is not None:
+                table.background_where.limit(nearest, self.scorer)
 
-    def _nearest(self, table: Table) -> Condition:
-        """The limit that keeps the rows nearest the cut-off. It takes a pass of its own."""
-        table.where = Selection(table.where.reader)
-        table.background_where.limit(self.threshold.condition(holds=False), self.scorer)
+    def _nearest(self, table: Table) -> Condition | None:
+        """The limit that keeps the rows nearest the cut-off. It takes a pass of its own.
+
+        It is None if no row is on the other side, which the scan proper then reports.
+        """
         scores = []
         weights = []
         with feedback.collecting():  # The scan proper says what there is to say.
-            for rows in table.scan_rows(self.options):
-                scores.append(self.scorer(rows.frames[0]))
-                weights.append(rows.counts)
+            for rows, of_rows in self._scored(table):
+                passes = ~self.threshold.holds(of_rows)
+                if passes.any():
+                    scores.append(of_rows[passes])
+                    weights.append(rows.counts[passes])
+        if not scores:
+            return None
         sign = self.threshold.sign
         distances = -sign * np.concatenate(scores)
         edge = float(-sign * quantiles(distances, np.concatenate(weights), [_NEAR_SHARE])[0])
         return Condition(PREDICTION, ">=" if sign > 0 else "<=", repr(edge), option("against"))
+
+    def _scored(self, table: Table) -> Iterator[tuple[Rows, Array]]:
+        """Scan the table, and give each chunk of the background's rows with its (rows,) scores."""
+        table.where = Selection(table.where.reader)
+        chunks = table.scan_rows(self.options)
+        first = next(chunks, None)
+        if first is None:
+            return
+        work = prediction_work(predictors_of([self.scorer.model], first))
+        cores = cores_for(self.options.jobs)
+        with ExitStack() as cleanup:
+            answers = map_scan(table, work, cores, cleanup, chain([first], chunks))
+            for rows, (predictions,) in answers:
+                yield rows, predictions[:, self.scorer.output]
