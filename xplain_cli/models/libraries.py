@@ -254,6 +254,7 @@ LIBRARIES = (
 BY_MODULE = {library.module: library for library in LIBRARIES}
 BY_PACKAGE = {library.package: library for library in LIBRARIES}
 FORMATS = {form.name: form for library in LIBRARIES for form in library.formats}
+MLFLOW_FLAVOURS = tuple(library.mlflow_flavour for library in LIBRARIES if library.mlflow_flavour)
 # The only packages that a pickle or a script can make xplain install.
 PICKLED_PACKAGES = tuple(library.package for library in LIBRARIES if library.sign_in_pickle)
 # The modules whose pipelines and steps xplain can take apart.

@@ -16,12 +16,11 @@ from xplain_cli.core.errors import XplainError, require
 from xplain_cli.core.text import option
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.column import UNKNOWN, Column, Kind
-from xplain_cli.models.libraries import LIBRARIES
+from xplain_cli.models.libraries import MLFLOW_FLAVOURS
 from xplain_cli.models.loaders.functions import send_by_value
 from xplain_cli.models.loaders.pyfunc import load_pyfunc
 from xplain_cli.models.loaders.recognition import damaged
 
-_FLAVOURS = [library.mlflow_flavour for library in LIBRARIES if library.mlflow_flavour]
 _TYPES = {
     "boolean": Column(Kind.BOOLEAN),
     "integer": Column(Kind.INTEGER),
@@ -49,7 +48,7 @@ def load_mlflow(
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged(folder / "MLmodel", "MLflow", error) from error
     _check_python(folder, flavours.get("python_function", {}).get("python_version"))
-    flavour = next((flavours[name] for name in _FLAVOURS if name in flavours), {})
+    flavour = next((flavours[name] for name in MLFLOW_FLAVOURS if name in flavours), {})
     if file := flavour.get("pickled_model") or flavour.get("data"):
         code, before = (folder / (flavour.get("code") or "code")).resolve(), set(sys.modules)
         if code.is_dir():

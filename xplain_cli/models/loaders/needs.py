@@ -12,14 +12,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xplain_cli.core.errors import XplainError
-from xplain_cli.models.libraries import BY_MODULE, FORMATS, LIBRARIES, PICKLED_PACKAGES, Library
+from xplain_cli.models.libraries import (
+    BY_MODULE,
+    FORMATS,
+    LIBRARIES,
+    MLFLOW_FLAVOURS,
+    PICKLED_PACKAGES,
+    Library,
+)
 from xplain_cli.models.loaders.recognition import decompressed, recognise
 from xplain_cli.models.saved_versions import SavedVersion
 
 CORE = ("scikit-learn", "numpy", "pandas", "scipy", "joblib")
 _SKLEARN = re.compile(rb"_sklearn_version.{1,200}?(\d+\.\d+(?:\.\d+)?)", re.S)
 _PANDAS_3 = re.compile(rb"\x06pandas\x94\x8c.(DataFrame|Series|Index|RangeIndex|StringDtype)", re.S)
-_FLAVOURS = "|".join(library.mlflow_flavour for library in LIBRARIES if library.mlflow_flavour)
+_KNOWN_FLAVOUR = re.compile(f"\n  ({'|'.join(MLFLOW_FLAVOURS)}):".encode())
 _OF_CPU_BUILDS = {
     library.cpu_build.package: library.package for library in LIBRARIES if library.cpu_build
 }
@@ -99,7 +106,7 @@ def _read_script(path: Path, needs: Requirements) -> None:
 def _read_mlflow(folder: Path, needs: Requirements, whole: bool) -> None:
     about = (folder / "MLmodel").read_bytes()
     needs.add("pyyaml")
-    if not re.search(f"\n  ({_FLAVOURS}):".encode(), about):
+    if not _KNOWN_FLAVOUR.search(about):
         needs.add("mlflow-skinny")
     if python := re.search(rb"python_version: *['\"]?(\d+\.\d+)", about):
         needs.python = python[1].decode()
