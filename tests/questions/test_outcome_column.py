@@ -67,3 +67,9 @@ def test_the_outcome_is_named_in_a_long_file_that_is_sorted_by_it(opening):
     grade = np.searchsorted([1200, 2300], features.index)
     model = DecisionTreeClassifier(max_depth=2).fit(features, grade)
     assert "appears to be the column y," in opening(model, features.assign(y=grade))
+
+
+def test_the_outcome_is_named_in_a_table_that_lacks_a_rare_class(opening):
+    grade = np.where(FEATURES.index == 0, "rare", np.where(IS_HIGH, "high", "low"))
+    model = DecisionTreeClassifier(max_depth=3, random_state=0).fit(FEATURES, grade)
+    assert "appears to be the column y," in opening(model, FEATURES.assign(y=grade)[1:])

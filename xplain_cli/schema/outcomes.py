@@ -12,7 +12,7 @@ from xplain_cli.models.model import Model
 from xplain_cli.schema.spare_columns import SpareColumn
 
 # Fewer known outcomes say nothing of a model's fit.
-_FEWEST_ROWS = 20
+FEWEST_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def as_outcomes(column: SpareColumn, model: Model, outputs: Array) -> Iterator[O
     if model.scale == VALUE:
         is_known = ~np.isnan(column.numbers)
         values = column.numbers[is_known, None]
-        if outputs.shape[1] == 1 and len(values) >= _FEWEST_ROWS and np.ptp(values) > 0:
+        if outputs.shape[1] == 1 and len(values) >= FEWEST_ROWS and np.ptp(values) > 0:
             yield Outcome(column.name, is_known, values, are_classes=False)
             if values.min() >= 0:
                 logs = np.log1p(values)
@@ -65,7 +65,7 @@ def as_outcomes(column: SpareColumn, model: Model, outputs: Array) -> Iterator[O
     labels = column.numbers if is_numeric else texts.mask(texts == "")
     codes, levels = pd.factorize(labels, sort=True)
     is_known = codes >= 0
-    if len(levels) == outputs.shape[1] and is_known.sum() >= _FEWEST_ROWS:
+    if len(levels) == outputs.shape[1] and is_known.sum() >= FEWEST_ROWS:
         indicators = np.eye(len(levels))[codes[is_known]]
         yield Outcome(column.name, is_known, indicators, are_classes=True)
         if len(levels) == 2 and not is_numeric:  # Either word may have been coded as 1.

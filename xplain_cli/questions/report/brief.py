@@ -1,6 +1,7 @@
 """The report's opening: what is predicted, for which rows, how well, and what drives it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.core.arrays import Array
-from xplain_cli.core.labels import Target, label_words
+from xplain_cli.core.labels import Target, label_words, matching_label
 from xplain_cli.core.text import count, listing, shorten
 from xplain_cli.models.adapters.base import PROBABILITY, VALUE
+from xplain_cli.models.model import Model
 from xplain_cli.questions.report.names import shorten_apart
 from xplain_cli.questions.summary.answer import Summary, strongest
 from xplain_cli.render.wording import Digits
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.outcomes import predicting
-from xplain_cli.schema.outcomes import Outcome, as_outcomes
-from xplain_cli.schema.spare_columns import spare_columns
+from xplain_cli.schema.outcomes import FEWEST_ROWS, Outcome, as_outcomes
+from xplain_cli.schema.spare_columns import SpareColumn, spare_columns
 
 _LEADING = 3  # features that get a sentence
 # This bounds the predictions that are made only to name a column.
@@ -53,9 +55,25 @@ def outcome_column(job: Job) -> OutcomeColumn:
     fitting = [
         column.name.strip()
         for column in spare_columns(table.where.reader, pd.Index(rows.numbers))
-        if any(_fits(outcome, predictions) for outcome in as_outcomes(column, model, predictions))
+        if any(_fits(outcome, predictions) for outcome in _readings(column, model, predictions))
     ]
     return OutcomeColumn(fitting[0] if len(fitting) == 1 else None, is_known=False)
+
+
+def _readings(column: SpareColumn, model: Model, predictions: Array) -> Iterator[Outcome]:
+    """The ways to read a column as the outcome of these (rows, outputs) predictions."""
+    yield from as_outcomes(column, model, predictions)
+    # Where these rows lack a rare class, only the model's labels can place the other classes.
+    labels = model.labels(predictions)
+    levels = column.cells.dropna().unique()
+    if not 1 < len(levels) < len(labels):
+        return
+    places = {level: matching_label(str(level), labels) for level in levels}
+    classes = [places.get(cell) for cell in column.cells]
+    known = [place for place in classes if place is not None]
+    if len(known) >= FEWEST_ROWS and len(set(known)) > 1:
+        is_known = np.array([place is not None for place in classes])
+        yield Outcome(column.name, is_known, np.eye(len(labels))[known], are_classes=True)
 
 
 def _fits(outcome: Outcome, predictions: Array) -> bool:
