@@ -45,6 +45,7 @@ def test_a_row_with_a_trained_level_is_data(xplain, save, monkeypatch, rows):
     assert_allclose(done.predictions, MODEL.predict(pd.read_csv(io.StringIO(HEADER + rows))))
 
 
+@pytest.mark.slow
 def test_a_chance_sum_beside_the_word_average_is_data_for_any_model(xplain, save):
     def price(rows):
         return rows["area"] + 10 * (rows["rating"] == "average")

@@ -208,6 +208,7 @@ def test_a_model_without_probabilities_is_scored_by_auc(xplain, save):
     assert xplain(*command, "--metric", "brier").fails("no probabilities", "auc")
 
 
+@pytest.mark.slow
 def test_no_better_than_a_constant_is_a_doubt_except_in_a_gap(xplain, save):
     model, data = save(FOREST, TABLE.assign(y=AMOUNT[::-1].to_numpy())[:60])
     assert xplain("accuracy", model, data, "--target", "y").fails("no better", "--accept accuracy")

@@ -192,6 +192,7 @@ def test_a_long_summary_takes_a_seeded_sample_and_says_so(xplain, save, monkeypa
     assert [xplain("summary", *files, "--rows", n).json["rows"] for n in (7, "all")] == [7, 133]
 
 
+@pytest.mark.slow
 def test_summary_of_dates_groups_and_blank_columns(xplain, save):
     frame = FRAME.assign(day=pd.date_range("2024-01-01", periods=80), empty=np.nan)
     files = save(Formula(days_and_numbers), frame)

@@ -103,6 +103,7 @@ def fitted(table):
     return encoded(Ridge(), table).fit(table, RISK)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("expression", ["loan/(income+1)", "(loan+debt)/income"])
 def test_a_way_that_is_offered_gives_what_it_promises(xplain, save, expression):
     table = TABLE.assign(ratio=TABLE.eval(expression))

@@ -62,6 +62,7 @@ def test_a_shift_from_a_sample_of_rows_is_within_its_error(gap, monkeypatch):
     assert (abs(misses) <= 2 * field(found, "shift_error")[list(a)]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["mse", pytest.param("auc", marks=pytest.mark.slow)])
 def test_a_gap_in_the_score_is_the_change_in_each_gain(gap, metric):
     model, y = (FOREST, TARGET) if metric == "mse" else (BOOSTED, TARGET > 1)
@@ -95,6 +96,7 @@ def test_a_shuffled_column_takes_the_fall_in_auc(gap, titanic):
     assert found["gap"] < -0.1 and field(found)["sex"] == pytest.approx(found["gap"], rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_frozen_column_fails_the_check_though_the_mean_stays(gap, titanic):
     model, table = titanic
     failed = gap(model, table, table.assign(age=table.age.mean()), "--fail-above", 0.05, "--top", 1)
@@ -119,6 +121,7 @@ def names(records):
     return [record["groups"][1]["name"] for record in records]
 
 
+@pytest.mark.slow
 def test_many_numbers_are_cut_into_fifths(xplain, save):
     files = save(FOREST, TABLE.assign(age=np.where(TABLE.index < 100, TABLE.index, np.nan)))
     records = xplain("gap", *files, "--by", "age", "--json").records

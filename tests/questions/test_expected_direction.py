@@ -87,6 +87,7 @@ def test_a_fall_is_found_though_every_row_has_one_value(check, name, constant):
     assert_the_worst_step_is_real(model, rows, violations["worst"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [FunctionTransformer(np.log), PowerTransformer("box-cox"), RobustScaler()],
@@ -113,6 +114,7 @@ def test_a_fall_between_whole_numbers_is_never_called_a_proof(check):
     assert (counts["rows"], counts["proof"]) == (0, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [

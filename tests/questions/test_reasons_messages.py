@@ -58,6 +58,7 @@ def test_a_row_with_no_sentence_is_named_by_its_own_number(xplain, save):
     assert xplain(*command).fails(f"Row {lacking[0]} has 'debt'")
 
 
+@pytest.mark.slow
 def test_one_row_is_not_stopped_by_another_that_has_no_sentence(xplain, save):
     table = TABLE[["debt"]]
     model = LogisticRegression().fit(table, table.debt > 0)

@@ -156,6 +156,7 @@ def test_two_runs_aimed_at_one_output(folder, unbroken, xplain):
     assert (folder / "out.csv").read_bytes() == unbroken("out.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_resume_is_refused_if_anything_but_a_version_changed(
     folder, resumes_to_the_same_bytes, xplain
 ):
