@@ -178,7 +178,8 @@ class Forest:
     def _column_read(self) -> Array:
         """Each node's column in a table that has been through `with_blanks_lowest`."""
         sends_blanks_left = (self.nodes["missing_left"] > 0) & (self.nodes["codes"] == 0)
-        return self.nodes["column"].astype(np.intp) + len(self.features) * sends_blanks_left
+        columns = self.nodes["column"].astype(np.intp)
+        return np.asarray(columns + len(self.features) * sends_blanks_left)
 
     @staticmethod
     def with_blanks_lowest(table: Array) -> Array:
