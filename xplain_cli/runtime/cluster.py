@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from xplain_cli.core.errors import UsageError, XplainError, describe, require
 from xplain_cli.core.text import option, quote
 from xplain_cli.models.libraries import loaded_versions
-from xplain_cli.runtime.executors import Executor, Work, in_order, portable
+from xplain_cli.runtime.executors import Executor, TaskFunction, in_order, portable
 
 _CONNECT_SECONDS = 5
 _SECONDS_WITHOUT_WORKERS = 60
@@ -58,7 +58,7 @@ class Cluster(Executor):
             f"start some with: dask worker {self._address}",
         )
 
-    def map(self, context: Any, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
+    def map(self, context: Any, work: TaskFunction, tasks: Iterable[Any]) -> Iterator[Any]:
         client, token = self._client, uuid.uuid4().hex
         try:
             self.size = max(1, sum(client.nthreads().values()))

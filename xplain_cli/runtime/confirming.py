@@ -6,7 +6,7 @@ import pandas as pd
 
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.passes import Work
-from xplain_cli.runtime.predicting import ROWS_COMPARED, Predictor
+from xplain_cli.runtime.predicting import ROWS_TO_CHECK_COPY, Predictor
 from xplain_cli.runtime.scanning import Rows
 from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.unread import responding_columns, without_presumption
@@ -17,7 +17,7 @@ def confirmed_in_every_row(job: Job, side: int, schema: Schema, others: pd.DataF
 
     `side` says which of the job's models the schema is for. `others` are its background's rows.
     """
-    predictor = Predictor(schema.model, others[:ROWS_COMPARED])
+    predictor = Predictor(schema.model, others[:ROWS_TO_CHECK_COPY])
     start = 0
     while schema.presumed_unread:
         trial = partial(_acting_columns, predictor, side, others, schema.presumed_unread)

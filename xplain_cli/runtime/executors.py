@@ -17,7 +17,7 @@ from xplain_cli.core import feedback
 from xplain_cli.core.errors import XplainError
 
 # A function of (context, task). The context, which holds the model, goes to each worker once.
-Work = Callable[[Any, Any], Any]
+TaskFunction = Callable[[Any, Any], Any]
 
 
 @lru_cache(maxsize=1)
@@ -62,7 +62,7 @@ class Executor:
 
     size = 1
 
-    def map(self, context: Any, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
+    def map(self, context: Any, work: TaskFunction, tasks: Iterable[Any]) -> Iterator[Any]:
         """Results in the order of the tasks, of which only a few are ever under way."""
         return (work(context, task) for task in tasks)
 
@@ -84,7 +84,7 @@ class Threads(Executor):
         # OpenMP keeps its limit per thread.
         self._pool = ThreadPoolExecutor(size, initializer=threadpool_limits, initargs=(1, "openmp"))
 
-    def map(self, context: Any, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
+    def map(self, context: Any, work: TaskFunction, tasks: Iterable[Any]) -> Iterator[Any]:
         # The caller runs only while a place is free, so no more than `size` threads are ever busy.
         submit = partial(self._pool.submit, partial(portable(work), context))
         return in_order(submit, lambda future: future.result(), tasks, self.size)
@@ -93,7 +93,7 @@ class Threads(Executor):
         self._pool.shutdown(wait=False, cancel_futures=True)
 
 
-def portable(work: Work) -> Work:
+def portable(work: TaskFunction) -> TaskFunction:
     """`work` for another thread or process, whose results go through `in_order`.
 
     It runs under this thread's scikit-learn settings, and returns its messages with its result.
@@ -103,7 +103,7 @@ def portable(work: Work) -> Work:
 
 
 def _work_elsewhere(
-    work: Work, settings: dict[str, Any] | None, context: Any, task: Any
+    work: TaskFunction, settings: dict[str, Any] | None, context: Any, task: Any
 ) -> tuple[Any, feedback.Collected]:
     with feedback.collecting() as messages:
         if settings is None:

@@ -21,7 +21,7 @@ from xplain_cli.runtime.executors import Executor, cores_for
 from xplain_cli.runtime.outcomes import predicting
 from xplain_cli.runtime.passes import Answer, Choice, Work, map_rows
 from xplain_cli.runtime.predicting import (
-    ROWS_COMPARED,
+    ROWS_TO_CHECK_COPY,
     Predictor,
     prediction_work,
     predictors_of,
@@ -168,7 +168,7 @@ class Job:
             self.engine.game.masker.check_rows(rows.frames[0])
 
     def _predictors(self, models: Sequence[Model]) -> list[Predictor]:
-        return predictors_of(models, self.sample.smallest(ROWS_COMPARED))
+        return predictors_of(models, self.sample.smallest(ROWS_TO_CHECK_COPY))
 
     def _report_background_error(self) -> None:
         engine, head = self.engine, self.table.head

@@ -16,7 +16,7 @@ from xplain_cli.models.parts import runs_unknown_code
 from xplain_cli.runtime.passes import Work
 from xplain_cli.runtime.scanning import Rows
 
-ROWS_COMPARED = 64  # between a model and its copy in a worker, as for a game
+ROWS_TO_CHECK_COPY = 64  # between a model and its copy in a worker, as for a game
 _ROUNDING = 1e-5  # of the largest prediction, which allows for models that compute in float32
 # The cost model cannot see into a user's code. Tasks of this size spread a slow function over the
 # cores, and are still large enough to hide what each call to a quick one costs.
@@ -57,7 +57,7 @@ def _checked_copy(model: Model, trial_rows: pd.DataFrame, expected: Array) -> Pr
 
 def predictors_of(models: Sequence[Model], sample: Rows) -> list[Predictor]:
     """A predictor for each model. `sample` has rows that they take, as each one reads them."""
-    frames = sample.take(slice(ROWS_COMPARED)).frames
+    frames = sample.take(slice(ROWS_TO_CHECK_COPY)).frames
     return [Predictor(model, frame) for model, frame in zip(models, frames, strict=True)]
 
 

@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from xplain_cli.core.errors import XplainError, describe
 from xplain_cli.core.feedback import aside
 from xplain_cli.core.text import option
-from xplain_cli.runtime.executors import Executor, Work, in_order, portable
+from xplain_cli.runtime.executors import Executor, TaskFunction, in_order, portable
 
 _SECONDS_BEFORE_STARTING = 1.0  # about what a worker takes to start and import the libraries
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -67,7 +67,7 @@ class Processes(Executor):
         self._starter: threading.Thread | None = None
         self._ready = threading.Event()
 
-    def map(self, context: Any, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
+    def map(self, context: Any, work: TaskFunction, tasks: Iterable[Any]) -> Iterator[Any]:
         if context is not self._context:
             self.close()
             self._context = context
@@ -101,7 +101,7 @@ class Processes(Executor):
             tasks_left = self._tasks - here.tasks
         return saved_per_task * tasks_left > _SECONDS_BEFORE_STARTING
 
-    def _map_there(self, work: Work, tasks: Iterable[Any]) -> Iterator[Any]:
+    def _map_there(self, work: TaskFunction, tasks: Iterable[Any]) -> Iterator[Any]:
         try:
             submit = partial(self._executor.submit, _run, portable(work))
             yield from in_order(submit, self._wait, tasks, 3 * self.size)
@@ -208,5 +208,5 @@ def _context() -> Any:
     return context
 
 
-def _run(work: Work, task: Any) -> Any:
+def _run(work: TaskFunction, task: Any) -> Any:
     return work(_context(), task)
