@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import xplain_cli
 from xplain_cli.algorithms import cost
-from xplain_cli.algorithms.table.pairs import screening, terms
+from xplain_cli.algorithms.table.pairs import designs, screening, terms
 
 lightgbm = pytest.importorskip("lightgbm")
 
@@ -160,3 +160,14 @@ def test_one_rows_interactions_say_that_an_error_has_no_effect(xplain, save):
     with_error = xplain(*command, "--error", 0.1, "--strict")
     assert (with_error.status, with_error.out) == (0, xplain(*command).out)
     assert "--error has no effect here" in with_error.err
+
+
+@pytest.mark.filterwarnings("ignore:Some pairs were measured")
+def test_sampling_goes_on_from_a_single_block_of_rows(monkeypatch):
+    monkeypatch.setattr(screening, "_EFFORT", 1e-3)
+    monkeypatch.setattr(designs, "_BLOCKS_WANTED", ())
+    usual = product_pair(NORMAL, jobs=1)
+    error = 0.9 * 1.96 * usual["std_error"]
+    closer = product_pair(NORMAL, jobs=1, error=error)
+    assert 1.96 * closer["std_error"] <= error
+    assert closer["rows"] > usual["rows"]

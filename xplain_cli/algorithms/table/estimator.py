@@ -122,7 +122,8 @@ def _sample(statistic: Statistic[Pass, Result], budget: Budget, pool: Pool) -> t
 
     passes: list[Pass] = []
     while True:
-        wanted = min(most, max(statistic.fewest_passes, int(_GROWTH * len(passes))))
+        grown = max(int(_GROWTH * len(passes)), len(passes) + 1)
+        wanted = min(most, max(statistic.fewest_passes, grown))
         tasks = [_Task(options.seed, number) for number in range(len(passes), wanted)]
         for finished in pool.map(statistic, _run_pass, tasks):
             passes.append(finished)
