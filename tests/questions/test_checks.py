@@ -1,6 +1,7 @@
 """A result lists its checks, and the exit status, the messages and the report come from them."""
 
 import pickle
+import re
 from dataclasses import FrozenInstanceError
 from pathlib import Path
 
@@ -103,3 +104,10 @@ def test_a_result_has_no_checks_unless_they_were_asked_for():
 def test_a_verdict_cannot_be_changed():
     with pytest.raises(FrozenInstanceError):
         drift(1).checks[1].status = "passed"
+
+
+def test_a_shift_just_past_the_limit_is_shown_with_enough_digits_to_see_that():
+    shift = drift(1).checks[1].value
+    message = drift(float(f"{shift - 1e-5:.5f}")).checks[1].message
+    shown, limit = map(float, re.findall(r"\d+\.\d+", message))
+    assert shown > limit

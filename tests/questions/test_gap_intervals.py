@@ -147,3 +147,20 @@ def test_intervals_hold_the_truth_about_nineteen_times_in_twenty(rows, is_weight
     coverage = {name: np.mean(held) for name, held in hits.items()}
     assert min(coverage.values()) >= 0.9, coverage
     assert max(coverage["mean"], coverage["ratio"]) <= 0.98, coverage
+
+
+@pytest.mark.parametrize("name", ["log-loss", "brier"])
+@pytest.mark.parametrize("rows", [5, 12])
+def test_a_few_rows_that_happen_to_hold_no_mistake_get_no_narrow_interval(rows, name):
+    rng = np.random.default_rng(0)
+
+    def scores_of(size):
+        risk = expit(rng.normal(-2.5, 1, size))
+        truth = 1.0 * (rng.random(size) < risk)
+        metric = Metric(name, (1,), True)
+        return Scores(metric, np.arange(size), risk[None], truth[None], np.ones(size))
+
+    true_score = scores_of(200_000).score
+    groups = [scores_of(rows) for _ in range(400)]
+    held = [abs(group.score - true_score) <= Z * score_error(group) for group in groups]
+    assert np.mean(held) >= 0.93

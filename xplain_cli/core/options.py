@@ -267,7 +267,8 @@ class Options(Flags):
         for name, allowed in (("method", METHODS), ("reference", REFERENCES)):
             check_choice(name, getattr(self, name), allowed)
         if self.words is not None and self.reference == "uniform":
-            refuse("reference", self.reference, f"leave it out, or leave out {option('words')}")
+            why = "an absent word is deleted, and takes no other value"
+            refuse("reference", self.reference, f"{why}, so leave out this or {option('words')}")
         if self.rounds is not None:
             check_choice("rounds", self.rounds, ROUNDS)
         if self.metric is not None:

@@ -2,7 +2,7 @@
 
 A score is a mean of the rows' losses, and for AUC that gives DeLong's error. In a small group most
 of the variance comes from the few rows of the rarer outcome. The plain error is then far too small
-whenever those rows happen to be easy, so it is widened in two ways.
+whenever those rows happen to be easy, so it is widened.
 """
 
 import math
@@ -32,7 +32,32 @@ def score_error(scores: Scores) -> float:
         return max(error, _auc_error(scores.score, rare_rows, common_rows))
     # Student's t, with degrees of freedom from the rarer outcome in place of from all rows.
     widening = student_widening(rare_rows + _ADDED_ROWS + 1) / student_widening(mean_loss.size)
-    return error * max(widening, 1)
+    # A few rows may hold no mistake at all. The model's own probabilities then say how far losses
+    # vary, and that counts for less with each row of the rarer outcome.
+    model_share = _ADDED_ROWS / (rare_rows + _ADDED_ROWS)
+    least_variance = model_share * _variance_expected_by_model(scores) / mean_loss.size
+    least_error = student_widening(mean_loss.size) * math.sqrt(least_variance)
+    return max(error * max(widening, 1), least_error)
+
+
+def _variance_expected_by_model(scores: Scores) -> float:
+    """The variance of a row's loss, were its outcome drawn with the model's probabilities.
+
+    It is 0 if the predictions are not the probabilities of classes that exclude each other.
+    """
+    probabilities = scores.predictions.clip(0, 1)
+    outcomes = np.eye(len(probabilities))
+    if len(probabilities) == 1:  # Two classes share one output.
+        probabilities = np.vstack([probabilities, 1 - probabilities])
+        outcomes = np.array([[1.0], [0.0]])
+    if not (scores.has_probabilities and np.allclose(probabilities.sum(axis=0), 1, atol=1e-4)):
+        return 0.0
+    truths = (outcome[:, None].repeat(len(scores), axis=1) for outcome in outcomes)
+    losses = np.array(
+        [scores.metric.losses(scores.predictions, truth, scores.weights) for truth in truths]
+    )
+    expected = (probabilities * losses).sum(axis=0)
+    return float(scores.mean_of((probabilities * (losses - expected) ** 2).sum(axis=0)))
 
 
 def _has_commonest_outcome(scores: Scores) -> Array:

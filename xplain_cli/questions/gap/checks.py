@@ -21,11 +21,12 @@ def drift_checks(gap: Gap, options: Options) -> list[Check]:
     group_a, group_b = gap.groups
     comparison = f"From {group_a.name} to {group_b.name}"
     of_class = "" if gap.class_ is None else f" for {label_words(gap.class_)}"
-    limit = f"the limit of {number(gap.limit)}"
+    limit = f"the limit of {gap.limit:.12g}"
+    shown = _apart_from(gap.limit, shift)
     if gap.passed:
-        finding = f"the largest shift{of_class} is {shift:.3f}, of {quote(feature)}, within {limit}"
+        finding = f"the largest shift{of_class} is {shown}, of {quote(feature)}, within {limit}"
     else:
-        finding = f"{quote(feature)} has a shift of {shift:.3f}{of_class}, past {limit}"
+        finding = f"{quote(feature)} has a shift of {shown}{of_class}, past {limit}"
 
     check = Check(
         name="drift",
@@ -50,6 +51,12 @@ def notice_shift_near_limit(gaps: Sequence[Gap], options: Options) -> None:
     if abs(shift - worst.limit) < margin:
         limit = f"{option('fail_above')} {number(worst.limit)}"
         notice(f"The largest shift, {shift:.3f} ±{margin:.3f}, is within its error of {limit}.")
+
+
+def _apart_from(limit: float, shift: float) -> str:
+    """The shift to three decimals, or to as many more as tell it from the limit."""
+    decimals = next((n for n in range(3, 10) if round(shift, n) != round(limit, n)), 3)
+    return f"{shift:.{decimals}f}"
 
 
 def _margin_of_largest_shift(gap: Gap, options: Options) -> float:
