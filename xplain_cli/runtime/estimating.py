@@ -4,6 +4,7 @@ The methods are in `algorithms.table`. This gives them what they cannot reach fr
 that a scan has kept, the engine's exact contributions, and workers.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -62,8 +63,11 @@ def find_gains(
     view: ModelView, batch: Batch, outcomes: Outcomes, options: Options, groups: int = 1
 ) -> gains.Gains:
     """Each player's gain on a batch's rows, which are one of so many `groups` to be compared."""
-    effort = 1.0 if groups == 1 else _effort_among(groups) / 2
-    budget = Budget(options, effort)
+    budget = Budget(options)
+    if groups > 1:
+        # A stated error is for the difference of two tables' gains, whose variances add.
+        error = options.error / math.sqrt(2) if options.error else options.error
+        budget = Budget(replace(options, error=error), _effort_among(groups) / 2)
     return gains.find_gains(batch, view.sums, outcomes, budget, workers_for(options))
 
 

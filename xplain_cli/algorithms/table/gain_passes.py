@@ -30,6 +30,7 @@ WALKS_PER_ROW = _DEALS * Statistic.fewest_passes * _FIRST_DRAWS  # at least, if 
 _FEWEST_ROWS = 32  # in a pass, and in a block
 _MOST_ROWS = 20_000  # in a pass, so that a large table can stop early too
 _ROWS_FOR_AUC = 128  # in a block, which needs pairs of rows from different classes
+_FEWEST_OF_CLASS = 2  # rows in a pass for AUC, so that rounding cannot leave a class with none
 _CELLS_KEPT = 2_000_000  # of the rows' own gains; more would not improve their variance
 _COALITIONS_AT_ONCE = 4096  # Their masks take 64 MB for a model of 2,000 features.
 _BIAS_IN_ERRORS = 3  # A bias is real if it is this many of its own standard errors.
@@ -62,36 +63,50 @@ class _Draws(NamedTuple):
 def gain_designs(game: LossGame, walk_cost: Cost, budget: Budget) -> Iterator["GainPasses"]:
     """Passes with ever more background rows in a mean, for as long as the budget allows."""
     draws = _FIRST_DRAWS
+    has_limit = budget.options.max_evals is not None
+    most_walks = budget.most(walk_cost) if has_limit else math.inf
     while True:
         draws = min(draws, len(game.walks.batch.game.background))
         affordable = budget.planned(walk_cost) / (_PLANNED_PASSES * _DEALS * draws)
         rows = min(int(np.clip(affordable, _FEWEST_ROWS, _MOST_ROWS)), len(game.walks.batch))
-        yield GainPasses(game, rows, draws, walk_cost)
+        yield GainPasses(game, rows, draws, walk_cost, most_walks)
 
         # More draws leave fewer rows, so past this the sampling error would outweigh the bias.
         draws *= _MORE_DRAWS
         fewest_walks = GainPasses.fewest_passes * _DEALS * _FEWEST_ROWS * draws
-        if budget.options.max_evals is not None or fewest_walks > budget.most(walk_cost):
+        if fewest_walks > budget.most(walk_cost):
+            return
+        # The designs share `max_evals`. One that gives way has spent at most half of its walks.
+        most_walks /= 2
+        if GainPasses.fewest_passes * _DEALS * rows * draws > most_walks:
             return
 
 
 class GainPasses(Statistic[_Pass, Breakdown]):
-    """Passes over so many `rows`, with so many background `draws` in each mean."""
+    """Passes over so many `rows`, with so many background `draws` in each mean.
+
+    `most_walks` is what is left of `max_evals` for all these passes, or infinity.
+    """
 
     label = "Passes over the rows"
 
-    def __init__(self, game: LossGame, rows: int, draws: int, walk_cost: Cost) -> None:
-        self.cost = walk_cost.times(_DEALS * rows * draws)
+    def __init__(
+        self, game: LossGame, rows: int, draws: int, walk_cost: Cost, most_walks: float
+    ) -> None:
         self.is_compiled = game.walks.is_compiled
         self.stream = draws
         self._game = game
-        self._rows = rows
         self._draws = draws
         # For AUC, the classes are dealt out evenly, so that each block has some of each.
         truth = game.outcomes.truth
         self._classes = np.zeros(truth.shape[1], np.intp)
         if game.outcomes.metric.is_auc:
             self._classes = np.unique(np.arange(1, len(truth) + 1) @ truth, return_inverse=True)[1]
+        fewest_rows = _FEWEST_OF_CLASS * (int(self._classes.max()) + 1)
+        self._rows = min(max(rows, fewest_rows), len(self._classes))
+        walks_in_pass = _DEALS * self._rows * draws
+        self.cost = walk_cost.times(walks_in_pass)
+        self.most_passes = most_walks / walks_in_pass
 
     def run_pass(self, number: int, rng: np.random.Generator) -> _Pass:
         walks = self._game.walks
@@ -134,6 +149,8 @@ class GainPasses(Statistic[_Pass, Breakdown]):
 
     def is_too_coarse(self, passes: Sequence[_Pass], result: Breakdown) -> bool:
         """Whether some bias is real, and is over half of the sampling error."""
+        if len(passes) > self.most_passes / 2:
+            return False  # Too little of `max_evals` is left to start again.
         bias_error = error_of_mean(np.array([done.bias for done in passes]))
         limit = np.maximum(_BIAS_IN_ERRORS * bias_error, error_of_mean(result.passes) / 2)
         rounding = _ROUNDING * np.abs(result.values).sum()

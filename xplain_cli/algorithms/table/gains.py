@@ -14,7 +14,7 @@ from xplain_cli.algorithms.fallback import with_fallback
 from xplain_cli.algorithms.sums import Weighted
 from xplain_cli.algorithms.table.breakdown import Breakdown, RowValues
 from xplain_cli.algorithms.table.budget import Budget, Cost
-from xplain_cli.algorithms.table.estimator import Workers, estimate
+from xplain_cli.algorithms.table.estimator import Workers, estimate, report_if_short
 from xplain_cli.algorithms.table.gain_passes import WALKS_PER_ROW, gain_designs
 from xplain_cli.algorithms.table.loss_game import LossGame, Outcomes
 from xplain_cli.algorithms.table.walks import Walks, plan_walks
@@ -49,6 +49,8 @@ def find_gains(
             rows = RowValues.exact(by_row, outcomes.shares, outcomes.sizes)
             breakdown = Breakdown.exact(outcomes.shares @ by_row, [rows])
             breakdown = breakdown.added_up(outcomes.total_gain)
+            # Exact gains still have an error if the batch is only a sample of its table.
+            report_if_short(breakdown.estimate(), budget.options)
         return Gains(game, breakdown.mapped(game.walks.for_all_players))
 
     return with_fallback(work, stated)

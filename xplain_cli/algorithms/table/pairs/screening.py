@@ -78,7 +78,7 @@ class Screening:
             kept = _most_promising(measured, size)
             budget = self._budget(number, len(round_sizes))
             design = designer.design(self.pairs[kept], budget)
-            if designs and not _is_worth(design, designs[-1], held.size, budget.options):
+            if designs and not _is_worth(design, designs[-1], population, self.options):
                 break
             problem = PairsProblem(self.pairs[kept], held, population, budget.options, number)
             result = estimate(ever_finer(problem, design, budget), budget, workers)
@@ -146,8 +146,8 @@ def _most_promising(measured: Measured, size: int) -> Array:
     return np.sort(np.argsort(-promise, kind="stable")[:size])
 
 
-def _is_worth(design: Design, last: Design, held: int, options: Options) -> bool:
+def _is_worth(design: Design, last: Design, population: int, options: Options) -> bool:
     """Whether another round is worth its time, after one of the `last` design."""
-    if options.error and (last.is_sampled or last.rows < held):
+    if options.error and (last.is_sampled or last.rows < population):
         return True
     return design.rows * design.draws >= _WORTH_A_ROUND * last.rows * last.draws
