@@ -99,3 +99,35 @@ def test_a_large_budget_buys_the_background_rows_that_an_error_needs(ask):
     expected = {line["feature"]: line["gain"] for line in exact}
     for line in outcome.json["features"]:
         assert line["gain"] == pytest.approx(expected[line["feature"]], abs=0.02)
+
+
+def rare_amount(table):
+    return table.x0 * (1 + table.x1) + table.x2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_errors_of_a_gap_hold_however_small_the_budget(ask, seed):
+    a = numbers(600, 4)[0].drop(columns="x3")
+    b = numbers(550, 4, seed=1)[0].drop(columns="x3")
+    # Few rows have any x0, so a handful of rows would show none of its spread.
+    a["x0"] = 10.0 * (a.x0 > 1.5)
+    b["x0"] = 10.0 * (b.x0 > 1.2)
+    exact = {
+        "x0": (b.x0.mean() - a.x0.mean()) + (b.x0 * b.x1).mean() / 2 - (a.x0 * a.x1).mean() / 2,
+        "x2": b.x2.mean() - a.x2.mean(),
+    }
+    exact["x0"] += (b.x0.mean() * a.x1.mean() - a.x0.mean() * b.x1.mean()) / 2
+
+    outcome = ask("gap", Formula(rare_amount), [a, b], "--max-evals", 10, "--seed", seed)
+    lines = {line["feature"]: line for line in outcome.json["contributions"]}
+    for feature, share in exact.items():
+        assert abs(lines[feature]["contribution"] - share) <= 3 * lines[feature]["std_error"]
+
+
+def test_a_gap_that_is_too_costly_to_be_exact_advises_only_flags_that_it_reads(ask):
+    tables = [numbers(40, 30, seed=seed)[0] for seed in (0, 1)]
+    model = Formula(with_every_column)
+    outcome = ask("gap", model, tables, "--method", "exact")
+    assert outcome.fails("Exact values need", "--method sample")
+    assert "--background-size" not in outcome.err
+    assert ask("gap", model, tables, "--method", "sample").status == 0

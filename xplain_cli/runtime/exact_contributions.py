@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.algorithms import cost
+from xplain_cli.algorithms.refusals import raw_is_exact
 from xplain_cli.algorithms.table.budget import Budget, Cost
 from xplain_cli.algorithms.table.rows import RowSource, TableRows
 from xplain_cli.core.arrays import Array
+from xplain_cli.core.errors import XplainError
 from xplain_cli.core.feedback import progress
 from xplain_cli.core.options import Options
+from xplain_cli.core.text import option
 from xplain_cli.engine import Engine, ModelView, Request
 from xplain_cli.runtime.executors import cores_for
 from xplain_cli.runtime.workers import local_workers
@@ -111,7 +114,7 @@ class ExactContributions:
     def _explain(self, part: Explained, rows_in_job: int) -> Array | None:
         """(rows, outputs, players), or None if the model's form fails a check."""
         engine = self._engine(part)
-        engine.plan.check_affordable(rows_in_job)
+        _check_affordable(engine, rows_in_job)
         starts = range(0, part.size, engine.rows_per_task)
         frames = (part.rows.frame[start : start + engine.rows_per_task] for start in starts)
 
@@ -127,6 +130,16 @@ class ExactContributions:
                 chunks.append(chunk)
                 progress("Explaining", sum(map(len, chunks)), part.size)
         return np.vstack(chunks)
+
+
+def _check_affordable(engine: Engine, rows: int) -> None:
+    """Refuse as the engine does, but with other advice, since no flag shrinks this background."""
+    try:
+        engine.plan.check_affordable(rows)
+    except XplainError as refusal:
+        fixes = [f"{option('raw')} (exact and fast)"] if raw_is_exact(engine.plan.problem) else []
+        fixes.append(option("method", "sample"))
+        raise XplainError(refusal.message, f"use {', '.join(fixes)} or {option('group')}") from None
 
 
 def _explain_frame(context: tuple[Engine, Request], frame: pd.DataFrame) -> Array | None:

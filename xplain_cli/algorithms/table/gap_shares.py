@@ -33,6 +33,8 @@ from xplain_cli.models.sums import LinkedSum
 LEAST_SECONDS_PER_EVALUATION = 2.5e-6
 _NARROW_WALK = 1.5  # A row of one vector takes this much longer than the cost model's, as measured.
 _FEWEST_PASSES = 6  # Each has thousands of pairs, so few are needed for their spread.
+# Of each table, whatever the budget. Fewer may miss a rare value, and so understate the errors.
+_FEWEST_ROWS = 200
 _ENOUGH_PAIRS = 30_000  # over all passes; the error is then far below the population error
 _MOST_PASSES = 64  # of small tables, unless an error is stated
 _PAIRS_PER_DRAW = 4  # A block's draw is as good as so many pairs, or more, on Adult and Telco.
@@ -103,7 +105,8 @@ def _designs(
     most_draws = budget.most(plan.cost)
     draws = budget.planned(plan.cost) if budget.options.error else most_draws
     while True:
-        size = _rows_for(draws / _FEWEST_PASSES, all_starts, all_ends, block_size)
+        affordable = _rows_for(draws / _FEWEST_PASSES, all_starts, all_ends, block_size)
+        size = max(affordable, _FEWEST_ROWS)
         starts = tables[0].take(size)
         ends = tables[1].take(min(size * block_size, max(size, ends_in_memory)))
         game = game_against(trial.game.encoder, trial.game.players, starts.frame, starts.weights)
@@ -154,8 +157,8 @@ def _rows_for(draws: float, starts: TableRows, ends: TableRows, block_size: int)
         return more
     are_equal = draws <= fewer and not any(np.ptp(line) for line in lines)
     if are_equal:
-        return max(2, int(draws))
-    return max(2, int(draws / 2), int(draws) - fewer)
+        return int(draws)
+    return max(int(draws / 2), int(draws) - fewer)
 
 
 def _overlaps(first_weights: Array, second_weights: Array) -> _Overlaps:
