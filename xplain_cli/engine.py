@@ -45,7 +45,7 @@ class ModelView(NamedTuple):
 
     encoder: Encoder
     players: Players
-    sums: LinkedSum | None
+    form: LinkedSum | None  # as its adapter states it, not yet checked
 
     @classmethod
     def of(
@@ -63,14 +63,14 @@ class ModelView(NamedTuple):
         """
         rows = self.encoder.encode(samples)
         keys = rows.keys(len(self.players)).T
-        is_plain_sum = self.sums is not None and self.sums.is_plain
+        is_plain_sum = self.form is not None and self.form.is_plain
         evaluations_per_row = 0.0  # of the background, for one explained row
         if order and not is_plain_sum:
             differing = int((keys != keys[::-1]).sum(axis=1).mean())
             evaluations_per_row = count_sets(differing, order)
         elif options.wants_exact and not is_plain_sum:
             evaluations_per_row = cost.typical_evaluations(keys, keys) / len(keys)
-        trees = None if self.sums is None else self.sums.trees
+        trees = None if self.form is None else self.form.trees
         if is_plain_sum and options.method == "sample":
             trees = None
         return cost.background_limit(self.encoder, rows, trees, evaluations_per_row, population)
@@ -116,7 +116,7 @@ class Engine:
         labels = encoder.model.labels(game.background.scores)
         outputs = _outputs_asked_for(game, labels, options)
         samples = Batch(game, head, encoder.encode(head), np.empty(0))
-        plan = _plan_for(samples, view.sums, options)
+        plan = _plan_for(samples, view.form, options)
         return cls(
             game,
             plan,

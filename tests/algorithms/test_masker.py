@@ -76,7 +76,7 @@ def weights_of(draws):
 def engine_for(name, draws, **options):
     job = Explainer(fitted(name), TABLE[INPUTS], **options)._prepared[0][1]
     view = ModelView.of(job.schemas[0].model, PLAYERS, TABLE, job.options)
-    assert (view.sums is None) == (name == "no form")
+    assert (view.form is None) == (name == "no form")
     background = TABLE[:draws]
     return Engine.prepare(view, background, draws, ROWS, job.options, weights_of(draws), Pulling.of)
 

@@ -68,7 +68,7 @@ def find_gains(
         # A stated error is for the difference of two tables' gains, whose variances add.
         error = options.error / math.sqrt(2) if options.error else options.error
         budget = Budget(replace(options, error=error), _effort_among(groups) / 2)
-    return gains.find_gains(batch, view.sums, outcomes, budget, workers_for(options))
+    return gains.find_gains(batch, view.form, outcomes, budget, workers_for(options))
 
 
 def _effort_among(groups: int) -> float:
@@ -99,7 +99,7 @@ class Comparison:
         if exact is None:
             workers = workers_for(options)
             trial = self._trial(a, b)
-            form = self._view.sums
+            form = self._view.form
             return sample_gap_shares(trial, form, (a, b), self._outputs, budget, workers)
 
         # Swapping the rows of a pair changes only the signs of its contributions.

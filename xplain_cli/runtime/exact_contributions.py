@@ -43,13 +43,13 @@ class ExactContributions:
 
     def __init__(self, view: ModelView, outputs: list[int], options: Options) -> None:
         self._outputs = outputs
-        self._is_plain_sum = view.sums is not None and view.sums.is_plain
+        self._is_plain_sum = view.form is not None and view.form.is_plain
         options = replace(options, reference="data", class_=None, all_classes=True)
         if not options.wants_exact and self._is_plain_sum:
             options = replace(options, method="auto")
         elif not options.wants_exact:
             # The budget judges what is quick, so the engine's own limit for a row is lifted.
-            view = view._replace(sums=None)
+            view = view._replace(form=None)
             options = replace(options, method="enumerate", max_evals=sys.maxsize)
         self._view = view
         self._options = options

@@ -73,7 +73,7 @@ class _Predicting:
         return Predictions(scores, linked, terms)
 
     def _scores_and_terms(self, frame: pd.DataFrame) -> tuple[Array, Array | None]:
-        form = self.view.sums
+        form = self.view.form
         if form is None or form.terms is None or form.trees is not None or not form.is_plain:
             return self.predictor(frame), None
         block, scores = self.view.encoder.encode_and_predict(frame)
