@@ -106,7 +106,10 @@ def test_exact_shifts_use_the_contributions_that_the_shares_found(monkeypatch):
         explained.append((len(frame), engine.background_rows))
         return explain(engine, frame, *others)
 
+    # Once the kernels are loaded, making an Explainer explains some rows, which must not count.
+    model = DecisionTreeRegressor(max_depth=3).fit(TABLE, TARGET)
+    explainer = xplain_cli.Explainer(model, TABLE, accept="all", jobs=1)
     monkeypatch.setattr(Engine, "explain", counting)
-    shares = gap(DecisionTreeRegressor(max_depth=3).fit(TABLE, TARGET), A, B)
+    shares = explainer.gap(A, B).to_frame()
     assert sorted(explained) == [(20, 20), (20, 100), (100, 20)]
     assert pd.notna(shares["shift"]).all() and not np.any(shares.shift_error)
