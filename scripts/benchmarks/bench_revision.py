@@ -68,7 +68,7 @@ FIGURES = {
     "gain": ERRORS,
     **dict.fromkeys(("prediction", "baseline", "gap", "score", "share"), ()),
 }
-NAMES = ("row", "class", "feature", "features", "value", "past_in")
+NAMES = ("row", "class", "feature", "value", "past_in")
 ROUNDING = 1e-6  # of the largest figure of a kind
 
 
@@ -108,7 +108,9 @@ def figures_in(node, path):
         for item in node:
             yield from figures_in(item, path)
     elif isinstance(node, dict):
-        path += str([node[name] for name in NAMES if name in node])
+        # A pair is named by its `features`, which in a whole answer are the figures themselves.
+        names = NAMES if "schema" in node else (*NAMES, "features")
+        path += str([node[name] for name in names if name in node])
         for key, item in node.items():
             if key in FIGURES and isinstance(item, float):
                 error = np.linalg.norm([node.get(name) or 0 for name in FIGURES[key]])
