@@ -25,6 +25,8 @@ from xplain_cli.core.uncertainty import in_groups
 # Left-out residuals share most of a fit, so they are not quite independent. With this factor on
 # the standard error, the benchmark's intervals hold their share of the true values.
 _WIDENING = 1.12
+# For n normal residuals the concentration is 3/n, and Student's t is about 1 + 1.2/n times z.
+_WIDENING_IF_CONCENTRATED = 0.5
 _HANDFUL = 100
 _TINY = 1e-20
 
@@ -65,12 +67,26 @@ def _correction(
     residuals = design.chance * design.weight * fit.residuals + unseen
     values = mean_guess + single(shares) @ design.centred(fit.values) + single(residuals) @ design.u
     squares = single(unseen * design.weight * fit.unseen_residuals)
-    variances = _WIDENING**2 * (squares @ design.u_squared).astype(float)
+    variances = _WIDENING**2 * _variances(squares, design.u_squared)
     deviations = np.copysign(_WIDENING * np.sqrt(squares), single(unseen))[:, None] * design.u
     # The sums are in float32, so the last digits of the total are restored.
     playing = design.differing.any(axis=0)
     values = values - playing * values.sum() / playing.sum()
     return unit * values, unit**2 * variances, unit * in_groups(deviations).astype(float)
+
+
+def _variances(squares: Array, u_squared: Array) -> Array:
+    """(players,): sums over the pairs of (pairs,) `squares` times (pairs, players) `u_squared`.
+
+    A sum that rests on a few large terms runs low whenever the sample misses one. So each is
+    widened about as Student's t would widen it, with its degrees of freedom by Satterthwaite's rule.
+    """
+    largest = float(np.abs(squares).max(initial=0)) or 1.0
+    terms = squares / np.float32(largest)  # so that their squares stay within float32
+    sums = (terms @ u_squared).astype(float)
+    sums_of_squares = (terms**2 @ u_squared**2).astype(float)
+    concentration = np.minimum(sums_of_squares / np.maximum(sums**2, _TINY), 1)
+    return np.asarray(largest * sums * (1 + _WIDENING_IF_CONCENTRATED * concentration) ** 2)
 
 
 def _importance(design: Design, shares: Array, expected: Array, left: Array) -> Array:
