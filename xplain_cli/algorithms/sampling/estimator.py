@@ -79,7 +79,7 @@ def _variances(squares: Array, u_squared: Array) -> Array:
     """(players,): sums over the pairs of (pairs,) `squares` times (pairs, players) `u_squared`.
 
     A sum that rests on a few large terms runs low whenever the sample misses one. So each is
-    widened about as Student's t would widen it, with its degrees of freedom by Satterthwaite's rule.
+    widened about as by Student's t, with degrees of freedom from Satterthwaite's rule.
     """
     largest = float(np.abs(squares).max(initial=0)) or 1.0
     terms = squares / np.float32(largest)  # so that their squares stay within float32
