@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = NDArray[Any]  # of any or mixed kinds, such as objects or hashes
+# These tell the reader what an array holds. They are not checked, since widths vary: float32 and
+# float64 take the same paths.
+FloatArray = Array
+IndexArray = Array  # places, codes and other whole numbers
+Mask = Array  # booleans
 
 
 def scramble(numbers: Array) -> Array:

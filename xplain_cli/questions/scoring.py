@@ -143,7 +143,7 @@ class Scores:
 def is_scored(rows: Rows) -> Array:
     """A mask of the rows that count toward a score: those with an outcome and some weight."""
     assert rows.outcomes is not None
-    return np.asarray(~np.isnan(rows.outcomes) & (rows.counts > 0))
+    return np.asarray(~np.isnan(rows.outcomes) & (rows.weights_or_ones > 0))
 
 
 class Scorecard:
@@ -163,14 +163,16 @@ class Scorecard:
     def add(self, rows: Rows, predictions: Array) -> None:
         """Add a chunk. The (rows, outputs) `predictions` are those where `is_scored` holds."""
         scored = rows.where(is_scored(rows))
-        self.blanks += int((rows.counts > 0).sum()) - len(scored)
+        self.blanks += int((rows.weights_or_ones > 0).sum()) - len(scored)
         if not len(scored):
             return
         if not self.parts and self.metric.name == "log-loss":
             epsilon = _epsilon(self.model, scored.frames[self._side][:1])
             self.metric = replace(self.metric, epsilon=epsilon)
         by_output = predictions[:, self._outputs].T
-        self.parts.append((scored.numbers, by_output, np.asarray(scored.outcomes), scored.counts))
+        self.parts.append(
+            (scored.numbers, by_output, np.asarray(scored.outcomes), scored.weights_or_ones)
+        )
         self.sample.add(scored)
 
     def add_cards(self, cards: Sequence["Scorecard"]) -> None:
@@ -199,7 +201,7 @@ class Scorecard:
         rows = rows.take(np.isfinite(rows.outcomes))
         predictions = self.model.predict(rows.frames[self._side])[:, self._outputs].T
         truth = self.metric.truth(np.asarray(rows.outcomes))
-        return Scores(self.metric, rows.numbers, predictions, truth, rows.counts)
+        return Scores(self.metric, rows.numbers, predictions, truth, rows.weights_or_ones)
 
     def scores(self, name: str, options: Options) -> Scores:
         """`name` is the table's."""

@@ -35,7 +35,10 @@ class Sample:
         self.population, self.mass = 0, 0.0  # the rows met, and their total weight
 
     def add(self, rows: "Rows") -> None:
-        self.population, self.mass = self.population + len(rows), self.mass + rows.counts.sum()
+        self.population, self.mass = (
+            self.population + len(rows),
+            self.mass + rows.weights_or_ones.sum(),
+        )
         keys = scramble(self._identities(rows) ^ self._salt)
         if rows.weights is not None:
             keys = keys / 2.0**64 / rows.weights

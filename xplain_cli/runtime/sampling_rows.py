@@ -70,7 +70,7 @@ def _rows_that_count(table: Table, among: Array | None) -> Choice:
     """All the valid rows, or all those `among` some, except those of weight 0."""
     if table.weights is None:
         return Choice.every_row(table) if among is None else Choice.exactly(among)
-    parts = [(rows.numbers, rows.counts) for rows in table.chunks(0, among)]
+    parts = [(rows.numbers, rows.weights_or_ones) for rows in table.chunks(0, among)]
     numbers, weights = map(np.concatenate, zip(*parts, strict=True))
     if not weights.any():
         raise table.weights.all_zero

@@ -49,7 +49,7 @@ class Rows:
         return np.asarray(self.frames[0].index, np.int64)
 
     @property
-    def counts(self) -> Array:
+    def weights_or_ones(self) -> Array:
         """The weights, or 1 for each row."""
         return np.ones(len(self)) if self.weights is None else self.weights
 

@@ -98,7 +98,7 @@ def _measure(
 
 
 def _tally(method: ExactPairs, rows: Rows, threads: int) -> Tally:
-    return method.tally(rows.frames[0], rows.counts, threads)
+    return method.tally(rows.frames[0], rows.weights_or_ones, threads)
 
 
 def _hold(job: Job, choice: Choice) -> HeldRows:
@@ -113,4 +113,4 @@ def _hold(job: Job, choice: Choice) -> HeldRows:
     frame = pd.concat([part.frame for part in parts])
     if parts[0].weights is None:
         return HeldRows(frame, None)
-    return HeldRows(frame, np.concatenate([part.counts for part in parts]))
+    return HeldRows(frame, np.concatenate([part.weights for part in parts]))

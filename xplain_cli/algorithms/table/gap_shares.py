@@ -151,7 +151,7 @@ def _rows_for(draws: float, starts: TableRows, ends: TableRows, block_size: int)
 
     Two lines of equal pieces make a draw for each piece. Others make one for each of both lines'.
     """
-    lines = [starts.counts, _block_weights(ends.counts, block_size)]
+    lines = [starts.weights_or_ones, _block_weights(ends.weights_or_ones, block_size)]
     fewer, more = sorted(len(line) for line in lines)
     if len(_overlaps(*lines).lengths) <= draws:
         return more
@@ -196,7 +196,7 @@ class GapPasses(Statistic[_Pass, Breakdown]):
         self._block_size = _block_size(walks.is_compiled)
         self._start_sizes = starts.sizes
         self._end_sizes = ends.sizes
-        self._end_weights = ends.counts
+        self._end_weights = ends.weights_or_ones
 
         # The background merges equal rows. Each copy is laid out by itself, to get its own draws.
         background = walks.batch.game.background
@@ -204,7 +204,11 @@ class GapPasses(Statistic[_Pass, Breakdown]):
         self._others = np.repeat(np.arange(len(background)), copies.astype(np.intp))
         self._start_weights = (background.weights / copies)[self._others]
 
-        draws = len(_overlaps(starts.counts, _block_weights(ends.counts, self._block_size)).lengths)
+        draws = len(
+            _overlaps(
+                starts.weights_or_ones, _block_weights(ends.weights_or_ones, self._block_size)
+            ).lengths
+        )
         self.cost = draw_cost.times(draws)
         pairs = draws * _PAIRS_PER_DRAW if walks.is_compiled else draws
         enough = min(_ENOUGH_PAIRS / pairs, _MOST_PASSES, budget.planned(self.cost))

@@ -35,19 +35,19 @@ class TableRows(NamedTuple):
     table_size: float  # and their effective number
 
     @property
-    def counts(self) -> Array:
+    def weights_or_ones(self) -> Array:
         """The weights, or 1 for each row."""
         return np.ones(len(self.frame)) if self.weights is None else self.weights
 
     @property
     def shares(self) -> Array:
         """The weights, scaled to add up to 1."""
-        return np.asarray(self.counts / self.counts.sum())
+        return np.asarray(self.weights_or_ones / self.weights_or_ones.sum())
 
     @property
     def sizes(self) -> SampleSizes:
         is_whole = len(self.frame) == self.table_rows
-        return SampleSizes(effective_size(self.counts), self.table_size, is_whole)
+        return SampleSizes(effective_size(self.weights_or_ones), self.table_size, is_whole)
 
 
 class RowSource(Protocol):

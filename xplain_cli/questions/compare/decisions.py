@@ -136,12 +136,12 @@ class _Crossings:
             self._threshold.holds(of_model[:, output])
             for of_model, output in zip(predictions, self._outputs, strict=True)
         ]
-        swaps_sides = (is_past[0] != is_past[1]) & (rows.counts > 0)
-        self._total_weight += rows.counts.sum()
+        swaps_sides = (is_past[0] != is_past[1]) & (rows.weights_or_ones > 0)
+        self._total_weight += rows.weights_or_ones.sum()
         for side in range(2):
             is_past_only_here = swaps_sides & is_past[side]
             self._numbers[side].append(rows.numbers[is_past_only_here])
-            self._weights[side].append(rows.counts[is_past_only_here])
+            self._weights[side].append(rows.weights_or_ones[is_past_only_here])
 
     def swaps(self, asked: RowCount) -> list[Swap]:
         """Model A's and then model B's, with as many rows explained as are `asked` for."""

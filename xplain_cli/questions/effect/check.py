@@ -118,9 +118,9 @@ class DirectionCheck:
             candidates.append(self._worst_step(int(rows.numbers[row]), rising[row]))
         return Falls(
             rows=len(rows),
-            weight=float(rows.counts.sum()),
+            weight=float(rows.weights_or_ones.sum()),
             wrong_rows=int(is_wrong.sum()),
-            wrong_weight=float(rows.counts @ is_wrong),
+            wrong_weight=float(rows.weights_or_ones @ is_wrong),
             candidates=tuple(candidates),
             is_wrong_elsewhere=is_wrong_elsewhere,
             is_misread=curves.is_misread,

@@ -94,11 +94,11 @@ class MeanCurve:
         curves = self.curves.of(encoded, threads).predictions[:, :, self._outputs]
         is_kept = scramble(rows.numbers.astype(np.uint64)) / 2.0**64 <= self._share_kept
         return CurveTotals(
-            RunningMean.of(curves, rows.counts),
-            Moments.of(predictions[:, self._outputs], rows.counts),
+            RunningMean.of(curves, rows.weights_or_ones),
+            Moments.of(predictions[:, self._outputs], rows.weights_or_ones),
             self._local_steps(rows, curves),
             (curves[is_kept],),
-            (rows.counts[is_kept],),
+            (rows.weights_or_ones[is_kept],),
         )
 
     def _local_steps(self, rows: Rows, curves: Array) -> LocalSteps:
@@ -107,7 +107,7 @@ class MeanCurve:
         filled = np.flatnonzero(cells.notna())
         if size < 2 or not len(filled):
             return CurveTotals().local
-        weights = rows.counts[filled]
+        weights = rows.weights_or_ones[filled]
         places = self.axis.searchsorted(cells.iloc[filled]).clip(0, size - 1)
         ends = places.clip(1)
         steps = (curves[filled, ends] - curves[filled, ends - 1]).T * weights

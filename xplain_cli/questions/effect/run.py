@@ -62,7 +62,7 @@ def find_effect(job: Job, feature: str, expect: str | None, asked: RowCount) -> 
 
     sample = Sample(_ROWS_FOR_VALUES, job.options.seed, None)
     for rows in job.table.chunks(0, None):
-        sample.add(rows if rows.counts.all() else rows.take(rows.counts > 0))
+        sample.add(rows if rows.weights_or_ones.all() else rows.take(rows.weights_or_ones > 0))
     doubt_effect(job, sample, player, needs_order=bool(expect))
     few = sample.smallest(_ROWS_FOR_FORM).frames[0]
     game = Game(players, BackgroundMasker.of(encoder, players, BackgroundRows(few, len(few))))

@@ -23,7 +23,7 @@ class Values(NamedTuple):
 
 def table_values(game: Game, player: int, sample: Rows) -> Values:
     """Every value, or a grid over many numbers, or the commonest of many levels."""
-    frame, weights, members = sample.frames[0], sample.counts, game.players.members[player]
+    frame, weights, members = sample.frames[0], sample.weights_or_ones, game.players.members[player]
     cells = frame.iloc[:, members[0]].infer_objects()
     if len(members) == 1 and cells.dtype.kind in "fiubM" and cells.notna().any():
         ranks = pd.factorize(cells, sort=True)[0]

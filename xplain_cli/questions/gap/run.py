@@ -179,7 +179,7 @@ class _Work:
         players = inputs.players(samples, rows.frames[0])
         associations: list[float | None] = [None] * len(players)
         if by is not None:
-            weights = rows.counts / rows.counts.mean()
+            weights = rows.weights_or_ones / rows.weights_or_ones.mean()
             found = associations_with(pd.Series(rows.groups), rows.frames[0], weights)
             associations = [float(found[list(members)].max()) for members in players.members]
         return cls(

@@ -144,7 +144,7 @@ class TwoSides:
         rows = side.sample.typical(side.held)
         cells = rows.frames[0].iloc[:, self._scoring.used]
         keys = Frame(cells, np.zeros(cells.shape[1], np.intp)).keys(1)
-        return keys.tobytes(), rows.counts.tobytes(), side.rows
+        return keys.tobytes(), rows.weights_or_ones.tobytes(), side.rows
 
     def _known_shares(self, a: Side, b: Side, gaps: Array) -> Array | None:
         """The whole tables' (outputs, players) shares, if they are equal or the model is linear."""

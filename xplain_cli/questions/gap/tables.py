@@ -133,7 +133,7 @@ class Side:
 
     def add(self, rows: Rows, predictions: Predictions) -> None:
         scoring = self._scoring
-        weights = rows.counts
+        weights = rows.weights_or_ones
         self.rows += len(rows)
         self.predictions += RunningMean.of(predictions.scores, weights)
         by_output = (predictions.scores.T * weights).tolist()

@@ -102,8 +102,8 @@ def _close_up(by_row: PairByRow, players: Players) -> CloseUp:
     labels_across, places_across = bucket(values.iloc[:, 1], _BUCKETS, rows.weights)
     shape = (len(labels_down), len(labels_across))
     cells = places_down * len(labels_across) + places_across
-    totals = np.bincount(cells, by_row.interactions * rows.counts, np.prod(shape))
-    masses = np.bincount(cells, rows.counts, np.prod(shape))
+    totals = np.bincount(cells, by_row.interactions * rows.weights, np.prod(shape))
+    masses = np.bincount(cells, rows.weights, np.prod(shape))
     means = totals / np.where(masses > 0, masses, np.nan)
     features = (values.columns[0], values.columns[1])
     return CloseUp(features, (labels_down, labels_across), means.reshape(shape))

@@ -143,7 +143,7 @@ class _Passing:
                 passes = ~self.threshold.holds(of_rows)
                 if passes.any():
                     scores.append(of_rows[passes])
-                    weights.append(rows.counts[passes])
+                    weights.append(rows.weights_or_ones[passes])
         if not scores:
             return None
         sign = self.threshold.sign

@@ -59,7 +59,7 @@ class WayFinder:
                 replace(game.encoder, model=scorer.model),
                 game.players,
                 background.frames[0],
-                background.counts,
+                background.weights_or_ones,
                 limits,
                 job.options.max_evals,
             )
