@@ -59,7 +59,7 @@ def test_a_miscalibrated_model_is_compared_with_the_best_constant(accuracy):
     assert answer["calibration"]["mean_prediction"] == pytest.approx(predictions.mean())
 
     shown = accuracy(model, TABLE, DEFAULTED).out
-    assert f"against {best:.3f} for the best constant" in shown
+    assert f"against {best:.3f} for the best constant prediction" in shown
     assert f"Miscalibrated: the mean prediction is {predictions.mean():.3f}" in shown
     gains = re.findall(r"^(?:score|debt|noise|\(baseline\)) +(\S+)", shown, re.MULTILINE)
     assert sum(map(float, gains)) == pytest.approx(best - score, abs=3e-4)
@@ -176,7 +176,7 @@ def test_a_flag_that_only_defaults_have_is_a_possible_leak(accuracy, false_share
     table = with_flag(TABLE, DEFAULTED, 0.6, false_share)
     marks = by_feature(accuracy(model, table, DEFAULTED, "--json").json, "possible_leak")
     assert marks == {"flag": is_leak, "score": False, "debt": False, "noise": False}
-    words = f"'flag' alone picks out {table.flag[DEFAULTED == 1].mean():.0%} of one class"
+    words = f"'flag' alone identifies {table.flag[DEFAULTED == 1].mean():.0%} of one class"
     assert (words in accuracy(model, table, DEFAULTED).out) == is_leak
 
 

@@ -175,7 +175,7 @@ def test_the_table_says_how_the_values_differ(gap):
     assert list(means) == pytest.approx([A.x3.mean(), b.x3.mean()], abs=0.005)
     assert f"(blank) {A.x3.isna().mean():.1%} → {b.x3.isna().mean():.1%}" in lines["x3"]
     assert f"red {(A.colour == 'red').mean():.1%} → 100.0%" in lines["colour"]
-    assert "same mean" in lines["x0"] and "same shares" in lines["size"]
+    assert "same mean" in lines["x0"] and "same mix" in lines["size"]
 
 
 def test_a_date_differs_by_its_mean():

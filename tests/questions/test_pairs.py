@@ -106,7 +106,7 @@ def test_the_plot_and_the_options(xplain, save):
     assert (
         "x1 × colour" in xplain(*command, "--plot", "p.svg", "--pair", "size", "--pair", "x0").out
     )
-    assert "What size and x0 add together" in Path("p.svg").read_text("utf-8")
+    assert "Interaction of size and x0" in Path("p.svg").read_text("utf-8")
     assert xplain(*command, "--order", 3).fails("only pairs", "--row N", status=2)
     assert xplain(*command, "--pair", "x0").fails("two features", status=2)
     assert (

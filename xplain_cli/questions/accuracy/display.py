@@ -9,6 +9,7 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, quote, shorten
 from xplain_cli.questions.accuracy.answer import Accuracy, Gain
 from xplain_cli.questions.accuracy.leaks import Leak
+from xplain_cli.questions.margin_columns import margin_columns, margin_notes
 from xplain_cli.render.axes import Panel
 from xplain_cli.render.layout import (
     BARS,
@@ -18,11 +19,11 @@ from xplain_cli.render.layout import (
     text,
     words,
 )
-from xplain_cli.render.ranked import MARKS, Line, RankedTable, margin_column, size_column
+from xplain_cli.render.ranked import MARKS, Line, RankedTable, size_column
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, capitalised, caption
 
-_WITHIN = "~ marks a gain that chance or error could explain"
+_WITHIN = "~ marks a gain that is not significantly different from 0"
 _BASELINE = "(baseline)"
 
 
@@ -43,7 +44,8 @@ def score_words(result: Accuracy, options: Options) -> str:
         score += f" ±{digits.plain(options.z * result.score_error)}"
     return (
         f"{capitalised(result.metric.title)} {score}, against "
-        f"{digits.plain(result.constant_score)} for the best constant; {better} is better."
+        f"{digits.plain(result.constant_score)} for the best constant prediction; {better} is "
+        "better."
     )
 
 
@@ -76,7 +78,7 @@ def leak_words(result: Accuracy, leak: Leak) -> str:
     elif result.auc is None:
         evidence = f"gives nearly the exact outcome of {leak.share:.0%} of the rows"
     else:
-        evidence = f"picks out {leak.share:.0%} of one class, and almost no other row"
+        evidence = f"identifies {leak.share:.0%} of one class, with almost no false positives"
     return (
         f"Possible leak: {quote(leak.feature)} alone {evidence}. "
         "Check that it is known before the outcome is."
@@ -113,7 +115,7 @@ def baseline_words(result: Accuracy) -> str | None:
     digits = Digits.fitting(line.gain for line in result.gains)
     if digits.plain(result.baseline_gain) == digits.plain(0):
         return None
-    return f"{_BASELINE}: what always predicting the model's mean loses to the best constant."
+    return f"{_BASELINE}: how much worse the model's mean prediction scores than the best constant."
 
 
 def _gain_line(gain: Gain, options: Options) -> Line:
@@ -133,7 +135,7 @@ def _gains(result: Accuracy, options: Options, top: int) -> RankedTable:
         lines.append(Line(_BASELINE, result.baseline_gain))
     gain = size_column("Gain" if result.gain_metric == result.metric else "AUC gain")
     return RankedTable(
-        [words("Feature"), gain, margin_column("Error"), margin_column("Chance"), MARKS, BARS],
+        [words("Feature"), gain, *margin_columns(options), MARKS, BARS],
         lines,
         Digits.fitting(line.size for line in lines),
         title=_title(result),
@@ -151,8 +153,8 @@ def accuracy_table(result: Accuracy, options: Options, top: int) -> list[Block]:
     below += [Text(), *_segments(result)]
 
     notes = [
-        "Gain: the feature's share of the improvement on the best constant.",
-        "Chance: how far a gain would move if the rows were drawn again.",
+        "Gain: the part of the improvement over a constant that is due to the feature.",
+        *margin_notes(gains, options),
     ]
     baseline_note = baseline_words(result)
     if baseline_note:

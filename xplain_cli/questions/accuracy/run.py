@@ -55,7 +55,8 @@ def accuracy_of(job: Job, options: Options) -> Accuracy:
     held, population = len(job.sample.smallest(np.inf)), job.sample.population
     if held < min(population, _AMPLE_BACKGROUND):
         notice(
-            f"The gains are against {held:,} of {population:,} rows, and no error bar covers that."
+            f"The gains use only {held:,} of {population:,} rows as the background. The error "
+            "from that is not in the ±."
         )
     order = np.argsort(-np.abs(gains.breakdown.values), kind="stable")
     leaks = possible_leaks(gains, players.names, options.seed)

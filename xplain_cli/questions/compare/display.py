@@ -120,7 +120,9 @@ def _differences(result: Comparison, options: Options, top: int) -> RankedTable:
 
 def comparison_table(result: Comparison, options: Options, top: int) -> list[Block]:
     differences = _differences(result, options, top)
-    notes = ["~ marks a difference within its error."] if differences.has_mark("~") else []
+    notes = (
+        ["~ marks a difference within its margin of error."] if differences.has_mark("~") else []
+    )
     legend = [f"{letter}: {name}" for letter, name in zip("AB", result.models, strict=True)]
     if result.pair is not None:
         for side, record in enumerate(result.pair):
@@ -150,13 +152,15 @@ def _swap_table(swap: Swap, options: Options, top: int) -> list[Block]:
         for name, size, std_error, background_error in swap.largest(top)
     ]
     if not lines:
-        return [text(f"No row is {swap.threshold} for {swap.model} alone.", "bold")]
+        other = "B" if swap.model == "A" else "A"
+        return [text(f"{swap.model} puts no row {swap.threshold} that {other} does not.", "bold")]
     columns = [words("Feature"), size_column("Mean B − A"), margin_column(""), BARS]
     differences = RankedTable(columns, lines, Digits.fitting(line.size for line in lines))
     examples = ", ".join(map(str, swap.first_rows[:5]))
+    noun = "row" if swap.rows == 1 else "rows"
     title = (
         f"Only {swap.model} puts {count(swap.rows, 'row')} {swap.threshold} "
-        f"({swap.share:.1%}), such as {examples}:"
+        f"({swap.share:.1%}), such as {noun} {examples}:"
     )
     return [text(title, "bold"), Text(), differences.as_block()]
 
@@ -184,8 +188,9 @@ def _most_different(result: Comparison, digits: Digits) -> list[Block]:
         for row in result.most_different
     ]
     columns = [figures("Row"), words("Id"), *map(figures, ("A", "B", "Sum |B − A|"))]
-    columns += [words("Most of all"), figures("B − A")]
-    return [text(f"{agree} Their reasons differ most on:", "bold"), Text(), table(columns, rows)]
+    columns += [words("Mainly from"), figures("B − A")]
+    title = f"{agree} Of those rows, the contributions differ most on:"
+    return [text(title, "bold"), Text(), table(columns, rows)]
 
 
 def paired_bars(result: Comparison, options: Options, top: int) -> list[Panel]:

@@ -39,7 +39,7 @@ _TAIL = 3  # An end of the curve is cut off if it alone is this many times as wi
 
 
 def _title(result: Effect) -> str:
-    return titled(f"Moving only {shorten(result.feature, 60)}", result.class_)
+    return titled(f"Partial dependence on {shorten(result.feature, 60)}", result.class_)
 
 
 def _caption(result: Effect, options: Options) -> str:
@@ -128,19 +128,18 @@ def effect_table(result: Effect, options: Options, top: int) -> list[Block]:
         ],
     )
     columns = [words("Value"), figures("Mean"), figures("Error"), BARS]
-    columns += map(figures, ("Low", "High", "Accumulated"))
+    columns += map(figures, ("5%", "95%", "ALE"))
     body: list[Block] = [table(columns, list(zip(*cells, strict=True)))]
     for check in monotone_checks(result, options):
         body += [Text(), text(check.message, "bold")]
     notes = [
-        "Mean: the prediction if every row had this value. As they are, it is "
+        "Mean: the mean prediction if every row had this value. With their real values, it is "
         f"{digits.plain(result.mean_prediction)}.",
-        "Nine rows in ten lie between Low and High.",
+        "5%, 95%: percentiles of the rows' predictions at this value.",
     ]
     if size > 1:
         notes.append(
-            "Accumulated: the accumulated local effect (ALE), which moves each row only near its "
-            "own value."
+            "ALE: the accumulated local effect, which moves each row only near its real value."
         )
     if len(points) < len(result.points):
         notes.append(f"These are {len(points)} of {len(result.points)} values; --top shows more.")
@@ -161,7 +160,7 @@ def effect_plot(result: Effect, options: Options, top: int) -> list[Panel]:
         axes.hlines(lines, lows[places], highs[places], DOWN, lw=1.5)
         axes.plot(means[places], lines, "D", color=DOWN)
         below = (
-            "The mean, the range of nine rows in ten, and some single "
+            "The mean, the 5th to 95th percentile, and some single "
             f"rows\n{_caption(result, options)}"
         )
         by_rows(axes, [cell(result.points[each].value) for each in places], _title(result), below)
@@ -170,15 +169,17 @@ def effect_plot(result: Effect, options: Options, top: int) -> list[Panel]:
         is_date = result.axis.dtype.kind == "M"
         x = (result.axis.dt.tz_localize(None) if is_date else result.axis.astype(float)).to_numpy()
         axes.plot(x, result.examples[:, :size].T, color=GREY, lw=0.5, alpha=0.3)[0].set_label(
-            "Single rows"
+            "Single rows (ICE)"
         )
         axes.fill_between(
-            x, lows[:size], highs[:size], color=DOWN, alpha=0.12, lw=0, label="Nine rows in ten"
+            x, lows[:size], highs[:size], color=DOWN, alpha=0.12, lw=0, label="5th–95th percentile"
         )
-        axes.plot(x, means[:size], "o-" if size <= 20 else "-", color=DOWN, lw=2.5, label="Mean")
+        axes.plot(
+            x, means[:size], "o-" if size <= 20 else "-", color=DOWN, lw=2.5, label="Mean (PDP)"
+        )
         path = np.array([each.accumulated_effect for each in result.points[:size]], float)
         axes.plot(
-            x, path + result.mean_prediction, "--", color=UP, lw=1.8, label="Accumulated effect"
+            x, path + result.mean_prediction, "--", color=UP, lw=1.8, label="Local effect (ALE)"
         )
         if len(means) > size:
             axes.axhline(means[-1], color="black", lw=1, ls=":", label="Mean if blank")

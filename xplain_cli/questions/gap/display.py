@@ -13,6 +13,7 @@ from xplain_cli.questions.gap.answer import Gap, Group, Share
 from xplain_cli.questions.gap.checks import drift_checks
 from xplain_cli.questions.gap.rates import Ratio
 from xplain_cli.questions.gap.tables import Change
+from xplain_cli.questions.margin_columns import margin_columns, margin_notes
 from xplain_cli.render.axes import GREY, Panel, by_rows, rows_height
 from xplain_cli.render.layout import (
     BARS,
@@ -25,11 +26,11 @@ from xplain_cli.render.layout import (
     text,
     words,
 )
-from xplain_cli.render.ranked import MARKS, Line, RankedTable, Total, margin_column, size_column
+from xplain_cli.render.ranked import MARKS, Line, RankedTable, Total, size_column
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, axis_label, capitalised, cell, titled, weight_words
 
-_CHANCE = "~ marks a share that chance or error could explain"
+NOT_SIGNIFICANT = "~ marks a contribution that is not significantly different from 0"
 NOTABLE_ASSOCIATION = 0.3
 
 
@@ -47,7 +48,7 @@ def _change_words(change: Change, with_name: bool) -> str:
     else:
         moved = f"{shorten(cell(change.level), 30)} {change.a:.1%} → {change.b:.1%}"
     if _is_same(change):
-        moved = "same mean" if change.is_mean else "same shares"
+        moved = "same mean" if change.is_mean else "same mix"
     return f"{change.column}: {moved}" if with_name else moved
 
 
@@ -157,7 +158,7 @@ def _shifts_table(result: Gap, options: Options, top: int) -> list[Block]:
         drift = [two_decimals(share.shift), two_decimals(share.association)]
         rows.append([share.feature, _changes_cell(share), "", *drift])
     rows.append(group_row("B", group_b))
-    titles = (capitalised(explained(result)), "Shift", "Association")
+    titles = (capitalised(explained(result)), "Shift", "Proxy")
     body: list[Block] = [table([words("Feature"), words("A → B"), *map(figures, titles)], rows)]
     findings = [text(sentence, "bold") for sentence in _findings(result, options, top)]
     if findings:
@@ -185,12 +186,11 @@ def _shares(result: Gap, options: Options, top: int) -> RankedTable:
     columns = [
         words("Feature"),
         words("A → B"),
-        size_column("Share"),
-        margin_column("Error"),
-        margin_column("Chance"),
+        size_column("Contribution"),
+        *margin_columns(options),
         MARKS,
         figures("Shift"),
-        figures("Association"),
+        figures("Proxy"),
         BARS,
     ]
     return RankedTable(
@@ -218,13 +218,20 @@ def gap_table(result: Gap, options: Options, top: int) -> list[Block]:
     below = [Text(), *(text(sentence, "bold") for sentence in findings)]
 
     shown = result.lines(top)
-    notes = ["Chance: how far a share would move if both tables were drawn again."]
+    notes = ["Contribution: the part of the gap that is due to the feature."]
+    notes += margin_notes(shares, options)
     if shares.has_mark("~"):
-        notes.append(f"{_CHANCE}.")
+        notes.append(f"{NOT_SIGNIFICANT}.")
     if any(_has_share_without_change(share, options) for share in shown):
-        notes.append("A feature can have a share by its spread, or by what it now occurs with.")
+        notes.append(
+            "A feature with the same mean or mix can still contribute, if its spread or its "
+            "relation to other features differs."
+        )
     if result.base_rate in shown:
-        notes.append("Base rate: the change in the score of each table's mean prediction.")
+        notes.append(
+            "(base rate): the gap that would remain if every row got its group's mean prediction, "
+            "as when the outcome is rarer in one group."
+        )
     notes += _column_notes(result, options)
     return shares.as_blocks(notes, below=below)
 
@@ -236,15 +243,18 @@ def _column_notes(result: Gap, options: Options) -> list[str]:
         notes.append(shift_note([result], options))
     if result.by:
         notes.append(
-            f"Association: how much the feature says about {shorten(result.by, 40)}, from 0 to 1."
+            f"Proxy: the feature's association with {shorten(result.by, 40)}, from 0 (none) to 1."
         )
     return notes
 
 
-def shift_note(gaps: Sequence[Gap], options: Options) -> str:
+def shift_note(gaps: Sequence[Gap], options: Options, reference: str = "A") -> str:
     margin = options.z * max(share.shift_error or 0 for gap in gaps for share in gap.shares)
     within = f", to within {margin:.2f}" * (margin >= 0.005)
-    return f"Shift: how far contributions moved, in standard deviations of A's predictions{within}."
+    return (
+        "Shift: how far the distribution of the feature's Shapley values moved, in standard "
+        f"deviations of {reference}'s predictions{within}."
+    )
 
 
 def _findings(result: Gap, options: Options, top: int) -> Iterator[str]:
@@ -256,7 +266,7 @@ def _findings(result: Gap, options: Options, top: int) -> Iterator[str]:
         yield f"The largest shift is that of {quote(moved.feature)}: {moved.shift:.2f}."
     if proxies := [each for each in hidden if (each.association or 0) >= NOTABLE_ASSOCIATION]:
         listed = listing([f"{quote(each.feature)} {each.association:.2f}" for each in proxies], 5)
-        yield f"Among the other features, these have a high association: {listed}."
+        yield f"Possible proxies among the other features: {listed}."
 
 
 def _shift_bars(result: Gap, top: int) -> Panel:
@@ -267,7 +277,7 @@ def _shift_bars(result: Gap, top: int) -> Panel:
         axes.barh(range(len(shares)), [share.shift for share in shares], color=GREY)
         axes.axvline(result.limit, color="black", ls="--", lw=1)
         names = [shorten(share.feature, 60) for share in shares]
-        below = "shift, with its limit dashed · too few outcomes for a gap in the score"
+        below = "shift (dashed line: the limit) · too few outcomes to compare scores"
         by_rows(axes, names, gap_title(result), below)
 
     return rows_height(len(shares)), draw
@@ -280,7 +290,7 @@ def gap_waterfall(result: Gap, options: Options, top: int) -> list[Panel]:
     shares = _shares(result, options, top)
     under_axis = [shares.caption]
     if shares.has_mark("~"):
-        under_axis.append(_CHANCE)
+        under_axis.append(NOT_SIGNIFICANT)
     return [shares.waterfall(under_axis)]
 
 

@@ -47,7 +47,7 @@ def run(inputs: Inputs, asked: GapParameters) -> Result[Gap]:
     if (inputs.second is None) == (asked.by is None):
         second = "a second table" if inputs.front.is_python else "DATA_B"
         fix = f"give either {second} or {option('by', 'COL')}"
-        raise UsageError("A gap lies between two sets of rows", fix)
+        raise UsageError("A gap needs two sets of rows to compare", fix)
     if all(isinstance(each, str) and each == "-" for each in (inputs.data, inputs.second)):
         fix = "name a file for the other"
         raise UsageError("Standard input can be only one of the tables", fix)
@@ -108,7 +108,9 @@ def _for_scores(sides: list[Side], asked: GapParameters) -> list[Side]:
     if not (scored and unscored):
         return sides
     if asked.fail_above is not None:
-        shortfall(f"These have too few outcomes for a score, so only shifts are given: {unscored}.")
+        shortfall(
+            f"These groups have too few outcomes for a score, so only shifts are given: {unscored}."
+        )
         return sides
     lacks_reference = asked.against_level is not None and not sides[0].can_score
     if len(scored) < 2 or lacks_reference:
@@ -247,7 +249,7 @@ class _Work:
     def _gap(self, a: Side, b: Side, output: int | None, split: Split, shifts: Shifts) -> Gap:
         scoring = self.scoring
         if self.limit is not None and np.isnan(shifts.sizes).any():
-            problem = f"The predictions for {a.name} do not vary, so no shift from them has a size"
+            problem = f"The predictions for {a.name} do not vary, so shifts cannot be measured"
             raise XplainError(problem, "compare with more rows")
         shares = self._shares(a, b, split, shifts)
         group_a, group_b = (

@@ -169,7 +169,7 @@ def _check_total(shares: Breakdown, gap: float, size_of_means: float) -> None:
     miss = abs(gap - shares.values.sum())
     if not miss <= _ROUNDING * scale:
         raise XplainError(
-            f"The gap cannot be explained: its shares miss it by {miss:.2g}",
+            f"The gap cannot be explained: the contributions miss it by {miss:.2g}",
             "check that the model gives the same answer for the same row every time",
         )
 

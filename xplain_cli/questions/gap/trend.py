@@ -10,6 +10,7 @@ from xplain_cli.core.options import Options
 from xplain_cli.core.text import shorten
 from xplain_cli.questions.gap.answer import Gap, Group, Share
 from xplain_cli.questions.gap.display import (
+    NOT_SIGNIFICANT,
     explained,
     gap_caption,
     gap_margin,
@@ -83,16 +84,18 @@ def trend_table(gaps: list[Gap], options: Options) -> list[Block]:
     level = capitalised(first.metric.title) if first.metric else "Mean"
     titles = ("Rows", capitalised(str(first.threshold)), "Ratio", level, "Gap")
     columns = [words("Level"), *map(figures, titles), figures()]
-    columns += [words("Largest share"), figures(), figures(), words("Largest shift"), figures()]
+    columns += [words("Mainly from"), figures(), figures(), words("Largest shift"), figures()]
     notes = []
+    if measured:
+        notes.append("Mainly from: the feature that contributes most to the gap, and how much.")
     if any(gap.ratio for gap in gaps):
         notes.append(
-            f"Ratio: the level's share of predictions {first.threshold} over that of "
+            f"Ratio: the level's share of predictions {first.threshold}, divided by that of "
             f"{shorten(first.groups[0].name, 40)}, with its confidence interval."
         )
     if any(is_chance(share, options) for share in leading):
-        notes.append("~ marks a share that chance or error could explain.")
-    notes += [shift_note(gaps, options), gap_caption(gaps, options)]
+        notes.append(f"{NOT_SIGNIFICANT}.")
+    notes += [shift_note(gaps, options, "the first level"), gap_caption(gaps, options)]
     return framed(_title(gaps), [table(columns, rows)], *notes)
 
 
@@ -144,7 +147,7 @@ def trend_lines(gaps: list[Gap], options: Options, top: int) -> list[Panel]:
     shifts = by_feature("shift", "Largest shifts", gap_caption(gaps, options))
     return [
         (2.4, levels),
-        (2.8, by_feature("contribution", "Largest shares of the gap")),
+        (2.8, by_feature("contribution", "Largest contributions to the gap")),
         (2.8, shifts),
     ]
 

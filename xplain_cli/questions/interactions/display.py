@@ -21,7 +21,7 @@ def _interactions(result: Interactions, options: Options, top: int) -> RankedTab
         Line(" × ".join(features), size, [options.z * error])
         for features, size, error in result.largest(top)
     ]
-    remainder = f"(remainder: sets of more than {result.order})"
+    remainder = f"(remainder: sets of {result.order + 1}+ features)"
     lines.append(Line(remainder, result.remainder, [options.z * result.remainder_error]))
     has_errors = any(line.total_margin for line in lines)
     method = "exact" if result.setting.is_whole else ""
@@ -38,7 +38,7 @@ def _interactions(result: Interactions, options: Options, top: int) -> RankedTab
 
 
 def interactions_table(result: Interactions, options: Options, top: int) -> list[Block]:
-    note = "One feature: its effect alone. Several: what they add by acting together."
+    note = "One feature: its main effect. Several: what they add beyond their separate effects."
     return _interactions(result, options, top).as_blocks([note])
 
 

@@ -26,7 +26,7 @@ _MOST_FEATURES = 12
 
 def _title(result: Pairs) -> str:
     return titled(
-        f"Pairs that act together, over {rows_title(result.rows, result.rows_in_file)}",
+        f"Pairwise interactions over {rows_title(result.rows, result.rows_in_file)}",
         result.setting.class_,
     )
 
@@ -53,7 +53,7 @@ def pairs_table(result: Pairs, options: Options, top: int) -> list[Block]:
         for pair in active[:top]
     ]
     strongest = RankedTable(
-        [words("Features"), size_column("Size"), margin_column(), figures("H²"), BARS],
+        [words("Features"), size_column("Strength"), margin_column(), figures("H²"), BARS],
         lines,
         Digits.fitting(line.size for line in lines),
         title=_title(result),
@@ -62,7 +62,8 @@ def pairs_table(result: Pairs, options: Options, top: int) -> list[Block]:
         bar_width=21,
     )
     notes = [
-        "Size: the mean absolute interaction. H²: its share of the variance of the pair's joint "
+        "Strength: the mean absolute interaction.",
+        "H²: Friedman's statistic, the interaction's share of the variance of the pair's joint "
         "effect.",
         f"Of {count(len(result.pairs), 'pair')}, {len(active):,} interact and {len(lines):,} are "
         "shown.",
@@ -70,8 +71,8 @@ def pairs_table(result: Pairs, options: Options, top: int) -> list[Block]:
     screened = [pair.rows for pair in result.pairs if pair.rows < result.rows]
     if screened:
         notes.append(
-            f"{count(len(screened), 'pair')} looked small on {min(screened):,} or more rows, and "
-            "got no closer look."
+            f"{count(len(screened), 'pair')} looked weak early, and got fewer rows (at least "
+            f"{min(screened):,})."
         )
     return strongest.as_blocks(notes)
 
@@ -117,11 +118,11 @@ def pairs_plot(result: Pairs, options: Options, top: int) -> list[Panel]:
             _heat_map(axes, pair.means, *pair.buckets, True)
             set_title(
                 axes,
-                titled("What {} and {} add together".format(*pair.features), result.setting.class_),
+                titled("Interaction of {} and {}".format(*pair.features), result.setting.class_),
             )
             axes.set_ylabel(label(pair.features[0]), size=9)
             axes.set_xlabel(
-                f"{label(pair.features[1])}\nmean interaction; grey where no row lies", size=9
+                f"{label(pair.features[1])}\nmean interaction; grey cells have no rows", size=9
             )
 
         return 2.2 + 0.3 * len(pair.means), draw
