@@ -97,13 +97,14 @@ def _ranked(table: TablePairs, place: int, players: Players) -> list[Pair]:
 
 def _close_up(by_row: PairByRow, players: Players) -> CloseUp:
     rows = by_row.rows
+    weights = np.ones(len(rows.frame)) if rows.weights is None else rows.weights
     values = players.values(rows.frame).iloc[:, by_row.players]
     labels_down, places_down = bucket(values.iloc[:, 0], _BUCKETS, rows.weights)
     labels_across, places_across = bucket(values.iloc[:, 1], _BUCKETS, rows.weights)
     shape = (len(labels_down), len(labels_across))
     cells = places_down * len(labels_across) + places_across
-    totals = np.bincount(cells, by_row.interactions * rows.weights, np.prod(shape))
-    masses = np.bincount(cells, rows.weights, np.prod(shape))
+    totals = np.bincount(cells, by_row.interactions * weights, np.prod(shape))
+    masses = np.bincount(cells, weights, np.prod(shape))
     means = totals / np.where(masses > 0, masses, np.nan)
     features = (values.columns[0], values.columns[1])
     return CloseUp(features, (labels_down, labels_across), means.reshape(shape))
