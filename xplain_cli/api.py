@@ -50,7 +50,7 @@ class Explainer:
         **keywords: Each does what the command line's flag of that name does. The usual ones:
             `raw=True` explains the score before the link, such as log-odds;
             `class_="yes"` or `all_classes=True` chooses the class;
-            `group={"family": ["sibsp", "parch"]}` or `group="auto"` lets columns play as one;
+            `group={"family": ["sibsp", "parch"]}` or `group="auto"` makes columns one feature;
             `id_column="name"` carries a column's text into the results;
             `weight="balance"` weights the rows;
             `words="review"` lets each word of that column be a feature;
@@ -231,7 +231,7 @@ class Explainer:
                 or with the fifth of those that lie nearest the cut-off ("near").
             top: The most reasons for a row.
             wording: A table with the columns `code`, `wording` and `columns`. The columns of one
-                line, parted by ";", play as one.
+                line, separated by ";", count as one feature.
             protected: Mark the reasons that involve these columns. None is hidden.
         """
         asked = ReasonsParameters.from_keywords(

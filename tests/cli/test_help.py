@@ -29,6 +29,23 @@ def test_no_text_of_a_flag_is_taken_for_markup(xplain, monkeypatch, name):
         assert (declared.metavar or "") in shown
 
 
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_the_first_panel_holds_a_handful_of_flags(xplain, name):
+    first_panel = xplain(name, "--help").out.partition("─ Options ─")[2].partition("╰")[0]
+    assert 3 <= first_panel.count("│ --") <= 7
+
+
+@pytest.mark.parametrize("command", [(), ("explain",), ("compile",)])
+def test_a_switch_shows_no_value(xplain, command):
+    assert "<bool>" not in xplain(*command, "--help").out
+
+
+def test_the_default_class_is_the_commands_own(xplain, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
+    assert "Of more, it is the predicted one." in xplain("explain", "--help").out
+    assert "Of more, every class is shown." in xplain("gap", "--help").out
+
+
 def test_with_no_command_the_help_goes_to_standard_error(xplain):
     done = xplain()
     assert (done.status, done.out) == (2, "")

@@ -58,7 +58,7 @@ def test_a_tie_with_the_first_left_out_is_a_close_call(xplain, save):
     files = scorecard(save, [9, 8, 5], [9, 7, 5])
     found = xplain("reasons", *files, "--below", 40, "--top", 1, "--json")
     assert [record["close_call"] for record in found.records] == [True, False]
-    assert "Close calls: 1" in found.err
+    assert "near tie for the last reason (close_call): 1" in found.err
     found = xplain("reasons", *files, "--below", 40, "--top", 2, "--json")
     assert [record["close_call"] for record in found.records] == [False, False]
 

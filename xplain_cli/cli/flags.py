@@ -14,6 +14,7 @@ from xplain_cli.core.options import (
     BACKGROUND,
     COMMON,
     COMPUTING,
+    ESSENTIAL,
     MESSAGES,
     PANELS,
     Flag,
@@ -30,7 +31,39 @@ _MODEL = (
     "objects; a model's .toml file; or a function, as score.py:predict."
 )
 _DATA = "A CSV, JSON Lines, Parquet, Feather or Excel file, or - for standard input."
-_ARGUMENTS = {"model": _MODEL, "model_b": "Another.", "data": _DATA, "second": "Another."}
+_ARGUMENTS = {
+    "model": _MODEL,
+    "model_b": "The model to compare it with.",
+    "data": _DATA,
+    "second": "The table to compare it with.",
+}
+# The few flags that a newcomer to each command needs. Its help lists them first, in this order.
+_ESSENTIAL_FLAGS = {
+    "explain": ("row", "background", "class_", "plot", "json"),
+    "batch": ("output", "id_column", "background", "top", "json"),
+    "inspect": ("save", "json"),
+    "summary": ("feature", "rows", "class_", "plot", "json"),
+    "effect": ("feature", "expect", "plot", "json"),
+    "accuracy": ("target", "metric", "plot", "json"),
+    "report": ("output", "target", "by", "row", "explore", "json"),
+    "interactions": ("row", "top", "plot", "json"),
+    "compare": ("row", "target", "above", "below", "plot", "json"),
+    "reasons": ("above", "below", "row", "output", "wording", "json"),
+    "gap": ("by", "target", "fail_above", "plot", "json"),
+    "whatif": ("row", "set", "above", "below", "fix", "json"),
+}
+# What each command does without --class, if the model has more than two classes.
+_OF_MANY_CLASSES = {
+    "explain": "it is the predicted one",
+    "batch": "it is each row's predicted one",
+    "summary": "every class is shown",
+    "effect": "every class is shown",
+    "accuracy": "every class is scored",
+    "report": "every class is shown",
+    "reasons": "one must be given",
+    "gap": "every class is shown",
+    "whatif": "--above and --below need one",
+}
 
 
 @dataclass(frozen=True)
@@ -42,9 +75,12 @@ class CommandFlags(Flags):
         None, "FILE", "Also draw the answer, to a .png, .svg or .pdf file.", kind=Path
     )
     background: str | None = flag(
-        None, "FILE", "The rows that stand for 'unknown'. By default, DATA.", BACKGROUND
+        None,
+        "FILE",
+        "The rows to compare with, such as the training data. By default, DATA.",
+        BACKGROUND,
     )
-    quiet: bool = flag(False, None, "No progress or notices. Accepted doubts still show.", MESSAGES)
+    quiet: bool = flag(False, None, "Hide progress and notices. Warnings still show.", MESSAGES)
     debug: bool = flag(False, None, "Show the traceback of an error.", MESSAGES)
 
 
@@ -94,13 +130,16 @@ def as_command(question: type[Parameters]) -> type:
             if is_optional
             else (name, Annotated[str, argument])
         )
-    found += [(name, _annotation(each), None) for name, each in flags_of(question).items()]
+    command = name_of(question)
+    flags = flags_of(question)
+    for name in dict.fromkeys([*_ESSENTIAL_FLAGS[command], *flags]):
+        found.append((name, _annotation(flags[name], command), None))
     for name, field in idle_flags_of(question).items():
-        found.append((name, _annotation(field, hidden=True), None))
+        found.append((name, _annotation(field, command, hidden=True), None))
     return make_dataclass(name_of(question), found)
 
 
-def _annotation(field: Field[Any], hidden: bool = False) -> Any:
+def _annotation(field: Field[Any], command: str, hidden: bool = False) -> Any:
     """Every flag with a value is parsed as a list, since Typer would else keep only the last."""
     declared: Flag = field.metadata["flag"]
     value_type: Any = declared.kind
@@ -110,11 +149,13 @@ def _annotation(field: Field[Any], hidden: bool = False) -> Any:
         help += " Repeatable."
     elif declared.metavar and field.default is not None:
         help += f" By default, {field.default}."
+    if field.name == "class_" and command in _OF_MANY_CLASSES:
+        help += f" Of more, {_OF_MANY_CLASSES[command]}."
     option = typer.Option(
         *spellings(field.name),
         metavar=declared.metavar or "",  # Given None, Typer would show a switch as <bool>.
         help=help,
-        rich_help_panel=declared.panel,
+        rich_help_panel=ESSENTIAL if field.name in _ESSENTIAL_FLAGS[command] else declared.panel,
         show_default=False,
         hidden=hidden,
     )

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from xplain_cli.cli.compile import compile_kernels
 from xplain_cli.cli.flags import as_command, name_of
@@ -49,6 +50,24 @@ QUESTIONS = {
 _UsageError: Any = typer.BadParameter.__base__
 
 
+def _with_bare_switches(parameters: list[Any]) -> list[Any]:
+    """Keep Typer from showing <bool> beside its own switches, such as --help."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_switches(super().get_params(ctx))
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_switches(super().get_params(ctx))
+
+
 def _show_version(is_asked: bool) -> None:
     if is_asked:
         print(f"xplain {__version__}")
@@ -79,6 +98,7 @@ def _start(
 def make_app(with_flags: Collection[str] = QUESTIONS) -> typer.Typer:
     """A command returns its arguments. Building flags is slow, so only those named get theirs."""
     app = typer.Typer(
+        cls=_Group,
         callback=_start,
         invoke_without_command=True,
         rich_markup_mode="rich",  # for panels
@@ -86,9 +106,9 @@ def make_app(with_flags: Collection[str] = QUESTIONS) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name, question in QUESTIONS.items():
-        command = app.command(name, help=question.__doc__, epilog=_examples(question))
+        command = app.command(name, cls=_Command, help=question.__doc__, epilog=_examples(question))
         command(as_command(question) if name in with_flags else lambda: None)
-    app.command("compile")(compile_kernels)
+    app.command("compile", cls=_Command)(compile_kernels)
     return app
 
 

@@ -27,16 +27,17 @@ NONE = "none"  # In `prepare` or `finish`, this says that there is no such step.
 CURRENT = "current"  # As `python`, this says to stay in this environment.
 # The options that state a model's chain. In a comparison, each model may have its own.
 CHAIN = ("imports", "trust", "key", "rounds", "derive", "prepare", "ignore", "finish", "classes")
-# The panels of `--help`, in order. The first has the flags that most runs need.
-PANELS = COMMON, SELECTING, BACKGROUND, COMPUTING, READING, LOADING, MESSAGES = (
-    "Options",
-    "What to explain",
-    "What to compare it with",
-    "How to compute it",
-    "How to read DATA",
-    "How to load and feed MODEL",
-    "Doubts and messages",
-)
+
+# The panels of `--help`. cli/flags.py chooses each command's flags for the first.
+ESSENTIAL = "Options"  # Typer prints the panel of this name first, and puts --help in it.
+COMMON = "More options"
+SELECTING = "What to explain"
+BACKGROUND = "The background: the rows that a prediction is compared with"
+COMPUTING = "How to compute it"
+READING = "How to read DATA"
+LOADING = "How to load MODEL and preprocess its input"
+MESSAGES = "Checks and messages"
+PANELS = (ESSENTIAL, COMMON, SELECTING, BACKGROUND, COMPUTING, READING, LOADING, MESSAGES)
 
 
 class Flag(NamedTuple):
@@ -139,12 +140,12 @@ class Options(Flags):
 
     row: int | None = flag(None, "N", "The row to explain, counted from 0.", kind=int)
     class_: str | None = flag(
-        None, "LABEL", "The class to explain. By default the second of two, else the predicted."
+        None, "LABEL", "The class to explain. Of two, the default is the second."
     )
-    raw: bool = flag(False, None, "Explain the score before the link, such as log-odds.")
+    raw: bool = flag(False, None, "Explain the raw score, such as log-odds, not the probability.")
 
     words: str | None = flag(
-        None, "COL", "Let each distinct word of this text column be a feature."
+        None, "COL", "Treat each distinct word of this text column as a feature."
     )
     target: str | None = flag(None, "COL", "The column of true outcomes.", read=_column_name)
     metric: str | None = flag(
@@ -154,31 +155,53 @@ class Options(Flags):
         read=word,
     )
 
-    id: str | None = flag(None, "VALUE", "Pick the row by its text in --id-column.", SELECTING)
+    id: str | None = flag(
+        None, "VALUE", "Pick the row that has this value in --id-column.", SELECTING
+    )
     id_column: str | None = flag(
-        None, "COL", "Carry this column's text into the output.", SELECTING
+        None, "COL", "The column that identifies rows. It is copied to the output.", SELECTING
     )
     where: Sequence[str] = flag((), "CONDITION", "Keep only rows such as 'age>=30'.", SELECTING)
     all_classes: bool = flag(False, None, "Explain every class.", SELECTING)
     group: Mapping[str, Sequence[str]] = flag(
-        {}, "NAME=a,b|auto", "Let these, or related, columns play as one.", SELECTING, read=_groups
+        {},
+        "NAME=a,b|auto",
+        "Count these columns as one feature. auto groups closely related ones.",
+        SELECTING,
+        read=_groups,
     )
 
     background_size: int | Literal["all", "auto"] = flag(
-        "auto", "N|all|auto", "How many of its rows to use.", BACKGROUND, read=number_or_word
+        "auto", "N|all|auto", "How many background rows to use.", BACKGROUND, read=number_or_word
     )
-    background_where: Sequence[str] = flag((), "CONDITION", "Use only such rows.", BACKGROUND)
-    weight: str | None = flag(None, "COL", "Row weights, here and in every mean.", BACKGROUND)
-    against_row: int | None = flag(None, "N", "Use this one row of DATA.", BACKGROUND, int)
+    background_where: Sequence[str] = flag(
+        (), "CONDITION", "Keep only background rows such as 'age>=30'.", BACKGROUND
+    )
+    weight: str | None = flag(
+        None, "COL", "The column of row weights, for the background and every mean.", BACKGROUND
+    )
+    against_row: int | None = flag(
+        None, "N", "Use this one row of DATA as the background.", BACKGROUND, int
+    )
     reference: str = flag(
-        "data", "data|uniform", "Its rows, or all mixes of their values.", BACKGROUND, read=word
+        "data",
+        "data|uniform",
+        "Use the background's rows, or every combination of their values.",
+        BACKGROUND,
+        read=word,
     )
 
     method: str = flag("auto", "NAME", "auto, exact, enumerate or sample.", COMPUTING, read=word)
-    error: float | None = flag(None, "E", "Sample until each value is within E.", COMPUTING, float)
-    confidence: float = flag(0.95, "C", "For --error and error bars.", COMPUTING, float)
-    max_evals: int | None = flag(None, "N", "The most model rows for one answer.", COMPUTING, int)
-    seed: int = flag(0, "N", "Seeds the background and all sampling.", COMPUTING, int)
+    error: float | None = flag(
+        None, "E", "Sample until each margin of error is at most E.", COMPUTING, float
+    )
+    confidence: float = flag(
+        0.95, "C", "The confidence level of --error and of each ±.", COMPUTING, float
+    )
+    max_evals: int | None = flag(
+        None, "N", "The most model evaluations for one answer.", COMPUTING, int
+    )
+    seed: int = flag(0, "N", "The random seed for the background and all sampling.", COMPUTING, int)
     jobs: int | None = flag(None, "N", "Cores to use. By default, all.", COMPUTING, int)
     chunk_rows: int | None = flag(
         None, "N", "The most rows in one call of the model.", COMPUTING, int
@@ -189,41 +212,57 @@ class Options(Flags):
     )
     decimal: str | None = flag(None, "CHAR", "The decimal mark.", READING)
     encoding: str | None = flag(None, "NAME", "The text encoding.", READING)
-    skip_rows: int | None = flag(None, "N", "Lines above the header.", READING, int)
-    missing: Sequence[str] = flag((), "TEXT", "Also a blank, such as ? or -200.", READING)
-    ignore: Sequence[str] = flag((), "COL", "Leave it out, if the model has no names.", READING)
+    skip_rows: int | None = flag(None, "N", "The number of lines above the header.", READING, int)
+    missing: Sequence[str] = flag(
+        (), "TEXT", "Also read this as a missing value, such as ? or -200.", READING
+    )
+    ignore: Sequence[str] = flag(
+        (), "COL", "Leave this column out, if the model stores no column names.", READING
+    )
     skip_invalid: bool = flag(False, None, "Leave out rows that the model cannot take.", READING)
 
-    imports: Sequence[str] = flag((), "FILE.py", "Code that the pickle refers to.", LOADING)
+    imports: Sequence[str] = flag(
+        (), "FILE.py", "A file with classes or functions that the pickle needs.", LOADING
+    )
     key: str | None = flag(
-        None, "NAME|all", "The model's entry in a dict or folder, or the mean of all.", LOADING
+        None, "NAME|all", "Which model of a dict or folder to use. all averages them.", LOADING
     )
     rounds: str | None = flag(
-        None, "best|all", "The rounds to use, of a booster that stopped early.", LOADING, read=word
+        None, "best|all", "The boosting rounds to use after early stopping.", LOADING, read=word
     )
     trust: Sequence[str] = flag((), "TYPE|all", "Let a .skops file hold this type.", LOADING)
-    python: str | None = flag(None, "PATH|current", "Use this environment's libraries.", LOADING)
-    requirements: str | None = flag(None, "FILE", "Use these versions, from a cache.", LOADING)
+    python: str | None = flag(
+        None, "PATH|current", "Run with the libraries of this Python environment.", LOADING
+    )
+    requirements: str | None = flag(
+        None, "FILE", "Run with these library versions, in a cached environment.", LOADING
+    )
     derive: Sequence[str] = flag((), "COL=FORMULA", "Compute a column for the model.", LOADING)
     prepare: Sequence[Any] = flag(
         (),
         "STEP|none",
-        "Apply this first: a file, a key or FILE.py:function.",
+        "A preprocessing step: a file, a key or FILE.py:function.",
         LOADING,
         read=_steps,
     )
     finish: Sequence[Any] = flag(
-        (), "STEP|none", "Apply this last: a calibrator, a scaler or exp.", LOADING, read=_steps
+        (),
+        "STEP|none",
+        "A step after the model: a calibrator, a target's scaler or exp.",
+        LOADING,
+        read=_steps,
     )
     classes: Sequence[str] | None = flag(
-        None, "a,b,c", "Labels, for a model that stores none.", LOADING, read=_labels
+        None, "a,b,c", "Class labels, for a model that stores none.", LOADING, read=_labels
     )
     exposure: str | None = flag(None, "COL", "Add this column's log to the raw score.", LOADING)
     offset: str | None = flag(None, "COL", "Add this column to the raw score.", LOADING)
 
-    accept: Sequence[str] = flag((), "NAME|all", "Carry on past this doubt.", MESSAGES)
+    accept: Sequence[str] = flag(
+        (), "NAME|all", "Carry on past the check of this name, which would stop the run.", MESSAGES
+    )
     strict: bool = flag(
-        False, None, "Also fail on skipped or unconverged rows and new levels.", MESSAGES
+        False, None, "Also fail on skipped or unconverged rows and unseen categories.", MESSAGES
     )
 
     @property

@@ -28,7 +28,10 @@ class Parameters(Flags):
     """A question's own options. A subclass's docstring is the question, as `--help` gives it."""
 
     top: int | None = flag(
-        None, "N", "Show the N largest, and the rest as one line. Tables show 15.", kind=int
+        None,
+        "N",
+        "Show the N largest, and the rest as one line. A table's default is 15.",
+        kind=int,
     )
 
     # The command's arguments by name, with their metavars. Brackets mark an optional one.
@@ -66,7 +69,9 @@ class FileParameters(Parameters):
 class StreamParameters(Parameters):
     """For a question with a line for each row. Its `run` module also has `write`."""
 
-    output: Path | None = flag(None, "FILE", "A .csv, .jsonl or .parquet file.", kind=Path)
+    output: Path | None = flag(
+        None, "FILE", "Write to this .csv, .jsonl or .parquet file.", kind=Path
+    )
     resume: bool = flag(False, None, "Carry on from where a run to -o stopped.")
     scheduler: str | None = flag(None, "ADDRESS", "Run on the Dask cluster at tcp://HOST:PORT.")
 

@@ -10,7 +10,7 @@ class BatchParameters(StreamParameters):
     """Explain every row."""
 
     layout: str | None = flag(
-        None, "wide|long", "A line per row, or per feature. By default, wide.", read=word
+        None, "wide|long", "A line per row, or per row and feature. By default, wide.", read=word
     )
 
     without = (*PICKING, "plot")

@@ -70,11 +70,15 @@ def explanation_table(record: Records, options: Options, top: int) -> list[Block
     if record._words is not None:
         above = [Text.assemble(*(shaded(*piece) for piece in text_pieces(record))), Text()]
         notes.append(
-            "In the text, orange words push up and blue ones down. Value: times the word occurs."
+            "In the text, orange words push up and blue ones down. Value is the word's count."
         )
     blocks = _contributions(record, options, top).as_blocks(notes, above)
     if not record.converged[0]:
-        blocks.append(text("Sampling stopped at --max-evals, short of --error.", "dim"))
+        blocks.append(
+            text(
+                "Sampling reached --max-evals before the error was as small as --error asks.", "dim"
+            )
+        )
     return blocks
 
 

@@ -11,7 +11,10 @@ class InspectParameters(Parameters):
     """What does this model need, and how will my file be read?"""
 
     save: Path | None = flag(
-        None, "FILE", "Write how to load and feed the model to this .toml file.", kind=Path
+        None,
+        "FILE",
+        "Save the flags that load the model in a .toml file, to give as MODEL.",
+        kind=Path,
     )
 
     arguments: ClassVar[dict[str, str]] = {"model": "MODEL", "data": "[DATA]"}

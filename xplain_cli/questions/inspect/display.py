@@ -19,10 +19,10 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs"}
 
 
 def inspection_table(report: dict[str, Any], _options: Options, _top: int) -> list[Block]:
-    facts = [("Model", report["model"] or "not settled")]
+    facts = [("Model", report["model"] or "not determined (see the problems below)")]
     if (chain := report["chain"]) and (chain["prepare"] or chain["finish"]):
         facts.append(
-            ("Chain", " → ".join([*chain["prepare"], chain["key"] or "model", *chain["finish"]]))
+            ("Steps", " → ".join([*chain["prepare"], chain["key"] or "model", *chain["finish"]]))
         )
     if report["classes"]:
         facts.append(("Classes", listing(report["classes"], 30)))
@@ -31,7 +31,7 @@ def inspection_table(report: dict[str, Any], _options: Options, _top: int) -> li
     if report["scale"]:
         facts.append(("Scale", report["scale"]))
     versions = {"Python": report["environment"]["python"], **report["environment"]["versions"]}
-    facts.append(("Runs on", ", ".join(f"{name} {each}" for name, each in versions.items())))
+    facts.append(("Versions", ", ".join(f"{name} {each}" for name, each in versions.items())))
     if data := report["data"]:
         facts.append(("Data", _reading(data)))
         if data["extra_columns"]:
@@ -43,7 +43,7 @@ def inspection_table(report: dict[str, Any], _options: Options, _top: int) -> li
         facts += [
             ("Background", f"{uniform}{size}, because {background['reason']}"),
             ("Method", method_words([report["method"]], background["rows"] == background["of"])),
-            ("Cost", _cost(cost)),
+            ("Run time", _cost(cost)),
         ]
     rows: list[list[Cell]] = [[text(name, "bold"), value] for name, value in facts]
     lines: list[Block] = [table([words(""), words("")], rows), Text(), _columns(report)]
@@ -69,7 +69,7 @@ def _reading(data: dict[str, Any]) -> str:
 def _cost(cost: dict[str, Any]) -> str:
     time = f"{duration(cost['seconds_for_file'])} for the file, on one core"
     if cost["evaluations_per_row"]:
-        time = f"about {amount(cost['evaluations_per_row'])} model rows a row; {time}"
+        time = f"about {amount(cost['evaluations_per_row'])} model evaluations per row; {time}"
     return time + ("; --raw is exact and far faster" if cost["exact_with_raw"] else "")
 
 

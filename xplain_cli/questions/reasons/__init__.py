@@ -22,12 +22,18 @@ class ReasonsParameters(StreamParameters):
     wording: Any = flag(
         None,
         "FILE",
-        "Your own reasons: a table of code,wording,columns,when.",
+        "Your own reason codes: a table of code,wording,columns,when.",
         read=lambda table: table,
     )
-    protected: Sequence[str] = flag((), "COL", "Mark and count the reasons that involve it.")
+    protected: Sequence[str] = flag(
+        (), "COL", "Mark and count the reasons that involve this column."
+    )
     against: str = flag(
-        "all", "all|passing|near", "The rows to compare with.", BACKGROUND, read=word
+        "all",
+        "all|passing|near",
+        "Compare with all rows, those that pass the cut-off, or those that just pass.",
+        BACKGROUND,
+        read=word,
     )
 
     without = ("plot", "all_classes")

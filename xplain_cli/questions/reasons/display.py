@@ -60,7 +60,11 @@ def reasons_table(result: Reasons, options: Options, _top: int) -> list[Block]:
         page.append(text("No feature pushes toward the adverse side by more than its error."))
     if record["close_call"]:
         rival = result.said(0, result.runner_up[0]).text
-        page += [Text(), text(f"Close call: reason {len(reasons)} cannot be told from: {rival}")]
+        near_tie = (
+            f"Near tie: reason {len(reasons)} is within the margin of error of the next one, "
+            f"which is left out: {rival}"
+        )
+        page += [Text(), text(near_tie)]
     return [*page, Text(), text(record_caption(found, options), "dim")]
 
 
@@ -76,7 +80,7 @@ def _rows_table(result: Reasons) -> list[Block]:
             "; ".join(
                 each["wording"] + " (protected)" * each["protected"] for each in record["reasons"]
             ),
-            "close call" * record["close_call"],
+            "near tie for last reason" * record["close_call"],
         ]
         for label, record in zip(first.explanation.index, first.records(), strict=True)
     ]

@@ -50,7 +50,7 @@ class Rules:
             raise UsageError(f"{both} both set the background", "give only one")
         if wording is not None and options.group:
             problem = (
-                f"{option('wording')} and {option('group')} both say which columns play as one"
+                f"{option('wording')} and {option('group')} both say which columns count as one"
             )
             raise UsageError(problem, "put each group on one line of the wording file")
         schema = inputs.schemas[0]

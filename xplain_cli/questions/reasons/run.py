@@ -157,14 +157,15 @@ def _notice_related(job: Job, rules: Rules, sizes: Array) -> None:
     """Say if features that tell the same story may each take up one of a row's reasons."""
     advice = None
     if rules.wording:  # It states the groups itself.
-        advice = f"put its columns on one line of {option('wording')}, parted by ';'"
+        advice = f"put its columns on one line of {option('wording')}, separated by ';'"
     notice_related(job, job.engine.game.players.names, sizes, advice)
 
 
 def _report_counts(counts: Sequence[int], rules: Rules) -> None:
     """From the sum of every chunk's `Reasons.counts`."""
     rows, protected, close, lacking = counts
-    text = f"Rows {rules.threshold}: {rows:,}. Close calls: {close:,}."
+    text = f"Rows {rules.threshold}: {rows:,}."
+    text += f" With a near tie for the last reason (close_call): {close:,}."
     if rules.protected:
         text += f" With a reason that involves {names(rules.protected)}: {protected:,}."
     if lacking:

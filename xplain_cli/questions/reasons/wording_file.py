@@ -79,7 +79,8 @@ def read_wording(table: Any, reader: Reader, cleanup: ExitStack) -> dict[str, Wo
     if repeated := [text for text in dict.fromkeys(texts) if texts.count(text) > 1]:
         notice(
             f"Several lines of {source.name} read {names(repeated)}, so a row may get that reason "
-            "twice. Put their columns on one line, parted by ';', to let them play as one."
+            "twice. Put their columns on one line, separated by ';', to count them as one "
+            "feature."
         )
     if spare := sorted(seen - set(labels)):
         notice(f"{option('wording')} has lines for {names(spare)}, which the model does not take.")

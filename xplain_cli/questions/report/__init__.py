@@ -12,18 +12,18 @@ _MOST_ROWS_SHOWN = 20
 
 @dataclass(frozen=True)
 class ReportParameters(FileParameters):
-    """All of it, in one HTML file to send to someone."""
+    """Write one HTML page about the model, to send to someone."""
 
     output: Path | None = flag(None, "FILE", "The .html file to write. Required.", kind=Path)
     row: Sequence[int] = flag((), "N", "A row to show as a waterfall.", kind=int)
     explore: bool = flag(
-        False, None, "The page also holds the explained rows, to search and click through."
+        False, None, "Put the explained rows in the page, to search and click through."
     )
-    by: Sequence[str] = flag((), "COL", "Add a section that compares this column's levels.")
+    by: Sequence[str] = flag((), "COL", "Add a section that compares the groups in this column.")
     expect: Sequence[str] = flag(
         (),
         "COL=increasing|decreasing",
-        "Add a section that tests this, and exit with status 3 if it fails.",
+        "Test that the prediction is monotonic in COL. Exit with status 3 if not.",
     )
 
     takes_target = True

@@ -117,7 +117,7 @@ def which_rows(job: Job, summary: Summary, name: str) -> str:
     if job.table.where.conditions:
         phrase += f", those where {job.table.where}"
     if summary.rows < kept:
-        phrase += f", by way of a random sample of {summary.rows:,}"
+        phrase += f", estimated from a random sample of {summary.rows:,}"
     return phrase
 
 

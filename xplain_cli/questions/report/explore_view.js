@@ -409,9 +409,9 @@ const showImportance = remembered((conditions, chosen) => {
   );
   const rest = ranked.slice(data.top);
   if (rest.length) lines.push(line(`(${count(rest.length, "other feature")})`, rest));
-  const columns = [["Feature"], ["Size", "amount"], ["", "bars optional"]];
-  if (isPart) columns.push(["Size in all", "amount"], ["Mean", "amount"]);
-  if (data.margins) columns.push(["A row's error", "amount quiet optional"]);
+  const columns = [["Feature"], ["Importance", "amount"], ["", "bars optional"]];
+  if (isPart) columns.push(["In all rows", "amount"], ["Signed mean", "amount"]);
+  if (data.margins) columns.push(["Typical error", "amount quiet optional"]);
   $("importance").classList.toggle("of-segment", isPart);
   fill($("importance"), columns, lines);
   const average = (some) => digits.plain(mean(some, (row) => prediction(row, chosen)));

@@ -12,7 +12,9 @@ class SummaryParameters(FileParameters):
 
     feature: str | None = flag(None, "COL", "Show this feature's contribution against its value.")
     color: str | None = flag(
-        None, "COL", "Colour that by this feature. By default, by the one that says most."
+        None,
+        "COL",
+        "Colour the plot of --feature by this one. By default, the strongest interaction.",
     )
 
     without = PICKING

@@ -48,8 +48,8 @@ def feature_sizes(
         is_rest = len(lines) == top
         pushes = [] if is_rest else _push_cells(of_class, features[0], digits)
         lines.append(Line(name, size, [margin], cells=pushes))
-    columns = [words("Feature"), size_column("Size"), margin_column(), BARS]
-    columns += [words("Up"), figures(), words("Down"), figures()]
+    columns = [words("Feature"), size_column("Importance"), margin_column(), BARS]
+    columns += [words("Pushes up"), figures(), words("Pushes down"), figures()]
     return RankedTable(columns, lines, digits, is_signed=False, bar_width=7)
 
 
@@ -66,7 +66,8 @@ def summary_table(summary: Summary, options: Options, top: int) -> list[Block]:
     return framed(
         titled(title, summary.setting.class_),
         body,
-        "Size: mean absolute contribution. Up, down: the values that push furthest.",
+        "Importance: the mean absolute contribution (mean |SHAP value|).",
+        "Pushes up, down: the values with the highest and lowest mean contribution.",
         file_caption(summary, options, any(sizes.has_errors for sizes in tables)),
     )
 
@@ -84,7 +85,7 @@ def dependence_table(result: Dependence, options: Options, _top: int) -> list[Bl
         for group in result.by_value
     ]
     columns = [words("Value"), figures("Rows"), size_column("Mean"), margin_column(), BARS]
-    columns += [figures("Low"), figures("High")]
+    columns += [figures("5th pct"), figures("95th pct")]
     name = shorten(summary.features[result.feature], 60)
     rows_used = rows_title(summary.rows, summary.rows_in_file)
     by_value = RankedTable(
@@ -95,15 +96,18 @@ def dependence_table(result: Dependence, options: Options, _top: int) -> list[Bl
         caption=file_caption(summary, options, any(line.total_margin for line in lines)),
     )
 
-    spread = "No other feature accounts for much of any spread at one value."
+    spread = f"Among rows with the same {name}, no other feature explains much variance."
     if result.color is not None:
         other = shorten(summary.features[result.color], 60)
-        spread = f"{other} accounts for {result.color_share:.0%} of the spread at one value."
+        spread = (
+            f"Among rows with the same {name}, {other} accounts for {result.color_share:.0%} "
+            "of the variance in contribution."
+        )
     notes = [
-        "Nine rows in ten lie between Low and High.",
+        "Mean and percentiles are of the contributions of the rows with that value.",
         spread,
         "This is no test of monotonicity, since other features differ between these rows too.",
-        "For what happens when only this feature moves, use the command effect.",
+        "For what happens when only this feature moves, use xplain effect.",
     ]
     return by_value.as_blocks(notes)
 

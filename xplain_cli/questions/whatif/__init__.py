@@ -12,9 +12,9 @@ DEFAULT_WAYS = 3
 class WhatIfParameters(StreamParameters):
     """What if this row were different, and what would have to change?"""
 
-    top: int = flag(DEFAULT_WAYS, "N", "The most ways to show.", kind=int)
+    top: int = flag(DEFAULT_WAYS, "N", "The most options to show for a row.", kind=int)
     set: Sequence[str] | Mapping[str, Any] = flag(
-        (), "COL=VALUE", "Make this change.", read=lambda changes: changes
+        (), "COL=VALUE", "Give this column a new value.", read=lambda changes: changes
     )
     above: float | None = flag(
         None, "T", "Find changes that take the prediction above T.", kind=float
@@ -22,12 +22,17 @@ class WhatIfParameters(StreamParameters):
     below: float | None = flag(
         None, "T", "Find changes that take the prediction below T.", kind=float
     )
-    fix: Sequence[str] = flag((), "COL", "Leave this column alone.")
-    allow: Sequence[str] = flag((), "CONDITION", "Change a column only to such values.")
+    fix: Sequence[str] = flag((), "COL", "Never change this column.")
+    allow: Sequence[str] = flag(
+        (), "CONDITION", "Change a column only to values such as 'age>=30'."
+    )
     only_up: Sequence[str] = flag((), "COL", "This column may only rise.")
     only_down: Sequence[str] = flag((), "COL", "This column may only fall.")
     levels: Sequence[str] | Mapping[str, Sequence[Any]] = flag(
-        (), "COL=LOW,...,HIGH", "The order of a text column's levels.", read=lambda orders: orders
+        (),
+        "COL=LOW,...,HIGH",
+        "The order of a text column's categories.",
+        read=lambda orders: orders,
     )
 
     without = ("method", "error", "confidence", "reference", "all_classes")

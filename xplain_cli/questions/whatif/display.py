@@ -51,7 +51,7 @@ def whatif_table(result: WhatIf, _options: Options, _top: int) -> list[Block]:
             lines[-1][5] = text(outcome(way.prediction, way.score), "bold")
         rows += [[""], *lines] if rows else lines
     if rows:
-        columns = [figures("Way"), words("Feature"), words("From"), words("To")]
+        columns = [figures("Option"), words("Feature"), words("From"), words("To")]
         page.append(table([*columns, figures("Contribution"), figures("Prediction")], rows))
     elif result.options:
         page.append(text("Nothing changes."))
@@ -59,14 +59,16 @@ def whatif_table(result: WhatIf, _options: Options, _top: int) -> list[Block]:
         page.append(text("No way exists: every allowed mix of the background's values was tried."))
     else:
         page.append(
-            text(f"No way was found in {count(result.evaluations, 'trial')}; one may exist.")
+            text(f"No way was found among {count(result.evaluations, 'candidate')}; one may exist.")
         )
     if result.nearest is not None:
-        page.append(text(f"The nearest that any change came is {number(result.nearest)}."))
+        page.append(
+            text(f"The closest prediction that any candidate reached is {number(result.nearest)}.")
+        )
     how = [axis_label(result)]
     if result.evaluations:
         kind = "complete" if result.complete else "partial"
-        how.append(f"{kind} search of {count(result.evaluations, 'row')}")
+        how.append(f"{kind} search of {count(result.evaluations, 'candidate')}")
     return [*page, Text(), text(NOT_CAUSES, "dim"), text(" · ".join(how), "dim")]
 
 
@@ -82,7 +84,7 @@ def whatif_waterfalls(result: WhatIf, _options: Options, _top: int) -> list[Pane
             waterfall_steps(axes, result.prediction, sizes, np.zeros(len(sizes)))
             for figure in axes.texts:  # The dashed line passes behind them.
                 figure.set_bbox({"facecolor": "white", "linewidth": 0, "pad": 1})
-            way = f" · way {number}" * (len(result.options) > 1)
+            way = f" · option {number}" * (len(result.options) > 1)
             way += " · no way found" * (not result.options)
             by_rows(axes, ["Now", *names, "After"], whatif_title(result) + way, below)
 
