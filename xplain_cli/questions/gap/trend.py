@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from rich.text import Text
 
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import shorten
@@ -36,25 +37,19 @@ def _title(gaps: list[Gap]) -> str:
     return titled(title, first.class_)
 
 
-def _leading(gap: Gap) -> Share:
+def _largest_contribution(gap: Gap) -> Share:
     return max(gap.lines(None), key=lambda share: abs(share.contribution))
 
 
-def _level_cells(group: Group, ratio: Ratio | None, digits: Digits) -> list[Cell]:
-    return [
-        shorten(group.name, 40),
-        f"{group.rows:,}",
-        "" if group.share_past is None else f"{group.share_past:.1%}",
-        "" if ratio is None else ratio_words(ratio),
-        level_words(group, digits),
-    ]
+def _level_cells(group: Group, digits: Digits) -> list[Cell]:
+    return [shorten(group.name, 40), f"{group.rows:,}", level_words(group, digits)]
 
 
 def _gap_cells(gap: Gap, digits: Digits, options: Options) -> list[Cell]:
-    """The gap with its ±, and its largest share."""
+    """The gap with its ±, and the feature that contributes most to it."""
     if gap.lacks_outcomes:
         return ["", "", "", "", ""]
-    share = _leading(gap)
+    share = _largest_contribution(gap)
     return [
         signed_cell(digits, gap.gap),
         text(gap_margin(gap, digits, options), "dim"),
@@ -64,27 +59,45 @@ def _gap_cells(gap: Gap, digits: Digits, options: Options) -> list[Cell]:
     ]
 
 
+def _shift_cells(gap: Gap) -> list[Cell]:
+    """The most shifted feature, and its shift."""
+    share = gap.most_shifted
+    return [share.feature if share.shift else "", two_decimals(share.shift)]
+
+
+def _rates_table(gaps: list[Gap]) -> Block:
+    """Each level's share of predictions past the threshold, and its ratio to the first level's."""
+
+    def row(group: Group, ratio: Ratio | None) -> list[Cell]:
+        ratio_cell = "" if ratio is None else ratio_words(ratio)
+        return [shorten(group.name, 40), f"{group.share_past:.1%}", ratio_cell]
+
+    first = gaps[0]
+    rows = [row(first.groups[0], None)]
+    rows += [row(gap.groups[1], gap.ratio) for gap in gaps]
+    columns = [words("Level"), figures(capitalised(str(first.threshold))), figures("Ratio")]
+    return table(columns, rows)
+
+
 def trend_table(gaps: list[Gap], options: Options) -> list[Block]:
+    """One class's table, with a line for the first level and then one for each gap from it."""
     first = gaps[0]
     measured = [gap for gap in gaps if not gap.lacks_outcomes]
-    leading = [_leading(gap) for gap in measured]
+    leading = [_largest_contribution(gap) for gap in measured]
     sizes = [gap.gap for gap in measured] + [share.contribution for share in leading]
     digits = Digits.fitting(sizes)
-    rows = [_level_cells(first.groups[0], None, digits)]
+
+    rows = [_level_cells(first.groups[0], digits)]
     for gap in gaps:
-        moved = gap.most_shifted
-        rows.append(
-            [
-                *_level_cells(gap.groups[1], gap.ratio, digits),
-                *_gap_cells(gap, digits, options),
-                moved.feature if moved.shift else "",
-                two_decimals(moved.shift),
-            ]
-        )
-    level = capitalised(first.metric.title) if first.metric else "Mean"
-    titles = ("Rows", capitalised(str(first.threshold)), "Ratio", level, "Gap")
-    columns = [words("Level"), *map(figures, titles), figures()]
+        level_cells = _level_cells(gap.groups[1], digits)
+        rows.append([*level_cells, *_gap_cells(gap, digits, options), *_shift_cells(gap)])
+    level_title = capitalised(first.metric.title) if first.metric else "Mean"
+    columns = [words("Level"), figures("Rows"), figures(level_title), figures("Gap"), figures()]
     columns += [words("Mainly from"), figures(), figures(), words("Largest shift"), figures()]
+    body: list[Block] = [table(columns, rows)]
+    if first.threshold:  # In one table with the gaps, the rates would not fit 80 columns.
+        body += [Text(), _rates_table(gaps)]
+
     notes = []
     if measured:
         notes.append("Mainly from: the feature that contributes most to the gap, and how much.")
@@ -96,7 +109,7 @@ def trend_table(gaps: list[Gap], options: Options) -> list[Block]:
     if any(is_chance(share, options) for share in leading):
         notes.append(f"{NOT_SIGNIFICANT}.")
     notes += [shift_note(gaps, options, "the first level"), gap_caption(gaps, options)]
-    return framed(_title(gaps), [table(columns, rows)], *notes)
+    return framed(_title(gaps), body, *notes)
 
 
 def trend_lines(gaps: list[Gap], options: Options, top: int) -> list[Panel]:
