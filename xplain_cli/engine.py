@@ -12,7 +12,7 @@ from xplain_cli.algorithms.fallback import with_fallback
 from xplain_cli.algorithms.form import read_form
 from xplain_cli.algorithms.mobius import count_sets
 from xplain_cli.algorithms.planner import Plan, make_plan
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray, Mask
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.labels import Target, matching_label
@@ -33,11 +33,13 @@ from xplain_cli.models.trees import UnsupportedModel
 
 # A feature too rare to show in a cut background is worth about one row's share of a typical one.
 _UNSEEN_ROWS = 1.0
-_CALLS_EXPECTED = 200
+_CALLS_EXPECTED = 200  # of one row each, against which `warm_up` weighs starting the kernels
 # A row with a game of its own is planned for by itself, so the table's plan cannot say its cost.
 # This is about what a text of a hundred words takes.
 _SECONDS_PER_ROW_GAME = 0.3
-_ROW_GAMES_PER_TASK = 4
+_ROW_GAMES_PER_TASK = 4  # about a second's work
+_CANCELLATION = 4e-15  # of the size of the model's outputs: what is left of terms that cancel
+_ROUNDING_OF_SUM = 1e-12  # of the contributions' total size: how far their sum may be off
 
 
 class ModelView(NamedTuple):
@@ -51,6 +53,7 @@ class ModelView(NamedTuple):
     def of(
         cls, model: Model, players: Players, samples: pd.DataFrame, options: Options
     ) -> "ModelView":
+        """Choose the model's encoder, which is tried on the `samples`, and read its form."""
         encoder = choose_encoder(model, players, samples)
         return cls(encoder, players, read_form(encoder, options))
 
@@ -80,20 +83,22 @@ class Request(NamedTuple):
     """How a chunk is to be explained. Only `background_error` changes the answer."""
 
     background_error: bool = True  # False spares the work where it will not be shown.
-    rows_in_job: int = 1
+    rows_in_job: int = 1  # in all its chunks, which says whether the compiled kernels will pay
     threads: int = 1
-    distribute: OrderedMap | None = None
+    distribute: OrderedMap | None = None  # shares one row's work among workers
 
 
 @dataclass(frozen=True)
 class Engine:
+    """Explains rows for one model against one background. Make it with `prepare`."""
+
     game: Game
     plan: Plan
     background_rows: int
-    background_of: int
+    background_of: int  # the number of rows that the background was drawn from
     labels: list[str | None]  # of the model's outputs
     fixed_outputs: list[int] | None  # None stands for each row's predicted class.
-    lacks_offset: bool
+    lacks_offset: bool  # The model may have been fitted with one, and none was added.
 
     @classmethod
     def prepare(
@@ -103,7 +108,7 @@ class Engine:
         population: int,
         head: pd.DataFrame,
         options: Options,
-        weights: Array | None = None,
+        weights: FloatArray | None = None,
         make_masker: MakeMasker = BackgroundMasker.of,
     ) -> "Engine":
         """Make the masker from the background's `rows`, and plan for rows like those of `head`.
@@ -151,24 +156,33 @@ class Engine:
         return replace(self, fixed_outputs=self.fixed_outputs or list(range(len(self.labels))))
 
     @property
+    def _outputs_per_row(self) -> int:
+        return len(self.fixed_outputs) if self.fixed_outputs else 1
+
+    @property
     def seconds_per_row(self) -> float:
+        """The cost model's time to explain a typical row, for all the outputs that are wanted."""
         typical = self.plan.typical
-        seconds = typical.seconds * (1 + (len(self.fixed_outputs or [0]) - 1) * typical.per_output)
+        seconds = typical.seconds * (1 + (self._outputs_per_row - 1) * typical.per_output)
         return max(seconds, _SECONDS_PER_ROW_GAME) if self.game.masker.has_row_games else seconds
 
     @property
     def rows_per_task(self) -> int:
         if self.game.masker.has_row_games:
             return _ROW_GAMES_PER_TASK
-        return cost.rows_per_task(self.game, self.plan.typical, len(self.fixed_outputs or [0]))
+        return cost.rows_per_task(self.game, self.plan.typical, self._outputs_per_row)
 
-    def outputs(self, predictions: Array) -> Array:
-        """(rows, c): the outputs to explain for each row."""
+    def outputs(self, predictions: FloatArray) -> IndexArray:
+        """(rows, outputs explained): the indices of the outputs to explain for each row.
+
+        `predictions` is (rows, outputs).
+        """
         if self.fixed_outputs is None:
             return np.asarray(predictions.argmax(axis=1)[:, None])
         return np.tile(self.fixed_outputs, (len(predictions), 1))
 
     def batch(self, frame: pd.DataFrame, request: Request) -> Batch:
+        """Encode and predict these rows, ready for an algorithm."""
         encoded = self.game.encoder.encode_and_predict(frame)
         is_whole_job = len(frame) == request.rows_in_job > 1
         return Batch(self.game, frame, *encoded, request.threads, request.distribute, is_whole_job)
@@ -192,7 +206,7 @@ class Engine:
         return with_fallback(follow, self.plan.problem.form)
 
     def _explain_row_games(
-        self, batch: Batch, ids: Array, outputs: Array, request: Request
+        self, batch: Batch, ids: Array, outputs: IndexArray, request: Request
     ) -> Records:
         """Explain each row by a plan of its own, in the game that the masker gives it."""
         pieces = []
@@ -220,7 +234,7 @@ class Engine:
         with_fallback(start_kernels, None)
 
     def _follow(
-        self, plan: Plan, batch: Batch, ids: Array, outputs: Array, request: Request
+        self, plan: Plan, batch: Batch, ids: Array, outputs: IndexArray, request: Request
     ) -> Records:
         """The batch's records, each from the algorithm that the plan gives its row to."""
         pieces = []
@@ -234,23 +248,29 @@ class Engine:
         return select(joined, np.argsort(joined.row, kind="stable"))
 
     def _attribute(
-        self, algorithm: Algorithm, batch: Batch, outputs: Array, used: Array, request: Request
+        self, algorithm: Algorithm, batch: Batch, outputs: IndexArray, used: Mask, request: Request
     ) -> Attribution:
-        """Run an algorithm, and complete the error that comes from its background."""
+        """Run an algorithm, and complete the error that comes from sampling the background.
+
+        `outputs` is (rows, outputs explained). `used` (players,) marks those that the model may
+        read. Each of them gets some error for values that are too rare to be in the background.
+        """
         background = algorithm.game.background
-        is_drawn = self.game.masker.space is not None
+        is_drawn_from_space = self.game.masker.space is not None
         size = background.size
-        is_cut = bool(background.variance_factor) and (is_drawn or request.background_error)
-        kernels.in_use(algorithm.uncompiled_seconds(request.rows_in_job, outputs.shape[1], is_cut))
-        attribution = algorithm.explain(batch, outputs, is_cut and size > 1)
-        if not is_cut:
+        is_sample = bool(background.variance_factor)
+        needs_error = is_sample and (is_drawn_from_space or request.background_error)
+        seconds = algorithm.uncompiled_seconds(request.rows_in_job, outputs.shape[1], needs_error)
+        kernels.in_use(seconds)  # This starts the compiled kernels if they would save time.
+        attribution = algorithm.explain(batch, outputs, needs_error and size > 1)
+        if not needs_error:
             return attribution
         # One row shows no spread, so its error is taken to be as large as its values.
         values = attribution.values
         of_one_row = Uncertainty(values**2, values[:, :, None] * np.eye(FOLDS, 1))
         variances, replicates = attribution.background_error or of_one_row
         variances = variances + used * variances.mean(axis=2, keepdims=True) * _UNSEEN_ROWS / size
-        if not is_drawn:
+        if not is_drawn_from_space:
             return replace(attribution, background_error=Uncertainty(variances, replicates))
         # Rows drawn from the uniform reference are part of the sampling.
         assert attribution.sampling_error is not None
@@ -264,15 +284,16 @@ class Engine:
         algorithm: Algorithm,
         batch: Batch,
         ids: Array,
-        outputs: Array,
+        outputs: IndexArray,
         attribution: Attribution,
     ) -> Records:
-        """A record for each row and each of its (rows, c) `outputs`, checked to add up."""
+        """A record for each row and each of its `outputs`, checked to add up to the prediction."""
         per_row = outputs.shape[1]
         labels = np.array(self.labels, object)
         baselines = algorithm.baseline[outputs].ravel()
-        ends = np.take_along_axis(batch.predictions, outputs, axis=1).ravel()
-        contributions = _added_up(algorithm, batch, outputs, attribution.values, ends - baselines)
+        predictions = np.take_along_axis(batch.predictions, outputs, axis=1).ravel()
+        totals = predictions - baselines
+        contributions = _added_up(algorithm, batch, outputs, attribution.values, totals)
         players = batch.game.players
         values = players.values(batch.frame)
         if per_row > 1:
@@ -291,7 +312,7 @@ class Engine:
             row=np.repeat(np.asarray(batch.frame.index, np.int64), per_row),
             id=np.repeat(ids, per_row),
             class_=labels[outputs.ravel()],
-            prediction=ends,
+            prediction=predictions,
             baseline=baselines,
             contributions=contributions,
             method=np.full(outputs.size, algorithm.name, object),
@@ -316,15 +337,21 @@ def _plan_for(samples: Batch, form: LinkedSum | None, options: Options) -> Plan:
 
 
 def _added_up(
-    algorithm: Algorithm, batch: Batch, outputs: Array, values: Array, totals: Array
-) -> Array:
-    """(records, players). Checks the total against the model's prediction, and absorbs rounding."""
+    algorithm: Algorithm, batch: Batch, outputs: IndexArray, values: FloatArray, totals: FloatArray
+) -> FloatArray:
+    """(records, players) contributions that sum to the (records,) `totals`.
+
+    `values` is (rows, outputs, players). A difference that is only rounding is absorbed, and a
+    larger one is an error.
+    """
     # A value this small is the rounding error of terms that cancel, so it becomes exactly 0.
-    values = values * (np.abs(values) > 4e-15 * algorithm.game.magnitudes[outputs][:, :, None])
+    negligible = _CANCELLATION * algorithm.game.magnitudes[outputs][:, :, None]
+    values = values * (np.abs(values) > negligible)
     values = np.ascontiguousarray(values.reshape(outputs.size, -1))
-    gap, total = totals - values.sum(axis=1), np.abs(values).sum(axis=1)
+    gap = totals - values.sum(axis=1)
+    size = np.abs(values).sum(axis=1)
     tolerance = np.take_along_axis(algorithm.tolerance(batch.predictions), outputs, axis=1).ravel()
-    if not (np.abs(gap) <= tolerance + 1e-12 * total).all():
+    if not (np.abs(gap) <= tolerance + _ROUNDING_OF_SUM * size).all():
         problem = f"its contributions miss its own prediction by {np.abs(gap).max():.2g}"
         if algorithm.reads_form:
             raise UnsupportedModel(f"as read, {problem}")
@@ -336,10 +363,15 @@ def _added_up(
 
 
 def _outputs_asked_for(game: Game, labels: list[str | None], options: Options) -> list[int] | None:
+    """The indices of the outputs to explain, or None for each row's predicted class.
+
+    By default that is the second of two classes, and all outputs that are not rival classes. It
+    also gives a notice if the model's probabilities are only ever 0 or 1.
+    """
     model = game.encoder.model
     has_probability = hasattr(next(parts(model.adapter.estimator), None), "predict_proba")
-    votes = not has_probability and np.isin(game.background.scores, (0, 1)).all()
-    if model.scale == PROBABILITY and votes:
+    gives_only_class = not has_probability and np.isin(game.background.scores, (0, 1)).all()
+    if model.scale == PROBABILITY and gives_only_class:
         notice("The model gives only a class, so its probability counts as 1 or 0.")
     if options.class_ is not None:
         return [output_named(options.class_, labels)]
@@ -350,11 +382,13 @@ def _outputs_asked_for(game: Game, labels: list[str | None], options: Options) -
 
 
 def output_named(wanted: str, labels: list[str | None]) -> int:
+    """The index of the output with the `wanted` label. It is an error if there is none."""
     if labels == [None]:
         raise XplainError(
             "This model has one output and no classes", f"leave out {option('class_')}"
         )
-    if (index := matching_label(wanted, labels)) is None:
+    index = matching_label(wanted, labels)
+    if index is None:
         problem = f"The model has no class {quote(wanted)}"
         raise XplainError(problem, f"choose from {names(labels, 30)}")
     return index

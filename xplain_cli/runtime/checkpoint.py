@@ -30,33 +30,43 @@ from xplain_cli.runtime.resuming import (
 )
 from xplain_cli.runtime.tasks import ChunkResult
 
-FORMAT = 1
+FORMAT = 1  # the version of the layout of `state.json`
+_BYTES_PER_READ = 1 << 24  # in taking a checksum, so that a large output need not fit in memory
 _KEYS = {"made", "next_row", "rows", "unconverged", "bytes", "crc32"}  # "made" is the provenance
 _RESUME = option("resume")
 
 
 def add_counts(totals: Sequence[int], more: Sequence[int]) -> list[int]:
-    """A chunk's header and lines may be followed by counts, which are summed over the chunks."""
+    """Add a chunk's counts to the totals, entry by entry. The shorter list is padded with zeros.
+
+    A chunk's result is its header and its lines, which may be followed by such counts.
+    """
     return list(map(sum, zip_longest(totals, more, fillvalue=0)))
 
 
 class Checkpoint:
-    """While entered, it holds the lock on an output file."""
+    """Writes an output file a chunk at a time, so that a run which is stopped can be resumed.
+
+    It is a context manager, which holds the lock on the output.
+    """
 
     def __init__(self, output: Path) -> None:
         self._output = output
         target = output.resolve()
         self._folder = target.with_name(f"{target.name}.partial")
-        self._rows, self._state, self._draft, self._parquet, lock = (
-            self._folder / name for name in ("rows", "state.json", "state.new", "parquet", "lock")
-        )
-        self._lock = filelock.FileLock(lock, timeout=0)
+        self._rows = self._folder / "rows"
+        self._state = self._folder / "state.json"
+        self._draft = self._folder / "state.new"  # the next state, until it is written whole
+        self._parquet = self._folder / "parquet"
+        self._lock = filelock.FileLock(self._folder / "lock", timeout=0)
         self._provenance: dict[str, Any] = {}
-        self._resumed: dict[str, Any] | None = None
-        self._size = self._checksum = 0
+        self._resumed: dict[str, Any] | None = None  # the saved state that this run carries on from
+        self._size = 0  # of the finished part of `rows`, in bytes
+        self._checksum = 0  # the CRC-32 of those bytes
         self._counts: list[int] = []
 
     def __enter__(self) -> Self:
+        """Make the folder and take the lock. It is an error if another run holds that."""
         with writing(self._output):
             self._folder.mkdir(exist_ok=True)
             try:
@@ -70,14 +80,16 @@ class Checkpoint:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """Release the lock, and remove the folder unless it holds work that can be resumed."""
         saved = self._state.exists()
         if saved and error is not None and self._size:
             note = f"The finished rows are saved: run again with {_RESUME} to carry on."
             vars(error).setdefault("__notes__", []).append(note)  # `add_note`, before Python 3.11
         # Only xplain's own files go, and the lock last, so that a second run cannot slip in.
-        for path in (self._draft, self._parquet, *(() if saved else (self._rows,))):
-            path.unlink(missing_ok=True)
+        self._draft.unlink(missing_ok=True)
+        self._parquet.unlink(missing_ok=True)
         if not saved:
+            self._rows.unlink(missing_ok=True)
             with suppress(OSError):
                 Path(self._lock.lock_file).unlink()
         self._lock.release()
@@ -90,9 +102,10 @@ class Checkpoint:
         return dict(state["made"]) if state else None
 
     def begin(self, provenance: dict[str, Any], defaults: dict[str, Any], resume: bool) -> None:
-        """Refuse at once to resume a run that had other files or options.
+        """Note this run's provenance and, to `resume`, load the saved state.
 
-        `defaults` stand in for the options that the saved run's release did not have.
+        A saved run that had other files or options is refused. `defaults` stand in for the options
+        that its release did not have.
         """
         self._provenance = orjson.loads(orjson.dumps(provenance))
         if resume:
@@ -108,11 +121,13 @@ class Checkpoint:
         Returns the totals of the chunks' counts, those of the earlier runs included.
         """
         after = ChunkResult()
-        if state := self._resumed:
+        state = self._resumed
+        if state:
             with self._rows.open("rb+") as saved:
                 saved.truncate(state["bytes"])
                 check_same_results(run, encode, options, saved)
-            self._size, self._checksum = state["bytes"], state["crc32"]
+            self._size = state["bytes"]
+            self._checksum = state["crc32"]
             self._counts = state.get("counts", [])
             after = ChunkResult(None, state["next_row"], state["rows"], state["unconverged"])
             notice(f"Resuming after {count(after.rows, 'finished row')}.")
@@ -122,7 +137,7 @@ class Checkpoint:
         return self._counts
 
     def _read_state(self) -> dict[str, Any] | None:
-        """None if there is none, or it is damaged."""
+        """The content of `state.json`, or None if it is missing or damaged."""
         try:
             state = orjson.loads(self._state.read_bytes())
             if state["format"] != FORMAT:
@@ -134,7 +149,9 @@ class Checkpoint:
         return dict(state) if is_whole else None
 
     def _state_to_resume(self, defaults: dict[str, Any]) -> dict[str, Any] | None:
-        if state := self._read_state():
+        """The saved state, or None if there is none or `rows` does not match it."""
+        state = self._read_state()
+        if state:
             check_same_inputs(state["made"], self._provenance, defaults)
             if self._holds(state["bytes"], state["crc32"]):
                 return state
@@ -146,18 +163,22 @@ class Checkpoint:
         """Whether `rows` starts with these bytes. After a power cut, it may lag the state."""
         if not self._rows.exists() or self._rows.stat().st_size < size:
             return False
-        found = 0
+        actual = 0
         with self._rows.open("rb") as file:
-            for start in range(0, size, 1 << 24):
-                found = zlib.crc32(file.read(min(1 << 24, size - start)), found)
-        return found == checksum
+            for start in range(0, size, _BYTES_PER_READ):
+                actual = zlib.crc32(file.read(min(_BYTES_PER_READ, size - start)), actual)
+        return actual == checksum
 
     def _append(self, chunk: ChunkResult) -> None:
-        """The rows go before the state, so a kill between the two loses only this chunk."""
+        """Add a chunk's lines to `rows`, and then save the state that counts them.
+
+        In that order, a kill between the two loses only this chunk.
+        """
         header, body, *counts = chunk.result
         self._counts = add_counts(self._counts, counts)
         content = body if self._size else header + body
-        size, checksum = self._size + len(content), zlib.crc32(content, self._checksum)
+        size = self._size + len(content)
+        checksum = zlib.crc32(content, self._checksum)
         state = {
             "format": FORMAT,
             "made": self._provenance,
@@ -166,7 +187,9 @@ class Checkpoint:
             "unconverged": chunk.unconverged,
             "bytes": size,
             "crc32": checksum,
-        } | ({"counts": self._counts} if counts else {})
+        }
+        if counts:
+            state["counts"] = self._counts
         with writing(self._output):
             if not self._size:  # An earlier run's work is kept until there is new work to save.
                 self._state.unlink(missing_ok=True)
@@ -175,9 +198,11 @@ class Checkpoint:
                 file.write(content)
             self._draft.write_bytes(orjson.dumps(state))
             self._draft.replace(self._state)
-        self._size, self._checksum = size, checksum
+        self._size = size
+        self._checksum = checksum
 
     def _finish(self) -> None:
+        """Move the finished rows to the output's path, as Parquet if its name asks for that."""
         with writing(self._output):
             finished = self._rows
             if self._output.suffix.lower() == ".parquet":

@@ -1,4 +1,4 @@
-"""An existing Dask cluster."""
+"""Run tasks on an existing Dask cluster."""
 
 import logging
 import pickle
@@ -18,14 +18,16 @@ from xplain_cli.core.text import option, quote
 from xplain_cli.models.libraries import loaded_versions
 from xplain_cli.runtime.executors import Executor, TaskFunction, in_order, portable
 
-_CONNECT_SECONDS = 5
-_SECONDS_WITHOUT_WORKERS = 60
+_CONNECT_SECONDS = 5  # to wait for the scheduler to answer
+_SECONDS_WITHOUT_WORKERS = 60  # to wait, during a run, for lost workers to be replaced
 # These must have the same version on every worker, and so must the model's libraries.
 _OWN_MODULES = ("xplain_cli", "numpy", "pandas", "scipy", "cloudpickle", "distributed")
 _loaded: dict[str, Any] = {}  # in a worker: the latest run's context
 
 
 class Cluster(Executor):
+    """An executor on the workers of the Dask scheduler at an address. It connects when made."""
+
     def __init__(self, address: str) -> None:
         self._dask = require("distributed", option("scheduler"))
         self._address = address
@@ -59,7 +61,9 @@ class Cluster(Executor):
         )
 
     def map(self, context: Any, work: TaskFunction, tasks: Iterable[Any]) -> Iterator[Any]:
-        client, token = self._client, uuid.uuid4().hex
+        """Yield the tasks' results in order, after checking that the workers have our versions."""
+        client = self._client
+        token = uuid.uuid4().hex
         try:
             self.size = max(1, sum(client.nthreads().values()))
             wanted = [name for name in _OWN_MODULES if name in sys.modules]
@@ -84,6 +88,7 @@ class Cluster(Executor):
             ) from error
 
     def _check_workers(self, here: dict[str, str]) -> None:
+        """Raise if a worker's versions are not those `here`, whose first entry is Python's."""
         # Python first, by Dask's own report: code sent to another Python could crash it.
         for worker, report in self._client.get_versions()["workers"].items():
             python = ".".join(report["packages"]["python"].split(".")[:2])
@@ -93,6 +98,7 @@ class Cluster(Executor):
             _check_versions(worker, here, there)
 
     def _wait(self, future: Any) -> Any:
+        """Return a task's result or raise its error. Give up after a while with no workers."""
         last_seen = time.monotonic()
         while True:
             try:
@@ -107,6 +113,7 @@ class Cluster(Executor):
                     raise self._no_workers() from None
 
     def _workers_now(self) -> int:
+        """How many workers the scheduler has."""
         if self._client.scheduler is None:
             raise ConnectionError
         return len(self._client.sync(self._client.scheduler.ncores, callback_timeout=30))
@@ -117,24 +124,28 @@ class Cluster(Executor):
 
 
 def _version_reporter() -> Callable[[list[str]], dict[str, str]]:
-    """A nested function is sent whole, not by name, so it runs even where xplain is missing."""
+    """Return a function that gives the versions of Python and of some modules, by name.
+
+    A nested function is sent whole, not by name, so it runs even where xplain is missing.
+    """
 
     def versions(modules: list[str]) -> dict[str, str]:
         import importlib
         import sys
 
-        found = {"Python": "{}.{}".format(*sys.version_info)}
+        by_name = {"Python": "{}.{}".format(*sys.version_info)}
         for name in modules:
             try:
-                found[name] = importlib.import_module(name).__version__
+                by_name[name] = importlib.import_module(name).__version__
             except ImportError:
-                found[name] = "(none)"
-        return found
+                by_name[name] = "(none)"
+        return by_name
 
     return versions
 
 
 def _check_versions(worker: str, here: dict[str, str], there: dict[str, str]) -> None:
+    """Raise if any version `there`, on a worker, differs from the one `here`."""
     differences = [
         f"{name} {there[name]}, not {here[name]}" for name in here if there[name] != here[name]
     ]
@@ -146,7 +157,11 @@ def _check_versions(worker: str, here: dict[str, str], there: dict[str, str]) ->
 
 
 def _run(token: str, versions: dict[str, str], payload: bytes, packed: bytes) -> bytes:
-    """On a worker: one task. The model is unpickled once for each run's `token`."""
+    """Run one task on a worker, and return its pickled result or error.
+
+    `payload` is the pickled context, which is unpickled once for each run's `token`. `packed` is
+    the pickled function and task.
+    """
     context = _loaded.get(token)
     if context is None:
         # A worker may have joined since the first check.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Mask
 from xplain_cli.core.errors import UsageError, XplainError
 from xplain_cli.core.feedback import doubt, notice
 from xplain_cli.core.records import plain
@@ -43,6 +43,8 @@ _EXACT = 2**53  # Longer whole numbers, such as ids, are compared as text.
 
 @dataclass(frozen=True)
 class Condition:
+    """A condition such as `age>=30`, in its three parts. The value is still text."""
+
     column: str
     op: str
     value: str
@@ -76,9 +78,11 @@ class Condition:
 
     @property
     def is_ordering(self) -> bool:
+        """Whether the operator is one of <, <=, > and >=."""
         return self.op not in ("=", "!=")
 
     def refusal(self, problem: str, fix: str) -> XplainError:
+        """An error that quotes this condition, for the caller to raise."""
         return XplainError(f"In {self.named_by} {quote(self)}, {problem}", fix)
 
 
@@ -127,6 +131,7 @@ def _is_column(name: str, header: Sequence[str]) -> bool:
 
 
 def _unquoted(text: str) -> str:
+    """The text without the spaces and the one pair of quotation marks around it."""
     text = text.strip()
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in _QUOTES else text
 
@@ -147,16 +152,22 @@ def _is_float32(dtype: Any) -> bool:
 
 
 def typed_number(text: str, decimal: str | None) -> float | None:
-    """A number as the file would write it, or else with a decimal point."""
+    """Parse a number that the user typed, with the file's `decimal` mark or else with a point.
+
+    Returns None if it is no number.
+    """
     text = without_currency(text)
     number = parse_number(text, decimal)
     return parse_number(text, ".") if number is None else number
 
 
 def model_column(reader: Reader, position: int) -> int | None:
-    """The model's column at this place in the table, if it may take texts as levels."""
+    """The index of the model's column that is read from this position in the table.
+
+    It is None if there is no such column, or if it cannot take texts as levels.
+    """
     kinds = (Kind.LEVELS, Kind.CATEGORY, Kind.LABEL, Kind.TEXT, Kind.AS_GIVEN)
-    places = [index for index, each in enumerate(reader.positions) if each == position]
+    places = [index for index, read_from in enumerate(reader.positions) if read_from == position]
     return places[0] if places and reader.columns[places[0]].kind in kinds else None
 
 
@@ -166,16 +177,21 @@ def as_levels(reader: Reader, index: int, cells: Sequence[Any]) -> list[str | No
     if reader.columns[index].kind == Kind.AS_GIVEN:
         kind = pd.api.types.infer_dtype(reader.source.first.cells[reader.positions[index]])
         return [text if kind in ("string", "categorical") else None for text in texts]
-    found = reader.convert_texts(index, reader.columns[index], texts)
-    return [each if isinstance(each, str) else None for each in found]
+    converted = reader.convert_texts(index, reader.columns[index], texts)
+    return [level if isinstance(level, str) else None for level in converted]
 
 
-def meet_all(tests: Sequence["CellTest"], masks: Iterable[Array]) -> Array:
-    """From each test's mask. Several `=` on one column are alternatives."""
-    groups: dict[object, list[Array]] = {}
+def meet_all(tests: Sequence["CellTest"], masks: Iterable[Mask]) -> Mask:
+    """Combine each test's mask into one of the rows that meet them all.
+
+    Several `=` on one column are alternatives, so a row need meet only one of those.
+    """
+    alternatives: dict[object, list[Mask]] = {}
     for test, mask in zip(tests, masks, strict=True):
-        groups.setdefault(test.position if test.condition.op == "=" else test, []).append(mask)
-    return np.asarray(np.all([np.any(each, axis=0) for each in groups.values()], axis=0))
+        key = test.position if test.condition.op == "=" else test
+        alternatives.setdefault(key, []).append(mask)
+    meets_group = [np.any(group, axis=0) for group in alternatives.values()]
+    return np.asarray(np.all(meets_group, axis=0))
 
 
 @dataclass(frozen=True)
@@ -205,31 +221,44 @@ def _unit_of(text: str, date: pd.Timestamp, date_format: str) -> str | None:
 
 
 class CellTest:
-    """A condition on one column of a table. Its value is a number, a date, a text or a blank."""
+    """A condition on one column of a table. Call it on that column's cells to get a mask.
+
+    The condition's value is read as a number, a date, a text or a blank, to suit the column.
+    `has_met_value` stays false while a text has matched no cell, which suggests a misspelling.
+    """
 
     def __init__(self, condition: Condition, reader: Reader, position: int) -> None:
-        self.condition, self.position = condition, position
+        self.condition = condition
+        self.position = position
         self.has_met_value = False
-        self._reader, self._of = reader, Cells(reader, position)
+        self._reader = reader
+        self._table_column = Cells(reader, position)
         is_number = typed_number(condition.value, ",") is not None
-        self._decimal = self._of.decimal if is_number else reader.decimal
-        self._date_format, cells = self._of.date_format, self._of.first
-        self._cells, self._column = cells, model_column(reader, position)
+        self._decimal = self._table_column.decimal if is_number else reader.decimal
+        self._date_format = self._table_column.date_format
+        self._cells = self._table_column.first  # the distinct ones of the first chunk
+        self._model_column = model_column(reader, position)
         self._value = self._read_value()
         self._level = self._as_level()
+        self._check_value()
+
+    def _check_value(self) -> None:
+        """Refuse a text that is to be put in order, or compared with a column of numbers."""
+        condition = self.condition
         is_text = isinstance(self._value, str) and self._level is None
         if is_text and condition.is_ordering:
             problem = f"{quote(condition.value)} is neither a number nor a date"
             raise condition.refusal(problem, "give one, or compare text with = or !=")
-        filled = [cell for cell in cells if not self._of.is_blank(cell)]
+        filled = [cell for cell in self._cells if not self._table_column.is_blank(cell)]
         holds_numbers = filled and all(self._number(cell) is not None for cell in filled)
         if is_text and self._value and holds_numbers and self._number(condition.value) is None:
             problem = f"{quote(condition.value)} is not a number, as that column's cells are"
             raise condition.refusal(problem, "give one number, after =, !=, <, <=, > or >=")
 
     def _read_value(self) -> _Period | float | str:
+        """The condition's value: a period for a column of dates, or else a number or a text."""
         text = self.condition.value
-        if text and self._of.holds_dates:
+        if text and self._table_column.holds_dates:
             return self._read_period(text)
         number = typed_number(text, self._decimal)
         if number is None or np.isnan(number):
@@ -253,24 +282,33 @@ class CellTest:
 
     def _as_level(self) -> str | None:
         """The value as the model gets it, if that is one of the texts that it keeps apart."""
-        if self._column is None or self.condition.is_ordering or self._date_format:
+        if self._model_column is None or self.condition.is_ordering or self._date_format:
             return None
-        value, *cells = as_levels(self._reader, self._column, [self.condition.value, *self._cells])
-        known = {*cells, *self._reader.columns[self._column].levels}
+        value, *cells = as_levels(
+            self._reader, self._model_column, [self.condition.value, *self._cells]
+        )
+        known = {*cells, *self._reader.columns[self._model_column].levels}
         return value if self.condition.value and value in known else None
 
     def doubt_spelling(self, where: str) -> None:
-        """For a value that was never met. After `!=`, a slip of the pen would leave out nothing."""
-        value, texts = self.condition.value, [str(plain(cell)) for cell in self._cells]
+        """Raise a doubt that no cell held the value, or a notice if the model knows that level.
+
+        After `!=`, a misspelt value would leave out nothing. `where` names the cells, for the
+        message.
+        """
+        value = self.condition.value
+        texts = [str(plain(cell)) for cell in self._cells]
         if self._level is not None:  # The model knows it.
             notice(f"No {where} holds {quote(value)}.")
             return
-        hint = f"The nearest is {quote(close)}." if (close := nearest(value, texts)) else ""
+        close = nearest(value, texts)
+        hint = f"The nearest is {quote(close)}." if close else ""
         if _OPERATOR.search(value):
             hint = f"Give each condition its own {self.condition.named_by}."
         doubt("condition", f"No {where} holds {quote(value)}. {hint or 'Check its spelling.'}")
 
     def _number(self, cell: Any) -> float | None:
+        """A cell as a float, or None if it is no number."""
         if isinstance(cell, str):
             return parse_number(without_currency(cell), self._decimal)
         return float(cell) if hasattr(cell, "__float__") else None
@@ -280,27 +318,27 @@ class CellTest:
         local = [
             cell.replace(tzinfo=None) if isinstance(cell, datetime) else cell for cell in distinct
         ]
-        return self._of.dates(local)
+        return self._table_column.dates(local)
 
     def _is_blank(self, cell: Any) -> bool:
         """Whether a cell is blank. A word such as 'None' is not, if the model has it as a level."""
-        if not self._of.is_blank(cell):
+        if not self._table_column.is_blank(cell):
             return False
-        if self._column is None or cell is None or not cell.strip():
+        if self._model_column is None or cell is None or not cell.strip():
             return True
-        return cell not in self._reader.columns[self._column].levels
+        return cell not in self._reader.columns[self._model_column].levels
 
-    def _comparable(self, distinct: list[Any], is_single: bool) -> tuple[pd.Series, Any]:
+    def _comparable(self, distinct: list[Any], is_float32: bool) -> tuple[pd.Series, Any]:
         """The cells and the condition's value, both in the form in which they are compared."""
         value = self._value
-        if self._level is not None and self._column is not None:
-            levels = as_levels(self._reader, self._column, distinct)
+        if self._level is not None and self._model_column is not None:
+            levels = as_levels(self._reader, self._model_column, distinct)
             return pd.Series(levels, dtype=object), self._level
         if isinstance(value, _Period):
             return value.starts_of(self._dates(distinct)), value.start
         if isinstance(value, float):
             numbers = pd.Series([self._number(cell) for cell in distinct], dtype=float)
-            if not is_single:
+            if not is_float32:
                 return numbers, value
             # The 32-bit float that prints as 0.3 lies above the 64-bit one, so both are rounded.
             with np.errstate(over="ignore"):
@@ -310,14 +348,17 @@ class CellTest:
         texts = ["" if cell is None else loose(str(plain(cell))) for cell in distinct]
         return pd.Series(texts, dtype=object), value
 
-    def __call__(self, cells: pd.Series, lenient: bool = False) -> Array:
-        """A mask. Unless `lenient`, a cell that cannot be put in order is an error."""
+    def __call__(self, cells: pd.Series, lenient: bool = False) -> Mask:
+        """A mask of the cells that meet the condition.
+
+        Unless `lenient`, a cell that cannot be put in order is an error.
+        """
         codes, filled = pd.factorize(cells)
         distinct = [*filled.astype(object), None]  # Code -1 is a typed blank.
-        is_single = _is_float32(cells.dtype) or holds_float32(self._reader, self.position)
-        values, value = self._comparable(distinct, is_single)
+        is_float32 = _is_float32(cells.dtype) or holds_float32(self._reader, self.position)
+        values, value = self._comparable(distinct, is_float32)
 
-        is_blank = np.array([self._of.is_blank(cell) for cell in distinct])
+        is_blank = np.array([self._table_column.is_blank(cell) for cell in distinct])
         unreadable = values.isna().to_numpy() & ~is_blank
         if self.condition.is_ordering and unreadable.any() and not lenient:
             cell = quote(distinct[unreadable.argmax()])
@@ -327,5 +368,6 @@ class CellTest:
                 f"not a {kind}",
                 f"compare with = or !=, or read it as a blank with {option('missing', cell)}",
             )
-        self.has_met_value |= not isinstance(value, str) or not value or (values == value).any()
+        may_be_misspelt = isinstance(value, str) and bool(value)
+        self.has_met_value |= not may_be_misspelt or (values == value).any()
         return np.asarray(COMPARISONS[self.condition.op](values, value).to_numpy(bool)[codes])

@@ -13,9 +13,11 @@ from xplain_cli.schema.unread import responding_columns, without_presumption
 
 
 def confirmed_in_every_row(job: Job, side: int, schema: Schema, others: pd.DataFrame) -> Schema:
-    """As `confirmed`, for all the chunks of the job's table, on all the cores.
+    """Return the schema, with any column that seemed unread but acts in some row as a feature.
 
-    `side` says which of the job's models the schema is for. `others` are its background's rows.
+    This is `schema.unread.confirmed` for all the chunks of the job's table, on all the cores.
+    `side` is the index of the job's model that the schema is for. `others` are its background's
+    rows.
     """
     predictor = Predictor(schema.model, others[:ROWS_TO_CHECK_COPY])
     start = 0
@@ -42,4 +44,5 @@ def _acting_columns(
     rows: Rows,
     _threads: int,
 ) -> set[int]:
+    """Those of the `columns` that the model responds to in one task's rows."""
     return responding_columns(predictor.model, rows.frames[side], others, columns)

@@ -23,7 +23,7 @@ from xplain_cli.core.options import Options
 from xplain_cli.engine import ModelView
 from xplain_cli.games.game import Batch
 from xplain_cli.runtime.drawing import Sample
-from xplain_cli.runtime.exact_contributions import ExactContributions, Explained
+from xplain_cli.runtime.exact_contributions import ExactContributions, RowsToExplain
 from xplain_cli.runtime.executors import cores_for
 from xplain_cli.runtime.workers import local_workers
 
@@ -35,6 +35,7 @@ _EFFORT_FOR_SHIFTS = 1 / 6
 
 
 def workers_for(options: Options) -> Workers:
+    """A function that starts workers on as many of this machine's cores as `jobs` allows."""
     return partial(local_workers, cores_for(options.jobs))
 
 
@@ -49,9 +50,11 @@ class ScannedTable:
 
     @cached_property
     def kept(self) -> TableRows:
+        """The `held` rows, or all of them if the sample has fewer."""
         return self._typical(self.held)
 
     def take(self, count: int) -> TableRows:
+        """A random `count` of the kept rows, or all of them if there are no more."""
         return self.kept if count >= min(self.held, self.rows) else self._typical(count)
 
     def _typical(self, count: int) -> TableRows:
@@ -72,13 +75,15 @@ def find_gains(
 
 
 def _effort_among(groups: int) -> float:
+    """The share of a full budget that each of so many groups gets."""
     return min(1.0, _GROUPS_IN_FULL / groups)
 
 
 class Comparison:
-    """Shares and shifts between two tables, out of so many `groups` that are compared.
+    """Compares two tables: each player's share of the gap between them, and its shift.
 
-    Exact contributions are kept. It is quicker to ask for the shares first, which need more rows.
+    The budget is split among so many `groups` that are compared. Exact contributions are kept, so
+    it is quicker to ask for the shares first, which need more rows.
     """
 
     def __init__(self, view: ModelView, outputs: list[int], options: Options, groups: int) -> None:
@@ -93,8 +98,8 @@ class Comparison:
         options = replace(self._options, error=error)
         budget = Budget(options, self._effort * _EFFORT_FOR_SHARES)
         seconds = max(self._seconds_per_evaluation(a), LEAST_SECONDS_PER_EVALUATION)
-        of_b = Explained(b, b.kept, against=a)
-        of_a = Explained(a, a.kept, against=b)
+        of_b = RowsToExplain(b, b.kept, against=a)
+        of_a = RowsToExplain(a, a.kept, against=b)
         exact = self._exact.find([of_b, of_a], budget, Cost(seconds, 1))
         if exact is None:
             workers = workers_for(options)
@@ -103,11 +108,12 @@ class Comparison:
             return sample_gap_shares(trial, form, (a, b), self._outputs, budget, workers)
 
         # Swapping the rows of a pair changes only the signs of its contributions.
+        b_against_a, a_against_b = exact
         by_row = [
-            RowValues.exact(exact[0], of_b.rows.shares, of_b.rows.sizes),
-            RowValues.exact(-exact[1], of_a.rows.shares, of_a.rows.sizes),
+            RowValues.exact(b_against_a, of_b.rows.shares, of_b.rows.sizes),
+            RowValues.exact(-a_against_b, of_a.rows.shares, of_a.rows.sizes),
         ]
-        breakdown = Breakdown.exact(np.tensordot(of_b.rows.shares, exact[0], 1), by_row)
+        breakdown = Breakdown.exact(np.tensordot(of_b.rows.shares, b_against_a, 1), by_row)
         if error:
             report_if_short(breakdown.estimate(), options)
         return breakdown
@@ -119,8 +125,8 @@ class Comparison:
         options = replace(self._options, method=method, error=None, max_evals=None)
         budget = Budget(options, self._effort * _EFFORT_FOR_SHIFTS)
         most = rows_for_shifts(len(self._outputs), len(self._view.players))
-        of_a = Explained(a, a.take(most), against=a)
-        of_b = Explained(b, b.take(most), against=a)
+        of_a = RowsToExplain(a, a.take(most), against=a)
+        of_b = RowsToExplain(b, b.take(most), against=a)
         exact = self._exact.find([of_a, of_b], budget, Cost(self._seconds_per_evaluation(a), 0))
         if exact is None:
             workers = workers_for(options)

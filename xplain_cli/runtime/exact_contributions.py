@@ -11,7 +11,7 @@ from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.refusals import raw_is_exact
 from xplain_cli.algorithms.table.budget import Budget, Cost
 from xplain_cli.algorithms.table.rows import RowSource, TableRows
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.feedback import progress
 from xplain_cli.core.options import Options
@@ -26,7 +26,7 @@ _MOST_ROWS_ENUMERATED = 2000  # Each row costs a call of the model, which the co
 _EFFORT_FOR_PLAIN_SUMS = 5 / 6
 
 
-class Explained(NamedTuple):
+class RowsToExplain(NamedTuple):
     """Some `rows` that were taken from a `table`, and the table that is their background."""
 
     table: RowSource
@@ -54,9 +54,11 @@ class ExactContributions:
         self._view = view
         self._options = options
         self._engines: dict[RowSource, Engine] = {}  # by their backgrounds
-        self._known: dict[tuple[RowSource, RowSource], Array] = {}  # by table and background
+        self._known: dict[tuple[RowSource, RowSource], FloatArray] = {}  # by table and background
 
-    def find(self, parts: list[Explained], budget: Budget, evaluation: Cost) -> list[Array] | None:
+    def find(
+        self, parts: list[RowsToExplain], budget: Budget, evaluation: Cost
+    ) -> list[FloatArray] | None:
         """(rows, outputs, players) for each of the `parts`, or None if they are to be sampled.
 
         `evaluation` is what one model row takes out of the budget.
@@ -72,11 +74,12 @@ class ExactContributions:
             self._known[part.table, part.against] = contributions
         return [self._known[part.table, part.against][: part.size] for part in parts]
 
-    def _is_known(self, part: Explained) -> bool:
+    def _is_known(self, part: RowsToExplain) -> bool:
         known = self._known.get((part.table, part.against))
         return known is not None and len(known) >= part.size
 
-    def _chooses_exact(self, parts: list[Explained], budget: Budget, evaluation: Cost) -> bool:
+    def _chooses_exact(self, parts: list[RowsToExplain], budget: Budget, evaluation: Cost) -> bool:
+        """Whether to explain the parts exactly: as `method` says, or for "auto" if it is quick."""
         if budget.options.method != "auto":
             return budget.options.wants_exact
         rows = sum(part.size for part in parts)
@@ -88,7 +91,7 @@ class ExactContributions:
             return False
         return budget.chooses_exact(evaluation.times(sum(map(self._evaluations, parts))))
 
-    def _evaluations(self, part: Explained) -> float:
+    def _evaluations(self, part: RowsToExplain) -> float:
         """About how many model rows enumeration takes."""
         encoder = self._view.encoder
         players = len(self._view.players)
@@ -96,7 +99,8 @@ class ExactContributions:
         background_keys = encoder.encode(part.against.kept.frame).keys(players).T
         return part.size * cost.typical_evaluations(keys, background_keys)
 
-    def _engine(self, part: Explained) -> Engine:
+    def _engine(self, part: RowsToExplain) -> Engine:
+        """The engine for the part's background, which is prepared on first use."""
         if part.against not in self._engines:
             background = part.against.kept
             head = part.rows.frame[:_ROWS_FOR_PLANNING]
@@ -111,7 +115,7 @@ class ExactContributions:
             self._engines[part.against] = replace(engine, fixed_outputs=self._outputs)
         return self._engines[part.against]
 
-    def _explain(self, part: Explained, rows_in_job: int) -> Array | None:
+    def _explain(self, part: RowsToExplain, rows_in_job: int) -> FloatArray | None:
         """(rows, outputs, players), or None if the model's form fails a check."""
         engine = self._engine(part)
         _check_affordable(engine, rows_in_job)
@@ -122,7 +126,7 @@ class ExactContributions:
         cores = cores_for(self._options.jobs)
         threads = cores if engine.plan.typical.compiled else 1
         request = Request(False, rows_in_job, threads)
-        chunks: list[Array] = []
+        chunks: list[FloatArray] = []
         with local_workers(cores // threads, is_compiled=False, tasks=len(starts)) as workers:
             for chunk in workers.map((engine, request), _explain_frame, frames):
                 if chunk is None:
@@ -142,7 +146,7 @@ def _check_affordable(engine: Engine, rows: int) -> None:
         raise XplainError(refusal.message, f"use {', '.join(fixes)} or {option('group')}") from None
 
 
-def _explain_frame(context: tuple[Engine, Request], frame: pd.DataFrame) -> Array | None:
+def _explain_frame(context: tuple[Engine, Request], frame: pd.DataFrame) -> FloatArray | None:
     """(rows, outputs, players), or None if the engine fell back on sampling."""
     engine, request = context
     records = engine.explain(frame.reset_index(drop=True), np.full(len(frame), None), request)

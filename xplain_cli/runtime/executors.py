@@ -22,23 +22,32 @@ TaskFunction = Callable[[Any, Any], Any]
 
 @lru_cache(maxsize=1)
 def _thread_pools(_modules_loaded: int) -> tuple[Any, Any]:
-    """Looking for them takes milliseconds, so it is done again only after an import."""
+    """The loaded BLAS libraries and the loaded OpenMP ones, as two threadpoolctl controllers.
+
+    Looking for them takes milliseconds. The argument is the cache's key, so that it is done again
+    only after an import.
+    """
     pools = ThreadpoolController()
     return pools.select(user_api="blas"), pools.select(user_api="openmp")
 
 
 class _OneThread:
-    """BLAS has one limit for the whole process, so the last caller to leave puts it back."""
+    """Calling it gives a context in which BLAS and OpenMP use one thread.
+
+    BLAS has one limit for the whole process, so the last caller to leave puts it back.
+    """
 
     def __init__(self) -> None:
-        self._lock, self._callers, self._limits = threading.Lock(), 0, ExitStack()
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limits = ExitStack()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         blas, openmp = _thread_pools(len(sys.modules))
         with self._lock:
             self._callers += 1
-            if any(each.num_threads != 1 for each in blas.lib_controllers):
+            if any(library.num_threads != 1 for library in blas.lib_controllers):
                 self._limits.enter_context(blas.limit(limits=1))
         try:
             with openmp.limit(limits=1):
@@ -54,6 +63,7 @@ one_thread = _OneThread()
 
 
 def cores_for(jobs: int | None) -> int:
+    """The number of cores that the option `jobs` asks for. None and -1 mean all of them."""
     return int(joblib.cpu_count()) if jobs is None or jobs == -1 else jobs
 
 
@@ -77,7 +87,10 @@ class Executor:
 
 
 class Threads(Executor):
-    """For compiled kernels, which release the GIL. A task must start no threads of its own."""
+    """Runs tasks in a pool of threads. It is for compiled kernels, which release the GIL.
+
+    A task must start no threads of its own.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -94,7 +107,7 @@ class Threads(Executor):
 
 
 def portable(work: TaskFunction) -> TaskFunction:
-    """`work` for another thread or process, whose results go through `in_order`.
+    """Wrap `work` to run in another thread or process. Its results must go through `in_order`.
 
     It runs under this thread's scikit-learn settings, and returns its messages with its result.
     """
@@ -105,6 +118,7 @@ def portable(work: TaskFunction) -> TaskFunction:
 def _work_elsewhere(
     work: TaskFunction, settings: dict[str, Any] | None, context: Any, task: Any
 ) -> tuple[Any, feedback.Collected]:
+    """Run one task under these scikit-learn `settings`, and return its result and its messages."""
     with feedback.collecting() as messages:
         if settings is None:
             return work(context, task), messages
@@ -130,19 +144,19 @@ def in_order(
         return result
 
     remaining = iter(tasks)
-    unread: XplainError | None = None
+    error_in_making_task: XplainError | None = None
     while True:
         try:
             task = next(remaining)
         except StopIteration:
             break
         except XplainError as error:
-            unread = error
+            error_in_making_task = error
             break
         pending.append(submit(task))
         if len(pending) >= most:
             yield oldest()
     while pending:
         yield oldest()
-    if unread is not None:
-        raise unread
+    if error_in_making_task is not None:
+        raise error_in_making_task

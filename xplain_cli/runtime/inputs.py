@@ -36,7 +36,7 @@ from xplain_cli.schema.dummies import suggest_groups
 from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.unread import confirmed, with_unread_marked
 
-_BACKGROUNDS_KEPT = 4
+_BACKGROUNDS_KEPT = 4  # by `ReusedInputs`, beside the plain one. The oldest goes first.
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,10 @@ class FrontEnd:
 
 @dataclass(frozen=True)
 class Inputs:
-    """A table is a path, a DataFrame or the like. `cleanup` owns whatever gets opened."""
+    """The models, tables and options of one question, with the steps that make a `Job` of them.
+
+    A table is a path, a DataFrame or the like. `cleanup` owns whatever gets opened.
+    """
 
     models: Sequence[Stated]
     data: Any
@@ -69,6 +72,7 @@ class Inputs:
     is_reused: ClassVar[bool] = False  # The options serve other calls too, so none is idle.
 
     def __post_init__(self) -> None:
+        """Refuse options that each set the background."""
         others = {
             "background": self.background,
             "background_where": self.options.background_where or None,
@@ -80,16 +84,20 @@ class Inputs:
 
     @property
     def files(self) -> list[str]:
-        """Those that no output may replace. More become known as the model loads and is called."""
-        files: list[Any] = [each.file for each in self.models]
-        for each in self.models:
-            path = str(each.model) if isinstance(each.model, str | Path) else None
-            files += model_files(path, each.options(self.options)).values()
+        """The paths of the input files, which no output may replace.
+
+        More become known as the model loads and is called.
+        """
+        files: list[Any] = [stated.file for stated in self.models]
+        for stated in self.models:
+            path = str(stated.model) if isinstance(stated.model, str | Path) else None
+            files += model_files(path, stated.options(self.options)).values()
+        # `vars` gives the cached property only if it is there, so that this loads no model.
         for project in vars(self.earlier or self).get("projects", ()):
             files += project.other_files
         files += [self.data, self.second, self.background, *self.also_read]
-        files = [each.path if isinstance(each, Source) else each for each in files]
-        return list(dict.fromkeys(str(each) for each in files if isinstance(each, str | Path)))
+        files = [file.path if isinstance(file, Source) else file for file in files]
+        return list(dict.fromkeys(str(file) for file in files if isinstance(file, str | Path)))
 
     @cached_property
     def projects(self) -> list[Project]:
@@ -97,7 +105,9 @@ class Inputs:
         if self.earlier:
             return self.earlier.projects
         with self.front.loading():
-            return [open_project(each.model, each.options(self.options)) for each in self.models]
+            return [
+                open_project(stated.model, stated.options(self.options)) for stated in self.models
+            ]
 
     @property
     def _column_names(self) -> list[str]:
@@ -115,32 +125,38 @@ class Inputs:
         """The data if there is any, and then the second table or the background."""
         if self.data is None:
             return [self._open(self.background, "background")]
-        first, background = self.data_source, self.background
+        first = self.data_source
+        background = self.background
         if self.second is not None:
             return [first, self._open(self.second, "second table")]
-        both_piped = all(isinstance(each, str) and each == "-" for each in (self.data, background))
+        both_piped = all(
+            isinstance(table, str) and table == "-" for table in (self.data, background)
+        )
         if background is None or both_piped:
             return [first]
+        # These options describe the data's file. The background's layout is detected.
         detected = replace(self.options, sep=None, encoding=None, skip_rows=None)
         header = self._column_names or first.header
         return [first, open_source(background, "background", header, detected, self.cleanup)]
 
     @cached_property
     def settled(self) -> list[tuple[Chain, Schema]]:
-        """How each model is fed from the tables."""
-        projects, chain = self.projects, self.earlier.settled[0][0] if self.earlier else None
+        """For each model, the chain of steps around it and the schema that reads the tables."""
+        projects = self.projects
+        known_chain = self.earlier.settled[0][0] if self.earlier else None
         self.front.protect(self.files)
         # One thread in every model call, here as in the workers, so that `jobs` changes no digit.
         self.cleanup.enter_context(one_thread())
-        found = [_settle(each, self.sources, chain, len(projects) > 1) for each in projects]
-        self.front.protect(self.files)
+        is_compared = len(projects) > 1
+        settled = [_settle(project, self.sources, known_chain, is_compared) for project in projects]
+        self.front.protect(self.files)  # Calling the model may have opened more.
         if not self.keeps_unread:
-            found = [
-                (chain, with_unread_marked(schema, self.options.words)) for chain, schema in found
-            ]
+            words = self.options.words
+            settled = [(chain, with_unread_marked(schema, words)) for chain, schema in settled]
         if not self.options.group:
-            suggest_groups(found[0][1].readers[-1])
-        return found
+            _, first_schema = settled[0]
+            suggest_groups(first_schema.readers[-1])
+        return settled
 
     @property
     def schemas(self) -> list[Schema]:
@@ -152,7 +168,7 @@ class Inputs:
         return new_table(self.schemas, readers, self.options, True, False)
 
     def check_weight_named(self, tables: Sequence[Table]) -> None:
-        """For a question that prepares no job."""
+        """Raise if no table has the `weight` column. A question that prepares no job calls this."""
         check_weight_named(tables, self.options)
 
     def players(self, tables: Iterable[pd.DataFrame], rows: pd.DataFrame) -> Players:
@@ -186,15 +202,22 @@ class ReusedInputs(Inputs):
 
     @cached_property
     def settled(self) -> list[tuple[Chain, Schema]]:
+        """The chains and schemas that the earlier inputs found."""
         assert self.earlier is not None
         self.cleanup.enter_context(one_thread())
         return self.earlier.settled
 
+    @property
+    def _plain_job(self) -> Job:
+        _, job = self.prepared[0]
+        return job
+
     def check_weight_named(self, tables: Sequence[Table]) -> None:
-        """The background was seen to have that column."""
+        """Do nothing, since the background was seen to have the `weight` column."""
 
     def players(self, tables: Iterable[pd.DataFrame], rows: pd.DataFrame) -> Players:
-        job = self.prepared[0][1]
+        """The plain job's players, with any column that seemed unread but acts in these tables."""
+        job = self._plain_job
         schema = confirmed(job.schemas[0], tables, rows)
         if schema is not job.schemas[0]:
             job = self._prepare_background([schema], PLAIN)
@@ -228,14 +251,16 @@ class ReusedInputs(Inputs):
         return replace(job, table=table, options=options, cleanup=self.cleanup)
 
     def _prepare_background(self, schemas: Sequence[Schema], needs: Needs) -> Job:
+        """A job with no data, prepared in silence under the plain job's options."""
         with collecting():  # It was all said before.
-            options = self.prepared[0][1].options
+            options = self._plain_job.options
             return prepare(schemas, options, self.cleanup, needs, has_data=False)
 
 
 def _settle(
     project: Project, sources: Sequence[Source], chain: Chain | None, is_compared: bool
 ) -> tuple[Chain, Schema]:
+    """Find a model's chain and schema. In a comparison, an error's fixes save a .toml file."""
     try:
         return settle(project, sources, chain)
     except XplainError as error:

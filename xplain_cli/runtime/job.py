@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.algorithms.refusals import raw_is_exact
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, Mask
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.options import Options
 from xplain_cli.core.records import Records
@@ -40,12 +40,15 @@ from xplain_cli.runtime.workers import local_workers
 from xplain_cli.schema.inference import Schema
 
 _LONG_SECONDS = 20  # of CPU time by the cost model, which is ten seconds' wait on two cores
-_ROWS_FOR_NOTICE = 5
+_ROWS_FOR_NOTICE = 5  # explained only to say how large the background's error is
 
 
 @dataclass(frozen=True)
 class Job:
-    """Made by `Inputs.prepare`. The lists have an entry for each model."""
+    """All that a question needs to explain or predict a table's rows. `Inputs.prepare` makes it.
+
+    `schemas`, `engines` and `compared` have an entry for each model.
+    """
 
     schemas: Sequence[Schema]
     engines: Sequence[Engine]
@@ -70,6 +73,7 @@ class Job:
         return sum(engine.seconds_per_row for engine in self.engines)
 
     def setting(self, class_: str | None) -> Setting:
+        """The scale and background that a result about this class states."""
         engine = self.engine
         return Setting(
             class_,
@@ -87,11 +91,12 @@ class Job:
         return replace(self, engines=[engine.for_every_class() for engine in self.engines])
 
     def one_row_request(self) -> Request:
-        """All the cores work on the one row."""
+        """A request under which all the cores work on one row."""
         workers = self.cleanup.enter_context(local_workers(self.cores, is_compiled=False))
         return Request(threads=self.cores, distribute=workers.map)
 
     def explain_row(self, rows: Rows | None = None) -> list[Records]:
+        """Each model's records for the one row in `rows`, or else for the row the options pick."""
         row = rows or self.table.picked(self.options)
         with self.table.locating_faults(lambda: row):
             explanations = explain_rows(self.engines, row, self.one_row_request())
@@ -150,8 +155,8 @@ class Job:
         report_unconverged(latest.unconverged)
 
     def predictions(
-        self, wanted: Callable[[Rows], Array] | None = None
-    ) -> Iterator[tuple[Rows, list[Array]]]:
+        self, wanted: Callable[[Rows], Mask] | None = None
+    ) -> Iterator[tuple[Rows, list[FloatArray]]]:
         """Each chunk, with each model's (rows, outputs) predictions, after the link even if `raw`.
 
         `wanted` gives a mask of the rows to predict. The predictions then leave out the other rows.
@@ -171,7 +176,9 @@ class Job:
         return predictors_of(models, self.sample.smallest(ROWS_TO_CHECK_COPY))
 
     def _report_background_error(self) -> None:
-        engine, head = self.engine, self.table.head
+        """Give a notice of the error that comes from sampling the background, if there is any."""
+        engine = self.engine
+        head = self.table.head
         if head is None or not engine.game.background.variance_factor:
             return
         rows = head.take(slice(_ROWS_FOR_NOTICE))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, Mask
 from xplain_cli.core.errors import Fix, XplainError
 from xplain_cli.core.labels import Target, matching_label
 from xplain_cli.core.options import Options
@@ -28,7 +28,7 @@ _ORDINARY_EXPONENT = 50
 
 
 def predicting(model: Model) -> Model:
-    """The model with its link, also under `raw`."""
+    """The same model on the scale of its predictions, after the link function even under `raw`."""
     return replace(model, scale=model.adapter.scale(False))
 
 
@@ -38,7 +38,8 @@ class Weights(Cells):
     Only the ratios of weights matter. The unit is a power of two, so it changes none of them.
     """
 
-    def __call__(self, raw: RawChunk) -> Array:
+    def __call__(self, raw: RawChunk) -> FloatArray:
+        """(rows,) a chunk's weights. The positive ones are rescaled, and `check` judges them."""
         weights = self.numbers(raw.cells[self.position])
         scaled = np.ldexp(np.maximum(weights, 0), -self._unit_exponent)
         # A weight this small counts for nothing beside the largest, but its row is still a row.
@@ -68,13 +69,15 @@ class Weights(Cells):
 
     @property
     def all_zero(self) -> XplainError:
+        """The error to raise if no row has a positive weight."""
         problem = (
             f"In column {quote(self.name)} of {self.reader.source.name}, every row that counts "
             "has a weight of 0"
         )
         return XplainError(problem, "give some a positive weight")
 
-    def check(self, raw: RawChunk, weights: Array, used: Array) -> None:
+    def check(self, raw: RawChunk, weights: FloatArray, used: Mask) -> None:
+        """Raise for the first `used` row whose weight is no number, negative or too large."""
         is_valid = (weights >= 0) & (weights <= 2.0**_WIDEST_EXPONENT)
         for place in np.flatnonzero(used & ~is_valid)[:1]:
             cell = quote(plain(raw.cells[self.position].iloc[place]))
@@ -90,12 +93,17 @@ class Weights(Cells):
 
 
 class Outcomes(Cells):
-    """A regressor's are numbers, and a classifier's the places of its classes. A blank is NaN."""
+    """The `target` column, read as numbers. A blank is NaN, and an unreadable cell is infinity.
+
+    For a classifier, a cell's number is the position of its label in `classes`. For a regressor,
+    `classes` is empty.
+    """
 
     def __init__(self, schema: Schema, reader: Reader, position: int, options: Options) -> None:
         super().__init__(reader, position)
         model = predicting(schema.model)
-        self.labels = labels = model.labels(model.predict(schema.good_row))
+        labels = model.labels(model.predict(schema.good_row))
+        self.labels = labels
         self.is_multilabel = model.adapter.multilabel
         if len(labels) > 1 and (self.is_multilabel or isinstance(labels[0], Target)):
             if options.class_ is None:
@@ -106,7 +114,7 @@ class Outcomes(Cells):
             labels = ["0", "1"] if self.is_multilabel else [None]
         self.classes = [] if labels == [None] else labels
 
-    def __call__(self, raw: RawChunk) -> Array:
+    def __call__(self, raw: RawChunk) -> FloatArray:
         cells = raw.cells[self.position]
         if not self.classes:
             return self.numbers(cells)
@@ -114,29 +122,37 @@ class Outcomes(Cells):
         return np.asarray(np.take([*map(self._place, distinct.astype(object)), np.nan], codes))
 
     def _place(self, cell: object) -> float:
+        """The position of a cell's class: NaN for a blank, and infinity for any other cell."""
         place = matching_label(str(plain(cell)), self.classes)
-        return place if place is not None else np.nan if self.is_blank(cell) else np.inf
+        if place is not None:
+            return place
+        return np.nan if self.is_blank(cell) else np.inf
 
-    def check(self, raw: RawChunk, outcomes: Array, used: Array) -> None:
+    def check(self, raw: RawChunk, outcomes: FloatArray, used: Mask) -> None:
+        """Raise for the first `used` row whose outcome could not be read."""
         for place in np.flatnonzero(used & np.isinf(outcomes))[:1]:
             cell = str(plain(raw.cells[self.position].iloc[place]))
             problem = (
                 f"Row {raw.cells.index[place]} of {self.reader.source.name} has {quote(cell)} in "
                 f"column {quote(self.name)}, which is "
             )
-            problem += (
-                f"none of the model's classes, {names(self.classes)}"
-                if self.classes
-                else "no number"
-            )
-            if renamings := self._renamings():
+            if self.classes:
+                problem += f"none of the model's classes, {names(self.classes)}"
+            else:
+                problem += "no number"
+            renamings = self._renamings()
+            if renamings:
                 hint = f"name the classes in the model's order with {option('classes')}"
                 raise XplainError(problem, hint, renamings)
             hint = f"correct it, or read it as a blank with {option('missing', quote(cell))}"
             raise XplainError(problem, hint)
 
     def _renamings(self) -> list[Fix]:
-        """For a model trained on codes: the column's labels as an encoder would number them."""
+        """Fixes that name the classes of a model trained on the codes 0, 1, and so on.
+
+        They list the column's labels sorted, as a label encoder would number them. Two labels are
+        offered in both orders, unless they are no and yes.
+        """
         texts = [str(plain(cell)).strip() for cell in self.first if not self.is_blank(cell)]
         labels = sorted({loose(text): text for text in reversed(texts)}.values())
         codes = [matching_label(str(code), self.classes) for code in range(len(self.classes))]
@@ -146,4 +162,5 @@ class Outcomes(Cells):
         if not is_coded or self.is_multilabel:
             return []
         is_clear = len(labels) > 2 or list(map(loose, labels)) in (["no", "yes"], ["n", "y"])
-        return [{"classes": each} for each in ([labels] if is_clear else [labels, labels[::-1]])]
+        orders = [labels] if is_clear else [labels, labels[::-1]]
+        return [{"classes": order} for order in orders]

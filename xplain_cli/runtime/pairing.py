@@ -10,11 +10,18 @@ from xplain_cli.core.feedback import doubt, notice
 from xplain_cli.core.text import names, option
 from xplain_cli.engine import Engine
 
+# Two models' classes are taken for the same one only if their scores correlate by more than this.
 _LEAST_CORRELATION = 0.3
+_FEWEST_ROWS = 5  # for a correlation to mean anything
 
 
 def comparable(first: Engine, other: Engine, frames: list[pd.DataFrame]) -> Engine:
-    """The second model under the first one's labels. `frames` are some rows, as each reads them."""
+    """Return the second engine with the first one's class labels, or raise if they cannot match.
+
+    If one model has the classes 0, 1, ... and the other has names, as when only one was trained on
+    encoded labels, they are matched by their scores on `frames`. Those hold some rows, as each
+    model reads them.
+    """
     if first.model.scale != other.model.scale and len(first.labels) == len(other.labels):
         raise XplainError(
             f"The models' scales differ: {first.model.scale} and {other.model.scale}",
@@ -23,29 +30,47 @@ def comparable(first: Engine, other: Engine, frames: list[pd.DataFrame]) -> Engi
     if set(first.labels) == set(other.labels):
         return other
     codes = [str(code) for code in range(len(first.labels))]
-    one, two = ("none" if each.labels == [None] else names(each.labels) for each in (first, other))
+    first_classes = _listed_classes(first)
+    other_classes = _listed_classes(other)
     if len(other.labels) != len(codes) or codes not in (first.labels, other.labels):
         raise XplainError(
-            f"The models have different classes: {one}, against {two}",
+            f"The models have different classes: {first_classes}, against {other_classes}",
             "compare models that were trained on the same labels",
         )
-    if (partners := _partners(first, other, frames)) is None:
+    partners = _partners(first, other, frames)
+    if partners is None:
         doubt(
             "classes",
-            f"The predictions do not show which of the classes {one} is which of {two}. Name the "
-            f"numbered ones with {option('classes')}, in that model's own .toml file.",
+            f"The predictions do not show which of the classes {first_classes} is which of "
+            f"{other_classes}. Name the numbered ones with {option('classes')}, "
+            "in that model's own .toml file.",
         )
     labels = [first.labels[index] for index in partners or range(len(codes))]
-    notice(f"The second model's classes {two} are taken for {names(labels)}, in that order.")
+    notice(
+        f"The second model's classes {other_classes} are taken for {names(labels)}, in that order."
+    )
     return replace(other, labels=labels)
 
 
+def _listed_classes(engine: Engine) -> str:
+    return "none" if engine.labels == [None] else names(engine.labels)
+
+
 def _partners(first: Engine, other: Engine, frames: list[pd.DataFrame]) -> list[int] | None:
-    """For each class of the second, the first's whose scores follow it, if that is clear."""
-    ours, theirs = (e.model.predict(rows) for e, rows in zip((first, other), frames, strict=True))
-    if len(ours) < 5 or not (np.ptp(ours, axis=0).all() and np.ptp(theirs, axis=0).all()):
+    """For each class of the second model, the first's class whose scores correlate most with it.
+
+    Returns None if that gives no clear one-to-one match.
+    """
+    first_frame, other_frame = frames
+    first_scores = first.model.predict(first_frame)
+    other_scores = other.model.predict(other_frame)
+    if len(first_scores) < _FEWEST_ROWS:
         return None
-    correlations = np.corrcoef(theirs.T, ours.T)[: ours.shape[1], ours.shape[1] :]
+    all_vary = np.ptp(first_scores, axis=0).all() and np.ptp(other_scores, axis=0).all()
+    if not all_vary:
+        return None
+    classes = first_scores.shape[1]
+    correlations = np.corrcoef(other_scores.T, first_scores.T)[:classes, classes:]
     best = correlations.argmax(axis=1).tolist()
     is_clear = len(set(best)) == len(best) and correlations.max(axis=1).min() > _LEAST_CORRELATION
     return best if is_clear else None

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.core.errors import ModelError
 from xplain_cli.core.feedback import progress
 from xplain_cli.runtime.executors import Executor
@@ -40,13 +40,13 @@ class Work(Generic[Answer]):
 class Choice(NamedTuple):
     """Some of a table's rows. Those of weight 0 do not count at all."""
 
-    numbers: Array | None  # in ascending order, or None for all
-    weights: Array | None  # what each of them stands for, or None to keep the table's weights
+    numbers: IndexArray | None  # in ascending order, or None for all
+    weights: FloatArray | None  # what each of them stands for, or None to keep the table's weights
     size: int
     of: int  # the number of rows that they were drawn from
 
     @classmethod
-    def exactly(cls, numbers: Array) -> "Choice":
+    def exactly(cls, numbers: IndexArray) -> "Choice":
         """The valid rows with these numbers, in ascending order, which stand for no others."""
         return cls(numbers, None, len(numbers), len(numbers))
 

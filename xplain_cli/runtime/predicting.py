@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.algorithms import cost
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, Mask
 from xplain_cli.core.errors import ModelError, changed_in_worker
 from xplain_cli.models.model import Model
 from xplain_cli.models.parts import runs_unknown_code
@@ -33,7 +33,7 @@ class Predictor:
     model: Model
     trial_rows: pd.DataFrame  # a few that the model takes
 
-    def __call__(self, frame: pd.DataFrame) -> Array:
+    def __call__(self, frame: pd.DataFrame) -> FloatArray:
         """(rows, outputs) predictions."""
         return self.model.predict(frame)
 
@@ -48,7 +48,8 @@ class Predictor:
         return rows
 
 
-def _checked_copy(model: Model, trial_rows: pd.DataFrame, expected: Array) -> Predictor:
+def _checked_copy(model: Model, trial_rows: pd.DataFrame, expected: FloatArray) -> Predictor:
+    """Rebuild a pickled `Predictor`, and raise unless it still gives the `expected` predictions."""
     differences = np.abs(model.predict(trial_rows) - expected)
     if (differences > _ROUNDING * np.abs(expected).max(axis=0)).any():
         raise changed_in_worker()
@@ -62,8 +63,8 @@ def predictors_of(models: Sequence[Model], sample: Rows) -> list[Predictor]:
 
 
 def prediction_work(
-    predictors: Sequence[Predictor], wanted: Callable[[Rows], Array] | None = None
-) -> Work[list[Array]]:
+    predictors: Sequence[Predictor], wanted: Callable[[Rows], Mask] | None = None
+) -> Work[list[FloatArray]]:
     """Work whose answer is each model's (rows, outputs) predictions for a whole chunk.
 
     `wanted` gives a mask of the rows to predict. The predictions then leave out the other rows.
@@ -92,10 +93,11 @@ def _takes_all(predictors: Sequence[Predictor], rows: Rows, threads: int) -> boo
 
 def _predict(
     predictors: Sequence[Predictor],
-    wanted: Callable[[Rows], Array] | None,
+    wanted: Callable[[Rows], Mask] | None,
     rows: Rows,
     _threads: int,
-) -> list[Array]:
+) -> list[FloatArray]:
+    """Each model's (rows, outputs) predictions for one task's `wanted` rows."""
     if wanted is not None:
         rows = rows.where(wanted(rows))
     if not len(rows):  # Most models refuse an empty table.
@@ -103,6 +105,7 @@ def _predict(
     return [predictor(frame) for predictor, frame in zip(predictors, rows.frames, strict=True)]
 
 
-def _join_predictions(by_task: list[list[Array]]) -> list[Array]:
+def _join_predictions(by_task: list[list[FloatArray]]) -> list[FloatArray]:
+    """Stack the tasks' predictions, into one array for each model."""
     with_rows = [predictions for predictions in by_task if len(predictions[0])] or by_task
     return [np.concatenate(parts) for parts in zip(*with_rows, strict=True)]

@@ -222,6 +222,7 @@ def _open_tables(
 
 
 def check_weight_named(tables: Sequence[Table], options: Options) -> None:
+    """Raise if the option `weight` names a column that none of the tables has."""
     if options.weight is not None and all(table.weights is None for table in tables):
         header = tables[-1].validators[0].reader.source.header
         locate(options.weight, header, option("weight"), tables[-1].name)
@@ -230,7 +231,7 @@ def check_weight_named(tables: Sequence[Table], options: Options) -> None:
 def scan_data(table: Table, options: Options, needs: Needs, sample: Sample | None = None) -> None:
     """Check the table to explain, and find the rows that were asked for."""
     rows = [row for row in (options.row, options.against_row, *needs.also_find) if row is not None]
-    table.scan(options, sample, rows, options.id, not needs.one_row)
+    table.scan(options, sample, rows, options.id, all_used=not needs.one_row)
 
 
 def _scan(
@@ -251,7 +252,7 @@ def _scan(
     else:
         table.scan(options, sample, all_used=False)
     if options.against_row is not None:
-        sample.add(replace(table.found[options.against_row], weights=None))
+        sample.add(replace(table.rows_asked_for[options.against_row], weights=None))
     elif not is_background:
         tables[1].scan(options, sample)
         tables[1].notice_unweighted(options)
@@ -317,6 +318,7 @@ def _reason_for_size(rows: int, population: int, limit: _SizeLimit, options: Opt
 
 
 def _notice_what_uniform_leaves_out(background: Rows, population: int) -> None:
+    """Say if the uniform reference misses the values of some rows, or ignores weights."""
     if len(background) < population:
         notice(
             f"The uniform reference has only the values in {len(background):,} of "

@@ -52,9 +52,10 @@ def _seconds_to_copy(value: Any) -> float:
 
 
 class Processes(Executor):
-    """Work starts here. Workers start only once they would save time, and take over when ready.
+    """Runs tasks in this process at first, and in worker processes once those would save time.
 
-    That goes by the clock, since where a task runs has no bearing on its result.
+    The workers take over when they are ready. That goes by the clock, since where a task runs has
+    no bearing on its result.
     """
 
     def __init__(self, size: int, tasks: int | None = None) -> None:
@@ -68,6 +69,7 @@ class Processes(Executor):
         self._ready = threading.Event()
 
     def map(self, context: Any, work: TaskFunction, tasks: Iterable[Any]) -> Iterator[Any]:
+        """Yield the tasks' results in order. A new `context` needs new workers."""
         if context is not self._context:
             self.close()
             self._context = context
@@ -102,6 +104,7 @@ class Processes(Executor):
         return saved_per_task * tasks_left > _SECONDS_BEFORE_STARTING
 
     def _map_there(self, work: TaskFunction, tasks: Iterable[Any]) -> Iterator[Any]:
+        """Yield the results of the tasks, run in the worker processes."""
         try:
             submit = partial(self._executor.submit, _run, portable(work))
             yield from in_order(submit, self._wait, tasks, 3 * self.size)
@@ -112,22 +115,27 @@ class Processes(Executor):
             ) from error
 
     def _wait(self, future: Any) -> Any:
-        """loky waits for ever on a result that a worker died while sending, so look for that."""
+        """Return a task's result, or raise `BrokenExecutor` if a worker has died.
+
+        loky itself waits for ever on a result that a worker died while sending.
+        """
         while True:
             try:
                 return future.result(timeout=1)
             except futures.TimeoutError:
                 if future.done():
                     return future.result()
-                if any(worker.exitcode for worker in _loky_internals(self._executor)[0]):
+                workers, _ = _loky_internals(self._executor)
+                if any(worker.exitcode for worker in workers):
                     raise BrokenExecutor from None
 
     def _start(self, context: Any) -> None:
+        """Begin to start the workers, in another thread, unless the context cannot be pickled."""
         try:
             payload = cloudpickle.dumps(context)
         except Exception as error:  # Pickling runs the model's own code, which may raise anything.
             aside(f"Only one core is used: the model cannot be copied ({describe(error)}).")
-            self._starter = threading.Thread()
+            self._starter = threading.Thread()  # It never runs, but `map` will not try again.
             return
         self._executor = ProcessPoolExecutor(
             self.size,
@@ -154,6 +162,7 @@ class Processes(Executor):
             return
 
     def close(self) -> None:
+        """Kill any workers. A later `map` may start new ones."""
         if self._starter is not None and self._starter.is_alive():
             self._starter.join()
         if self._executor is not None:
@@ -164,7 +173,8 @@ class Processes(Executor):
                     psutil.Process(worker.pid).kill()
             result_pipe.close()  # ends the wait for a half-sent result
             self._executor.shutdown()
-        self._executor = self._starter = None
+        self._executor = None
+        self._starter = None
         self._ready = threading.Event()
 
 
@@ -193,6 +203,7 @@ def die_with(parent: int) -> None:
 
 
 def _set_up(payload: bytes, parent: int) -> None:
+    """In a new worker: tie its life to the parent's, and load the pickled context."""
     global _payload
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     die_with(parent)
@@ -203,6 +214,7 @@ def _set_up(payload: bytes, parent: int) -> None:
 
 @cache
 def _context() -> Any:
+    """In a worker: the context, which is unpickled once."""
     context = pickle.loads(_payload)
     threadpool_limits(1)  # after the model's libraries are loaded
     return context

@@ -26,7 +26,7 @@ from xplain_cli.runtime.tasks import ChunkResult
 Run = Callable[[Choice | None, ChunkResult, Executor | None], Iterator[ChunkResult]]
 
 START_AGAIN = f"leave out {option('resume')} to start again"
-_ROWS_COMPARED = 3
+_ROWS_COMPARED = 3  # of the saved output, which are explained again
 _ROUNDING = 1e-5  # of a record's size, which allows for models that compute in float32
 _STANDARD_ERRORS = 6  # so that chance does not refuse a sound run
 
@@ -43,8 +43,8 @@ class Question(Protocol):
 
 def stored_defaults(question: Question) -> dict[str, Any]:
     """Every option that a run of this question stores, as it is stored when it is not given."""
-    own = type(question)().stored()
-    return dict(orjson.loads(orjson.dumps(stored_options(Options()) | own)))
+    of_question = type(question)().stored()
+    return dict(orjson.loads(orjson.dumps(stored_options(Options()) | of_question)))
 
 
 def with_saved_options(
@@ -85,7 +85,10 @@ def keeps_unread(made: Mapping[str, Any]) -> bool:
 def check_same_inputs(
     then: Mapping[str, Any], now: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> None:
-    """Compare two provenances. An option that is newer than one of them counts as its default."""
+    """Raise if the files or options of two provenances differ.
+
+    An option that is newer than one of them counts as its default there.
+    """
     files_now = now["files"]
     if keeps_dropped(then):  # That release did not record the files that a model opens.
         files_now = {
@@ -128,7 +131,7 @@ def check_same_results(run: Run, encode: Format, options: Options, saved: Binary
     with feedback.collecting():  # The run proper says what there is to say.
         pieces = [chunk.result for chunk in run(first_rows, ChunkResult(), Executor())]
     header = pieces[0][0] if pieces else b""
-    after = encode.read(io.BytesIO(header + b"".join(each[1] for each in pieces)), _ROWS_COMPARED)
+    after = encode.read(io.BytesIO(header + b"".join(piece[1] for piece in pieces)), _ROWS_COMPARED)
     for key, record in before.items():
         if key not in after or not _agree(record, after[key], encode, options):
             raise XplainError(

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array, by_priority
+from xplain_cli.core.arrays import IndexArray, by_priority
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.text import count, option
 from xplain_cli.runtime.job import Job
@@ -33,7 +33,10 @@ def rows_for_preview(job: Job) -> int:
 
 
 def choose_rows(
-    job: Job, asked: int | Literal["all"] | None, among: Array | None = None, seconds: float = 0
+    job: Job,
+    asked: int | Literal["all"] | None,
+    among: IndexArray | None = None,
+    seconds: float = 0,
 ) -> Choice:
     """A seeded sample of the table's rows, or of those whose numbers are `among` some.
 
@@ -46,7 +49,8 @@ def choose_rows(
     size = asked
     if size is None:
         affordable = _SECONDS_ALLOWED / (seconds or job.seconds_per_row)
-        size = max(_FEWEST_ROWS, int(float(f"{affordable:.1g}")))
+        round_number = int(float(f"{affordable:.1g}"))  # one significant digit
+        size = max(_FEWEST_ROWS, round_number)
     if size == "all" or size >= candidates.size:
         return candidates
     if asked is None:
@@ -66,7 +70,7 @@ def choose_rows(
     return Choice(candidates.numbers[places], weights, size, candidates.size)
 
 
-def _rows_that_count(table: Table, among: Array | None) -> Choice:
+def _rows_that_count(table: Table, among: IndexArray | None) -> Choice:
     """All the valid rows, or all those `among` some, except those of weight 0."""
     if table.weights is None:
         return Choice.every_row(table) if among is None else Choice.exactly(among)
@@ -74,12 +78,12 @@ def _rows_that_count(table: Table, among: Array | None) -> Choice:
     numbers, weights = map(np.concatenate, zip(*parts, strict=True))
     if not weights.any():
         raise table.weights.all_zero
-    counts = weights > 0
-    size = int(counts.sum())
-    return Choice(numbers[counts], weights[counts], size, size)
+    has_weight = weights > 0
+    size = int(has_weight.sum())
+    return Choice(numbers[has_weight], weights[has_weight], size, size)
 
 
-def _numbers_of_valid_rows(table: Table, places: Array) -> Array:
+def _numbers_of_valid_rows(table: Table, places: IndexArray) -> IndexArray:
     """The numbers of the rows that are at these places among the table's valid rows."""
     valid_before_skipped = table.skipped - np.arange(len(table.skipped))
     return np.asarray(places + valid_before_skipped.searchsorted(places, "right"))

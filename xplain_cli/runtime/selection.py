@@ -8,7 +8,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, Mask
 from xplain_cli.core.errors import UsageError, XplainError
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.labels import Target
@@ -35,7 +35,7 @@ from xplain_cli.schema.reader import Reader, distinct_cells
 
 @dataclass(frozen=True)
 class Scorer:
-    """`@prediction`: the explained class's probability or a regressor's value, also under `raw`."""
+    """Computes `@prediction`: a class's probability or a regressor's value, even under `raw`."""
 
     model: Model
     labels: list[str | None]
@@ -43,17 +43,23 @@ class Scorer:
 
     @classmethod
     def of(cls, schema: Schema, options: Options, needed_by: str | None = None) -> "Scorer":
-        """`needed_by` names what needs the same class for every row, if anything does."""
+        """The scorer for the class that the options name, or the last of one or two outputs.
+
+        With more classes, each row's highest score is taken. `needed_by` names what needs the same
+        class for every row, if anything does: one of several must then be named.
+        """
         model = predicting(schema.model)
         labels = model.labels(model.predict(schema.good_row))
         if options.class_ is not None:
             return cls(model, labels, output_named(options.class_, labels))
         several = options.all_classes or model.adapter.multilabel or isinstance(labels[0], Target)
         if len(labels) > 1 and (several or (needed_by and len(labels) > 2)):
+            hint = f"choose it with {option('class_')}"
+            if options.all_classes:
+                hint += f", in place of {option('all_classes')}"
             raise XplainError(
                 f"{needed_by or PREDICTION} needs one class, and the model has {names(labels)}",
-                f"choose it with {option('class_')}"
-                + f", in place of {option('all_classes')}" * options.all_classes,
+                hint,
             )
         return cls(model, labels, len(labels) - 1 if len(labels) <= 2 else None)
 
@@ -61,7 +67,7 @@ class Scorer:
     def class_(self) -> str | None:
         return None if self.output is None else self.labels[self.output]
 
-    def __call__(self, frame: pd.DataFrame) -> Array:
+    def __call__(self, frame: pd.DataFrame) -> FloatArray:
         scores = self.model.predict(frame)
         return np.asarray(scores.max(axis=1) if self.output is None else scores[:, self.output])
 
@@ -75,9 +81,11 @@ class Threshold:
 
     @classmethod
     def of(cls, above: float | None, below: float | None) -> "Threshold | None":
+        """The threshold that the option `above` or `below` gives, or None if neither is set."""
         if above is not None and below is not None:
             raise UsageError(f"{option('above')} and {option('below')} conflict", "give only one")
-        side, value = ("above", above) if below is None else ("below", below)
+        side = "above" if below is None else "below"
+        value = above if below is None else below
         if value is None:
             return None
         given: object = value
@@ -92,14 +100,18 @@ class Threshold:
     def sign(self) -> int:
         return 1 if self.side == "above" else -1
 
-    def holds(self, predictions: Array) -> Array:
+    def holds(self, predictions: FloatArray) -> Mask:
+        """A mask of the predictions that lie strictly on this side."""
         return np.asarray(self.sign * predictions > self.sign * self.value)
 
     def condition(self, holds: bool = True) -> Condition:
-        op = {"above": ("<=", ">"), "below": (">=", "<")}[self.side][holds]
+        """The condition that a prediction is on this side or, if not `holds`, that it is not."""
+        operators = {"above": ">", "below": "<"} if holds else {"above": "<=", "below": ">="}
+        op = operators[self.side]
         return Condition(PREDICTION, op, repr(self.value), option(self.side))
 
     def check_range(self, scorer: Scorer) -> None:
+        """Raise if the scorer gives probabilities, and this is no usable cut-off for one."""
         inside = 0 <= self.value <= 1 and self.holds(np.array([0, 1])).any()
         if scorer.model.scale == PROBABILITY and not inside:
             raise XplainError(
@@ -117,15 +129,17 @@ class Selection:
     tests: list[CellTest] = field(default_factory=list)
     limits: list[tuple[Condition, float]] = field(default_factory=list)  # on `@prediction`
     scorer: Scorer | None = None
-    kept: int = 0
+    kept: int = 0  # the number of rows so far that met every condition
     may_be_empty: bool = False  # That no row meets the `limits` is an answer too.
+    # The range of the predictions that were tested. It is empty until there is one.
     _lowest: float = math.inf
     _highest: float = -math.inf
 
     @classmethod
     def of(cls, schema: Schema, reader: Reader, options: Options, keyword: str) -> "Selection":
-        """From the option with this `keyword`."""
-        selection, source = cls(reader), reader.source
+        """Parse the conditions of the option with this `keyword`, such as "where"."""
+        selection = cls(reader)
+        source = reader.source
         for text in getattr(options, keyword):
             condition = Condition.parse(text, keyword, source.header)
             if condition.column.lower() == PREDICTION:
@@ -138,33 +152,42 @@ class Selection:
     def limit(self, condition: Condition, scorer: Scorer) -> None:
         """Add a condition on `@prediction`."""
         value = typed_number(condition.value, None)
-        value = typed_number(condition.value, self.reader.decimal) if value is None else value
-        if value is None or value != value:
+        if value is None:
+            value = typed_number(condition.value, self.reader.decimal)
+        if value is None or math.isnan(value):
             raise condition.refusal(f"{quote(condition.value)} is not a number", "give one")
         self.limits.append((condition, value))
         self.scorer = scorer
 
     @property
     def conditions(self) -> Sequence[Condition]:
-        return [test.condition for test in self.tests] + [each for each, _ in self.limits]
+        return [test.condition for test in self.tests] + [limit for limit, _ in self.limits]
 
     def __str__(self) -> str:
         groups: dict[object, list[str]] = {}
         for test in self.tests:
             key = test.position if test.condition.op == "=" else test
             groups.setdefault(key, []).append(quote(test.condition))
-        parts = [" or ".join(each) for each in groups.values()]
-        return " and ".join(parts + [quote(each) for each, _ in self.limits])
+        parts = [" or ".join(alternatives) for alternatives in groups.values()]
+        return " and ".join(parts + [quote(limit) for limit, _ in self.limits])
 
-    def by_cells(self, raw: RawChunk, lenient: bool) -> Array:
-        """A malformed row's cells say nothing, so it is kept for the validator to report."""
-        kept, whole = np.ones(len(raw.cells), bool), ~raw.cells.index.isin(raw.broken)
-        if tests := self.tests:
-            kept[whole] = meet_all(tests, (t(raw.cells[t.position][whole], lenient) for t in tests))
+    def by_cells(self, raw: RawChunk, lenient: bool) -> Mask:
+        """A mask of the chunk's rows that meet the conditions on cells.
+
+        A malformed row's cells say nothing, so it is kept for the validator to report.
+        """
+        kept = np.ones(len(raw.cells), bool)
+        well_formed = ~raw.cells.index.isin(raw.broken)
+        if self.tests:
+            masks = (test(raw.cells[test.position][well_formed], lenient) for test in self.tests)
+            kept[well_formed] = meet_all(self.tests, masks)
         return kept
 
-    def by_prediction(self, scores: Array, among: Array) -> Array:
-        """Narrow a mask of valid rows. `scores` is what `scores_for` gave for their chunk."""
+    def by_prediction(self, scores: FloatArray, among: Mask) -> Mask:
+        """Narrow a mask of valid rows to those that meet the `limits`, and add them to the count.
+
+        `scores` is what `scores_for` gave for their chunk.
+        """
         kept = among.copy()
         if self.limits and among.any():
             scores = scores[among]
@@ -180,24 +203,25 @@ class Selection:
         if not self.conditions:
             return
         name = self.reader.source.name
-        strangers = [test for test in self.tests if not test.has_met_value]
-        if not self.kept and not (self.may_be_empty and self._lowest <= self._highest):
+        unmatched = [test for test in self.tests if not test.has_met_value]
+        has_predictions = self._lowest <= self._highest
+        if not self.kept and not (self.may_be_empty and has_predictions):
             fix = "loosen or remove a condition"
-            if strangers:
-                cells = distinct_cells(self.reader.source.first, strangers[0].position)
-                column = quote(strangers[0].condition.column)
+            if unmatched:
+                cells = distinct_cells(self.reader.source.first, unmatched[0].position)
+                column = quote(unmatched[0].condition.column)
                 fix = f"choose from the values in {column}, such as {names(map(plain, cells), 8)}"
-            elif self._lowest <= self._highest:
+            elif has_predictions:
                 span = f"{number(self._lowest)} to {number(self._highest)}"
                 fix = f"choose a threshold among the predictions, which run from {span}"
             raise XplainError(f"No row of {name} meets {self}, so there is none {purpose}", fix)
-        for test in strangers:
+        for test in unmatched:
             test.doubt_spelling(f"cell of column {quote(test.condition.column)} in {name}")
         if self.tests or self.limits[0][0].named_by in map(option, ("where", "background_where")):
             notice(f"Of the {count(rows, 'row')} of {name}, {self} keeps {self.kept:,} {purpose}.")
 
 
-def scores_for(frame: pd.DataFrame, masks: Sequence[tuple[Selection, Array]]) -> Array:
+def scores_for(frame: pd.DataFrame, masks: Sequence[tuple[Selection, Mask]]) -> FloatArray:
     """Each row's `@prediction` if a selection needs it for a row in its mask, and otherwise NaN.
 
     `@prediction` means the same in all of a table's selections, so no row is predicted twice.

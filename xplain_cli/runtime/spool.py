@@ -9,13 +9,20 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, IndexArray
 from xplain_cli.schema.conversion import by_identity
 from xplain_cli.schema.reader import as_frame
 
+# A column of numbers is stored as codes unless most of its first cells are distinct.
+_CELLS_LOOKED_AT = 200
+_MOST_DISTINCT = 150
+
 
 class Spool:
-    """It only saves time. If it cannot be written, it is emptied and `is_whole` turns false."""
+    """A temporary file of converted chunks, which can be read back any number of times.
+
+    It only saves time. If it cannot be written, it is emptied and `is_whole` turns false.
+    """
 
     def __init__(self) -> None:
         self.is_whole = True
@@ -24,6 +31,7 @@ class Spool:
         self._places: list[tuple[range, int]] = []
 
     def add(self, frames: list[pd.DataFrame], ids: Any, *more: Array | None) -> None:
+        """Append a chunk of consecutive rows: each model's frame, the ids, and `more` arrays."""
         if not self.is_whole:
             return
         packed = [(list(frame), [_pack(cells) for _, cells in frame.items()]) for frame in frames]
@@ -41,32 +49,39 @@ class Spool:
             self._file.close()
 
     def chunks(self, start: int) -> Iterator[tuple[Any, ...]]:
-        """What was added, from the chunk that holds row number `start`."""
+        """Yield each chunk as `add` was given it, from the one that holds row number `start`."""
         for numbers, offset in self._places:
             if numbers[-1] >= start:
                 assert self._file is not None
                 self._file.seek(offset)
                 packed, ids, more = pickle.load(self._file)
                 index = pd.RangeIndex.from_range(numbers)
-                frames = [as_frame(list(map(_unpack, cs)), names, index) for names, cs in packed]
+                frames = [
+                    as_frame(list(map(_unpack, columns)), names, index) for names, columns in packed
+                ]
                 yield frames, _unpack(ids), *more
 
 
-def _pack(column: pd.Series) -> tuple[Any, Array | None]:
-    """Values and the code of each cell, or just the cells where few of them repeat."""
+def _pack(column: pd.Series) -> tuple[Any, IndexArray | None]:
+    """A column's distinct values and each cell's code, or its cells and None if few repeat."""
     if not isinstance(column.dtype, np.dtype):
         return column.array, None
     cells = column.to_numpy()
-    if cells.dtype != object and (cells.itemsize != 8 or len(np.unique(cells[:200])) > 150):
-        return cells, None
+    if cells.dtype != object:
+        if cells.itemsize != 8:
+            return cells, None
+        if len(np.unique(cells[:_CELLS_LOOKED_AT])) > _MOST_DISTINCT:
+            return cells, None
     codes, values = by_identity(cells)
     return values, codes.astype(np.min_scalar_type(len(values)))
 
 
-def _unpack(packed: tuple[Any, Array | None]) -> Any:
+def _unpack(packed: tuple[Any, IndexArray | None]) -> Any:
+    """The cells of a column that `_pack` stored."""
     values, codes = packed
     if codes is None:
         return values
     if values.dtype == object:  # A model's own code may look for a blank with `is np.nan`.
-        values[[at for at in np.flatnonzero(pd.isna(values)) if type(values[at]) is float]] = np.nan
+        nans = [place for place in np.flatnonzero(pd.isna(values)) if type(values[place]) is float]
+        values[nans] = np.nan
     return values[codes]

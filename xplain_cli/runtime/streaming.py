@@ -24,7 +24,10 @@ from xplain_cli.runtime.unused import changed, no_effect
 
 
 class Stream:
-    """Made before the model loads, so that a bad or locked destination is refused at once."""
+    """Writes an answer for every row, to standard output or through a `Checkpoint` to a file.
+
+    It is made before the model loads, so that a bad or locked destination is refused at once.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,9 @@ class Stream:
         write_data: Callable[[bytes], None],
     ) -> None:
         output = None if output == Path("-") else output
-        self._resume, self._scheduler, self._write_data = resume, scheduler, write_data
+        self._resume = resume
+        self._scheduler = scheduler
+        self._write_data = write_data
         self._cluster: Cluster | None = None
         self._checkpoint: Checkpoint | None = None
         if output is None:
@@ -55,7 +60,7 @@ class Stream:
         self.resumed = self._checkpoint.saved() if self._checkpoint and resume else None
 
     def begin(self, inputs: Inputs, question: Question, **contents: Any) -> None:
-        """Note what the file is made from, and check that against any saved work.
+        """Connect to any cluster, and check what the file is made from against any saved work.
 
         `contents` are what to store for the question's options that are `stored_by_content`.
         """

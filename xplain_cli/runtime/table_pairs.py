@@ -14,7 +14,7 @@ from xplain_cli.algorithms.table.pairs.planner import choose_method, every_pair,
 from xplain_cli.algorithms.table.pairs.rows import HeldRows
 from xplain_cli.algorithms.table.pairs.screening import Screened
 from xplain_cli.algorithms.table.pairs.tally import Tally
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.models.sums import LinkedSum
 from xplain_cli.runtime.estimating import workers_for
 from xplain_cli.runtime.executors import Executor
@@ -30,14 +30,16 @@ _ROWS_UP_CLOSE = 1000  # for the 36 cells of a picture
 class PairByRow(NamedTuple):
     """One pair's interaction in each of a sample of the rows, for one output."""
 
-    players: Array  # (2,)
+    players: IndexArray  # (2,)
     rows: HeldRows
-    interactions: Array  # (rows,)
+    interactions: FloatArray  # (rows,)
 
 
 class TablePairs(NamedTuple):
+    """The interactions of every pair of players, measured over a table."""
+
     method: str
-    pairs: Array  # (pairs, 2) players
+    pairs: IndexArray  # (pairs, 2) players
     measured: Measured
     leading_rows: int  # how many rows the leading pairs rest on
     population: int  # the table's rows that count
@@ -45,7 +47,7 @@ class TablePairs(NamedTuple):
 
 
 def measure_pairs(
-    job: Job, outputs: list[int], asked: int | Literal["all"] | None, wanted: Array | None
+    job: Job, outputs: list[int], asked: int | Literal["all"] | None, wanted: IndexArray | None
 ) -> TablePairs:
     """Every pair's figures, over as many rows as are `asked` for, or with None as are quick.
 
@@ -60,9 +62,10 @@ def _measure(
     job: Job,
     outputs: list[int],
     asked: int | Literal["all"] | None,
-    wanted: Array | None,
+    wanted: IndexArray | None,
     form: LinkedSum | None,
 ) -> TablePairs:
+    """Do the work of `measure_pairs`, with the model's `form` or, if that is None, without it."""
     game = job.engine.game
     pairs = every_pair(len(game.players))
     active = may_interact(pairs, form, game)

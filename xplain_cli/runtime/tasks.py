@@ -16,7 +16,9 @@ from xplain_cli.runtime.scanning import Rows
 Finish = Callable[[list[Records]], Any]
 
 
-class Explained(NamedTuple):
+class ExplainedTask(NamedTuple):
+    """What a worker sends back for one task."""
+
     result: Any  # what `Finish` gave
     unconverged: int  # rows
 
@@ -26,16 +28,17 @@ class ChunkResult:
     """A finished task, and how far the pass has come with it. By default, it has not begun."""
 
     result: Any = None
-    next_row: int = 0
-    rows: int = 0
-    unconverged: int = 0
+    next_row: int = 0  # the row number to carry on from
+    rows: int = 0  # how many are finished, in this task and those before it
+    unconverged: int = 0  # how many of those did not reach the error that was asked for
 
     def followed_by(self, rows: Rows, result: Any, unconverged: int = 0) -> "ChunkResult":
+        """The state after one more task, which had these `rows` and this `result`."""
         next_row = int(rows.numbers[-1]) + 1
         return ChunkResult(result, next_row, self.rows + len(rows), self.unconverged + unconverged)
 
 
-def explaining(engines: Sequence[Engine], request: Request, finish: Finish) -> Work[Explained]:
+def explaining(engines: Sequence[Engine], request: Request, finish: Finish) -> Work[ExplainedTask]:
     """The work of explaining rows. Their records carry the rows' weights."""
     return Work(
         "Explaining",
@@ -47,16 +50,17 @@ def explaining(engines: Sequence[Engine], request: Request, finish: Finish) -> W
 
 def _explain_task(
     engines: Sequence[Engine], request: Request, finish: Finish, rows: Rows, threads: int
-) -> Explained:
+) -> ExplainedTask:
+    """Explain one task's rows, attach any weights to their records, and `finish` those."""
     explanations = explain_rows(engines, rows, request._replace(threads=threads))
     if rows.weights is not None:
         weights = rows.weights.repeat(len(explanations[0]) // len(rows))
         explanations = [replace(records, _weights=weights) for records in explanations]
-    return Explained(finish(explanations), count_unconverged(explanations))
+    return ExplainedTask(finish(explanations), count_unconverged(explanations))
 
 
 def explain_rows(engines: Sequence[Engine], rows: Rows, request: Request) -> list[Records]:
-    """Further models explain the classes that the first one does."""
+    """Each model's records for the rows. Further models explain the classes that the first does."""
     explanations: list[Records] = []
     for engine, frame in zip(engines, rows.frames, strict=True):
         classes = explanations[0].class_ if explanations else None
@@ -65,7 +69,11 @@ def explain_rows(engines: Sequence[Engine], rows: Rows, request: Request) -> lis
 
 
 def count_unconverged(explanations: list[Records]) -> int:
-    return len({row for each in explanations for row in each.row[~each.converged].tolist()})
+    """How many rows have a record that did not converge, for any model or class."""
+    rows: set[int] = set()
+    for records in explanations:
+        rows.update(records.row[~records.converged].tolist())
+    return len(rows)
 
 
 def report_unconverged(rows: int) -> None:
