@@ -27,7 +27,7 @@ from xplain_cli.models.loaders.needs import CORE, Requirements, package, release
 
 PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.14")  # those with the widest choice of wheels first
 _PACKAGE = Path(__file__).parent.parent
-_DAY = 86_400
+_DAY = 86_400  # in seconds. A scratch folder that is older was left by a run that was killed.
 _WHEELS_ONLY = ("--only-binary", ":all:")
 
 
@@ -37,7 +37,10 @@ def cache_folder() -> Path:
 
 
 def cached(name: str, key: object, make: Callable[[Path, Path], Path]) -> Path:
-    """`make` gets a scratch folder and the final path, and returns what to keep there."""
+    """The path of a file or folder in the cache, which is made if there is none for this `key`.
+
+    `make` gets a scratch folder and the final path, and returns what to keep there.
+    """
     digest = hashlib.sha256(repr((key, platform.machine())).encode()).hexdigest()[:12]
     final = cache_folder() / f"{name}-{digest}"
     if final.exists():
@@ -63,20 +66,21 @@ def cached(name: str, key: object, make: Callable[[Path, Path], Path]) -> Path:
 
 
 def own_requirements(extras: Sequence[str], python: str) -> dict[str, str]:
-    """xplain's own, with these extras, by package."""
+    """xplain's own dependencies on this Python, with these extras: a specifier for each package."""
     from importlib.metadata import requires
 
     from packaging.requirements import Requirement
 
     minor = ".".join(python.split(".")[:2])
     settings = [
-        {"python_version": minor, "python_full_version": python, "extra": e} for e in extras
+        {"python_version": minor, "python_full_version": python, "extra": extra}
+        for extra in extras or [""]
     ]
-    settings = settings or [{"python_version": minor, "python_full_version": python, "extra": ""}]
     return {
-        package(each.name): str(each.specifier)
-        for each in map(Requirement, requires("xplain-cli") or ())
-        if each.name != "uv" and (not each.marker or any(map(each.marker.evaluate, settings)))
+        package(requirement.name): str(requirement.specifier)
+        for requirement in map(Requirement, requires("xplain-cli") or ())
+        if requirement.name != "uv"
+        and (not requirement.marker or any(map(requirement.marker.evaluate, settings)))
     }
 
 
@@ -90,12 +94,15 @@ def distribution(name: str, needs: Requirements) -> str:
 
 
 def _lines(wanted: Mapping[str, str], needs: Requirements) -> list[str]:
+    """Lines for a requirements file, from a specifier for each package."""
     return [distribution(name, needs) + specifier for name, specifier in wanted.items()]
 
 
 def copy_of_xplain(environment: Environment) -> Path:
     """A folder that holds only this package. Each environment compiles its own kernels there."""
-    files = [f for f in _PACKAGE.rglob("*.*") if "__pycache__" not in f.parts and f.is_file()]
+    files = [
+        path for path in _PACKAGE.rglob("*.*") if "__pycache__" not in path.parts and path.is_file()
+    ]
     state = [(str(file), file.stat().st_mtime_ns) for file in sorted(files)]
 
     def make(scratch: Path, _: Path) -> Path:
@@ -107,12 +114,12 @@ def copy_of_xplain(environment: Environment) -> Path:
 
 def additions(base: Environment, lacking: Mapping[str, str], needs: Requirements) -> Path:
     """A folder with the packages that an environment lacks, in versions that go with its own."""
+    # The libraries that a model may depend on stay in the versions that the environment has.
     fixed = {
-        n: v.partition("+")[0]
-        for n, v in base.versions.items()
-        if n in CORE or n in PICKLED_PACKAGES
+        name: version.partition("+")[0]
+        for name, version in base.versions.items()
+        if (name in CORE or name in PICKLED_PACKAGES) and name not in lacking
     }
-    fixed = {name: version for name, version in fixed.items() if name not in lacking}
     limits = [f"{name}=={version}" for name, version in fixed.items()]
     limits += [f"{name}<{cap}" for name, cap in companions(needs, fixed).items()]
     held = [f"{name}=={version}" for name, version in sorted(base.versions.items())]
@@ -121,13 +128,13 @@ def additions(base: Environment, lacking: Mapping[str, str], needs: Requirements
         aside(f"Fetching {listing(sorted(lacking))} into {final}, to use with {base.prefix}.")
         python = ("--python", base.executable)
         try:
-            found = uv.missing(scratch, [*python, *_WHEELS_ONLY], _lines(lacking, needs), limits)
+            needed = uv.missing(scratch, [*python, *_WHEELS_ONLY], _lines(lacking, needs), limits)
         except uv.NoSolution as error:
             problem = (
                 f"{listing(sorted(lacking))} cannot be added to {base.prefix} ({error.message})"
             )
             raise XplainError(problem, "install what is lacking there yourself") from error
-        new = [line for line in found if line not in held and line.split("==")[0] not in fixed]
+        new = [line for line in needed if line not in held and line.split("==")[0] not in fixed]
         uv.install(scratch, new, *python, "--target", "added")
         return scratch / "added"
 
@@ -138,7 +145,7 @@ def environment_for(needs: Requirements) -> Environment:
     """A cached environment with the versions that saved the model."""
     wanted = sorted(specifiers(needs, exactly=True).items())
     shown = listing(
-        [name + each.replace("==", " ") for name, each in wanted if name in needs.saved]
+        [name + specifier.replace("==", " ") for name, specifier in wanted if name in needs.saved]
     )
     shown = shown or "older libraries"
 
@@ -149,9 +156,8 @@ def environment_for(needs: Requirements) -> Environment:
         uv.install(scratch, packages, "--python", "env")
         return scratch / "env"
 
-    name = (
-        f"scikit-learn-{version}" if (version := needs.saved.get("scikit-learn")) else "libraries"
-    )
+    version = needs.saved.get("scikit-learn")
+    name = f"scikit-learn-{version}" if version else "libraries"
     return cached_environment(name, (wanted, needs.python, own_requirements((), PYTHONS[0])), make)
 
 
@@ -166,19 +172,26 @@ def cached_environment(name: str, key: object, make: Callable[[Path, Path], Path
 
 def pythons_for(needs: Requirements) -> list[str]:
     """The versions of Python that could run the model, the likeliest first."""
-    own = "{}.{}".format(*sys.version_info)
+    running = "{}.{}".format(*sys.version_info)
     stated = [needs.python] if release(needs.python) >= (3, 10) else []
-    return stated if stated and needs.holds_code else list(dict.fromkeys([*stated, own, *PYTHONS]))
+    return (
+        stated if stated and needs.holds_code else list(dict.fromkeys([*stated, running, *PYTHONS]))
+    )
 
 
 def python_needed(python: str, purpose: str) -> XplainError:
+    """The error for a version of Python that is not installed, with the command to install it."""
     command = shlex.join([uv.program(), "python", "install", python])
     problem = f"Python {python} is needed for {purpose}, and is not installed"
     return XplainError(problem, "install it, and run this again", [{"command": command}])
 
 
 def _first_that_resolves(needs: Requirements, scratch: Path, shown: str) -> tuple[str, list[str]]:
-    """An installed Python, and the packages for it. Exact versions are tried on each first."""
+    """The path of an installed Python on which the model's libraries resolve, and the packages.
+
+    Exact versions are tried on each Python first, and then other patch releases. Pythons that are
+    not installed come last, only so that the error can say which to install.
+    """
     paths: dict[str, str | None] = {"{}.{}".format(*sys.version_info): sys.executable}
     failures = []
 
@@ -199,7 +212,8 @@ def _first_that_resolves(needs: Requirements, scratch: Path, shown: str) -> tupl
             if "not found in the" in error.message:  # No other Python would help.
                 break
             continue
-        if path := paths[python]:
+        path = paths[python]
+        if path:
             return path, packages
         raise python_needed(python, shown)
     raise XplainError(
@@ -209,6 +223,7 @@ def _first_that_resolves(needs: Requirements, scratch: Path, shown: str) -> tupl
 
 
 def _resolved(needs: Requirements, exactly: bool, python: str, scratch: Path) -> list[str]:
+    """Every package, as `name==version`, that xplain and the model need on this Python."""
     wanted = specifiers(needs, exactly)
     saved = {name: specifier for name, specifier in wanted.items() if name in needs.saved}
     return uv.resolve(

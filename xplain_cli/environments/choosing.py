@@ -36,46 +36,75 @@ class Launch:
 def choose(
     files: Sequence[Path], extras: Collection[str], options: Options, whole: bool = False
 ) -> Launch | None:
-    """None to stay in this process. `whole` reads all of each file, and not only its ends."""
-    here, needs = Environment.here(), _whole_needs(files) if whole else needs_of(files)
+    """How to start a process that can load the model's `files`, or None to stay in this one.
+
+    `extras` are those of xplain's that the command needs. `whole` reads all of each file for the
+    versions that saved it, and not only its ends.
+    """
+    here = Environment.here()
+    needs = _whole_needs(files) if whole else needs_of(files)
+    # Bytecode from another Python can crash, and only a parent process can say so.
+    in_this_environment = Launch() if needs.holds_code else None
     if options.python == CURRENT:
-        return Launch() if needs.holds_code else None
+        return in_this_environment
     if options.python is not None:
         return _launch(_named(options.python), _whole_needs(files), extras)
     if options.requirements is None and _has(here, needs):
-        has_extras = all(EXTRAS[each] in here.versions for each in extras)
-        if has_extras:  # Bytecode from another Python can crash, and only a parent can say so.
-            return Launch() if needs.holds_code else None
-        return _launch(here, needs, extras)
-    from xplain_cli.environments.building import environment_for
-    from xplain_cli.environments.from_requirements import environment_from
+        has_extras = all(EXTRAS[extra] in here.versions for extra in extras)
+        return in_this_environment if has_extras else _launch(here, needs, extras)
 
     needs = _whole_needs(files)
     if options.requirements is not None:
-        if not (requirements := Path(options.requirements)).is_file():
-            raise XplainError(f"There is no file {requirements}", "give a requirements file")
-        chosen = environment_from(requirements, needs)
-        if problem := _too_old(chosen):
-            raise XplainError(f"{requirements} gives {problem}", "allow a later version there")
-    elif (active := Environment.active()) and _has(active, needs) and not _too_old(active):
-        chosen = active
-    elif _can_add_to(here, needs):
-        return _launch(here, needs, extras)
+        chosen = _from_requirements(Path(options.requirements), needs)
     else:
-        _check_floors(needs)
-        chosen = environment_for(needs)
+        chosen = _fitting(here, needs)
+    if chosen is not here:
+        _announce(chosen, needs)
+    return _launch(chosen, needs, extras)
+
+
+def _from_requirements(path: Path, needs: Requirements) -> Environment:
+    """The environment that a requirements file gives, if xplain can run on that."""
+    from xplain_cli.environments.from_requirements import environment_from
+
+    if not path.is_file():
+        raise XplainError(f"There is no file {path}", "give a requirements file")
+    environment = environment_from(path, needs)
+    problem = _too_old(environment)
+    if problem:
+        raise XplainError(f"{path} gives {problem}", "allow a later version there")
+    return environment
+
+
+def _fitting(here: Environment, needs: Requirements) -> Environment:
+    """The shell's active environment if it fits, or `here` if it can be added to, or a new one."""
+    from xplain_cli.environments.building import environment_for
+
+    active = Environment.active()
+    if active and _has(active, needs) and not _too_old(active):
+        return active
+    if _can_add_to(here, needs):
+        return here
+    _check_floors(needs)
+    return environment_for(needs)
+
+
+def _announce(chosen: Environment, needs: Requirements) -> None:
     wanted = [name for name in (*CORE[:1], *needs.saved) if name in chosen.versions]
     shown = listing([f"{name} {chosen.versions[name]}" for name in dict.fromkeys(wanted)])
     libraries = f" with {shown}" if shown else ""
     aside(f"Running on Python {chosen.python}{libraries}, from {chosen.prefix}.")
-    return _launch(chosen, needs, extras)
 
 
 def _whole_needs(files: Sequence[Path]) -> Requirements:
-    """Reading all of a large file is slow, so what it says is kept."""
-    inside = [each for path in files for each in (path.rglob("*") if path.is_dir() else [path])]
+    """What the model needs, from reading all of each file. For large files, that is cached."""
+    inside: list[Path] = []
+    for path in files:
+        inside += path.rglob("*") if path.is_dir() else [path]
     states = [
-        (str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in inside if f.exists()
+        (str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns)
+        for file in inside
+        if file.exists()
     ]
     if sum(size for _, size, _ in states) < ENDS / 4:
         return needs_of(files, whole=True)
@@ -85,17 +114,19 @@ def _whole_needs(files: Sequence[Path]) -> Requirements:
         (scratch / "needs").write_text(json.dumps(asdict(needs_of(files, whole=True))))
         return scratch / "needs"
 
-    return Requirements(
-        **json.loads(cached("needs", (states, list(vars(Requirements()))), make).read_text())
-    )
+    field_names = list(vars(Requirements()))  # Another release of xplain may keep other fields.
+    saved = cached("needs", (states, field_names), make)
+    return Requirements(**json.loads(saved.read_text()))
 
 
 def _has(environment: Environment, needs: Requirements) -> bool:
+    """Whether the environment can run the model as it is, with every library in a fit version."""
     is_complete = needs.saved.keys() <= environment.versions.keys()
     return is_complete and not conflicts(needs, environment.versions) and _runs(environment, needs)
 
 
 def _runs(environment: Environment, needs: Requirements) -> bool:
+    """Whether its Python will do. That matters only if the model holds bytecode."""
     is_other = needs.python and release(needs.python)[:2] != release(environment.python)[:2]
     return not (is_other and needs.holds_code)
 
@@ -107,13 +138,19 @@ def _can_add_to(environment: Environment, needs: Requirements) -> bool:
 
 
 def _floors(python: str, extras: Sequence[str] = ()) -> dict[str, str]:
+    """The oldest version that xplain runs with, for each of its dependencies."""
     from xplain_cli.environments.building import own_requirements
 
-    return {name: each.lstrip(">=") for name, each in own_requirements(extras, python).items()}
+    return {
+        name: specifier.lstrip(">=") for name, specifier in own_requirements(extras, python).items()
+    }
 
 
 def _too_old(environment: Environment) -> str:
-    """What xplain cannot run on, and could not replace without changing the model's libraries."""
+    """A clause naming a Python or core library that is too old for xplain, or "" if none is.
+
+    These could not be replaced without changing the model's libraries.
+    """
     if release(environment.python) < _OLDEST_PYTHON:
         return f"Python {environment.python}, and xplain needs 3.10 or later"
     floors = _floors(environment.python)
@@ -123,14 +160,17 @@ def _too_old(environment: Environment) -> str:
 
 
 def _named(path: str) -> Environment:
+    """The environment that the option `python` names, if xplain can run on it."""
     environment = Environment.at(Path(path).expanduser())
-    if problem := _too_old(environment):
+    problem = _too_old(environment)
+    if problem:
         hint = f"without {option('python')}, it finds the nearest versions that it can run on"
         raise XplainError(f"{path} has {problem}", hint, [{"python": None}])
     return environment
 
 
 def _check_floors(needs: Requirements) -> None:
+    """Raise if the model was saved with a core library that is too old for xplain."""
     floors = _floors(sys.version.split()[0])
     for name in (name for name in CORE if needs.saved.get(name)):
         if release(needs.saved[name]) < release(floors[name]):
@@ -142,23 +182,30 @@ def _check_floors(needs: Requirements) -> None:
 
 
 def _launch(environment: Environment, needs: Requirements, extras: Collection[str]) -> Launch:
-    """With this copy of xplain, and whatever else the environment lacks, from the cache."""
+    """How to run in an environment, with this xplain and whatever it lacks added from the cache."""
     from xplain_cli.environments.building import additions, cache_folder, copy_of_xplain
 
-    installed, wanted = environment.versions, specifiers(needs, exactly=False)
+    installed = environment.versions
+    wanted = specifiers(needs, exactly=False)
     is_here = environment.executable == sys.executable
     floors = _floors(environment.python, ["", *extras])
     if is_here:  # It has what xplain itself needs.
-        floors = {EXTRAS[each]: floors[EXTRAS[each]] for each in extras}
+        floors = {EXTRAS[extra]: floors[EXTRAS[extra]] for extra in extras}
     outdated = conflicts(Requirements(floors=floors), installed)
-    lacking = {n: f">={floors[n]}" for n in floors if n not in installed or n in outdated}
+    lacking = {
+        name: f">={floor}"
+        for name, floor in floors.items()
+        if name not in installed or name in outdated
+    }
     lacking |= {name: wanted[name] for name in needs.saved if name not in installed}
     paths = [] if is_here else [copy_of_xplain(environment)]
-    paths += [additions(environment, lacking, needs)] if lacking else []
+    if lacking:
+        paths.append(additions(environment, lacking, needs))
     search = os.pathsep.join([*map(str, paths), *filter(None, [os.environ.get("PYTHONPATH")])])
     variables = {"PYTHONPATH": search}
     if not is_here:
         variables |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONHOME": ""}
     if not is_here and cache_folder().resolve() not in Path(environment.prefix).resolve().parents:
-        variables["PYTHONPYCACHEPREFIX"] = str(cache_folder() / "bytecode")  # Leave it as it is.
+        # Nothing is written into an environment of the user's.
+        variables["PYTHONPYCACHEPREFIX"] = str(cache_folder() / "bytecode")
     return Launch(environment.executable, variables)

@@ -88,6 +88,7 @@ class _Resolution:
         return True
 
     def prefer_limit(self, name: str, specifier: str) -> None:
+        """Add a constraint on a package, unless it cannot be met along with the rest."""
         version = self.versions.get(name)
         if version is None or SpecifierSet(specifier).contains(version, prereleases=True):
             self.limits.append(name + specifier)
@@ -102,6 +103,10 @@ class _Resolution:
 def _resolve_for(
     file: RequirementsFile, needs: Requirements, python: str, scratch: Path
 ) -> _Resolution:
+    """Resolve the file for one Python, and add each preference that can be met along with it.
+
+    In order, those are the model's libraries, xplain's own dependencies, and then known limits.
+    """
     resolution = _Resolution(file, python, scratch)
     resolution.resolve()
 
@@ -115,15 +120,16 @@ def _resolve_for(
 
     # A file may pin an old version of one of xplain's tools, such as Typer. Then only those are
     # added here that must suit its NumPy.
-    own = {name: name + floor for name, floor in own_requirements((), python).items()}
-    if not resolution.prefer(list(own.values())):
-        resolution.prefer([line for name, line in own.items() if name in _COMPILED])
+    of_xplain = {name: name + floor for name, floor in own_requirements((), python).items()}
+    if not resolution.prefer(list(of_xplain.values())):
+        resolution.prefer([line for name, line in of_xplain.items() if name in _COMPILED])
 
     for name, floor in needs.floors.items():
         resolution.prefer_limit(name, f">={floor}")
     # Old wheels do not state which later releases break them, whoever chose those wheels.
     for name in (*PICKLED_PACKAGES, *CORE):
-        if listed_as := resolution.listed_as(name):
+        listed_as = resolution.listed_as(name)
+        if listed_as:
             for other, cap in companions(needs, {name: resolution.versions[listed_as]}).items():
                 resolution.prefer_limit(other, f"<{cap}")
     return resolution
@@ -133,7 +139,7 @@ def _best_python(
     file: RequirementsFile, needs: Requirements, scratch: Path, shown: str
 ) -> tuple[str, _Resolution]:
     """The interpreter on which the file can be installed with the most of the model's versions."""
-    own = "{}.{}".format(*sys.version_info)
+    running = "{}.{}".format(*sys.version_info)
     resolutions = []
     failures = []
     interpreters = {}
@@ -143,7 +149,7 @@ def _best_python(
         except uv.NoSolution as error:
             failures.append(error.message)
             continue
-        interpreter = sys.executable if python == own else uv.find_python(python, scratch)
+        interpreter = sys.executable if python == running else uv.find_python(python, scratch)
         if interpreter and not resolution.unmet:
             return interpreter, resolution
         resolutions.append(resolution)
@@ -156,6 +162,7 @@ def _best_python(
             f"{option('python', 'PATH')}",
         )
     best = min(resolutions, key=lambda tried: (tried.unmet, not interpreters[tried.python]))
-    if interpreter := interpreters[best.python]:
+    interpreter = interpreters[best.python]
+    if interpreter:
         return interpreter, best
     raise python_needed(best.python, shown)

@@ -14,11 +14,14 @@ from xplain_cli.core.errors import XplainError
 from xplain_cli.core.text import option
 from xplain_cli.models.loaders.needs import package
 
+# The script by which another interpreter reports its version, prefix and search path.
 _ASK = (
     "import sys; del sys.path[0]; import json; "
     "print(json.dumps([sys.version.split()[0], sys.prefix, sys.path]))"
 )
+# The name of an installed package's metadata folder, with its name and version as groups.
 _METADATA = re.compile(r"(.+?)-(\d[^-]*)(-py.*)?\.(dist|egg)-info")
+# Where an environment's folder may keep its interpreter.
 _INSIDE = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 
 
@@ -35,7 +38,7 @@ class Environment:
 
     @classmethod
     def at(cls, path: Path) -> "Environment":
-        """`path` is an interpreter, or an environment's folder."""
+        """Run the interpreter at `path`, or in that folder, to learn what it has."""
         executable = interpreter(path) or path
         try:
             # A virtual environment is known by its link to Python, so that is not resolved.
@@ -60,15 +63,21 @@ class Environment:
 
 
 def interpreter(folder: Path) -> Path | None:
+    """The Python inside an environment's folder, or None if there is none."""
     return next((folder / name for name in _INSIDE if (folder / name).is_file()), None)
 
 
 def versions_in(folders: Iterable[str]) -> dict[str, str]:
-    """From the names of the metadata folders, which is far quicker than opening each."""
-    found: dict[str, str] = {}
+    """The version of each package in these folders. An earlier folder wins, as in an import.
+
+    They come from the names of the metadata folders, which is far quicker than opening each.
+    """
+    versions: dict[str, str] = {}
     for folder in filter(None, folders):
         with suppress(OSError):
-            for each in Path(folder).iterdir():
-                if named := _METADATA.fullmatch(each.name):
-                    found.setdefault(package(named[1]), named[2])
-    return found
+            for entry in Path(folder).iterdir():
+                match = _METADATA.fullmatch(entry.name)
+                if match:
+                    name, version = match.group(1, 2)
+                    versions.setdefault(package(name), version)
+    return versions

@@ -26,6 +26,7 @@ class RequirementsFile:
 
     @classmethod
     def at(cls, path: Path) -> "RequirementsFile":
+        """Read the file, and every file that it includes with -r or -c."""
         texts: dict[Path, str] = {}
         waiting = [path.absolute()]
         while waiting:
@@ -33,7 +34,9 @@ class RequirementsFile:
             with suppress(OSError):  # The installer reports a file that is missing.
                 if file.resolve() not in map(Path.resolve, texts):
                     texts[file] = _read(file)
-                    waiting += [file.parent / _path(m[2]) for m in _INCLUDED.finditer(texts[file])]
+                    waiting += [
+                        file.parent / _path(line[2]) for line in _INCLUDED.finditer(texts[file])
+                    ]
         return cls(path, texts)
 
     @property
@@ -80,6 +83,7 @@ class RequirementsFile:
 
 
 def _path(written: str) -> Path:
+    """A path as a requirements file writes it, without quotes and with variables expanded."""
     return Path(os.path.expandvars(written.strip().strip("'\"")))
 
 
@@ -100,7 +104,10 @@ def _in_full(text: str, folder: Path, copies: dict[Path, Path]) -> str:
 
 
 def _read(file: Path) -> str:
-    """As pip reads it: in UTF-16 if PowerShell wrote it, and with continued lines joined."""
+    """A file's text without comments and with continued lines joined, as pip reads it.
+
+    It is in UTF-16 if PowerShell wrote it.
+    """
     content = file.read_bytes()
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16" if is_wide else "utf-8-sig", "replace")

@@ -27,14 +27,17 @@ def program() -> str:
 
 
 def _run(arguments: Sequence[object], folder: Path, **more: str) -> str:
-    """Run uv in `folder`, so that the settings of a project that the user is in do not apply.
+    """Run uv and return its output. It raises `NoSolution` if the versions cannot be met.
 
-    `more` holds variables, of which "" unsets one.
+    It runs in `folder`, so that the settings of a project that the user is in do not apply. `more`
+    holds environment variables, of which "" unsets one.
     """
     variables, flags = for_uv()
     variables = {"UV_HTTP_RETRIES": "1", **variables, **more, "UV_PYTHON_DOWNLOADS": "never"}
     variables = {name: value for name, value in variables.items() if more.get(name) != ""}
-    command = [program(), *map(str, arguments), *flags * (arguments[0] == "pip")]
+    command = [program(), *map(str, arguments)]
+    if arguments[0] == "pip":
+        command += flags
     done = subprocess.run(
         [*command, "--color=never"],
         cwd=folder,
@@ -46,6 +49,7 @@ def _run(arguments: Sequence[object], folder: Path, **more: str) -> str:
     )
     if not done.returncode:
         return done.stderr if "--dry-run" in arguments else done.stdout
+    # uv's error as one short line, without its drawing or any password in an address.
     said = done.stderr[max(done.stderr.find("error:"), done.stderr.find("×"), 0) :]
     said = " ".join(re.sub(r"[×╰├│─▶]|error:|//[^/\s]*@", " ", said).split())[:400].rstrip(".")
     if "No solution found" in done.stderr:
@@ -58,12 +62,19 @@ def _run(arguments: Sequence[object], folder: Path, **more: str) -> str:
 
 
 def find_python(version: str, folder: Path) -> str | None:
-    """uv looks on the PATH and among its own. pyenv's and conda's are added."""
-    home, get = Path.home(), os.environ.get
-    roots = [Path(get("PYENV_ROOT") or home / ".pyenv", "versions"), home / ".conda/envs"]
-    roots += [Path(conda).parent.parent / "envs" for conda in filter(None, [get("CONDA_EXE")])]
-    others = [str(each) for root in roots for each in sorted(root.glob("*/bin"), reverse=True)]
-    on_path = [each for each in get("PATH", "").split(os.pathsep) if not each.endswith("shims")]
+    """The path of an installed Python of this version, or None.
+
+    uv looks on the PATH and among its own. pyenv's and conda's are added.
+    """
+    home = Path.home()
+    pyenv = os.environ.get("PYENV_ROOT") or home / ".pyenv"
+    roots = [Path(pyenv, "versions"), home / ".conda/envs"]
+    conda = os.environ.get("CONDA_EXE")
+    if conda:
+        roots.append(Path(conda).parent.parent / "envs")
+    others = [str(path) for root in roots for path in sorted(root.glob("*/bin"), reverse=True)]
+    on_path = os.environ.get("PATH", "").split(os.pathsep)
+    on_path = [entry for entry in on_path if not entry.endswith("shims")]
     arguments = ["python", "find", "--system", "--no-project", f"cpython{version}"]
     try:
         return _run(arguments, folder, PATH=os.pathsep.join(on_path + others)).strip()
@@ -125,9 +136,11 @@ def run_with_file(
 
 
 def create(folder: Path, python: str) -> None:
+    """Make an empty virtual environment, `env` in this folder, that may be moved."""
     _run(["venv", "--no-project", "--relocatable", "--python", python, "env"], folder)
 
 
 def install(folder: Path, packages: Sequence[str], *target: object) -> None:
+    """Install exactly these packages, with no dependencies, where the `target` flags say."""
     (folder / "resolved").write_text("\n".join(packages), "utf-8")
     _run(["pip", "install", "--no-deps", "-r", "resolved", *target], folder)

@@ -26,7 +26,7 @@ _INCOMPATIBILITIES = {
 
 
 def companions(needs: Requirements, fixed: Mapping[str, str]) -> dict[str, str]:
-    """Caps for the packages that go with these versions, and are not themselves `fixed`."""
+    """For packages that are not `fixed`, the first version too new to go with those that are."""
     caps = dict(needs.caps)
     for name, rules in _INCOMPATIBILITIES.items():
         for rule in rules:
@@ -44,32 +44,39 @@ def companions(needs: Requirements, fixed: Mapping[str, str]) -> dict[str, str]:
 
 def conflicts(needs: Requirements, installed: Mapping[str, str]) -> list[str]:
     """The packages that are installed in a version that will not do."""
-    return [
-        name
-        for name, version in installed.items()
-        if (needs.saved.get(name) and release(needs.saved[name])[:2] != release(version)[:2])
-        or (name in needs.floors and release(version) < release(needs.floors[name]))
-        or (name in needs.caps and release(version) >= release(needs.caps[name]))
-    ]
+    return [name for name, version in installed.items() if not _will_do(needs, name, version)]
+
+
+def _will_do(needs: Requirements, name: str, version: str) -> bool:
+    saved = needs.saved.get(name)
+    if saved and release(saved)[:2] != release(version)[:2]:
+        return False
+    if name in needs.floors and release(version) < release(needs.floors[name]):
+        return False
+    return name not in needs.caps or release(version) < release(needs.caps[name])
 
 
 def specifiers(needs: Requirements, exactly: bool) -> dict[str, str]:
-    """By package. Unless `exactly`, a saved version may give way to another patch release."""
-    fixed = {name: needs.listed.get(name, "") * exactly for name in needs.listed}
+    """A version specifier, such as "==1.3.2" or ">=1.2,<2", for each package that bears on a model.
+
+    Unless `exactly`, a saved version may give way to another patch release.
+    """
+    fixed = dict(needs.listed) if exactly else dict.fromkeys(needs.listed, "")
     fixed |= {name: version or fixed.get(name, "") for name, version in needs.saved.items()}
-    found: dict[str, list[str]] = {name: [] for name in (*needs.saved, *needs.floors)}
+    clauses: dict[str, list[str]] = {name: [] for name in (*needs.saved, *needs.floors)}
     for name, version in fixed.items():
         minor = ".".join(version.split(".")[:2])
         if version:
-            found[name] = [f"=={version}" if exactly else f"=={minor}.*"]
+            clauses[name] = [f"=={version}" if exactly else f"=={minor}.*"]
     for name, floor in needs.floors.items():
-        found[name].append(f">={floor}")
+        clauses[name].append(f">={floor}")
     for name, cap in companions(needs, fixed).items():
-        found.setdefault(name, []).append(f"<{cap}")
-    return {name: ",".join(each) for name, each in found.items()}
+        clauses.setdefault(name, []).append(f"<{cap}")
+    return {name: ",".join(of_package) for name, of_package in clauses.items()}
 
 
 def described(needs: Requirements, name: str) -> str:
+    """A package with the version that the model needs, in words."""
     if needs.saved.get(name):
         return f"{name} {needs.saved[name]}"
     if name in needs.caps:

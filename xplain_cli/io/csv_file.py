@@ -31,21 +31,25 @@ from xplain_cli.io.regular_lines import read_regular
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.io.stray_rows import Label, labels_among, stray_rows
 
-MAX_LINE = 4_000_000
-_HEAD_BYTES = 4 << 20
-_HEAD_LINES = 200
-_LINES_AT_ONCE = 200
-_LINES_IN_A_RUN = 32
-_CHARACTERS_PER_CHUNK = 32 << 20
+MAX_LINE = 4_000_000  # characters, so that a file with no line ends is not read whole
+_HEAD_BYTES = 4 << 20  # from which the encoding is detected
+_HEAD_LINES = 200  # from which the separator and the header are found
+_LINES_AT_ONCE = 200  # taken from the csv module; see `_read_irregular`
+_LINES_IN_A_RUN = 32  # taken from the file; see `_runs_of_lines`
+_CHARACTERS_PER_CHUNK = 32 << 20  # at most, roughly, so that long texts do not fill the memory
+# What reading a damaged file, or a compressed one, may raise.
 _DAMAGE = (EOFError, OSError, ValueError, ImportError, zlib.error, lzma.LZMAError)
 
 
 class CsvSource(Source):
+    """A CSV file, which may be compressed. Its encoding, separator and header are detected."""
+
     typed = False
 
     def __init__(self, name: str, path: Path, expected: Sequence[str], options: Options) -> None:
         csv.field_size_limit(MAX_LINE)
-        self.name, self.path = name, path
+        self.name = name
+        self.path = path
         self.encoding = options.encoding or self._detect_encoding()
         try:
             codecs.lookup(self.encoding)
@@ -57,12 +61,13 @@ class CsvSource(Source):
         start = options.skip_rows or 0
         head = list(islice(self._lines(), start, start + _HEAD_LINES))
         layout = find_layout(name, head, expected, options.sep, options.skip_rows is not None)
-        self.sep, header_line, header, self._widths = layout
-        self._lines_above = start + header_line
+        self.sep = layout.sep
+        self._widths = layout.widths
+        self._lines_above = start + layout.header_line
         self._first_ends = 0  # the number of lines up to the end of the first chunk
         self._told_of_empty_rows = False
         self._levels: set[Label] = set()  # those of a model that could be taken for 'Total'
-        super().__init__(name, header, path, options.missing)
+        super().__init__(name, layout.header, path, options.missing)
         by_length = _CHARACTERS_PER_CHUNK * len(head) // sum(map(len, head))
         self.rows_per_chunk = min(self.rows_per_chunk, by_length)
 
@@ -75,7 +80,7 @@ class CsvSource(Source):
         }
 
     def expect_levels(self, levels: Mapping[int, Collection[object]]) -> None:
-        """A row with a trained level such as 'average' is then not taken for a row of totals."""
+        """Note the model's levels, so that a row with one such as 'average' counts as data."""
         new_levels = labels_among(levels) - self._levels
         if not new_levels:
             return
@@ -88,6 +93,7 @@ class CsvSource(Source):
 
     @contextmanager
     def _bytes(self) -> Iterator[Any]:
+        """Open the file, decompressed. A failure in reading it becomes an error that names it."""
         try:
             with get_handle(self.path, "rb", compression="infer", is_text=False) as handles:
                 yield handles.handle
@@ -102,16 +108,19 @@ class CsvSource(Source):
             ) from error
 
     def _detect_encoding(self) -> str:
+        """The encoding that the start of the file shows: UTF-8, UTF-16 or Windows-1252."""
         with self._bytes() as file:
             head = file.read(_HEAD_BYTES)
         while len(head) > _HEAD_BYTES - 4096 and head[-1] > 127:  # not inside a character
             head = head[:-2]
-        encoding, text = "utf-8", head.decode("ascii", "ignore")
+        encoding = "utf-8"
+        text = head.decode("ascii", "ignore")
         if not head.isascii():  # ASCII has nothing to decode, and the import takes 0.1 s.
             from bs4 import UnicodeDammit
 
             decoded = UnicodeDammit(head, user_encodings=["utf-8", "cp1252"])
-            encoding, text = decoded.original_encoding or "", decoded.unicode_markup or ""
+            encoding = decoded.original_encoding or ""
+            text = decoded.unicode_markup or ""
         if not encoding.startswith(("utf-8", "utf-16", "cp1252")) or "\0" in text:
             raise XplainError(
                 f"{self.name} is not text in UTF-8, UTF-16 or Windows-1252",
@@ -123,11 +132,12 @@ class CsvSource(Source):
         return chain.from_iterable(self._runs_of_lines())
 
     def _runs_of_lines(self) -> Iterator[list[str]]:
-        """A few at a time, so that no Python code runs for each line."""
+        """Yield the decoded lines a few at a time, so that no Python code runs for each one."""
         with self._bytes() as file:
             text = io.TextIOWrapper(file, self.encoding, newline="")
             lines = iter(partial(text.readline, MAX_LINE + 1), "")
-            run = list(filter(None, [next(lines, "").removeprefix("\ufeff")]))
+            first_line = next(lines, "").removeprefix("\ufeff")
+            run = [first_line] if first_line else []
             while run:
                 if max(map(len, run)) > MAX_LINE:
                     raise XplainError(
@@ -140,7 +150,7 @@ class CsvSource(Source):
     def _read(self) -> Iterator[RawChunk]:
         lines = islice(self._lines(), self._lines_above, None)
         with self._records(lines, self._lines_above) as reader:
-            next(reader)
+            next(reader)  # the header
         return self._chunks(lines, self._lines_above + reader.line_num, 0)
 
     def _after_first(self) -> Iterator[RawChunk]:
@@ -149,6 +159,7 @@ class CsvSource(Source):
 
     @contextmanager
     def _records(self, lines: Iterator[str], lines_done: int) -> Iterator[Any]:
+        """Give a csv reader of the lines. Its errors name a line, counting `lines_done` too."""
         reader = csv.reader(lines, delimiter=self.sep, strict=True)
         try:
             yield reader
@@ -160,13 +171,20 @@ class CsvSource(Source):
             ) from error
 
     def _chunks(self, lines: Iterator[str], lines_done: int, start: int) -> Iterator[RawChunk]:
-        """The rest of the file, whose first row has the number `start`."""
-        while some := list(islice(lines, self.rows_per_chunk)):
+        """Yield the rest of the file in chunks. The first row has the number `start`.
+
+        `lines_done` is how many of the file's lines come before the `lines`.
+        """
+        while True:
+            chunk_lines = list(islice(lines, self.rows_per_chunk))
+            if not chunk_lines:
+                return
             broken: dict[int, str] = {}
-            if (table := read_regular(some, self.sep, len(self.header))) is not None:
-                lines_done += len(some)
+            table = read_regular(chunk_lines, self.sep, len(self.header))
+            if table is not None:
+                lines_done += len(chunk_lines)
             else:
-                with self._records(chain(some, lines), lines_done) as reader:
+                with self._records(chain(chunk_lines, lines), lines_done) as reader:
                     table = self._read_irregular(reader, start, broken)
                 lines_done += reader.line_num
             if not len(table):
@@ -177,19 +195,23 @@ class CsvSource(Source):
             frame = self._blanked(pd.DataFrame(table, index=index, dtype=object, copy=False))
             for place, problem in stray_rows(frame.to_numpy(), not start, self._levels):
                 broken[start + place] = problem
-            del some  # It would be held while the chunk is in use.
+            del chunk_lines  # It would be held while the chunk is in use.
             yield RawChunk(frame, dict(sorted(broken.items())))
             start += len(table)
 
     def _read_irregular(
         self, reader: Iterator[list[str]], start: int, broken: dict[int, str]
     ) -> Array:
-        """One chunk's (rows, columns) texts."""
-        width, rows = len(self.header), 0
+        """One chunk's (rows, columns) texts, by the csv module. Malformed rows go in `broken`."""
+        width = len(self.header)
+        rows = 0
         cells: list[str] = []
         # Equal cells share one string, a few lines at a time, which keeps the work in the cache.
         shared: dict[str, str] = {}
-        while records := list(islice(reader, min(_LINES_AT_ONCE, self.rows_per_chunk - rows))):
+        while True:
+            records = list(islice(reader, min(_LINES_AT_ONCE, self.rows_per_chunk - rows)))
+            if not records:
+                break
             if not all(len(record) == width and record[0].strip() for record in records):
                 records = self._even_out(records, start + rows, broken)
             flat = list(chain.from_iterable(records))

@@ -23,7 +23,9 @@ def check_destination(
             raise XplainError(f"{path} is not a file", f"give {flag} a file name")
         if not path.stat().st_mode & stat.S_IWUSR:  # Renaming over it would succeed.
             raise XplainError(f"{path} is read-only", "choose another name, or make it writable")
-    if any(_is_among(each.stat(), inputs) for each in path.resolve().parents if each.exists()):
+    if any(
+        _is_among(parent.stat(), inputs) for parent in path.resolve().parents if parent.exists()
+    ):
         raise XplainError(f"{path} would become part of an input folder", "choose another folder")
     if path.suffix.lower() not in suffixes:
         raise UsageError(
@@ -49,8 +51,10 @@ def check_standard_output(inputs: Iterable[str], output: os.stat_result | None =
 
 
 def _is_among(file: os.stat_result, inputs: Iterable[str]) -> bool:
-    paths = [each for each in inputs if each == "-" or Path(each).exists()]
-    return any(os.path.samestat(file, os.fstat(0) if p == "-" else Path(p).stat()) for p in paths)
+    """Whether this file or folder is one of the inputs, of which "-" is standard input."""
+    paths = [path for path in inputs if path == "-" or Path(path).exists()]
+    statuses = (os.fstat(0) if path == "-" else Path(path).stat() for path in paths)
+    return any(os.path.samestat(file, status) for status in statuses)
 
 
 @contextmanager
@@ -69,7 +73,10 @@ def writing(name: object) -> Iterator[None]:
 
 
 def put_in_place(finished: Path, path: Path) -> None:
-    """The two must be on one file system. A link at `path` is followed, not replaced."""
+    """Flush a `finished` file to disk, and rename it to `path` with any older file's permissions.
+
+    The two must be on one file system. A link at `path` is followed, not replaced.
+    """
     with finished.open("rb+") as file:
         os.fsync(file.fileno())
     if path.exists():
@@ -78,7 +85,7 @@ def put_in_place(finished: Path, path: Path) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """An older file at `path` stays until the new one is complete."""
+    """Write a file in one step: an older one at `path` stays until the new one is complete."""
     with (
         writing(path),
         tempfile.TemporaryDirectory(".partial", ".", path.resolve().parent) as folder,

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import groupby, islice
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import orjson
@@ -18,12 +18,13 @@ from xplain_cli.core.errors import require
 from xplain_cli.core.records import Records, as_text, json_records
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
+# The start of a text that a spreadsheet would run as a formula.
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 # Also the separators of other locales, at which a spreadsheet there would start a new cell.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
-_REST = re.compile(r"\(([\d,]+ )?other features?\)")
-_ROW_GROUP_BYTES = 32 << 20
+_REST = re.compile(r"\(([\d,]+ )?other features?\)")  # the line that sums what is past `top`
+_ROW_GROUP_BYTES = 32 << 20  # of a Parquet file, one of which is in memory at a time
 
 
 # A header, which is written before the first chunk only, and a chunk's lines.
@@ -59,24 +60,26 @@ class Format:
         return self.encode_table(explanation.to_frame(self.layout, self.top))
 
     def encode_table(self, frame: pd.DataFrame) -> Piece:
+        """A table as CSV, or as Arrow if the file is to be Parquet."""
         if self.suffix == ".csv":
             return b",".join(map(csv_cell, frame.columns)) + b"\n", csv_lines(frame)
         return arrow_piece(frame)
 
     def read(self, file: BinaryIO, rows: int) -> dict[tuple[int, str], SavedRecord]:
         """The records of the first `rows` rows that were written to `file`, by row and class."""
-        found: dict[tuple[int, str], SavedRecord] = {}
+        records: dict[tuple[int, str], SavedRecord] = {}
         for row, lines in islice(groupby(self._lines(file), itemgetter("row")), rows):
             for line in lines:
                 empty = SavedRecord(float(line["prediction"]), float(line["baseline"]), 0.0, {})
-                record = found.setdefault((int(row), line["class"]), empty)
-                for feature, size, error in _contributions(line):
+                record = records.setdefault((int(row), line["class"]), empty)
+                for feature, contribution, error in _contributions(line):
                     record.std_error = max(record.std_error, float(error))
-                    if size not in ("", None) and not _REST.fullmatch(feature):
-                        record.contributions[feature] = float(size)
-        return found
+                    if contribution not in ("", None) and not _REST.fullmatch(feature):
+                        record.contributions[feature] = float(contribution)
+        return records
 
     def _lines(self, file: BinaryIO) -> Iterator[dict[str, Any]]:
+        """Each line of a file that this format wrote, as a dict."""
         if self.suffix == ".jsonl":
             return map(orjson.loads, file)
         if self.suffix == ".csv":
@@ -89,9 +92,9 @@ def _contributions(line: dict[str, Any]) -> list[tuple[str, Any, Any]]:
     """Each feature, contribution and standard error on a line of any layout."""
     if "max_std_error" in line:
         names = [name for name in line if name.startswith("phi_")]
-        return [(name[4:], line[name], line["max_std_error"]) for name in names]
+        return [(name.removeprefix("phi_"), line[name], line["max_std_error"]) for name in names]
     entries = line.get("contributions", [line])
-    return [(each["feature"], each["contribution"], each["std_error"]) for each in entries]
+    return [(entry["feature"], entry["contribution"], entry["std_error"]) for entry in entries]
 
 
 def json_line(value: Any) -> bytes:
@@ -100,6 +103,7 @@ def json_line(value: Any) -> bytes:
 
 @lru_cache(maxsize=4096, typed=True)
 def csv_cell(value: Any) -> bytes:
+    """One value as a CSV cell. A text that a spreadsheet would run gets an apostrophe before it."""
     text = "" if value is None else str(value)
     if isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
         text = f"'{text}"
@@ -108,29 +112,44 @@ def csv_cell(value: Any) -> bytes:
     return text.encode(errors="replace")
 
 
+class _ColumnRun(NamedTuple):
+    """Adjacent columns whose dtypes are of one kind."""
+
+    holds_numbers: bool
+    columns: list[int]
+
+
 def csv_lines(frame: pd.DataFrame) -> bytes:
-    """orjson writes the numbers: round-trip digits, many times quicker than `to_csv`."""
+    """The frame's rows as CSV, with no header.
+
+    orjson writes each run of adjacent number columns: with round-trip digits, and many times
+    quicker than `to_csv`.
+    """
     if not len(frame):
         return b""
     kinds = [dtype.kind for dtype in frame.dtypes]
-    runs = [(kind, list(run)) for kind, run in groupby(range(len(kinds)), kinds.__getitem__)]
-    last = runs.pop()[1] if len(runs) > 1 and runs[-1][0] in "fi" else None
+    runs = [
+        _ColumnRun(kind in "fi", list(columns))
+        for kind, columns in groupby(range(len(kinds)), kinds.__getitem__)
+    ]
+    last = runs.pop() if len(runs) > 1 and runs[-1].holds_numbers else None
     parts: list[Iterable[bytes]] = []
-    for kind, run in runs:
-        if kind in "fi":
-            parts.append(_json_rows(frame.iloc[:, run])[2:-2].split(b"],["))
+    for run in runs:
+        if run.holds_numbers:
+            parts.append(_json_rows(frame.iloc[:, run.columns])[2:-2].split(b"],["))
         else:
-            parts += [_csv_cells(frame.iloc[:, column]) for column in run]
+            parts += [_csv_cells(frame.iloc[:, column]) for column in run.columns]
     starts = tuple(map(b",".join, zip(*parts, strict=True)))
     if last is None:
         return b"\n".join([*starts, b""])
     # The last numbers are most of the text, so they are not cut into lines and joined again.
     # Instead "[[a],[b]]" becomes the template "%b,a\n%b,b\n", to take each line's start.
-    middle = _json_rows(frame.iloc[:, last]).replace(b"],[", b"\n%b,")
+    middle = _json_rows(frame.iloc[:, last.columns]).replace(b"],[", b"\n%b,")
     return b"".join([b"%b,", memoryview(middle)[2:-2], b"\n"]) % starts
 
 
 def _json_rows(block: pd.DataFrame) -> bytes:
+    """Columns of numbers as the text "[[a,b],[c,d]]", in which NaN is left empty."""
     numbers = np.ascontiguousarray(block.to_numpy())
     text = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)
     return text.replace(b"null", b"") if np.isnan(numbers).any() else text
@@ -144,7 +163,10 @@ def _csv_cells(column: pd.Series) -> list[bytes]:
 
 
 def arrow_piece(frame: pd.DataFrame) -> Piece:
-    """Part of an Arrow stream, which can be appended to and cut short as a Parquet file cannot."""
+    """The frame's schema and its rows, as parts of an Arrow stream.
+
+    Such a stream can be appended to and cut short, as a Parquet file cannot.
+    """
     arrow = require("pyarrow", "Writing Parquet")
     columns = [
         arrow.array(list(map(as_text, cells.tolist())), arrow.string())
@@ -158,18 +180,21 @@ def arrow_piece(frame: pd.DataFrame) -> Piece:
 
 def arrow_to_parquet(source: Path, target: Path, metadata: dict[str, Any]) -> None:
     """Convert an Arrow stream, holding one row group in memory at a time."""
-    arrow, parquet = (require(name, "Writing Parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    arrow = require("pyarrow", "Writing Parquet")
+    parquet = require("pyarrow.parquet", "Writing Parquet")
     with arrow.OSFile(str(source)) as file:
         batches = arrow.ipc.open_stream(file)
         schema = batches.schema.with_metadata({"xplain": orjson.dumps(metadata)})
         texts = [field.name for field in schema if field.type == arrow.string()]
         with parquet.ParquetWriter(target, schema, use_dictionary=texts) as writer:
-            group, size = [], 0
+            group = []
+            size = 0
             for batch in batches:
                 group.append(batch)
                 size += batch.nbytes
                 if size > _ROW_GROUP_BYTES:
                     writer.write_table(arrow.Table.from_batches(group))
-                    group, size = [], 0
+                    group = []
+                    size = 0
             if group:
                 writer.write_table(arrow.Table.from_batches(group))

@@ -27,33 +27,37 @@ class JsonLinesSource(CsvSource):
 
     @cached_property
     def _keys(self) -> list[str]:
-        """A record may leave out its blanks, so every one is looked at."""
+        """The columns' names: the keys of all the records, since one may leave out its blanks."""
         keys: dict[str, Any] = {}
         for record in self._objects():
             keys.update(record)
         return list(keys)
 
     def _objects(self) -> Iterator[dict[str, Any]]:
+        """Yield the file's objects. A line that starts with "[" is read with all that follow it."""
         lines = super()._lines()
         for number, line in enumerate(lines, start=1):
-            if not (text := line.strip()):
+            text = line.strip()
+            if not text:
                 continue
             try:
-                found = _DECODER.decode("".join([line, *lines]) if text[0] == "[" else text)
+                decoded = _DECODER.decode("".join([line, *lines]) if text[0] == "[" else text)
             except json.JSONDecodeError as error:
                 problem = (
                     f"Line {number + error.lineno - 1} of {self.name} is not JSON ({error.msg})"
                 )
                 raise XplainError(problem, "give one whole object on each line") from None
-            for record in found if isinstance(found, list) else [found]:
+            for record in decoded if isinstance(decoded, list) else [decoded]:
                 if not isinstance(record, dict):
                     problem = f"Line {number} of {self.name} holds something other than objects"
                     raise XplainError(problem, "give an object of columns and values for each row")
                 yield record
 
     def _lines(self) -> Iterator[str]:
+        """Yield the lines of the CSV file that the records would make, the header first."""
         rows = ([_text(record.get(key)) for key in self._keys] for record in self._objects())
-        writer = csv.writer(line := io.StringIO())
+        line = io.StringIO()
+        writer = csv.writer(line)
         for row in chain([self._keys] if self._keys else [], rows):
             writer.writerow(row)
             yield from io.StringIO(line.getvalue(), newline="")

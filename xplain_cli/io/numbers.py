@@ -11,25 +11,35 @@ MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None", "<NA>"}
     | {"#N/A", "#N/A N/A", "#NA", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
 )
+# The words that read as numbers, in lower case.
 _WORDS = {"true": 1.0, "false": 0.0} | {word.lower(): float("nan") for word in MISSING}
-_SIGN = r"(?:[A-Z]{1,2})?\$|[€£¥₹₩₽₺₪₫₴₦฿]|\b(?:USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|kr|zł|Kč)\b"
-_CURRENCY = re.compile(_SIGN)
+_CURRENCY_SIGN = (
+    r"(?:[A-Z]{1,2})?\$|[€£¥₹₩₽₺₪₫₴₦฿]|\b(?:USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|kr|zł|Kč)\b"
+)
+_CURRENCY = re.compile(_CURRENCY_SIGN)
+# A number with a currency sign before or after it, perhaps in an accountant's brackets.
 _AMOUNT = re.compile(
-    rf"(?P<open>\()?(?P<sign>[+\-−]?)(?:{_SIGN})?\s*(?P<digits>[+\-−]?[\d.,'’\s]*\d)\s*(?:{_SIGN})?"
+    rf"(?P<open>\()?(?P<sign>[+\-−]?)(?:{_CURRENCY_SIGN})?\s*"
+    rf"(?P<digits>[+\-−]?[\d.,'’\s]*\d)\s*(?:{_CURRENCY_SIGN})?"
     r"(?(open)\))"
 )
-_SPACES = " '’\u00a0\u202f\u2009"
+_SPACES = " '’\u00a0\u202f\u2009"  # Like an apostrophe, any kind of space may set off thousands.
 
 
 def _grouped(marks: str, decimal: str) -> str:
-    """Digits in threes, or in the Indian twos and a three, then perhaps decimals."""
+    """A pattern for a number whose thousands are set off by one of the `marks`.
+
+    Its digits come in threes, or in the Indian twos and a three, and may be followed by decimals.
+    """
     return rf"[+-]?[1-9]\d{{0,2}}(?:[{marks}]\d{{2,3}})*[{marks}]\d{{3}}(?:[{decimal}]\d*)?"
 
 
 def _line(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern that must fill a whole line, but for spaces."""
     return re.compile(rf"^ *(?:{pattern}) *$", re.MULTILINE)
 
 
+# By decimal mark, a number with its thousands set off.
 _GROUPED = {
     ".": re.compile(_grouped(f",{_SPACES}", ".")),
     ",": re.compile(_grouped(f".{_SPACES}", ",")),
@@ -37,6 +47,7 @@ _GROUPED = {
 }
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # the mark in 1,234 may be either kind
 _AMBIGUOUS = _line(_EITHER)
+# By decimal mark, a cell that can be read only with that mark.
 _EVIDENCE = {
     decimal: _line(
         rf"(?!{_EITHER} *$)(?:[+\-−]?[\d{_SPACES}]*[{decimal}]\d+(?:[eE][+-]?\d+)?"
@@ -47,10 +58,14 @@ _EVIDENCE = {
 
 
 def parse_number(text: str, decimal: str | None) -> float | None:
-    """NaN for a blank, and None for what is no number. With no known mark, a comma is neither."""
+    """Parse a text with this `decimal` mark. Returns NaN for a blank, and None for a non-number.
+
+    If the mark is not known, a point counts as one, and a text with a comma is no number.
+    """
     text = text.strip().replace("−", "-")
-    if (word := _WORDS.get(text.lower())) is not None:
-        return word
+    value_of_word = _WORDS.get(text.lower())
+    if value_of_word is not None:
+        return value_of_word
     if _GROUPED[decimal].fullmatch(text):
         text = re.sub(rf"[^\d{decimal or '.'}+-]", "", text)
     if decimal == ",":
@@ -66,16 +81,19 @@ def parse_number(text: str, decimal: str | None) -> float | None:
 def currency_of(texts: Iterable[str]) -> str | None:
     """The one currency sign that every text with a digit carries, if there is one."""
     amounts = (text for text in texts if any(map(str.isdigit, text)))
-    found = _CURRENCY.search(next(amounts, ""))
-    return found[0] if found and all(_CURRENCY.findall(t) == [found[0]] for t in amounts) else None
+    match = _CURRENCY.search(next(amounts, ""))
+    if match is None:
+        return None
+    sign = match[0]
+    return sign if all(_CURRENCY.findall(amount) == [sign] for amount in amounts) else None
 
 
 def without_currency(text: str) -> str:
-    """'-$5', '$-5', '-5 €' and an accountant's '($5)' all become '-5'."""
-    found = _AMOUNT.fullmatch(text.strip())
-    if found is None or not _CURRENCY.search(text):
+    """Take the currency sign off an amount: '-$5', '$-5', '-5 €' and '($5)' all become '-5'."""
+    amount = _AMOUNT.fullmatch(text.strip())
+    if amount is None or not _CURRENCY.search(text):
         return text
-    return ("-" if found["open"] else found["sign"]) + found["digits"]
+    return ("-" if amount["open"] else amount["sign"]) + amount["digits"]
 
 
 def is_number(text: str) -> bool:
@@ -94,13 +112,13 @@ def find_decimal(sep: str, texts: Iterable[str], place_of: Callable[[str], str])
                 return None
             continue
         marks = [mark for mark, pattern in _EVIDENCE.items() if _may_show(mark, text, pattern)]
+        if len(marks) == 1:
+            return marks[0]
         if marks:  # With both, the rarer kind of cell is reported as no number.
-            return max(
-                marks, key=lambda mark: len(marks) == 1 or len(_EVIDENCE[mark].findall(text))
-            )
+            return max(marks, key=lambda mark: len(_EVIDENCE[mark].findall(text)))
         # Beside commas as separators, the point in 1.234 is always a decimal point.
-        found = (hit.strip() for hit in _AMBIGUOUS.findall(text))
-        doubtful = doubtful or next((hit for hit in found if "," in hit or sep == ";"), None)
+        ambiguous = (hit.strip() for hit in _AMBIGUOUS.findall(text))
+        doubtful = doubtful or next((hit for hit in ambiguous if "," in hit or sep == ";"), None)
         if doubtful is None:
             return None
     if doubtful is not None:
@@ -113,5 +131,9 @@ def find_decimal(sep: str, texts: Iterable[str], place_of: Callable[[str], str])
 
 
 def _may_show(mark: str, text: str, pattern: re.Pattern[str]) -> bool:
+    """Whether some cell matches the `pattern` of evidence for this decimal mark.
+
+    A quick test comes first: with no comma, only a number such as 1.234.567 shows a decimal comma.
+    """
     possible = "," in text or mark == "." or re.search(r"\.\d{3}\.", text)
     return bool(possible and pattern.search(text))

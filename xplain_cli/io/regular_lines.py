@@ -14,8 +14,10 @@ import pandas as pd
 from xplain_cli.core.arrays import Array
 from xplain_cli.io.header import is_empty
 
-_QUOTE, _CR, _LF = b'"\r\n'
-_NARROW = 100
+_QUOTE = ord('"')
+_CR = ord("\r")
+_LF = ord("\n")
+_NARROW = 100  # Up to so many columns, pandas is used however few the lines are.
 
 
 def read_regular(lines: list[str], sep: str, width: int) -> Array | None:
@@ -23,7 +25,8 @@ def read_regular(lines: list[str], sep: str, width: int) -> Array | None:
     if width > max(len(lines), _NARROW):  # pandas' cost for each column would outweigh its speed.
         return None
     content = "".join(lines).encode(errors="surrogatepass")
-    content += b"" if content.endswith(b"\n") else b"\n"
+    if not content.endswith(b"\n"):
+        content += b"\n"
     if not sep.isascii() or not _is_regular(content, ord(sep), len(lines), width):
         return None
     table: Array = pd.read_csv(
@@ -43,8 +46,9 @@ def read_regular(lines: list[str], sep: str, width: int) -> Array | None:
 
 
 def _is_regular(content: bytes, sep: int, lines: int, width: int) -> bool:
+    """Whether the bytes hold so many `lines` of `width` fields, quoted only as whole fields."""
     if b"\0" in content or content.startswith((codecs.BOM_UTF8, b"\r", b"\n")):
-        return False  # pandas ends a cell at the first, and drops the others.
+        return False  # pandas ends a cell at a NUL, and drops a leading BOM or line end.
     text = np.frombuffer(content, np.uint8)
     ends = np.flatnonzero((text == sep) | (text == _LF))  # of fields
     if _QUOTE in content:
