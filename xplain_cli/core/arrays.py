@@ -13,6 +13,8 @@ FloatArray = Array
 IndexArray = Array  # places, codes and other whole numbers
 Mask = Array  # booleans
 
+_CACHE_LINE = 64  # bytes
+
 
 def scramble(numbers: Array) -> Array:
     """Map uint64 to uint64 one to one, with no visible pattern (the SplitMix64 finaliser)."""
@@ -23,12 +25,12 @@ def scramble(numbers: Array) -> Array:
     return np.asarray(bits)
 
 
-def dense(table: Any) -> Array:
+def dense(table: Any) -> FloatArray:
     """A sparse matrix, a DataFrame or an array as an array of floats."""
     return np.asarray(table.toarray() if hasattr(type(table), "toarray") else table, float)
 
 
-def aligned(numbers: Array) -> Array:
+def aligned(numbers: FloatArray) -> FloatArray:
     """A float32 copy that starts on a cache line."""
     copy = aligned_zeros(numbers.shape, np.float32)
     copy[:] = numbers
@@ -38,36 +40,44 @@ def aligned(numbers: Array) -> Array:
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    spare = np.zeros(size + 64, np.uint8)
-    start = -spare.ctypes.data % 64
+    spare = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -spare.ctypes.data % _CACHE_LINE
     return spare[start : start + size].view(dtype).reshape(shape)
 
 
-def stratified_sample(chances: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Indices drawn with these chances: along the last axis, one from each equal share."""
+def stratified_sample(
+    chances: FloatArray, shape: tuple[int, ...], rng: np.random.Generator
+) -> IndexArray:
+    """An array of this `shape` with indices into `chances`, drawn with those probabilities.
+
+    Along the last axis, one comes from each equal slice of the cumulative probability.
+    """
     places = chances.cumsum().searchsorted((rng.random(shape) + np.arange(shape[-1])) / shape[-1])
     return np.asarray(np.minimum(places, len(chances) - 1))
 
 
-def effective_size(weights: Array) -> float:
+def effective_size(weights: FloatArray) -> float:
     """Kish's effective number of rows, (Σw)² / Σw²."""
     shares = weights / weights.sum()
     return float(1 / (shares @ shares))
 
 
-def quantiles(values: Array, weights: Array, shares: list[float]) -> Array:
-    """The least values at or below which lie these shares of the weight."""
-    is_even = weights.min() == weights.max()  # Sorting is several times quicker than ranking.
-    values, order = (
-        (np.sort(values), np.arange(len(values))) if is_even else (values, values.argsort())
-    )
-    below = weights[order].cumsum() / weights.sum()
-    return np.asarray(
-        values[order].take(below.searchsorted(np.subtract(shares, 1e-12)), mode="clip")
-    )
+def quantiles(values: Array, weights: FloatArray, shares: list[float]) -> Array:
+    """Weighted quantiles: the least values at or below which lie these shares of the weight."""
+    if weights.min() == weights.max():  # Sorting is several times quicker than ranking.
+        values = np.sort(values)
+        order = np.arange(len(values))
+    else:
+        order = values.argsort()
+    share_below = weights[order].cumsum() / weights.sum()
+    # The margin keeps a sum that was rounded down from moving a quantile to the next value.
+    places = share_below.searchsorted(np.subtract(shares, 1e-12))
+    return np.asarray(values[order].take(places, mode="clip"))
 
 
-def by_priority(weights: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def by_priority(
+    weights: FloatArray, size: int, rng: np.random.Generator
+) -> tuple[IndexArray, FloatArray]:
     """The places of a sample in proportion to weight, and the weights that they then stand for.
 
     This is priority sampling (Duffield, Lund and Thorup, 2007).

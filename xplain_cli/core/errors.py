@@ -22,11 +22,13 @@ class XplainError(Exception):
 
     def __init__(self, message: str, hint: str = "", fixes: Sequence[Fix] = ()) -> None:
         super().__init__(message, hint, fixes)
-        self.message, self.hint, self.fixes = message, hint, fixes
+        self.message = message
+        self.hint = hint
+        self.fixes = fixes
 
     @property
     def sentence(self) -> str:
-        """With any options still to be spelled by a front end."""
+        """The message and hint as one sentence, with its options not yet spelled by a front end."""
         return f"{self.message}; {self.hint}." if self.hint else f"{self.message}."
 
     def __str__(self) -> str:
@@ -35,17 +37,20 @@ class XplainError(Exception):
 
 def in_python(message: str, fixes: Sequence[Fix] = ()) -> str:
     """A message with its options as keywords, and then any fixes."""
-    calls = [
-        fix.get("command") or ", ".join(f"{k}={v!r}" for k, v in fix.items() if k != "save")
-        for fix in fixes
-    ]
+    calls = [fix.get("command") or _as_keyword_arguments(fix) for fix in fixes]
     return "\n".join([as_keywords(message), *offered(calls)])
 
 
+def _as_keyword_arguments(fix: Fix) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in fix.items() if name != "save")
+
+
 def offered(fixes: Sequence[str]) -> list[str]:
-    """The lines that follow an error's sentence."""
-    title = ["Try:" if len(fixes) == 1 else "Try the one that matches training:"] * bool(fixes)
-    return title + [f"  {fix}" for fix in fixes]
+    """The lines that follow an error's sentence: a heading and the fixes, if there are any."""
+    if not fixes:
+        return []
+    heading = "Try:" if len(fixes) == 1 else "Try the one that matches training:"
+    return [heading, *(f"  {fix}" for fix in fixes)]
 
 
 class UsageError(XplainError):
@@ -89,12 +94,13 @@ def require(module: str, purpose: str, package: str | None = None) -> Any:
         return import_module(module)
     except ImportError as error:
         package = package or module.partition(".")[0]
-        problem, fix = f"{purpose} needs the {package} package", {"command": _installing(package)}
+        problem = f"{purpose} needs the {package} package"
+        fix = {"command": _installing(package)}
         raise XplainError(problem, "install it", [fix]) from error
 
 
 def _installing(package: str) -> str:
-    """A command for this environment, which may have no pip. It keeps NumPy as it is."""
+    """The command that installs a package here, by pip or else by uv. It keeps NumPy as it is."""
     from importlib.metadata import version
 
     start = [sys.executable, "-m", "pip", "install"]

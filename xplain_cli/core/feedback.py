@@ -47,6 +47,7 @@ class Doubt:
 
     @property
     def error(self) -> XplainError:
+        """The error that stops a run for this doubt, and says how to accept it."""
         accept = option("accept", self.name)
         return XplainError(f"{self.text} To carry on regardless, add {accept}", "", self.fixes)
 
@@ -62,10 +63,8 @@ class Verdict:
 def _callers_level() -> int:
     """The `stacklevel` at which a warning names the user's own line."""
     for level, (frame, _) in enumerate(traceback.walk_stack(sys._getframe(1)), start=1):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in (
-            "xplain_cli",
-            "contextlib",
-        ):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("xplain_cli", "contextlib"):
             return level
     return 1
 
@@ -95,6 +94,7 @@ class Collected:
     stops: list[XplainError] = field(default_factory=list)  # the errors that were not raised
 
     def replay(self) -> None:
+        """Give the messages now, as if they had just come up in this thread."""
         for text in self.notices:
             notice(text)
         for text in self.warnings:
@@ -103,17 +103,20 @@ class Collected:
             _stop(error)
 
     def without_folders(self, files: Sequence[str]) -> "Collected":
-        """With these files known by name alone, for a page that is sent to others."""
-        names = {each: Path(each).name for each in files}
-        names |= {str(form): p.name for p in map(Path, files) for form in (p, p.resolve())}
-        if not (longest_first := sorted(filter(names.get, names), key=len, reverse=True)):
+        """The messages with these files' paths cut to their names, for a page sent to others."""
+        names = {file: Path(file).name for file in files}
+        for path in map(Path, files):
+            names[str(path)] = path.name
+            names[str(path.resolve())] = path.name
+        longest_first = sorted(filter(names.get, names), key=len, reverse=True)
+        if not longest_first:
             return self
         pattern = re.compile("|".join(map(re.escape, longest_first)))
 
-        def without(texts: list[str]) -> list[str]:
-            return [pattern.sub(lambda found: names[found[0]], text) for text in texts]
+        def shortened(texts: list[str]) -> list[str]:
+            return [pattern.sub(lambda match: names[match[0]], text) for text in texts]
 
-        return Collected(without(self.warnings), without(self.notices))
+        return Collected(shortened(self.warnings), shortened(self.notices))
 
 
 _listener = Listener()
@@ -130,7 +133,8 @@ _accepted: ContextVar[Sequence[str]] = ContextVar("accepted", default=())
 def listening(listener: Listener) -> Iterator[None]:
     """Send the whole process's feedback to `listener`."""
     global _listener
-    previous, _listener = _listener, listener
+    previous = _listener
+    _listener = listener
     try:
         yield
     finally:
@@ -140,12 +144,14 @@ def listening(listener: Listener) -> Iterator[None]:
 @contextmanager
 def collecting(stops: bool = True) -> Iterator[Collected]:
     """Hold back this thread's warnings and notices, and with `stops` carry on past its doubts."""
-    messages, holds = _collected.set(collected := Collected()), _holds_stops.set(stops)
+    collected = Collected()
+    collected_token = _collected.set(collected)
+    stops_token = _holds_stops.set(stops)
     try:
         yield collected
     finally:
-        _collected.reset(messages)
-        _holds_stops.reset(holds)
+        _collected.reset(collected_token)
+        _holds_stops.reset(stops_token)
 
 
 @contextmanager
@@ -160,13 +166,17 @@ def watching(watcher: Callable[[str, int, int | None], None]) -> Iterator[None]:
 
 @contextmanager
 def judging(strict: bool, accepted: Sequence[str]) -> Iterator[None]:
-    """Say whether a shortfall stops this thread, and which doubts do not."""
-    strictness, names = _strict.set(strict), _accepted.set(accepted)
+    """Set how this thread judges problems, until the context ends.
+
+    If `strict`, a shortfall is an error. A doubt whose name is `accepted` is only a warning.
+    """
+    strict_token = _strict.set(strict)
+    accepted_token = _accepted.set(accepted)
     try:
         yield
     finally:
-        _strict.reset(strictness)
-        _accepted.reset(names)
+        _strict.reset(strict_token)
+        _accepted.reset(accepted_token)
 
 
 def doubt(name: str, text: str, *fixes: Fix) -> None:
@@ -174,12 +184,14 @@ def doubt(name: str, text: str, *fixes: Fix) -> None:
     report(Doubt(name, text, fixes))
 
 
-def report(found: Doubt) -> None:
-    """As `doubt`, for one that was found earlier."""
-    if {found.name, "all"}.isdisjoint(_accepted.get()):
-        _stop(found.error)
-    else:
-        _warn(f"{found.text} (Accepted as {found.name}.)")
+def report(raised: Doubt) -> None:
+    """Stop the run for a doubt, or only warn if the user has accepted it, by name or as "all"."""
+    accepted = _accepted.get()
+    if {raised.name, "all"}.isdisjoint(accepted):
+        _stop(raised.error)
+        return
+    accept = option("accept", raised.name if raised.name in accepted else "all")
+    _warn(f"{raised.text} The run carried on because you gave {accept}.")
 
 
 def shortfall(text: str) -> None:
@@ -191,13 +203,16 @@ def shortfall(text: str) -> None:
 
 
 def _stop(error: XplainError) -> None:
-    if not (collected := _collected.get()) or not _holds_stops.get():
+    """Raise the error, unless `collecting` is holding errors back."""
+    collected = _collected.get()
+    if not collected or not _holds_stops.get():
         raise error
     collected.stops.append(error)
 
 
 def _warn(text: str) -> None:
-    if collected := _collected.get():
+    collected = _collected.get()
+    if collected:
         collected.warnings.append(text)
     else:
         _listener.warn(text)
@@ -205,7 +220,8 @@ def _warn(text: str) -> None:
 
 def notice(text: str) -> None:
     """Say something that bears on the result, but gives no reason to doubt it."""
-    if collected := _collected.get():
+    collected = _collected.get()
+    if collected:
         collected.notices.append(text)
     else:
         _listener.notice(text)
@@ -218,4 +234,5 @@ def aside(text: str) -> None:
 
 def progress(label: str, done: int, total: int | None) -> None:
     """`done` of `total` steps of the work called `label` are finished."""
-    (_watcher.get() or _listener.progress)(label, done, total)
+    show = _watcher.get() or _listener.progress
+    show(label, done, total)

@@ -60,6 +60,10 @@ def _with_columns(part: Records, columns: Sequence[str]) -> Records:
 
 
 def _check_comparable(parts: Sequence[Records]) -> None:
+    """Raise unless the parts share a scale, a reference, any column of words, and classes.
+
+    The classes may differ if every record is of its row's predicted class.
+    """
     if not parts:
         raise XplainError("There are no explanations to join", "give at least one")
     if not all(isinstance(part, Records) for part in parts):

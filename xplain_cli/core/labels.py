@@ -14,6 +14,7 @@ class Target(str):
 
 
 def label_words(label: str) -> str:
+    """The label as a phrase, such as 'class yes' or 'output mean'."""
     nouns = {Position: "class at position", Target: "output"}
     return f"{nouns.get(type(label), 'class')} {shorten(label, 30)}"
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.uncertainty import student_widening
 
 # With fewer effective rows than this, in effect there is one row, and it shows no spread.
 _FEWEST_ROWS = 1.5
 
 
-def _zero() -> Array:
+def _zero() -> FloatArray:
     return np.zeros(())
 
 
@@ -27,11 +27,11 @@ class Moments:
     """
 
     mass: float = 0.0
-    mean: Array = field(default_factory=_zero)
-    variance: Array = field(default_factory=_zero)
+    mean: FloatArray = field(default_factory=_zero)
+    variance: FloatArray = field(default_factory=_zero)
 
     @classmethod
-    def of(cls, values: Array, weights: Array) -> "Moments":
+    def of(cls, values: FloatArray, weights: FloatArray) -> "Moments":
         """The moments over the first axis of (rows, ...) values, with (rows,) weights."""
         mass = float(weights.sum())
         if not mass:
@@ -45,6 +45,7 @@ class Moments:
         return cls(mass, values[0] + mean_offset, variance)
 
     def __add__(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows: the variance within them, plus that between them."""
         if not self.mass:
             return other
         if not other.mass:
@@ -66,7 +67,7 @@ class RunningMean:
     by_squared_weights: Moments = field(default_factory=Moments)
 
     @classmethod
-    def of(cls, values: Array, weights: Array) -> "RunningMean":
+    def of(cls, values: FloatArray, weights: FloatArray) -> "RunningMean":
         """The mean over the first axis of (rows, ...) values, with (rows,) weights."""
         weighted = Moments.of(values, weights)
         if (weights == 1).all():
@@ -79,7 +80,7 @@ class RunningMean:
         )
 
     @property
-    def mean(self) -> Array:
+    def mean(self) -> FloatArray:
         return self.weighted.mean
 
     @property
@@ -88,7 +89,7 @@ class RunningMean:
         return self.weighted.mass**2 / self.by_squared_weights.mass
 
     @property
-    def sampling_variance(self) -> Array:
+    def sampling_variance(self) -> FloatArray:
         """The variance of the mean m if the rows were drawn again: Σ w² (x - m)² / (Σw)².
 
         Unlike the values' variance over `size`, this holds also where the heavy rows are unusual.
@@ -97,7 +98,7 @@ class RunningMean:
         return np.asarray((squared.variance + (squared.mean - self.weighted.mean) ** 2) / self.size)
 
     @property
-    def std_error(self) -> Array:
+    def std_error(self) -> FloatArray:
         """The mean's standard error, widened for few rows. NaN if there is only one."""
         size = self.size
         if size < _FEWEST_ROWS:

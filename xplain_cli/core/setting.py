@@ -14,18 +14,24 @@ class Setting:
     scale: str
     reference: str
     background_rows: int
-    background_of: int
-    lacks_offset: bool = False
-    weighted_by: str | None = None
+    background_of: int  # the number of rows that the background was drawn from
+    lacks_offset: bool = False  # The model may have been fitted with one, and none was added.
+    weighted_by: str | None = None  # the column of the background's weights
     empty_text: str | None = None  # the column whose words are features
 
     @classmethod
     def of(cls, record: Records) -> "Setting":
-        """That of the first record."""
-        text = None if record._words is None else record._words[0].column
-        sizes = (record.background_rows, record.background_of)
-        facts = (*sizes, record._lacks_offset, record._weighted_by, text)
-        return cls(record.class_[0], record.scale, record.reference, *facts)
+        """The setting of the first record."""
+        return cls(
+            class_=record.class_[0],
+            scale=record.scale,
+            reference=record.reference,
+            background_rows=record.background_rows,
+            background_of=record.background_of,
+            lacks_offset=record._lacks_offset,
+            weighted_by=record._weighted_by,
+            empty_text=None if record._words is None else record._words[0].column,
+        )
 
     @property
     def is_whole(self) -> bool:

@@ -12,16 +12,18 @@ from typing import Any
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+# A number that stands as a word of its own.
 _NUMBER_WORD = re.compile(r"(?<![^ =])[+-]?\d[\d.e+-]{0,14}(?![^ ,])")
 # Unicode's noncharacters are reserved for a program's own use, so no user's text holds them.
-_OPTION_START, _OPTION_END = "\ufdd0", "\ufdd1"
+_OPTION_START = "\ufdd0"
+_OPTION_END = "\ufdd1"
 _MAPPING = "__json"  # ends the name of an option whose value is a mapping
 _OPTION = re.compile(f"{_OPTION_START}(\\w+) (.*?){_OPTION_END}", re.DOTALL)
 
 
 def printable(text: str) -> str:
     """Spell out the characters that a terminal or a page would act on."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found.group())[1:-1], text)
+    return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
 def shorten(text: str, width: int) -> str:
@@ -29,10 +31,13 @@ def shorten(text: str, width: int) -> str:
     if len(text) <= width:
         return text
     tail = (width - 1) // 3
-    start, end = width - 1 - tail, len(text) - tail
-    for found in _NUMBER_WORD.finditer(text):
-        start = found.start() if found.start() < start < found.end() else start
-        end = found.end() if found.start() < end < found.end() else end
+    start = width - 1 - tail
+    end = len(text) - tail
+    for match in _NUMBER_WORD.finditer(text):
+        if match.start() < start < match.end():
+            start = match.start()
+        if match.start() < end < match.end():
+            end = match.end()
     return f"{text[:start]}…{text[end:]}"
 
 
@@ -41,15 +46,18 @@ def quote(value: Any) -> str:
 
 
 def listing(items: Sequence[Any], most: int = 12) -> str:
+    """The first `most` items with commas between them, and how many more there are."""
     shown = ", ".join(str(item) for item in items[:most])
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 
 def names(items: Iterable[Any], most: int = 12) -> str:
+    """As `listing`, with each item in quotes."""
     return listing([quote(item) for item in items], most)
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, such as '1 row' or '1,200 rows'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -76,16 +84,20 @@ def number(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    """A rough length of time in words, such as 'about 3 hours'."""
     if seconds < 1:
         return "under a second"
     if seconds > 3.2e10:
         return "over a thousand years"
     units = ((3.156e7, "year"), (86400, "day"), (3600, "hour"), (60, "minute"))
-    size, unit = next((pair for pair in units if seconds >= 1.5 * pair[0]), (1, "second"))
-    return f"about {count(round(seconds / size), unit)}"
+    for size, unit in units:
+        if seconds >= 1.5 * size:
+            return f"about {count(round(seconds / size), unit)}"
+    return f"about {count(round(seconds), 'second')}"
 
 
 def nearest(name: str, candidates: Iterable[str]) -> str | None:
+    """The candidate that is spelt most like `name`, in any letter case, if one is close."""
     folded = {candidate.casefold(): candidate for candidate in candidates}
     close = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.5)
     return folded[close[0]] if close else None
@@ -102,13 +114,18 @@ def name_key(name: str) -> str:
 
 
 def option(name: str, value: object = "") -> str:
-    """Names an option in a message, for each front end to spell. `name` is its Python keyword."""
+    """A marker that names an option in a message. `name` is the option's Python keyword.
+
+    Each front end spells the marker in its own way, with `as_flags` or `as_keywords`.
+    """
     if isinstance(value, Mapping):
-        name, value = f"{name}{_MAPPING}", json.dumps(value)
+        name = f"{name}{_MAPPING}"
+        value = json.dumps(value)
     return f"{_OPTION_START}{name} {value}{_OPTION_END}"
 
 
 def flag_of(keyword: str) -> str:
+    """The command-line flag for a Python keyword."""
     return "--import" if keyword == "imports" else f"--{keyword.rstrip('_').replace('_', '-')}"
 
 
@@ -121,22 +138,25 @@ def as_arguments(keywords: Mapping[str, Any]) -> str:
         if isinstance(value, Mapping):
             lists = {group: ",".join(map(_as_field, value[group])) for group in value}
             value = [f"{group}={columns}" if columns else group for group, columns in lists.items()]
-        for each in value if isinstance(value, list | tuple) else [value]:
-            if each is not None and each is not False:
-                words += [flag_of(name)] if each is True else [flag_of(name), str(each)]
+        arguments = value if isinstance(value, list | tuple) else [value]
+        for argument in arguments:
+            if argument is True:
+                words.append(flag_of(name))
+            elif argument is not None and argument is not False:
+                words += [flag_of(name), str(argument)]
     return shlex.join("tab" if word == "\t" else word for word in words)
 
 
 def _as_field(text: str) -> str:
-    """As CSV writes it."""
+    """The text as a CSV field, which is quoted if it holds a comma or a quotation mark."""
     return '"{}"'.format(text.replace('"', '""')) if re.search('[",]', text) else text
 
 
 def as_flags(message: str) -> str:
     """Spell a message's options as on the command line: --background-size all."""
 
-    def spell(found: re.Match[str]) -> str:
-        name, value = found.groups()
+    def spell(match: re.Match[str]) -> str:
+        name, value = match.groups()
         if name.endswith(_MAPPING):
             return as_arguments({name.removesuffix(_MAPPING): json.loads(value)})
         return f"{flag_of(name)} {value}".rstrip()
@@ -147,14 +167,15 @@ def as_flags(message: str) -> str:
 def as_keywords(message: str) -> str:
     """Spell a message's options as in Python: background_size='all'."""
 
-    def spell(found: re.Match[str]) -> str:
-        name, value = found.groups()
+    def spell(match: re.Match[str]) -> str:
+        name, value = match.groups()
         if name.endswith(_MAPPING):
             return f"{name.removesuffix(_MAPPING)}={json.loads(value)!r}"
         name = "sample" if name == "rows" else name  # In Python, `rows` is the table.
-        is_word = re.fullmatch(
-            "[a-z][a-z-]*|[.,]", value
-        )  # Capitals stand for the caller's own value.
-        return f"{name}={value!r}" if is_word else f"{name}={value}" if value else f"`{name}`"
+        if not value:
+            return f"`{name}`"
+        # Capitals, as in FILE, stand for the caller's own value, and get no quotes.
+        is_word = re.fullmatch("[a-z][a-z-]*|[.,]", value)
+        return f"{name}={value!r}" if is_word else f"{name}={value}"
 
     return _OPTION.sub(spell, message)

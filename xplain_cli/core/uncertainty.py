@@ -11,37 +11,45 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 
 GROUPS = 32  # replicates of the sampling error
 FOLDS = 10  # replicates of the background's error; each costs the tree algorithm a pass
 
 
 class Uncertainty(NamedTuple):
-    variances: Array  # (..., players)
-    replicates: Array  # (..., replicates, players)
+    variances: FloatArray  # (..., players)
+    replicates: FloatArray  # (..., replicates, players)
 
 
 def stacked(parts: Sequence[Uncertainty]) -> Uncertainty:
+    """Several estimates' errors, along a new first axis."""
     variances, replicates = zip(*parts, strict=True)
     return Uncertainty(np.array(variances), np.array(replicates))
 
 
-def in_groups(deviations: Array) -> Array:
-    """Replicates, from independent deviations along the first axis."""
+def in_groups(deviations: FloatArray) -> FloatArray:
+    """(GROUPS, ...) replicates, from (draws, ...) independent deviations dealt into groups."""
     padding = [(0, -len(deviations) % GROUPS)] + [(0, 0)] * (deviations.ndim - 1)
     return np.asarray(np.pad(deviations, padding).reshape(-1, GROUPS, *deviations.shape[1:]).sum(0))
 
 
 def student_widening(parts: float) -> float:
-    """A variance from few parts is rough, so Student's t takes the place of the normal quantile."""
+    """The factor that widens a standard error which was estimated from only so many `parts`.
+
+    It is Student's t quantile over the normal one, for a 95% interval.
+    """
     from scipy.special import ndtri, stdtrit  # Most small jobs never need it.
 
     return float(stdtrit(parts - 1, 0.975) / ndtri(0.975))
 
 
-def from_folds(values: Array, sizes: Array, variance_factor: float) -> Uncertainty:
-    """The error of a mean over a sample, from its (..., folds, players) means over folds."""
+def from_folds(values: FloatArray, sizes: FloatArray, variance_factor: float) -> Uncertainty:
+    """The error of a mean over a sample, from its (..., folds, players) means over folds.
+
+    `sizes` (folds,) are the sizes of the folds. `variance_factor` turns the variance of one row
+    into that of the mean.
+    """
     values = values - values[..., :1, :]  # so that equal folds give exactly no error
     mean = (values * (sizes / sizes.sum())[:, None]).sum(axis=-2, keepdims=True)
     scale = student_widening(len(sizes)) * np.sqrt(sizes * variance_factor / (len(sizes) - 1))
@@ -49,17 +57,15 @@ def from_folds(values: Array, sizes: Array, variance_factor: float) -> Uncertain
     return Uncertainty((replicates**2).sum(axis=-2), replicates)
 
 
-def tail_variances(errors: Uncertainty, order: Array, fixed_total: bool) -> Array:
+def tail_variances(errors: Uncertainty, order: IndexArray, fixed_total: bool) -> FloatArray:
     """(records, players): entry t is the variance of the sum of a record's values `order[t:]`.
 
     Each is the sum of the variances, corrected by the correlation among the replicates. With a
     `fixed_total`, the first t values have the same variance, and the shorter side is used.
     """
     records = np.arange(len(order))
-    variances, replicates = (
-        errors.variances[records, order.T],
-        errors.replicates[records, :, order.T],
-    )
+    variances = errors.variances[records, order.T]
+    replicates = errors.replicates[records, :, order.T]
     tails = _cumulative(variances[::-1], replicates[::-1])[::-1]
     if fixed_total:
         half = len(tails) // 2
@@ -67,12 +73,18 @@ def tail_variances(errors: Uncertainty, order: Array, fixed_total: bool) -> Arra
     return tails.T
 
 
-def _cumulative(variances: Array, replicates: Array) -> Array:
-    """From (players, records) variances and (players, records, groups) replicates."""
-    together, total = np.empty(variances.shape), np.zeros(replicates.shape[1:], replicates.dtype)
-    for player, own in enumerate(replicates):
-        total += own
-        together[player] = np.einsum("ng,ng->n", total, total)
-    apart = np.einsum("png,png->pn", replicates, replicates).cumsum(axis=0, dtype=float)
-    correction = np.divide(together, apart, out=np.ones(apart.shape), where=apart > 0)
+def _cumulative(variances: FloatArray, replicates: FloatArray) -> FloatArray:
+    """(players, records): the variance of the sum of the first 1, 2, ... players' values.
+
+    It takes (players, records) variances and (players, records, groups) replicates.
+    """
+    square_of_sum = np.empty(variances.shape)
+    total = np.zeros(replicates.shape[1:], replicates.dtype)
+    for player, of_player in enumerate(replicates):
+        total += of_player
+        square_of_sum[player] = np.einsum("ng,ng->n", total, total)
+    sum_of_squares = np.einsum("png,png->pn", replicates, replicates).cumsum(axis=0, dtype=float)
+    correction = np.divide(
+        square_of_sum, sum_of_squares, out=np.ones(sum_of_squares.shape), where=sum_of_squares > 0
+    )
     return np.asarray(variances.cumsum(axis=0) * correction)
