@@ -174,9 +174,9 @@ def pythons_for(needs: Requirements) -> list[str]:
     """The versions of Python that could run the model, the likeliest first."""
     running = "{}.{}".format(*sys.version_info)
     stated = [needs.python] if release(needs.python) >= (3, 10) else []
-    return (
-        stated if stated and needs.holds_code else list(dict.fromkeys([*stated, running, *PYTHONS]))
-    )
+    if stated and needs.holds_code:  # Only the Python that saved bytecode can run it.
+        return stated
+    return list(dict.fromkeys([*stated, running, *PYTHONS]))
 
 
 def python_needed(python: str, purpose: str) -> XplainError:

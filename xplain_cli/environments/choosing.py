@@ -114,7 +114,7 @@ def _whole_needs(files: Sequence[Path]) -> Requirements:
         (scratch / "needs").write_text(json.dumps(asdict(needs_of(files, whole=True))))
         return scratch / "needs"
 
-    field_names = list(vars(Requirements()))  # Another release of xplain may keep other fields.
+    field_names = list(vars(Requirements()))  # Another release of xplain may have other fields.
     saved = cached("needs", (states, field_names), make)
     return Requirements(**json.loads(saved.read_text()))
 
@@ -206,6 +206,6 @@ def _launch(environment: Environment, needs: Requirements, extras: Collection[st
     if not is_here:
         variables |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONHOME": ""}
     if not is_here and cache_folder().resolve() not in Path(environment.prefix).resolve().parents:
-        # Nothing is written into an environment of the user's.
+        # No bytecode is written into an environment of the user's.
         variables["PYTHONPYCACHEPREFIX"] = str(cache_folder() / "bytecode")
     return Launch(environment.executable, variables)

@@ -23,9 +23,8 @@ def check_destination(
             raise XplainError(f"{path} is not a file", f"give {flag} a file name")
         if not path.stat().st_mode & stat.S_IWUSR:  # Renaming over it would succeed.
             raise XplainError(f"{path} is read-only", "choose another name, or make it writable")
-    if any(
-        _is_among(parent.stat(), inputs) for parent in path.resolve().parents if parent.exists()
-    ):
+    parents = (parent for parent in path.resolve().parents if parent.exists())
+    if any(_is_among(parent.stat(), inputs) for parent in parents):
         raise XplainError(f"{path} would become part of an input folder", "choose another folder")
     if path.suffix.lower() not in suffixes:
         raise UsageError(

@@ -131,7 +131,8 @@ def check_same_results(run: Run, encode: Format, options: Options, saved: Binary
     with feedback.collecting():  # The run proper says what there is to say.
         pieces = [chunk.result for chunk in run(first_rows, ChunkResult(), Executor())]
     header = pieces[0][0] if pieces else b""
-    after = encode.read(io.BytesIO(header + b"".join(piece[1] for piece in pieces)), _ROWS_COMPARED)
+    lines = b"".join(body for _header, body, *_counts in pieces)
+    after = encode.read(io.BytesIO(header + lines), _ROWS_COMPARED)
     for key, record in before.items():
         if key not in after or not _agree(record, after[key], encode, options):
             raise XplainError(
