@@ -28,10 +28,11 @@ from xplain_cli.models.loaders.recognition import decompressed
 _START = 1 << 16  # bytes; enough for a file to show its kind, and for any list of names
 _MOST_BYTES = 20_000_000  # of one file; reading and unpacking them takes about a tenth of a second
 # A model may lie at the top of a home folder, so the search below it has bounds.
-_DEEPEST = 3
-_MOST_FOLDERS = 300
+_DEEPEST = 3  # levels of folders
+_MOST_FOLDERS = 300  # in all
 _STATISTICS_BYTES_PER_COLUMN = 200  # a name and a few numbers, written out as JSON
 
+# Patterns for a word in the name of a file, a folder or a key.
 _STATISTICS_WORDS = "scalers?|scaling|norm|normali[sz]ation|means?|mu|stds?|sigma"
 _STEP_WORDS = (
     f"{_STATISTICS_WORDS}|prep.*|encoders?|imputers?|transform.*|calibrat.*|columns|cols|features?"
@@ -98,12 +99,14 @@ def neighbours(model: Path, header: Sequence[str], loaded: Sequence[Path]) -> li
     columns = frozenset(header)
 
     def held_in(folder: Path, is_beside: bool) -> list[Neighbour]:
+        """Describe a folder's files. `is_beside` says that it is the model's own folder."""
         held = []
         for file in _files_in(folder):
             if not _may_be_saved(file, is_beside) or file.resolve() in skipped:
                 continue
             with suppress(OSError, XplainError):
-                if neighbour := _describe(file, columns, is_beside):
+                neighbour = _describe(file, columns, is_beside)
+                if neighbour:
                     held.append(neighbour)
         return held
 
@@ -129,7 +132,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    """Those that may be a part of the project. The ones that are named for steps come first."""
+    """The subfolders that may be a part of the project, with those named for steps first."""
     folders = [
         folder / entry.name
         for entry in _entries_of(folder)
@@ -195,7 +198,8 @@ def _describe(path: Path, columns: frozenset[str], is_beside: bool) -> Neighbour
         return Neighbour(path, "model", "a model")
     else:
         outline = outline_of_array(start) or _texts_of_plain_file(start)
-    if fitted := _fitted_object(path, outline, columns):
+    fitted = _fitted_object(path, outline, columns)
+    if fitted:
         return fitted
     if not is_beside and _is_result_or_data(path, len(columns)):
         return None
@@ -221,6 +225,7 @@ def _may_hold_step_further_on(start: bytes) -> bool:
 
 
 def _bytes_of(path: Path, size: int) -> bytes:
+    """A file's first `size` bytes, or those of its content if it is compressed."""
     with path.open("rb") as file:
         content = file.read(size)
     return decompressed(path, content, size) or content

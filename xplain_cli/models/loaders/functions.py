@@ -16,12 +16,16 @@ from xplain_cli.models.model import can_predict
 
 
 class Function:
-    """`origin` is the script's path, its text and the function's name, if it came from one."""
+    """A function with the `predict` of a model.
+
+    `origin` is the script's path, its text and the function's name, if it came from one.
+    """
 
     def __init__(
         self, function: Callable[[Any], Any], origin: tuple[Path, bytes, str] | None = None
     ) -> None:
-        self.function, self._origin = function, origin
+        self.function = function
+        self._origin = origin
         # A function may name its columns. A method, such as `model.predict`, takes its model's.
         owner = getattr(function, "__self__", function)
         self.feature_names_in_ = getattr(owner, "feature_names_in_", None)
@@ -63,29 +67,34 @@ def load_function(path: Path, name: str) -> Any:
 
 
 def _from_script(path: Path, source: bytes, name: str) -> Any:
-    found: Any = (module := _imported(path, source))
+    """Run a script's text, and return its object of this dotted name, a function as a model."""
+    module = _imported(path, source)
+    thing: Any = module
     try:
-        for part in name.split("."):
-            found = getattr(found, part)
+        for attribute in name.split("."):
+            thing = getattr(thing, attribute)
     except AttributeError:
-        own = [
+        defined = [
             key
             for key, value in vars(module).items()
             if callable(value) and getattr(value, "__module__", None) == module.__name__
         ]
-        hint = f"choose from {names(own)}" if own else "define it outside any __main__ guard"
+        hint = "define it outside any __main__ guard"
+        if defined:
+            hint = f"choose from {names(defined)}"
         raise XplainError(f"{path.name} defines no {quote(name)}", hint) from None
-    return as_model(found, (path, source, name))
+    return as_model(thing, (path, source, name))
 
 
 def _imported(path: Path, source: bytes) -> types.ModuleType:
-    """Run the whole script, as `import` would. Two scripts may have one name."""
+    """Run the whole script, as `import` would, and return its module."""
     name = path.stem
-    while name in sys.modules:
+    while name in sys.modules:  # Two scripts may have one name.
         name += "_"
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
-    before, arguments = set(sys.modules), sys.argv
+    modules_before = set(sys.modules)
+    arguments = sys.argv
     sys.path.insert(0, str(path.parent))
     sys.argv = [str(path)]
     try:
@@ -101,7 +110,7 @@ def _imported(path: Path, source: bytes) -> types.ModuleType:
         sys.path.remove(str(path.parent))
         sys.path.append(str(path.parent))  # for imports inside its functions
     cloudpickle.register_pickle_by_value(module)
-    send_by_value(set(sys.modules) - before, path.parent)
+    send_by_value(set(sys.modules) - modules_before, path.parent)
     return module
 
 

@@ -35,17 +35,21 @@ from xplain_cli.models.loaders.paths import (
 )
 from xplain_cli.models.loaders.recognition import damaged, no_file, recognise
 
-_LARGEST_PLAIN = 20_000_000
+_LARGEST_PLAIN = 20_000_000  # bytes; a larger JSON, text or NumPy file is data, and no step
 _LOADERS = {form.name: form.loader for form in FORMATS.values() if form.loader}
 
 
 def load(model: str, trust: Sequence[str]) -> tuple[Any, dict[str, Column]]:
-    """What was saved, and any columns that were declared beside it."""
+    """Load what MODEL names, and return it with any columns that were declared beside it.
+
+    A folder gives a dict of its files' objects. `trust` names the types that a skops file may hold.
+    """
     if re.match(r"(runs|models):/|\w\w+://", model):
         raise XplainError(
             f"{model} is not on this machine", "download the model, and give its file or folder"
         )
-    path, function = model_path(model), split_reference(model)[1]
+    path = model_path(model)
+    _, function = split_reference(model)
     if function is not None:
         return load_function(path, function), {}
     if (path / "MLmodel").is_file():
@@ -56,18 +60,23 @@ def load(model: str, trust: Sequence[str]) -> tuple[Any, dict[str, Column]]:
 
 
 def _load_folder(folder: Path, trust: Sequence[str]) -> dict[str, Any]:
+    """Load each of a folder's saved files, by its key."""
     loaded = {}
     for key, file in keys_of_files(folder).items():
         # A note or a table may have such a suffix too.
         may_be_other = file.suffix.lower() not in PICKLES and format_of(file) is None
-        with suppress(*[XplainError] * may_be_other):
+        try:
             loaded[key] = load_step(file, trust)
+        except XplainError:
+            if not may_be_other:
+                raise
     if not loaded:
         raise no_file(folder)
     return loaded
 
 
 def holds_native_model(path: Path) -> bool:
+    """Whether the file is in a library's own format for a model, and is no pickle or skops file."""
     return format_of(path) in _LOADERS
 
 
@@ -79,7 +88,7 @@ def format_of(path: Path) -> str | None:
 
 
 def load_step(path: Path, trust: Sequence[str]) -> Any:
-    """Any saved object, which may also be JSON, NumPy's arrays, or a text file of names."""
+    """Load any saved object, which may also be JSON, NumPy's arrays, or a text file of names."""
     suffix = path.suffix.lower()
     if suffix not in PLAIN or not path.is_file() or format_of(path) is not None:
         return _load_file(path, trust)
@@ -88,7 +97,9 @@ def load_step(path: Path, trust: Sequence[str]) -> Any:
     try:
         if suffix in (".npy", ".npz"):
             arrays = np.load(path, allow_pickle=True)
-            return dict(arrays) if suffix == ".npz" else arrays if arrays.ndim else arrays.item()
+            if suffix == ".npz":
+                return dict(arrays)
+            return arrays if arrays.ndim else arrays.item()  # `np.save` wraps a dict in an array.
         text = path.read_text("utf-8-sig")
         if suffix == ".json":
             return json.loads(text)
@@ -99,6 +110,7 @@ def load_step(path: Path, trust: Sequence[str]) -> Any:
 
 
 def _load_file(path: Path, trust: Sequence[str]) -> Any:
+    """Load one file in any model format, and refuse it if it needs other versions of libraries."""
     kind = recognise(path)
     if kind in _LOADERS:
         loaded = resolve(_LOADERS[kind])(path)
@@ -111,14 +123,15 @@ def _load_file(path: Path, trust: Sequence[str]) -> Any:
         except (XplainError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
-            _check_version(path, caught)
+            _check_scikit_learn_version(path, caught)
             raise _diagnose(path, error) from error
-    _check_version(path, caught)
+    _check_scikit_learn_version(path, caught)
     _check_not_from_later_release(path)
     return loaded
 
 
 def _load_skops(path: Path, trust: Sequence[str]) -> Any:
+    """Load a skops file, if each type that skops does not trust is named in `trust`."""
     skops = require("skops.io", "A .skops file")
     # skops leaves out some of scikit-learn's own parts, such as trees, and plain dtypes.
     untrusted = skops.get_untrusted_types(file=path)
@@ -131,8 +144,11 @@ def _load_skops(path: Path, trust: Sequence[str]) -> Any:
     return skops.load(path, trusted=untrusted)
 
 
-def _check_version(path: Path, caught: list[warnings.WarningMessage]) -> None:
-    """Another scikit-learn's pickle may load and then predict wrongly, so it is refused."""
+def _check_scikit_learn_version(path: Path, caught: list[warnings.WarningMessage]) -> None:
+    """Refuse a file if the warnings from loading it show that another release saved it.
+
+    Such a pickle may load and then predict wrongly. Another patch of this release gets a notice.
+    """
     for warning in caught:
         saved = getattr(warning.message, "original_sklearn_version", None)
         here = getattr(warning.message, "current_sklearn_version", None)
@@ -161,6 +177,7 @@ def _check_not_from_later_release(path: Path) -> None:
 
 
 def _needs_others(path: Path, problem: str) -> OtherLibraries:
+    """The error for a file that needs other libraries, or versions, than this environment has."""
     hint = "the xplain command finds the libraries that saved it, and leaves these as they are"
     return OtherLibraries(
         problem, hint, [{"command": shlex.join(["xplain", "inspect", str(path)])}]
@@ -168,6 +185,7 @@ def _needs_others(path: Path, problem: str) -> OtherLibraries:
 
 
 def _diagnose(path: Path, error: BaseException) -> XplainError:
+    """Turn what unpickling raised into an error that gives the likely cause and what to do."""
     text = str(error)
     if isinstance(error, ModuleNotFoundError) and error.name:
         top = error.name.partition(".")[0]
@@ -202,7 +220,10 @@ def _diagnose(path: Path, error: BaseException) -> XplainError:
 
 
 def _ran_out_of_bytes(error: BaseException) -> bool:
-    """The unpickler fails in many ways at an early end, depending on what it was reading."""
+    """Whether the error means that the file ended early.
+
+    The unpickler fails in many ways at an early end, depending on what it was reading.
+    """
     in_unpickler = Path(traceback.extract_tb(error.__traceback__)[-1].filename).name == "pickle.py"
     short_read = in_unpickler and isinstance(error, IndexError | struct.error | UnicodeDecodeError)
     return (

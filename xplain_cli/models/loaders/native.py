@@ -10,7 +10,10 @@ from xplain_cli.models.loaders.recognition import damaged
 
 
 def load_xgboost(path: Path) -> Any:
-    """As the class that saved it, since only a wrapper stops at the best round."""
+    """Load an XGBoost file as the class that saved it: a `Booster` or a scikit-learn wrapper.
+
+    The class matters, since only a wrapper stops at the best round.
+    """
     xgboost = require("xgboost", "An XGBoost file")
     content = bytearray(path.read_bytes())  # Given a path, it would go by the suffix.
     # Its reader can run past the end of a file that was cut off.
@@ -21,13 +24,18 @@ def load_xgboost(path: Path) -> Any:
         saved_by = booster.attr("scikit_learn")
         if saved_by is None:
             return booster
-        kind = xgboost.XGBClassifier if '"classifier"' in saved_by else xgboost.XGBRegressor
-        model = kind() if re.search('"(classifier|regressor)"', saved_by) else xgboost.XGBRanker()
+        if '"classifier"' in saved_by:
+            model = xgboost.XGBClassifier()
+        elif '"regressor"' in saved_by:
+            model = xgboost.XGBRegressor()
+        else:
+            model = xgboost.XGBRanker()
         model.load_model(content)
     except ValueError as error:  # XGBoostError is one, and so is a message that is not UTF-8.
         raise _refused(path, "XGBoost", xgboost, error) from error
     # Loading fills in `feature_types`, as if they had been given by hand.
-    model.feature_types, model.enable_categorical = None, "c" in (booster.feature_types or ())
+    model.feature_types = None
+    model.enable_categorical = "c" in (booster.feature_types or ())
     return model
 
 
@@ -47,6 +55,7 @@ def load_lightgbm_folds(path: Path) -> Any:
 
 
 def _lightgbm_booster(text: str, path: Path) -> Any:
+    """The `Booster` of LightGBM's text form, if that is whole. `path` is for messages."""
     lightgbm = require("lightgbm", "A LightGBM file")
     # The category levels come last, and it would load without them.
     if not re.search(r"\nend of parameters\s*(\npandas_categorical:.*[]l]\s*)?\Z", text):
@@ -63,7 +72,10 @@ def _lightgbm_booster(text: str, path: Path) -> Any:
 
 
 def load_catboost(path: Path, form: str = "cbm") -> Any:
-    """As a classifier or a regressor, since the bare class leaves out the link."""
+    """Load a CatBoost file, as a classifier or a regressor if its loss has a link.
+
+    The bare `CatBoost` class leaves the link out.
+    """
     catboost = require("catboost", "A CatBoost file")
     try:
         model = catboost.CatBoost().load_model(str(path), form)
@@ -83,6 +95,7 @@ def load_catboost_json(path: Path) -> Any:
 
 
 def _refused(path: Path, name: str, library: Any, error: Exception) -> XplainError:
+    """The error for a file that its own library would not load."""
     return XplainError(
         f"{path} is damaged, or in a form that {name} {library.__version__} does not read "
         f"({describe(error)})",

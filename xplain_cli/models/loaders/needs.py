@@ -23,6 +23,7 @@ from xplain_cli.models.libraries import (
 from xplain_cli.models.loaders.recognition import decompressed, recognise
 from xplain_cli.models.saved_versions import SavedVersion
 
+# The packages whose versions matter whatever the model's library is.
 CORE = ("scikit-learn", "numpy", "pandas", "scipy", "joblib")
 _SKLEARN = re.compile(rb"_sklearn_version.{1,200}?(\d+\.\d+(?:\.\d+)?)", re.S)
 _PANDAS_3 = re.compile(rb"\x06pandas\x94\x8c.(DataFrame|Series|Index|RangeIndex|StringDtype)", re.S)
@@ -31,21 +32,26 @@ _OF_CPU_BUILDS = {
     library.cpu_build.package: library.package for library in LIBRARIES if library.cpu_build
 }
 ENDS = 1 << 21  # bytes at each end of a file, which nearly always hold every sign
-_WHOLE = 1 << 40
+_WHOLE = 1 << 40  # more bytes than any file has
 
 
 @dataclass
 class Requirements:
-    """By package. `saved` must match in its first two numbers, and "" stands for any version."""
+    """The packages that some files need, and the limits on their versions, by package."""
 
+    # The version that saved the files, which must match in its first two numbers. "" allows any.
     saved: dict[str, str] = field(default_factory=dict)
-    floors: dict[str, str] = field(default_factory=dict)
+    floors: dict[str, str] = field(default_factory=dict)  # the first version that will do
     caps: dict[str, str] = field(default_factory=dict)  # the first version that will not do
     listed: dict[str, str] = field(default_factory=dict)  # The best versions, though others may do.
     python: str = ""  # the version that saved it, if that is stated
     holds_code: bool = False  # bytecode, which only the Python that saved it can run
 
     def add(self, name: str, version: str = "") -> None:
+        """Require a package, at the `version` that saved a file if that is known.
+
+        It is an error if an earlier file was saved by another release.
+        """
         known = self.saved.get(name, "")
         if known and version and release(known)[:2] != release(version)[:2]:
             raise XplainError(
@@ -67,10 +73,10 @@ def release(version: str) -> tuple[int, ...]:
 
 def pins(requirements: str) -> dict[str, str]:
     """The versions that a requirements file fixes, for the packages that xplain knows."""
-    found = re.findall(
+    pinned = re.findall(
         r"(?m)^\s*([\w.-]+)(?:\[.*\])?\s*==\s*(\d+(?:\.\d+)*)(?![.\d]*\*)", requirements
     )
-    named = {package(name): version for name, version in found}
+    named = {package(name): version for name, version in pinned}
     return {name: named[name] for name in named if name in PICKLED_PACKAGES or name in CORE}
 
 
@@ -81,7 +87,10 @@ def package(name: str) -> str:
 
 
 def needs_of(paths: Iterable[Path], whole: bool = False) -> Requirements:
-    """Unless `whole`, only the ends of a large file are read. The loaders report any damage."""
+    """What it takes to load these files, scripts and MLflow folders.
+
+    Unless `whole`, only the ends of a large file are read. The loaders report any damage.
+    """
     needs = Requirements()
     for path in paths:
         if path.is_dir():
@@ -104,11 +113,13 @@ def _read_script(path: Path, needs: Requirements) -> None:
 
 
 def _read_mlflow(folder: Path, needs: Requirements, whole: bool) -> None:
+    """Add what an MLflow folder needs, from its MLmodel, its saved files and its requirements."""
     about = (folder / "MLmodel").read_bytes()
     needs.add("pyyaml")
     if not _KNOWN_FLAVOUR.search(about):
         needs.add("mlflow-skinny")
-    if python := re.search(rb"python_version: *['\"]?(\d+\.\d+)", about):
+    python = re.search(rb"python_version: *['\"]?(\d+\.\d+)", about)
+    if python:
         needs.python = python[1].decode()
     for file in [*folder.glob("*model*"), *folder.glob("artifacts/*")]:
         _read_file(file, needs, whole)
@@ -120,9 +131,10 @@ def _read_mlflow(folder: Path, needs: Requirements, whole: bool) -> None:
 
 
 def _read_file(path: Path, needs: Requirements, whole: bool) -> None:
+    """Add what one saved file needs. One that cannot be read adds nothing."""
     try:
         kind = recognise(path)
-        content = b"\0".join(_parts(path, kind, _WHOLE if whole else ENDS))
+        content = b"\0".join(_bytes_to_search(path, kind, _WHOLE if whole else ENDS))
     except (XplainError, OSError, zipfile.BadZipFile):
         return
     for library in LIBRARIES:
@@ -145,8 +157,11 @@ def _add_library(library: Library, content: bytes, needs: Requirements, is_pickl
         needs.caps[library.package] = version.cap
 
 
-def _parts(path: Path, kind: str, size: int) -> Iterator[bytes]:
-    """The bytes that may hold signs: the file's two ends, or the start of an archive's member."""
+def _bytes_to_search(path: Path, kind: str, size: int) -> Iterator[bytes]:
+    """Yield the bytes that may name libraries and versions: `size` from each end of the file.
+
+    Of a compressed file, or of the member that marks an archive's format, only the start is read.
+    """
     member = FORMATS[kind].member if kind in FORMATS else None
     if member is not None:
         with zipfile.ZipFile(path) as archive:
@@ -157,7 +172,8 @@ def _parts(path: Path, kind: str, size: int) -> Iterator[bytes]:
     length = path.stat().st_size
     with path.open("rb") as file:
         head = file.read(min(size, length))
-        if (inside := decompressed(path, head, size)) is not None:
+        inside = decompressed(path, head, size)
+        if inside is not None:
             yield inside
             return
         file.seek(max(len(head), length - size))
@@ -165,6 +181,7 @@ def _parts(path: Path, kind: str, size: int) -> Iterator[bytes]:
 
 
 def _read_pickle(content: bytes, needs: Requirements) -> None:
+    """Add the libraries whose modules a pickle's bytes name, and any versions that they show."""
     held = [
         library
         for library in LIBRARIES
@@ -172,8 +189,9 @@ def _read_pickle(content: bytes, needs: Requirements) -> None:
     ]
     for library in held:
         _add_library(library, content, needs, is_pickle=True)
-    if found := _SKLEARN.search(content):
-        needs.add("scikit-learn", found[1].decode())
+    scikit_learn = _SKLEARN.search(content)
+    if scikit_learn:
+        needs.add("scikit-learn", scikit_learn[1].decode())
     if b"numpy._core" in content:  # The last release of NumPy 1 reads all but its generators.
         floor = "2" if b"numpy.random" in content else "1.26.1"
         needs.raise_floor("numpy", floor)

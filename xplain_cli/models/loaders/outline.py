@@ -57,6 +57,7 @@ class Saved:
 
 
 def _placeholder(module: str, name: str, base: type[Saved] = Saved) -> type[Saved]:
+    """A class that stands for `module.name`, and only records what it is given."""
     return type("Saved", (base,), {"module": module, "name": name})
 
 
@@ -71,6 +72,7 @@ class _Outliner(pickle.Unpickler):
         self.classes: list[type[Saved]] = []
 
     def find_class(self, module: str, name: str) -> type[Saved]:
+        """Give a placeholder for the name, where pickle would import it."""
         stream = self._stream
 
         class JoblibArray(Saved):
@@ -129,7 +131,7 @@ def outline_of_array(content: bytes) -> Any:
 def outline_of_archive(path: Path, schema_bytes: int, array_bytes: int) -> Any:
     """The outline of a skops file, or of NumPy's file of several arrays. None if it is unreadable.
 
-    At most so many bytes are read of the one's schema, and of each of the other's arrays.
+    At most `schema_bytes` are read of a skops file's schema, and `array_bytes` of each NumPy array.
     """
     # A damaged or encrypted archive may raise the errors of any of the decompressors.
     with suppress(Exception), zipfile.ZipFile(path) as archive:
@@ -150,6 +152,7 @@ def _outline_of_skops(schema: bytes) -> Any:
     """The outline of a `.skops` archive, from its `schema.json`."""
 
     def from_node(node: dict[str, Any]) -> Any:
+        """The outline of one JSON object, whose inner ones are already outlined."""
         if "__loader__" not in node:
             return node
         content = node.get("content")
@@ -174,7 +177,8 @@ def walk(outline: Any, is_leaf: Callable[[Saved], object] | None = None) -> Iter
             seen.add(id(thing))
         yield thing
         if isinstance(thing, Saved):
-            pending += [] if is_leaf and is_leaf(thing) else reversed(thing.contents)
+            if not (is_leaf and is_leaf(thing)):
+                pending += reversed(thing.contents)
         elif isinstance(thing, dict):
             pending += reversed([part for pair in thing.items() for part in pair])
         elif isinstance(thing, list | tuple):
@@ -197,6 +201,7 @@ def _is_array(saved: Saved) -> bool:
 
 
 def _texts_of_pickled_array(array: Saved) -> Iterator[str]:
+    """Yield the texts among the cells of a pickled NumPy array or scalar."""
     # Its type and its cells stand side by side: in its state if it has one, else in its arguments.
     fields = (
         array.contents[-1] if array.name == "_reconstruct" and array.contents else array.contents

@@ -14,7 +14,8 @@ PICKLES = (
     ".joblib",
     *(suffix for form in FORMATS.values() if form.loader is None for suffix in form.suffixes),
 )
-PLAIN = (".json", ".txt", ".npy", ".npz")
+PLAIN = (".json", ".txt", ".npy", ".npz")  # These may hold a list, a mapping or statistics.
+# Other suffixes that people save a model or a step under.
 _OTHER_NAMES = (".sav", ".p", ".pk", ".jbl", ".dill", ".bin", ".dat", ".model", "")
 _NATIVE = [suffix for form in FORMATS.values() for suffix in form.suffixes]
 _SUFFIXES = {*PICKLES, *PLAIN, *_OTHER_NAMES, ".save", *_NATIVE}
@@ -28,10 +29,10 @@ _ABOUT_THE_PROJECT = re.compile(
 
 def split_reference(model: str) -> tuple[Path, str | None]:
     """The file that MODEL names, and the name after its colon if it has the form FILE.py:NAME."""
-    found = re.fullmatch(r"(.+\.py):([\w.]*)", model, re.IGNORECASE)
-    if found is None or Path(model).exists():
+    match = re.fullmatch(r"(.+\.py):([\w.]*)", model, re.IGNORECASE)
+    if match is None or Path(model).exists():
         return Path(model), None
-    return Path(found[1]), found[2]
+    return Path(match[1]), match[2]
 
 
 def model_path(model: str) -> Path:
@@ -41,6 +42,7 @@ def model_path(model: str) -> Path:
 
 
 def is_project_folder(path: Path) -> bool:
+    """Whether it is a folder of saved objects, and not an MLflow model."""
     return path.is_dir() and not (path / "MLmodel").is_file()
 
 
@@ -56,12 +58,12 @@ def has_saved_suffix(file: Path) -> bool:
 
 def saved_files(folder: Path) -> list[Path]:
     """Those of a folder's files that may hold a model or a step. Nothing is run."""
-    files = sorted(each for each in folder.iterdir() if each.is_file())
-    return [each for each in files if has_saved_suffix(each) and each.name[0] != "."]
+    files = sorted(path for path in folder.iterdir() if path.is_file())
+    return [file for file in files if has_saved_suffix(file) and not file.name.startswith(".")]
 
 
 def keys_of_files(folder: Path) -> dict[str, Path]:
-    """A file's key is its name, without the suffix where that leaves it unique."""
+    """A folder's saved files by key: the name, without the suffix where that leaves it unique."""
     files = saved_files(folder)
     stems = Counter(file.stem for file in files)
     return {file.stem if stems[file.stem] == 1 else file.name: file for file in files}
@@ -70,15 +72,20 @@ def keys_of_files(folder: Path) -> dict[str, Path]:
 def model_files(model: str | None, options: Options) -> dict[str, Path]:
     """The files and folders that a model is read from, by their role."""
     files: dict[str, Path] = {}
-    if model is not None and is_project_folder(path := model_path(model)):
-        files = {f"model's {file.name}": file for file in saved_files(path)}
-    elif model is not None:
-        files = {"model": path}
-    files |= {f"import {n}": Path(script) for n, script in enumerate(options.imports, start=1)}
+    if model is not None:
+        path = model_path(model)
+        if is_project_folder(path):
+            files = {f"model's {file.name}": file for file in saved_files(path)}
+        else:
+            files = {"model": path}
+    for number, script in enumerate(options.imports, start=1):
+        files[f"import {number}"] = Path(script)
     for name in ("prepare", "finish"):
         for number, step in enumerate(getattr(options, name), start=1):
-            if isinstance(step, str) and (file := step_file(step)[0]).is_file():
-                files[f"{name} {number}"] = file
+            if isinstance(step, str):
+                file, _ = step_file(step)
+                if file.is_file():
+                    files[f"{name} {number}"] = file
     return files
 
 

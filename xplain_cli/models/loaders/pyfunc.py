@@ -17,7 +17,11 @@ from xplain_cli.models.model_code import model_code
 
 
 def load_pyfunc(folder: Path, inputs: list[dict[str, Any]]) -> Any:
-    """With the probabilities of the classifier inside it, if it only passes on its labels."""
+    """Load a custom MLflow model, whose signature has these `inputs`.
+
+    If it seems only to pass on the labels of a classifier inside it, the result gives that
+    classifier's probabilities.
+    """
     model = PyFunc(folder, inputs)
     for inner in model.classifiers():
         with suppress(XplainError), model_code():
@@ -28,16 +32,22 @@ def load_pyfunc(folder: Path, inputs: list[dict[str, Any]]) -> Any:
 
 
 def _made_up_row(classifier: Any, inputs: list[dict[str, Any]]) -> pd.DataFrame:
+    """One row to try the classifier on: each column's first known level, or else 0."""
     names, width = model_inputs(classifier)
-    names = names or [each["name"] for each in inputs if "name" in each] or None
+    names = names or [entry["name"] for entry in inputs if "name" in entry] or None
     columns = trace(classifier, width or len(inputs)).columns()
-    return pd.DataFrame([[next(iter(each.levels), 0.0) for each in columns]], columns=names)
+    cells = [column.levels[0] if column.levels else 0.0 for column in columns]
+    return pd.DataFrame([cells], columns=names)
 
 
 class WithProbabilities:
+    """Gives the `inner` classifier's probabilities, while its labels are the `whole` model's."""
+
     def __init__(self, whole: "PyFunc", inner: Any) -> None:
-        self._whole, self._inner = whole, inner
-        self.classes_, self.feature_names_in_ = inner.classes_, model_inputs(inner)[0]
+        self._whole = whole
+        self._inner = inner
+        self.classes_ = inner.classes_
+        self.feature_names_in_, _ = model_inputs(inner)
 
     def predict_proba(self, rows: Any) -> Any:
         if (np.ravel(self._whole.predict(rows)) != np.ravel(self._inner.predict(rows))).any():
@@ -49,10 +59,11 @@ class WithProbabilities:
 
 
 class PyFunc:
-    """Gives rows the exact types that the signature's `inputs` enforce."""
+    """A loaded MLflow model, which gives rows the exact types of the signature's `inputs`."""
 
     def __init__(self, folder: Path, inputs: list[dict[str, Any]]) -> None:
-        self._folder, self._inputs = folder.resolve(), inputs
+        self._folder = folder.resolve()
+        self._inputs = inputs
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # xplain contacts no one.
         pyfunc = require("mlflow.pyfunc", "A custom MLflow model", "mlflow-skinny")
         try:
@@ -70,18 +81,22 @@ class PyFunc:
         self.n_features_in_ = shape[1] if len(shape) == 2 and shape[1] > 0 else None
 
     def classifiers(self) -> list[Any]:
-        """The fitted ones that it is or holds, where they give probabilities."""
-        found = []
+        """The fitted classifiers with probabilities that this model is, or holds as attributes."""
+        inside = []
         with suppress(Exception):  # MLflow raises its own for any other flavour.
-            found.append(own := self._model.unwrap_python_model())
-            found += vars(own).values()
+            python_model = self._model.unwrap_python_model()
+            inside.append(python_model)
+            inside += vars(python_model).values()
         with suppress(Exception):
-            found.append(self._model.get_raw_model())
+            inside.append(self._model.get_raw_model())
         return [
-            each for each in found if hasattr(each, "predict_proba") and hasattr(each, "classes_")
+            thing
+            for thing in inside
+            if hasattr(thing, "predict_proba") and hasattr(thing, "classes_")
         ]
 
     def predict(self, rows: Any) -> Any:
+        """Call the model. An input of the signature that has no name is matched by its position."""
         if self._tensor:
             return self._model.predict(np.asarray(rows, self._tensor["dtype"]))
         rows = pd.DataFrame(rows).copy()
@@ -93,13 +108,14 @@ class PyFunc:
         return pd.DataFrame(answer) if isinstance(answer, dict) else answer
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The folder's files travel, since a worker may be on another machine."""
+        """Pickle it as the folder's files, since a worker may be on another machine."""
         paths = [path for path in self._folder.rglob("*") if path.is_file()]
         files = {path.relative_to(self._folder).as_posix(): path.read_bytes() for path in paths}
         return _unpacked, (files, self._inputs)
 
 
 def _unpacked(files: dict[str, bytes], inputs: list[dict[str, Any]]) -> PyFunc:
+    """Write a pickled model's files to a temporary folder, and load it from there."""
     folder = tempfile.TemporaryDirectory(prefix="xplain-")
     for name, content in files.items():
         Path(folder.name, name).parent.mkdir(parents=True, exist_ok=True)
@@ -110,7 +126,7 @@ def _unpacked(files: dict[str, bytes], inputs: list[dict[str, Any]]) -> PyFunc:
 
 
 def _as_type(cells: pd.Series, name: str) -> pd.Series:
-    """A value that does not fit the type is left for MLflow to refuse."""
+    """The cells in the MLflow type of this name. If they do not fit, MLflow will refuse them."""
     if name in ("float", "double"):
         return cells.astype(np.float32 if name == "float" else float)
     exact = {"integer": np.int32, "long": np.int64, "boolean": bool}

@@ -15,7 +15,7 @@ from xplain_cli.models.libraries import FORMATS, titles_with_own_files
 
 AS_FUNCTION = "call it from a Python function, and give that as score.py:predict"
 _OR_ONNX = f"export it to ONNX, or {AS_FUNCTION}"
-_HEAD = 4096
+_HEAD = 4096  # the bytes at a file's start that its format is told from
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx"}
 # Patterns for the start of a file. The first that fits decides.
 _STARTS = {
@@ -63,47 +63,65 @@ def recognise(path: Path) -> str:
         raise XplainError(f"{path} is empty", "save the model again")
     if head.startswith(b"version https://git-lfs"):
         raise XplainError(f"{path} is a Git LFS pointer, not the model", "run: git lfs pull")
+    kind = _format_of_file(path, head)
+    if kind is None or kind in _NOT_READ:
+        raise _not_read(path, kind, head)
+    return kind
+
+
+def _format_of_file(path: Path, head: bytes) -> str | None:
+    """The format of a file that starts with `head`, whether or not xplain reads it, or None."""
     if head.startswith(b"PK\x03\x04"):
-        found = _of_archive(path)
-    elif (inside := decompressed(path, head)) is None:
-        found = _of_start(head) or ("pickle" if _is_old_pickle(path) else None)
-    elif (found := _of_start(inside)) not in (None, "pickle", *_NOT_READ):
-        raise XplainError(f"{path} is a compressed {found} file", "unpack it first")
-    elif inside[257:262] == b"ustar":
+        return _format_of_zip(path)
+    inside = decompressed(path, head)
+    if inside is not None:
+        return _format_of_compressed(path, inside)
+    return _format_by_start(head) or ("pickle" if _is_old_pickle(path) else None)
+
+
+def _format_of_compressed(path: Path, inside: bytes) -> str | None:
+    """The format of what a compressed file holds. Only a pickle can be loaded without unpacking."""
+    kind = _format_by_start(inside)
+    if kind not in (None, "pickle", *_NOT_READ):
+        raise XplainError(f"{path} is a compressed {kind} file", "unpack it first")
+    if inside[257:262] == b"ustar":
         raise XplainError(f"{path} is a tar archive", "unpack it, and give the model in it")
-    elif re.match(rb"c(copy_reg|__builtin__)\n", inside):
-        found = "pickle"
-    if found is None or found in _NOT_READ:
-        raise _not_read(path, found, head)
-    return found
+    if re.match(rb"c(copy_reg|__builtin__)\n", inside):  # protocols 0 and 1
+        return "pickle"
+    return kind
 
 
 def damaged(path: Path, kind: str, error: BaseException | None = None) -> XplainError:
+    """The error for a file of this format that cannot be read."""
     cause = f" ({describe(error)})" if error else ""
     return XplainError(
         f"{path} is a damaged or cut off {kind} file{cause}", "copy or save the model again"
     )
 
 
-def _of_start(head: bytes) -> str | None:
+def _format_by_start(head: bytes) -> str | None:
     return next((name for name, start in _STARTS.items() if re.match(start, head, re.S)), None)
 
 
-def _of_members(members: list[str]) -> str | None:
+def _format_by_members(members: list[str]) -> str | None:
     held = {member.rpartition("/")[2] for member in members}
     return next((kind for name, kind in _MEMBERS.items() if name in held), None)
 
 
-def _of_archive(path: Path) -> str | None:
+def _format_of_zip(path: Path) -> str | None:
     try:
         with zipfile.ZipFile(path) as archive:
-            return _of_members(archive.namelist())
+            return _format_by_members(archive.namelist())
     except zipfile.BadZipFile:
         raise damaged(path, "zip") from None
 
 
 def decompressed(path: Path, head: bytes, size: int = 512) -> bytes | None:
-    """The start of what a compressed file holds, or None for another file."""
+    """The first `size` bytes that a compressed file holds, or None for another file.
+
+    `head` is the start of the file as it is. A zlib stream, which joblib writes, is unpacked from
+    `head` alone. If that yields nothing yet, the result is the mark that starts a pickle.
+    """
     openers = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma, b"]\0\0": lzma}
     try:
         if re.match(rb"x[\x01\x5e\x9c\xda]", head):
@@ -118,7 +136,10 @@ def decompressed(path: Path, head: bytes, size: int = 512) -> bytes | None:
 
 
 def _is_old_pickle(path: Path) -> bool:
-    """Protocols 0 and 1 have no mark at their start, so all their opcodes are read."""
+    """Whether it is a pickle of protocol 0 or 1.
+
+    Those have no mark at their start, so all their opcodes are read.
+    """
     with suppress(ValueError, MemoryError, OverflowError), path.open("rb") as file:
         if file.read(1) in b"c(]}":
             file.seek(0)
@@ -127,12 +148,15 @@ def _is_old_pickle(path: Path) -> bool:
 
 
 def no_file(path: Path) -> XplainError:
+    """The error for a path that is no file, or for a folder that holds no model to load."""
     if not path.is_dir():
         problem = f"{path} is not a file" if path.exists() else f"There is no file {path}"
         return XplainError(problem, "give the path of the saved model")
-    if below := sorted([*path.glob("*/MLmodel"), *path.glob("*/*/MLmodel")]):
+    below = sorted([*path.glob("*/MLmodel"), *path.glob("*/*/MLmodel")])
+    if below:
         return XplainError(f"{path} is not itself an MLflow model", f"give {below[0].parent}")
-    if (kind := _of_members([each.name for each in path.iterdir()])) in _NOT_READ:
+    kind = _format_by_members([member.name for member in path.iterdir()])
+    if kind in _NOT_READ:
         return _not_read(path, kind, b"")
     return XplainError(
         f"{path} is a folder with no saved model in it",
@@ -141,6 +165,7 @@ def no_file(path: Path) -> XplainError:
 
 
 def _not_read(path: Path, kind: str | None, head: bytes) -> XplainError:
+    """The error for a file that xplain does not read. `kind` is its format, if that is known."""
     if kind is not None:
         return XplainError(
             f"{path} is in the {kind} format, which xplain does not read", _NOT_READ[kind]

@@ -18,58 +18,83 @@ IMPORTS = (ast.Import, ast.ImportFrom)
 _SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 # A method that is called only for its effect changes its object, unless it is one of these.
 _OUTPUT = re.compile(r"to_.*|save.*|dump.*|write.*|plot.*|show|head|info|describe|hist|log_.*")
+# These methods change their object even where their result is used.
 _FITTING = ("fit", "fit_transform", "fit_predict", "partial_fit", "pop", "setdefault")
 # Settings that bear on imports or on predictions, whichever names are needed.
 _SETTING = re.compile(r"sys\.path\b|os\.environ\[|([\w.]+\.)?(set_config|set_option)\(")
+# Each random draw depends on those before it. So it counts as reading and changing one more name.
 _RANDOM = re.compile(r"\b(random|rng)\.")
 _RANDOM_STATE = "<random state>"
 
 
 class Program:
+    """A script's top-level `statements`, and the global names that each binds or changes.
+
+    The statements inside a `__main__` guard count as top-level ones.
+    """
+
     def __init__(self, tree: ast.Module) -> None:
+        self.statements: list[ast.stmt] = []
+        guarded: set[ast.stmt] = set()
+        for node in tree.body:
+            if isinstance(node, ast.If) and _is_guard(node):
+                self.statements += node.body
+                guarded.update(node.body)
+            else:
+                self.statements.append(node)
+        self._functions = {
+            node.name: node for node in self.statements if isinstance(node, ast.FunctionDef)
+        }
+        imports = [node for node in ast.walk(tree) if isinstance(node, IMPORTS)]
+        self._imported = {name for node in imports for name in _bound(node)}
+
         # What a `__main__` guard holds counts only for names that nothing outside it binds.
         outside = {name for node in tree.body if not _is_guard(node) for name in _bound(node)}
-        self.statements: list[ast.stmt] = []
-        ignored: list[set[str]] = []
-        for node in tree.body:
-            inner = node.body if isinstance(node, ast.If) and _is_guard(node) else [node]
-            self.statements += inner
-            ignored += [outside if _is_guard(node) else set()] * len(inner)
-        self._functions = {n.name: n for n in self.statements if isinstance(n, ast.FunctionDef)}
-        self._modules = {
-            name for n in ast.walk(tree) if isinstance(n, IMPORTS) for name in _bound(n)
-        }
         self._writes = [
-            self._changed(node) - names
-            for node, names in zip(self.statements, ignored, strict=True)
+            self._changed(node) - outside if node in guarded else self._changed(node)
+            for node in self.statements
         ]
-        postponed = any("annotations" in _bound(n) for n in tree.body if isinstance(n, IMPORTS))
-        self.flags = __future__.annotations.compiler_flag if postponed else 0
+
+        # The flags to compile each statement with, since it is then apart from its imports.
+        postpones_annotations = any(
+            "annotations" in _bound(node) for node in tree.body if isinstance(node, IMPORTS)
+        )
+        self.flags = __future__.annotations.compiler_flag if postpones_annotations else 0
 
     def binds(self, name: str) -> bool:
+        """Whether some statement binds or changes this name. One like `__path__` never counts."""
         return not name.startswith("__") and any(name in names for names in self._writes)
 
     def plain_names(self) -> list[str]:
-        """The functions, classes, imports and upper-case constants."""
-        return [
-            name
-            for node in self.statements
-            for name in _bound(node)
-            if name[0] not in "_*" and (name.isupper() or isinstance(node, DEFINITIONS + IMPORTS))
-        ]
+        """The public names of the script's functions, classes, imports and upper-case constants."""
+        names = []
+        for node in self.statements:
+            is_declaration = isinstance(node, DEFINITIONS + IMPORTS)
+            public = [name for name in _bound(node) if name[0] not in "_*"]
+            names += [name for name in public if is_declaration or name.isupper()]
+        return names
 
     def needed_for(self, names: Iterable[str]) -> set[int]:
-        """The places in `statements` of those that make these names."""
-        end, needed = len(self.statements), set()
+        """The places in `statements` of those that must run to make these names.
+
+        Settings, such as a change to `sys.path`, are always among them.
+        """
+        end = len(self.statements)
+        needed = set()
+        # Each is a name, and the place before which it is needed.
         pending = [(name, end) for name in names]
 
         def add(index: int) -> None:
-            node = self.statements[index]
-            if index not in needed:
-                needed.add(index)
-                deferred = any(isinstance(n, (*DEFINITIONS, ast.Lambda)) for n in ast.walk(node))
-                reads = _globals_read(node) | (self._writes[index] & {_RANDOM_STATE})
-                pending.extend((name, end if deferred else index) for name in reads)
+            """Mark a statement as needed, and ask for the names that it reads."""
+            if index in needed:
+                return
+            needed.add(index)
+            statement = self.statements[index]
+            reads_later = any(
+                isinstance(node, (*DEFINITIONS, ast.Lambda)) for node in ast.walk(statement)
+            )
+            reads = _globals_read(statement) | (self._writes[index] & {_RANDOM_STATE})
+            pending.extend((name, end if reads_later else index) for name in reads)
 
         for index, node in enumerate(self.statements):
             if isinstance(node, ast.Expr | ast.Assign | ast.If) and _is_setting(node):
@@ -79,7 +104,7 @@ class Program:
             if name != _RANDOM_STATE and not self.binds(name):
                 if name.startswith("__") or hasattr(builtins, name):
                     continue
-                name = "*"
+                name = "*"  # Only a star import can have bound it.
             for index in range(before):
                 if name in self._writes[index]:
                     add(index)
@@ -98,10 +123,12 @@ class Program:
         scopes: list[ast.AST] = [] if isinstance(statement, DEFINITIONS) else [statement]
         for scope in scopes:  # the list grows as it is read
             called = (self._callee(node) for node in _walk(scope))
-            scopes += [f for f in dict.fromkeys(called) if f is not None and f not in scopes]
+            functions = dict.fromkeys(function for function in called if function is not None)
+            scopes += [function for function in functions if function not in scopes]
         return scopes
 
     def _callee(self, node: ast.AST) -> ast.FunctionDef | None:
+        """The script's own function that this node calls, if it is such a call."""
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
             return self._functions.get(node.func.id)
         return None
@@ -110,7 +137,7 @@ class Program:
         """The global names that running a statement binds or changes."""
         names = set(_bound(statement))
         for scope in self._reached(statement):
-            changed = self._mutated(scope)
+            changed = self._mutated(_walk(scope)) | self._mutated_as_arguments(scope)
             if scope is not statement:
                 changed &= _globals_read(scope)
                 declared = (node for node in _walk(scope) if isinstance(node, ast.Global))
@@ -121,28 +148,36 @@ class Program:
                 names.add(_RANDOM_STATE)
         # A decorator of the script's own may keep a registry.
         for decorator in getattr(statement, "decorator_list", []):
-            if function := self._functions.get(_root(getattr(decorator, "func", decorator))):
-                names |= self._mutated(function, ast.walk(function)) & _globals_read(function)
+            function = self._functions.get(_root(getattr(decorator, "func", decorator)))
+            if function is not None:
+                names |= self._mutated(ast.walk(function)) & _globals_read(function)
         return names
 
-    def _mutated(self, scope: ast.AST, nodes: Iterable[ast.AST] | None = None) -> set[str]:
-        """The names whose objects are changed in place."""
+    def _mutated(self, nodes: Iterable[ast.AST]) -> set[str]:
+        """The names whose objects these nodes change in place, by an assignment or a method."""
         names = set()
-        for node in nodes or _walk(scope):
+        for node in nodes:
             if isinstance(node, ast.Attribute | ast.Subscript):
                 if not isinstance(node.ctx, ast.Load) or getattr(node, "attr", "") in _FITTING:
                     names.add(_root(node))
             elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
                 method = node.value.func
                 if isinstance(method, ast.Attribute) and not _OUTPUT.fullmatch(method.attr):
-                    names |= {_root(method)} - self._modules
-            if nodes is None and isinstance(node, ast.Call) and (function := self._callee(node)):
-                changed = self._mutated(function, _walk(function))
-                given = dict(
-                    zip((each.arg for each in function.args.args), node.args, strict=False)
-                )
-                given |= {str(keyword.arg): keyword.value for keyword in node.keywords}
-                names |= {_root(value) for name, value in given.items() if name in changed}
+                    names |= {_root(method)} - self._imported
+        return names
+
+    def _mutated_as_arguments(self, scope: ast.AST) -> set[str]:
+        """The names whose objects are passed to a function of the script that changes them."""
+        names = set()
+        for call in (node for node in _walk(scope) if isinstance(node, ast.Call)):
+            function = self._callee(call)
+            if function is None:
+                continue
+            changed = self._mutated(_walk(function))
+            parameters = [parameter.arg for parameter in function.args.args]
+            given = dict(zip(parameters, call.args, strict=False))
+            given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+            names |= {_root(value) for name, value in given.items() if name in changed}
         return names
 
 
@@ -151,6 +186,7 @@ def _is_guard(node: ast.stmt) -> bool:
 
 
 def _is_setting(node: ast.stmt) -> bool:
+    """Whether it sets the path, the environment or a library's option, or is an `if` of those."""
     if isinstance(node, ast.If):
         return all(map(_is_setting, node.body))
     return bool(_SETTING.match(ast.unparse(node)))
@@ -177,9 +213,13 @@ def _bound(node: ast.AST) -> Iterator[str]:
 
 
 def _globals_read(node: ast.AST) -> set[str]:
-    tables, names = [symtable.symtable(ast.unparse(node), "script", "exec")], set()
+    """The global names that a statement reads, in its own scope or in any inside it."""
+    names = set()
+    tables = [symtable.symtable(ast.unparse(node), "script", "exec")]
     for table in tables:  # the list grows as it is read
-        names |= {s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced()}
+        for symbol in table.get_symbols():
+            if symbol.is_global() and symbol.is_referenced():
+                names.add(symbol.get_name())
         tables += table.get_children()
     if isinstance(node, ast.AugAssign):
         names.add(_root(node.target))

@@ -23,16 +23,20 @@ from xplain_cli.core.text import option
 from xplain_cli.models.loaders.slicing import DEFINITIONS, IMPORTS, Program
 
 _MOVE_IT = "move the model's functions and classes to a file of their own, and import that"
-_protected_folders: list[Path] = []
+_protected_folders: list[Path] = []  # those of `keeping_files`, while it is active
 
 
 @contextmanager
 def offering(paths: Sequence[str], model: Path) -> Iterator[None]:
-    """Let a pickle find the scripts' names, in their own modules and in `__main__`."""
+    """Within this, a pickle finds the scripts' names, in their own modules and in `__main__`.
+
+    Meanwhile `keeping_files` guards the current folder, and those of the `model` and the scripts.
+    """
     if not paths:
         yield
         return
-    modules_before, main = set(sys.modules), sys.modules["__main__"]
+    modules_before = set(sys.modules)
+    main = sys.modules["__main__"]
     files = [Path(path) for path in paths]
 
     def find(name: str) -> Any:
@@ -48,11 +52,15 @@ def offering(paths: Sequence[str], model: Path) -> Iterator[None]:
             yield
         finally:
             del vars(main)["__getattr__"]
+    _notice_unused(scripts, set(sys.modules) - modules_before)
+
+
+def _notice_unused(scripts: Sequence["_Script"], imported: set[str]) -> None:
+    """Name each script that was asked for nothing, given the modules that were imported since."""
     # A script also serves by putting its folder, and so its neighbours, on the path.
-    new = [
-        getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - modules_before
-    ]
-    neighbours = {Path(file) for file in new if file} - {file.resolve() for file in files}
+    files = [getattr(sys.modules[name], "__file__", None) for name in imported]
+    neighbours = {Path(file) for file in files if file}
+    neighbours -= {script.path.resolve() for script in scripts}
     for script in scripts:
         folder = script.path.resolve().parent
         if not script.asked and not any(file.is_relative_to(folder) for file in neighbours):
@@ -68,8 +76,8 @@ class _Script:
                 f"There is no file {path}", f"check the path given to {option('imports')}"
             )
         self.path = path
-        self.asked: set[str] = set()
-        self._done: set[int] = set()
+        self.asked: set[str] = set()  # the names that have been looked up
+        self._done: set[int] = set()  # the places of the statements that have been run
         try:
             self.program = Program(ast.parse(path.read_bytes(), str(path)))
         except (SyntaxError, ValueError) as error:
@@ -85,6 +93,7 @@ class _Script:
         self._run()
 
     def _make(self, name: str) -> Any:
+        """Look up a name that the module lacks, by running the statements that it depends on."""
         if name == "__all__":  # another script has `from this import *`
             return self.program.plain_names()
         if name not in self.asked and self.program.binds(name):
@@ -95,13 +104,16 @@ class _Script:
         return vars(self.module)[name]
 
     def _run(self) -> None:
-        needed, statements = self.program.needed_for(self.asked), self.program.statements
+        """Run the statements that the names asked for so far need, and that have not yet run."""
+        statements = self.program.statements
+        needed = self.program.needed_for(self.asked)
         new = needed - self._done
         if any(not isinstance(statements[index], DEFINITIONS + IMPORTS) for index in new):
             # Assignments depend on their order, so they all run again.
             new |= {index for index in needed if not isinstance(statements[index], DEFINITIONS)}
         self._done |= new
-        arguments, sys.argv = sys.argv, [str(self.path)]
+        arguments = sys.argv
+        sys.argv = [str(self.path)]  # The script may parse its own arguments.
         try:
             for index in sorted(new):
                 self._execute(statements[index])
@@ -109,6 +121,7 @@ class _Script:
             sys.argv = arguments
 
     def _execute(self, statement: ast.stmt) -> None:
+        """Run one statement in the module, unless it would save or overwrite a file."""
         where = f"The model needs line {statement.lineno} of {self.path}"
         if self.program.saves(statement):
             raise XplainError(f"{where}, which would save a file", _MOVE_IT)
@@ -123,7 +136,10 @@ class _Script:
 
 
 class _Overwrite(BaseException):
-    """Not an Exception, so that the user's own handlers let it pass."""
+    """Stops code that is about to overwrite a file.
+
+    It is not an Exception, so that the user's own handlers let it pass.
+    """
 
 
 @contextmanager
@@ -141,10 +157,16 @@ def keeping_files(folders: list[Path]) -> Iterator[None]:
 
 @cache  # An audit hook cannot be removed, so there is only ever one.
 def _watch_files() -> None:
+    """Have Python raise `_Overwrite` before a file in `_protected_folders` loses its content.
+
+    Hidden files, and caches such as `__pycache__`, may still be overwritten.
+    """
+
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if not _protected_folders or event not in ("open", "os.rename"):
             return
-        target = arguments[event == "os.rename"]
+        # The arguments are (source, destination, ...) or, for "open", (file, mode, flags).
+        target = arguments[1] if event == "os.rename" else arguments[0]
         if isinstance(target, int) or (event == "open" and not arguments[2] & os.O_TRUNC):
             return
         path = Path(os.fsdecode(target)).resolve()
