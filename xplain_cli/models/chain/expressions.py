@@ -32,6 +32,7 @@ _TEXT = r"""[rRuU]?(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 # Python's other keywords, such as `class` and `yield`, can only be a column's name here.
 _OPERATOR_WORDS = {"and", "or", "not", "in", "is", "if", "else", "True", "False", "None"}
 _KEYWORD_NAME = rf"(?<![\w.])(?:{'|'.join(sorted({*keyword.kwlist} - _OPERATOR_WORDS))})\b"
+# What must be rewritten before Python can parse it. Quoted text is matched so that it is skipped.
 _TOKEN = re.compile(rf"{_TEXT}|(?P<name>{QUOTED_NAME}|{_KEYWORD_NAME})|[&|]|@(?=np\.|pd\.)")
 _AS_PYTHON = {"&": " and ", "|": " or ", "@": ""}
 
@@ -86,6 +87,7 @@ def unquoted(name: str) -> str:
 
 
 def _is_in(left: Any, right: Any) -> Any:
+    """Row by row, whether `left` is among `right`. As in pandas, the sides may be swapped."""
     if not isinstance(left, pd.Series) and isinstance(right, pd.Series):
         return _is_in(right, left)
     if isinstance(right, list | tuple) and any(isinstance(item, pd.Series) for item in right):
@@ -141,10 +143,12 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 
 
 def _constant(value: Any) -> Compute:
+    """A function of the columns that always gives this value."""
     return lambda _: value
 
 
 def _applied(function: Callable[..., Any], *arguments: Compute) -> Compute:
+    """A function of the columns that computes the arguments, and calls `function` on them."""
     return lambda columns: function(*(argument(columns) for argument in arguments))
 
 
@@ -163,6 +167,7 @@ class _Compiler:
         self.columns: list[str] = []
 
     def compile(self, node: ast.expr | None) -> Compute:
+        """The function that computes a node. Each column that it names is added to `columns`."""
         match node:
             case None:  # an open end of a slice
                 return _constant(None)
@@ -202,11 +207,12 @@ class _Compiler:
         raise self._refusal(node)
 
     def _list(self, nodes: list[Any]) -> Compute:
+        """The function that computes a list of these nodes' values."""
         items = [self.compile(node) for node in nodes]
         return lambda columns: [item(columns) for item in items]
 
     def _comparison(self, node: ast.Compare) -> Compute:
-        """`a < b < c` holds in the rows where both of its comparisons do."""
+        """Compile a comparison. `a < b < c` holds in the rows where both of its parts do."""
         comparisons = [_OPERATORS[type(op)] for op in node.ops]
 
         def compare_all(values: list[Any]) -> Any:
@@ -215,6 +221,7 @@ class _Compiler:
         return _applied(compare_all, self._list([node.left, *node.comparators]))
 
     def _attribute(self, node: ast.Attribute, allowed: frozenset[str]) -> Compute:
+        """Compile `owner.name` or `owner.accessor.name`, if that name is `allowed`."""
         owner = node.value
         name = node.attr
         if isinstance(owner, ast.Attribute) and owner.attr in operations.ACCESSORS:
@@ -225,6 +232,7 @@ class _Compiler:
         return _applied(_member, self.compile(owner), _constant(name))
 
     def _call(self, node: ast.Call) -> Compute:
+        """Compile a call of a listed function or method. `**arguments` are refused."""
         name = ast.unparse(node.func)
         # With no argument, `pd.isna()` is a method of a column that is called `pd`.
         if name in operations.FUNCTIONS and (node.args or node.keywords):
@@ -248,10 +256,12 @@ class _Compiler:
         )
 
     def _type(self, node: ast.expr) -> Compute:
+        """Compile an argument of `astype`, where a name such as `float` is a type and no column."""
         name = ast.unparse(node)
         return _constant(operations.TYPES[name]) if name in operations.TYPES else self.compile(node)
 
     def _refusal(self, node: ast.AST) -> InvalidExpression:
+        """The error for a node that is not allowed, quoted with its columns' real names."""
         text = ast.unparse(node)
         for stand_in, column in self._quoted.items():
             text = text.replace(stand_in, in_formula(column))

@@ -25,8 +25,9 @@ class Mean(OwnWrapper):
 
     @classmethod
     def of(cls, members: Sequence[Any]) -> "Mean":
+        """The mean of these models, which must take the same columns and give the same outputs."""
         adapters = [check_usable(member) for member in members]
-        if len({(each.scale(False), str(each.classes)) for each in adapters}) > 1:
+        if len({(adapter.scale(False), str(adapter.classes)) for adapter in adapters}) > 1:
             problem = "The models have different classes or kinds of output, so they have no mean"
         elif len({str(model_inputs(member)) for member in members}) > 1:
             problem = "The models take different columns, so xplain cannot take their mean"
@@ -44,6 +45,8 @@ class ScoreKind(Enum):
 
 @dataclass(frozen=True)
 class Calibration:
+    """Turns a binary classifier's score into a calibrated probability."""
+
     calibrator: Any
     on_raw_score: bool  # or else on the second class's probability
 
@@ -57,11 +60,11 @@ class Inverse:
 
 @dataclass(frozen=True, eq=False)
 class Finished(OwnWrapper):
-    """One predictor, and steps on its output. Any but the two kinds above is a function."""
+    """One predictor, which is its only member, and then steps on its output."""
 
     members: Sequence[Any]
     steps: tuple[Calibration | Inverse | Callable[[Any], Any], ...] = ()
-    labels: Sequence[Any] | None = None
+    labels: Sequence[Any] | None = None  # the classes' names, in place of the predictor's
     chunk_rows: int | None = None  # the most rows that a function is given in one call
 
 
@@ -71,7 +74,10 @@ def finished(
     classes: Sequence[str] | None,
     chunk_rows: int | None,
 ) -> Any:
-    """The estimator followed by these steps, each with its name for messages."""
+    """The estimator followed by these steps, and with `classes` as its labels.
+
+    Each step comes with its name for messages.
+    """
     if not steps and not classes:
         return estimator
     before, final = unroll(estimator)
@@ -93,14 +99,19 @@ def finished(
 
 
 def _followed_by(model: Finished, flag: str, thing: Any, on_raw_score: bool) -> Finished:
+    """The model with one more step on its output, or with labels if `thing` holds those.
+
+    `flag` names the step for messages. `on_raw_score` applies if it is a calibrator.
+    """
     adapter = adapter_for(model)
     step: Any
-    if (labels := as_labels(thing)) is not None:
+    labels = as_labels(thing)
+    if labels is not None:
         return _labelled(model, flag, labels)
     if is_calibrator(thing):
-        if len(adapter.classes or "01") != 2:
+        if adapter.classes and len(adapter.classes) != 2:
             raise XplainError(
-                f"{flag} calibrates two classes, and the model has {len(adapter.classes or ())}",
+                f"{flag} calibrates two classes, and the model has {len(adapter.classes)}",
                 "calibrate them in a function, and give that as FILE.py:NAME",
             )
         step = Calibration(thing, on_raw_score)
@@ -120,19 +131,26 @@ def _followed_by(model: Finished, flag: str, thing: Any, on_raw_score: bool) -> 
 
 
 def _labelled(model: Finished, flag: str, labels: Sequence[Any]) -> Finished:
-    own = adapter_for(Finished(model.members)).classes
-    if own is not None and len(own) != len(labels):
-        problem = f"{flag} names {len(labels)} classes, and the model has {len(own)}"
-        raise XplainError(problem, "give one label for each, in the model's order")
-    if own is not None and own != list(range(len(own))) and [*map(str, own)] != [*map(str, labels)]:
-        raise XplainError(f"The model stores its own labels, {names(own)}", f"leave out {flag}")
+    """The model with these names for its classes, unless it stores others than 0, 1 and so on."""
+    stored = adapter_for(Finished(model.members)).classes
+    if stored is not None:
+        if len(stored) != len(labels):
+            problem = f"{flag} names {len(labels)} classes, and the model has {len(stored)}"
+            raise XplainError(problem, "give one label for each, in the model's order")
+        are_positions = stored == list(range(len(stored)))
+        if not are_positions and list(map(str, stored)) != list(map(str, labels)):
+            problem = f"The model stores its own labels, {names(stored)}"
+            raise XplainError(problem, f"leave out {flag}")
     return replace(model, labels=labels)
 
 
 def called(function: Callable[[Any], Any], outputs: Any) -> Any:
-    """(rows, outputs) from the user's function of them. One output is given as a flat array."""
-    found = np.asarray(function(outputs[:, 0] if outputs.shape[1] == 1 else outputs), float)
-    if found.shape[:1] != outputs.shape[:1]:
+    """Apply the user's function to (rows, outputs) scores, and return (rows, its outputs).
+
+    A single output is given to it as a flat array.
+    """
+    answer = np.asarray(function(outputs[:, 0] if outputs.shape[1] == 1 else outputs), float)
+    if answer.shape[:1] != outputs.shape[:1]:
         problem = f"The function of {option('finish')} does not return a value for each row"
         raise ModelError(problem, "have it take and return an array")
-    return found.reshape(len(outputs), -1)
+    return answer.reshape(len(outputs), -1)

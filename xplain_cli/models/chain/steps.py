@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray
 from xplain_cli.core.errors import ModelError, RowsDropped, UsageError, describe
 from xplain_cli.core.text import name_key, names, option, quote
 from xplain_cli.models.chain.expressions import (
@@ -32,13 +32,15 @@ _FORMULA = re.compile(
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """A transformer of some of a table's columns, and the names of those that it makes."""
+
     transformer: Any
     inputs: Sequence[str]
     outputs: Sequence[str]
 
 
 class Rebuild:
-    """Gives the columns `outputs`. Its `parts` make some of them, and the rest pass through.
+    """A step that gives the columns `outputs`. Its `parts` make some, and the rest pass through.
 
     `categories` has the levels of the outputs that must arrive as pandas categories.
     """
@@ -50,14 +52,18 @@ class Rebuild:
         as_array: bool,
         categories: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
-        self.parts, self.outputs, self.as_array = parts, outputs, as_array
+        self.parts = parts
+        self.outputs = outputs
+        self.as_array = as_array
         self.categories = categories or {}
-        behind = {name: part.inputs for part in parts for name in part.outputs}
-        inputs = [each for name in outputs for each in behind.get(name, [name])]
+        # The inputs come in the order of the outputs that are made from them.
+        made_from = {name: part.inputs for part in parts for name in part.outputs}
+        inputs = [source for name in outputs for source in made_from.get(name, [name])]
         inputs += [name for part in parts for name in part.inputs]
         self.feature_names_in_ = list(dict.fromkeys(inputs))
 
     def transform(self, rows: Any) -> Any:
+        """Make the `outputs` from rows that have the columns `feature_names_in_`, in that order."""
         rows = pd.DataFrame(rows).set_axis(self.feature_names_in_, axis=1).reset_index(drop=True)
         given = dict(rows.items())
         columns = dict(given)
@@ -78,7 +84,7 @@ class Rebuild:
         return frame.to_numpy() if self.as_array else frame
 
 
-def _positions(cells: Any, levels: Sequence[Any]) -> Array:
+def _positions(cells: Any, levels: Sequence[Any]) -> IndexArray:
     """Each cell's place among the levels, or -1."""
     return np.asarray(pd.Index(levels, object).get_indexer(pd.Index(cells, object)))
 
@@ -92,11 +98,13 @@ class Dummies:
 
     @property
     def column(self) -> Column:
+        """What the column must hold before it is coded."""
         known = (*self.others, *self.levels)
         numeric = not any(isinstance(level, str) for level in known)
         return Column(Kind.LEVELS, known, numeric, filled=True)
 
-    def code(self, cells: pd.Series) -> Array:
+    def code(self, cells: pd.Series) -> FloatArray:
+        """A (rows, levels) array, with a 1 at each cell's level."""
         codes = _positions(cells, self.levels)
         return np.asarray(codes[:, None] == np.arange(len(self.levels)), float)
 
@@ -110,10 +118,12 @@ class Codes:
 
     @property
     def column(self) -> Column:
+        """What the column must hold before it is coded."""
         numeric = not any(isinstance(level, str) for level in self.levels)
         return Column(Kind.LEVELS, self.levels, numeric, filled=self.values is not None)
 
     def code(self, cells: pd.Series) -> Array:
+        """Each cell's place among the levels, or its value in the mapping: (rows,)."""
         codes = _positions(cells, self.levels)
         # As in `Series.map`, a mapping leaves a blank as it is.
         if (codes < 0).any() and (self.values is None or cells[codes < 0].notna().any()):
@@ -135,7 +145,10 @@ class Fill:
 
 @dataclass(frozen=True)
 class Zeros:
-    """Passes zeros on as numbers or as blanks, which XGBoost takes a sparse matrix's zeros for."""
+    """A step that makes a sparse matrix dense and, if `as_blanks`, turns every zero into a blank.
+
+    XGBoost takes the zeros that a sparse matrix leaves out for blanks.
+    """
 
     as_blanks: bool
 
@@ -192,7 +205,10 @@ class Formula:
         return f"{in_formula(self.name)}={self.expression}"
 
     def transform(self, rows: pd.DataFrame) -> pd.Series:
-        """`rows` has the `inputs` in order, under the names by which the model knows them."""
+        """Compute the column.
+
+        `rows` has the `inputs` in order, under the names by which the model knows them.
+        """
         columns = {}
         for name, (_, cells) in zip(self.inputs, rows.items(), strict=True):
             convert = self.conversions.get(name, pd.Series)
@@ -224,6 +240,7 @@ class TableFunction:
     given: Sequence[str] | None = None
 
     def transform(self, rows: Any) -> Any:
+        """Call the function on a copy of the rows, and undo any sorting that it did to them."""
         rows = pd.DataFrame(rows).set_axis(self.feature_names_in_, axis=1)
         made = self.function(rows.reindex(columns=self.given or rows.columns).copy())
         if np.shape(made)[:1] != (len(rows),):
@@ -249,11 +266,13 @@ class Select:
     optional: frozenset[str] = field(default_factory=frozenset)
 
     def transform(self, rows: Any) -> pd.DataFrame:
+        """A DataFrame of the `outputs`. One that is `optional` is blank if it cannot be found."""
         if not isinstance(rows, pd.DataFrame):
             return pd.DataFrame(rows).set_axis(list(self.outputs), axis=1)
         made = {name_key(str(name)): cells for name, cells in rows.items()}
         columns = {name: self._column(name, rows, made) for name in self.outputs}
-        if lacking := [name for name, cells in columns.items() if cells is None]:
+        lacking = [name for name, cells in columns.items() if cells is None]
+        if lacking:
             raise ModelError(
                 f"The model needs {names(lacking)}, which its steps do not make",
                 f"have the function of {option('prepare')} return every column that it needs",
@@ -261,20 +280,30 @@ class Select:
         return pd.DataFrame(columns, rows.index)
 
     def _column(self, name: str, rows: pd.DataFrame, made: dict[str, pd.Series]) -> Any:
-        if name in rows or name_key(name) in made:
-            return rows[name] if name in rows else made[name_key(name)]
-        for cut in (found.start() for found in reversed(list(re.finditer("_", name)))):
-            stem, level = name_key(name[:cut]), name_key(name[cut + 1 :])
+        """One output's cells, or one value for all of them, or None if it cannot be made.
+
+        `made` has the columns of `rows` by their `name_key`.
+        """
+        if name in rows:
+            return rows[name]
+        if name_key(name) in made:
+            return made[name_key(name)]
+        # It may be a dummy, named COLUMN_LEVEL. The longest name for the column is tried first.
+        underscores = [match.start() for match in re.finditer("_", name)]
+        for cut in reversed(underscores):
+            stem = name_key(name[:cut])
+            level = name_key(name[cut + 1 :])
             if stem in made and (made[stem].dtype.kind == "O" or level.isdecimal()):
                 codes, values = pd.factorize(made[stem])
                 hits = [name_key(str(value)).removesuffix(".0") == level for value in values]
-                return np.array([*hits, level == "nan"], float)[codes]
+                return np.array([*hits, level == "nan"], float)[codes]  # A blank's code is -1.
             if stem not in made and stem in map(name_key, self.coded):
                 return 0.0
         return np.nan if name in self.optional else None
 
 
 def in_front(step: Any, estimator: Any) -> Any:
+    """A pipeline of the step and then the estimator, which `steps_in_front` can take apart."""
     return pipeline_of([(_JOINED, step), ("model", estimator)])
 
 
