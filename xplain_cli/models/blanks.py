@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array, dense
+from xplain_cli.core.arrays import FloatArray, IndexArray, dense
 from xplain_cli.models.components import Decomposition
 from xplain_cli.models.trees import Tree, TreeEnsemble
 
@@ -49,11 +49,11 @@ class BlankHistory:
 
 @dataclass(frozen=True)
 class InferredHistory(BlankHistory):
-    """The same, as far as the splits show it."""
+    """Which inputs had blanks in training, as far as the trees' splits show it."""
 
     ensemble: TreeEnsemble
-    weights: Sequence[Array]  # by tree and node, how freely blanks could have left the default
-    follows_larger_side: bool = False
+    weights: Sequence[FloatArray]  # by tree and node, how freely blanks could have left the default
+    follows_larger_side: bool = False  # By default, blanks go the way that most rows went.
 
     def evidence(self, index: int, rows: Any, share: float) -> float:
         """The weighted number of different splits on this input that the rows reach.
@@ -72,7 +72,7 @@ class InferredHistory(BlankHistory):
                 return CONCLUSIVE
         return float(sum(splits.values()))
 
-    def _numbers(self, rows: Any) -> Array:
+    def _numbers(self, rows: Any) -> FloatArray:
         """(rows, features): what the trees test."""
         recode = self.ensemble.recode
         return np.asarray(dense(recode(rows) if recode else rows), float)
@@ -84,20 +84,24 @@ def first_trees(form: Decomposition | None) -> TreeEnsemble | None:
     return body if isinstance(body, TreeEnsemble) and body.trees else None
 
 
-def splits_reached(tree: Tree, numbers: Array, feature: int) -> Iterator[tuple[int, Array]]:
-    """The splits on one feature that (rows, features) numbers reach, each with those rows."""
+def splits_reached(
+    tree: Tree, numbers: FloatArray, feature: int
+) -> Iterator[tuple[int, IndexArray]]:
+    """Yield each split on one feature that (rows, features) numbers reach, with those rows."""
     rows = np.arange(len(numbers))
     nodes = np.zeros(len(numbers), np.intp)
-    while (at_split := tree.left[nodes] >= 0).any():
+    at_split = tree.left[nodes] >= 0
+    while at_split.any():
         rows = rows[at_split]
         nodes = nodes[at_split]
         for node in np.unique(nodes[tree.feature[nodes] == feature]).tolist():
             yield node, rows[nodes == node]
         nodes = children(tree, nodes, numbers[rows, tree.feature[nodes]])
+        at_split = tree.left[nodes] >= 0
 
 
-def children(tree: Tree, nodes: Array, values: Array) -> Array:
-    """Where rows go from these splits, given their values of the features that those test."""
+def children(tree: Tree, nodes: IndexArray, values: FloatArray) -> IndexArray:
+    """The node that each row goes to next, from its split and its value of the feature there."""
     goes_left = values <= tree.threshold[nodes]
     for node in tree.categories.keys() & set(nodes.tolist()):
         goes_left[nodes == node] = np.isin(values[nodes == node], tree.categories[node])

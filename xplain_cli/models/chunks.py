@@ -93,6 +93,7 @@ def _take(rows: Any, positions: Any) -> Any:
 
 
 def _joined(chunks: Sequence[Any]) -> Any:
+    """Join chunks of rows end to end, into a table of their own type."""
     first = chunks[0]
     if isinstance(first, pd.DataFrame | pd.Series):
         return pd.concat(chunks, ignore_index=True)

@@ -7,6 +7,8 @@ from typing import Any
 
 
 class Kind(str, Enum):
+    """What a column must hold, which decides how its cells are converted."""
+
     # What a model can reveal:
     NUMBER = "number"
     LEVELS = "levels"  # goes to an encoder that knows a list of values
@@ -24,8 +26,10 @@ class Kind(str, Enum):
 
 @dataclass(frozen=True)
 class Column:
+    """One input column, as the model must be given it."""
+
     kind: Kind
-    levels: tuple[Any, ...] = ()
+    levels: tuple[Any, ...] = ()  # the values that the model knows, if it keeps a list
     numeric: bool = False  # the levels were in a numeric array
     filled: bool = False  # blanks are expected: they are imputed, or routed by the trees
     blank: str | None = None  # the label that stood for a blank in training

@@ -7,13 +7,13 @@ side by side as one set of trees and one of linear terms, which is what the algo
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.core.errors import describe
 from xplain_cli.models.components import Component, Decomposition, Step, summed_weights
 from xplain_cli.models.heads import Head
@@ -25,44 +25,54 @@ from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
 
 
 def decompose(model: Model, steps_done: int | None) -> LinkedSum | None:
-    """The model as a function of the rows that leave its first `steps_done` steps.
+    """The model as a link over sums, of the rows that leave its first `steps_done` steps.
 
     `steps_done` is None where the table's own columns are mixed. The result is None for a kind of
-    model that is no sum, such as a function. `UnsupportedModel` says why one that could have been
-    a sum is not.
+    model that is no sum, such as a function. `UnsupportedModel` says why one that could have been a
+    sum is not.
     """
     try:
-        parts = model.adapter.decompose(model.scale)
+        form = model.adapter.decompose(model.scale)
     except (AttributeError, KeyError) as error:
         raise UnsupportedModel(
             f"its library stores it in an unknown way ({describe(error)})"
         ) from error
-    if parts is None:
+    if form is None:
         return None
     if steps_done is not None:
-        parts = behind_mixing_steps(parts, model.steps[steps_done:])
+        form = behind_mixing_steps(form, model.steps[steps_done:])
     elif model.steps:
         raise UnsupportedModel("its steps give other results when run one column at a time")
     else:
-        parts = parts.behind([partial(model.start, steps=0)], np.arange(len(model.columns)))
-    return _lay_out(parts, model.adapter.absent_value() or 0.0)
+        form = form.behind([partial(model.start, steps=0)], np.arange(len(model.columns)))
+    return _lay_out(form, model.adapter.absent_value() or 0.0)
 
 
-def _lay_out(parts: Decomposition, absent: float) -> LinkedSum:
-    """`absent` is what the caller takes an entry left out of a sparse matrix for."""
-    forests = [each for each in parts.components if isinstance(each.body, TreeEnsemble)]
-    linear = [each for each in parts.components if isinstance(each.body, LinearTerms)]
-    trees = _trees(forests, parts.intercept, absent) if forests else None
-    terms = _terms(linear, parts.intercept * (not forests)) if linear else None
-    heads = tuple(
-        (
-            replace(each.body, recode=partial(_term_features, [each.steps]), sources=each.sources),
-            each.mix,
-        )
-        for each in parts.components
-        if isinstance(each.body, Head)
-    )
-    return LinkedSum(trees, terms, parts.link, heads, parts.intercept * (not forests + linear))
+def _lay_out(form: Decomposition, absent: float) -> LinkedSum:
+    """Join the components into one set of trees, one of linear terms, and a list of heads.
+
+    `absent` is what the caller takes an entry left out of a sparse matrix for.
+    """
+    forests = [part for part in form.components if isinstance(part.body, TreeEnsemble)]
+    linear = [part for part in form.components if isinstance(part.body, LinearTerms)]
+
+    # The trees take the intercept, or else the terms do. What follows them gets zeros.
+    intercept = form.intercept
+    trees = None
+    if forests:
+        trees = _joined_trees(forests, intercept, absent)
+        intercept = 0 * intercept
+    terms = None
+    if linear:
+        terms = _joined_terms(linear, intercept)
+        intercept = 0 * intercept
+
+    heads = []
+    for part in form.components:
+        if isinstance(part.body, Head):
+            recode = partial(_term_features, [part.steps])
+            heads.append((replace(part.body, recode=recode, sources=part.sources), part.mix))
+    return LinkedSum(trees, terms, form.link, tuple(heads), intercept)
 
 
 def _grouped(
@@ -74,29 +84,38 @@ def _grouped(
     return list(groups.values())
 
 
-def _sources(group: Sequence[Component], features: Array) -> Array:
+def _sources(group: Sequence[Component], features: IndexArray) -> IndexArray:
     """The input behind each of these features, for components that have the same steps."""
-    known = [each.sources for each in group if each.sources is not None]
+    known = [part.sources for part in group if part.sources is not None]
     return max(known, key=len)[features] if known else features
 
 
-def _terms(components: Sequence[Component], intercept: Array) -> LinearTerms:
-    groups = _grouped(components, lambda each: each.steps)
+def _joined_terms(components: Sequence[Component], intercept: FloatArray) -> LinearTerms:
+    """Join linear components. Those with the same steps share features, and add their weights."""
+    groups = _grouped(components, lambda part: part.steps)
     weights = [summed_weights(group) for group in groups]
     # The type tells the algorithms how finely the model itself rounds.
-    bodies: list[Any] = [each.body for each in components]
-    single = any(body.weights.dtype == np.float32 for body in bodies)
-    joined = np.vstack(weights).astype(np.float32 if single else float)
-    if len(groups) == 1 and not groups[0][0].steps:
+    bodies: list[Any] = [part.body for part in components]
+    is_single = any(body.weights.dtype == np.float32 for body in bodies)
+    joined = np.vstack(weights).astype(np.float32 if is_single else float)
+    encodings = [group[0].steps for group in groups]
+    if len(groups) == 1 and not encodings[0]:
         return LinearTerms(joined, intercept)
-    sources = [_sources(g, np.arange(len(w))) for g, w in zip(groups, weights, strict=True)]
-    recode = partial(_term_features, [group[0].steps for group in groups])
+    sources = [
+        _sources(group, np.arange(len(group_weights)))
+        for group, group_weights in zip(groups, weights, strict=True)
+    ]
+    recode = partial(_term_features, encodings)
     return LinearTerms(joined, intercept, recode, np.concatenate(sources))
 
 
 def _term_features(encodings: Sequence[Sequence[Step]], rows: Any) -> Any:
+    """The rows as each run of steps encodes them, side by side: (rows, features).
+
+    The result is sparse if any of the encodings is.
+    """
     tables = [_encode(steps, rows) for steps in encodings]
-    tables = [each if sparse.issparse(each) else _floats(each) for each in tables]
+    tables = [table if sparse.issparse(table) else _floats(table) for table in tables]
     if any(map(sparse.issparse, tables)):
         return sparse.hstack(list(map(sparse.csr_matrix, tables)), format="csr")
     return np.hstack(tables)
@@ -114,11 +133,16 @@ class _TreeInput:
 
     @classmethod
     def of(cls, part: Any) -> "_TreeInput":
-        body, missing = part.body, bool(np.isnan(part.absent))
-        return cls(part.steps, missing, body.single_precision, body.tiny, body.zero_is_missing)
+        return cls(
+            steps=part.steps,
+            absent_is_missing=bool(np.isnan(part.absent)),
+            single_precision=part.body.single_precision,
+            tiny=part.body.tiny,
+            zero_is_missing=part.body.zero_is_missing,
+        )
 
-    def numbers(self, rows: Any, features: Array) -> Array:
-        """(rows, features), rounded as these trees round them, and NaN where they see a blank."""
+    def numbers(self, rows: Any, features: IndexArray) -> FloatArray:
+        """The (rows, features) that these trees test: rounded their way, and NaN for a blank."""
         table = _encode(self.steps, rows)
         if sparse.issparse(table):
             entries = sparse.csr_matrix(table)[:, features].tocoo()
@@ -133,65 +157,92 @@ class _TreeInput:
             return numbers.astype(np.float32) if self.single_precision else numbers
 
 
-def _tree_features(inputs: Sequence[tuple[_TreeInput, Array]], rows: Any) -> Array:
-    return np.hstack([each.numbers(rows, features) for each, features in inputs])
+def _tree_features(inputs: Sequence[tuple[_TreeInput, IndexArray]], rows: Any) -> FloatArray:
+    """The features that each group of trees tests, side by side: (rows, features)."""
+    return np.hstack([tree_input.numbers(rows, features) for tree_input, features in inputs])
 
 
-def _trees(components: Sequence[Component], intercept: Array, absent: float) -> TreeEnsemble:
-    bodies: list[Any] = [each.body for each in components]
+def _joined_trees(
+    components: Sequence[Component], intercept: FloatArray, absent: float
+) -> TreeEnsemble:
+    """Join components of trees into one ensemble.
+
+    Unless all of them take the rows as they are, each group that sees the rows alike gets its own
+    run of features, and the ensemble's `recode` computes those.
+    """
+    bodies: list[Any] = [part.body for part in components]
     tolerance = max(body.tolerance for body in bodies)
     groups = _grouped(components, _TreeInput.of)
     first = _TreeInput.of(components[0])
     if len(groups) == 1 and not first.steps and first.absent_is_missing == np.isnan(absent):
-        trees = _mixed_trees([(each, None) for each in components])
+        trees = _trees_of_sums([(part, None) for part in components])
         shared: TreeEnsemble = bodies[0]
         return replace(shared, trees=trees, intercept=intercept, tolerance=tolerance)
-    inputs, sources, renumbered, start = [], [], [], 0
+
+    inputs = []
+    sources = []
+    renumbered = []
+    start = 0
     for group in groups:
-        features = np.unique(np.concatenate([each.features for each in group]))
-        places = np.zeros(features[-1] + 1, np.intp)
-        places[features] = start + np.arange(len(features))
+        features = np.unique(np.concatenate([part.features for part in group]))
+        new_places = np.zeros(features[-1] + 1, np.intp)
+        new_places[features] = start + np.arange(len(features))
         start += len(features)
         inputs.append((_TreeInput.of(group[0]), features))
         sources.append(_sources(group, features))
-        renumbered += [(each, places) for each in group]
+        renumbered += [(part, new_places) for part in group]
     return TreeEnsemble(
-        _mixed_trees(renumbered),
+        _trees_of_sums(renumbered),
         intercept,
-        all(body.single_precision for body in bodies),
-        tolerance,
-        partial(_tree_features, inputs),
+        single_precision=all(body.single_precision for body in bodies),
+        tolerance=tolerance,
+        recode=partial(_tree_features, inputs),
         sources=np.concatenate(sources),
     )
 
 
-def _mixed_trees(components: Sequence[tuple[Any, Array | None]]) -> list[Tree]:
-    """The trees with their leaves in the units of the sums, and their features at new places."""
-    found = []
-    for component, places in components:
+class _Addend(NamedTuple):
+    """A tree, and what it adds to the model's sums."""
+
+    tree: Tree
+    sums: list[int]  # those that it adds to
+    values: FloatArray  # (nodes, those sums)
+
+    def fills_block(self, width: int) -> bool:
+        """Whether its sums are `width` in a row, from a multiple of `width`."""
+        start = self.sums[0] - self.sums[0] % width
+        return self.sums == list(range(start, start + width))
+
+
+def _trees_of_sums(components: Sequence[tuple[Any, IndexArray | None]]) -> list[Tree]:
+    """The components' trees, with each one's `mix` applied to its leaves.
+
+    Each component comes with the new place of each of its features, or None if they stay.
+    """
+    addends = []
+    for component, new_places in components:
         for tree in component.body.trees:
             mix = component.mix[tree.first_output :][: tree.value.shape[1]]
-            if places is not None:
-                tree = replace(tree, feature=places.take(tree.feature, mode="clip"))
-            if len(sums := np.flatnonzero(mix.any(axis=0))):
-                found.append((tree, sums.tolist(), tree.value @ mix[:, sums]))
-    if not found:
+            if new_places is not None:
+                tree = replace(tree, feature=new_places.take(tree.feature, mode="clip"))
+            sums = np.flatnonzero(mix.any(axis=0))
+            if len(sums):
+                addends.append(_Addend(tree, sums.tolist(), tree.value @ mix[:, sums]))
+    if not addends:
         raise UnsupportedModel("it has no trees")
     # All trees must have one number of outputs. Failing that, each is repeated for each output.
-    width = len(found[0][1])
-    starts = [sums[0] - sums[0] % width for _, sums, _ in found]
-    if any(
-        sums != list(range(s, s + width)) for s, (_, sums, _) in zip(starts, found, strict=True)
-    ):
+    width = len(addends[0].sums)
+    if not all(addend.fills_block(width) for addend in addends):
         width = 1
     return [
-        replace(tree, value=value[:, index : index + width], first_output=sums[index])
-        for tree, sums, value in found
+        replace(tree, value=values[:, index : index + width], first_output=sums[index])
+        for tree, sums, values in addends
         for index in range(0, len(sums), width)
     ]
 
 
 def _encode(steps: Sequence[Step], rows: Any) -> Any:
+    """Pass the rows through these steps, in order."""
     if not steps:
         return rows
     with model_code():
@@ -201,7 +252,8 @@ def _encode(steps: Sequence[Step], rows: Any) -> Any:
     return rows
 
 
-def _floats(table: Any) -> Array:
+def _floats(table: Any) -> FloatArray:
+    """A table as an array: of float32 if all its columns are, and otherwise of float64."""
     frame = pd.DataFrame(table, copy=False)
-    single = (frame.dtypes == np.float32).all()
-    return np.asarray(frame.to_numpy(np.float32 if single else float, na_value=np.nan))
+    is_single = (frame.dtypes == np.float32).all()
+    return np.asarray(frame.to_numpy(np.float32 if is_single else float, na_value=np.nan))

@@ -48,6 +48,8 @@ class CpuBuild:
 
 @dataclass(frozen=True, kw_only=True)
 class Library:
+    """What xplain knows of one library without importing it."""
+
     title: str  # as messages give it
     module: str  # as Python imports it
     package: str  # as pip installs it, in lower case and with hyphens

@@ -43,7 +43,19 @@ from xplain_cli.models.structure import (
 )
 from xplain_cli.models.table_view import TableView
 
-MIXED = -1
+MIXED = -1  # in place of an input's position, for a column that depends on several, or on none
+
+# Where a column has several uses, the kind that comes first here wins.
+_MOST_DEMANDING_FIRST = (
+    Kind.CATEGORY,
+    Kind.LEVELS,
+    Kind.LABEL,
+    Kind.TEXT,
+    Kind.BOOLEAN,
+    Kind.INTEGER,
+    Kind.NUMBER,
+    Kind.UNKNOWN,
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +82,7 @@ class LineageTracer:
 
     def __init__(self, width: int, names: Sequence[str] = ()) -> None:
         self.inputs = [
-            Lineage(frozenset([index]), True, name=names[index] if names else "")
+            Lineage(frozenset([index]), unchanged=True, name=names[index] if names else "")
             for index in range(width)
         ]
         self.read: set[int] = set()  # the inputs on which some predictor's columns depend
@@ -86,12 +98,13 @@ class LineageTracer:
         return [_merge(uses) for uses in self._uses]
 
     def through_all(self, steps: Iterable[Any], lineages: Lineages) -> Lineages:
+        """The lineages of the columns that leave the last of these steps."""
         for step in steps:
             lineages = self.through(step, lineages)
         return lineages
 
     def through(self, step: Any, lineages: Lineages) -> Lineages:
-        """The columns that leave a transforming step."""
+        """The lineages of the columns that leave a step, given those that enter it."""
         leaving = self._leaving(step, lineages)
         if self.first_to_mix is None and any(
             len(lineage.inputs) > 1 for lineage in _listed(leaving)
@@ -100,6 +113,7 @@ class LineageTracer:
         return leaving
 
     def _leaving(self, step: Any, lineages: Lineages) -> Lineages:
+        """Do the work of `through`, by the kind of step."""
         if isinstance(step, str):
             return lineages if step == "passthrough" else []
         if isinstance(step, Rebuild):
@@ -111,13 +125,13 @@ class LineageTracer:
         if isinstance(step, Zeros):
             return lineages
         if library_of(step) not in LIKE_SCIKIT_LEARN:
-            return self._other_library(step, lineages)
+            return self._step_of_other_library(step, lineages)
         if is_a(step, "Pipeline"):
             return self.through_all(pipeline_steps(step), lineages)
         if is_a(step, "FrozenEstimator"):
             return self.through(step.estimator, lineages)
         if is_a(step, "FunctionTransformer"):
-            return self._function(step, lineages)
+            return self._function_transformer(step, lineages)
         if is_a(step, *VECTORIZERS):
             return self._all_to_all(lineages, Column(Kind.TEXT))
         if is_a(step, "FeatureUnion"):
@@ -132,42 +146,57 @@ class LineageTracer:
             *steps, last = pipeline_steps(estimator)
             self.into_estimator(last, self.through_all(steps, lineages))
         elif isinstance(estimator, WithOffset):
-            own = _listed(lineages)[: estimator.width]
-            entering = _per_column(lineages, len(estimator.names))
-            self._read([entering[column] for column, _ in estimator.terms])
-            self.into_estimator(estimator.final, self.through_all(estimator.steps, own))
+            self._into_model_with_offset(estimator, lineages)
         elif is_a(estimator, "RFE"):
             self.into_estimator(estimator.estimator_, self.through(estimator, lineages))
         elif is_a(estimator, "BaggingClassifier", "BaggingRegressor"):
-            lineages = _per_column(lineages, estimator.n_features_in_)
-            self._use(lineages, UNKNOWN)
-            self._read(lineages)  # Only chance leaves a column out of every member's subset.
-            subsets = estimator.estimators_features_
-            for member, kept in zip(members(estimator), subsets, strict=True):
-                self.into_estimator(member, [lineages[index] for index in kept])
-        elif inner := members(estimator):
-            for member in inner:
+            self._into_bagging(estimator, lineages)
+        elif members(estimator):
+            for member in members(estimator):
                 self.into_estimator(member, lineages)
             if is_a(estimator, *STACKING) and estimator.passthrough:
-                # The final estimator gets the members' scores, and then the columns themselves.
-                width = model_inputs(estimator.final_estimator_)[1]
-                if width is None or not isinstance(lineages, list):
-                    self._read(self._all_to_all(lineages, UNKNOWN))
-                else:
-                    # What the scores depend on has been noted with the members.
-                    scores = [Lineage(frozenset())] * (width - len(lineages))
-                    self.into_estimator(estimator.final_estimator_, scores + lineages)
-        elif (columns := (adapter := adapter_for(estimator)).columns()) is None:
-            self._read(self._all_to_all(lineages, UNKNOWN))
+                self._into_end_of_stack(estimator.final_estimator_, lineages)
         else:
-            lineages = _per_column(lineages, len(columns))
-            ignored = set(adapter.ignored_columns())
-            self._read([lineage for at, lineage in enumerate(lineages) if at not in ignored])
-            for lineage, column in zip(lineages, columns, strict=True):
-                self._use([lineage], column)
-            for name, column in zip(adapter.names() or (), columns, strict=False):
-                self.levels_by_name.setdefault(name, column.levels)
-            self.readers.append((adapter, lineages))
+            self._into_predictor(adapter_for(estimator), lineages)
+
+    def _into_model_with_offset(self, model: WithOffset, lineages: Lineages) -> None:
+        entering = _per_column(lineages, len(model.names))
+        self._read([entering[column] for column, _ in model.terms])
+        features = _listed(lineages)[: model.width]
+        self.into_estimator(model.final, self.through_all(model.steps, features))
+
+    def _into_bagging(self, bagging: Any, lineages: Lineages) -> None:
+        """Follow each member's subset of the columns into that member."""
+        lineages = _per_column(lineages, bagging.n_features_in_)
+        self._use(lineages, UNKNOWN)
+        self._read(lineages)  # Only chance leaves a column out of every member's subset.
+        for member, subset in zip(members(bagging), bagging.estimators_features_, strict=True):
+            self.into_estimator(member, [lineages[index] for index in subset])
+
+    def _into_end_of_stack(self, final: Any, lineages: Lineages) -> None:
+        """Follow the columns into a final estimator that gets them after the members' scores."""
+        _, width = model_inputs(final)
+        if width is None or not isinstance(lineages, list):
+            self._read(self._all_to_all(lineages, UNKNOWN))
+            return
+        # What the scores depend on has been noted with the members.
+        scores = [Lineage(frozenset())] * (width - len(lineages))
+        self.into_estimator(final, scores + lineages)
+
+    def _into_predictor(self, adapter: Adapter, lineages: Lineages) -> None:
+        """Note which columns an estimator with no members reads, and what each must hold."""
+        columns = adapter.columns()
+        if columns is None:
+            self._read(self._all_to_all(lineages, UNKNOWN))
+            return
+        lineages = _per_column(lineages, len(columns))
+        ignored = set(adapter.ignored_columns())
+        self._read([lineage for index, lineage in enumerate(lineages) if index not in ignored])
+        for lineage, column in zip(lineages, columns, strict=True):
+            self._use([lineage], column)
+        for name, column in zip(adapter.names() or (), columns, strict=False):
+            self.levels_by_name.setdefault(name, column.levels)
+        self.readers.append((adapter, lineages))
 
     def _read(self, lineages: Lineages) -> None:
         """Note that a prediction depends on these columns."""
@@ -182,11 +211,17 @@ class LineageTracer:
                 )
 
     def _all_to_all(self, lineages: Lineages, column: Column) -> Lineage:
-        """A step in which every output may depend on every input."""
+        """Note a use of these columns as `column`, and return a lineage that blends them all.
+
+        This is for a step in which every output may depend on every input.
+        """
         self._use(lineages, column)
         return _common(_listed(lineages))
 
-    def _other_library(self, step: Any, lineages: Lineages) -> Lineages:
+    def _step_of_other_library(self, step: Any, lineages: Lineages) -> Lineages:
+        """Trace a step that is not scikit-learn's by its outputs' names. Failing that, it mixes
+        all.
+        """
         blended = self._all_to_all(lineages, UNKNOWN)
         names = stored_names(step) or [lineage.name for lineage in _listed(lineages)]
         outputs = named_outputs(step, names) if all(names) else None
@@ -198,7 +233,8 @@ class LineageTracer:
             for name, made_from in outputs.items()
         ]
 
-    def _function(self, step: Any, lineages: Lineages) -> Lineages:
+    def _function_transformer(self, step: Any, lineages: Lineages) -> Lineages:
+        """Only the identity and NumPy's elementwise functions are known to keep columns apart."""
         if step.func is None:
             return lineages
         if isinstance(step.func, np.ufunc) and isinstance(lineages, list):
@@ -207,6 +243,7 @@ class LineageTracer:
         return self._all_to_all(lineages, UNKNOWN)
 
     def _fixed_width(self, step: Any, lineages: list[Lineage]) -> Lineages:
+        """Trace a scikit-learn step that stored its number of inputs, with a lineage for each."""
         self.readers.append((step, lineages))
         if is_a(step, "ColumnTransformer"):
             return self._column_transformer(step, lineages)
@@ -218,11 +255,9 @@ class LineageTracer:
             self._use(lineages, UNKNOWN)
             return [Lineage(lineages[index].inputs) for index in step.features_]
         if is_a(step, "SelectorMixin"):
-            kept = step.get_support()
-            self._use(
-                [lineage for lineage, keep in zip(lineages, kept, strict=True) if not keep], UNKNOWN
-            )
-            return [lineage for lineage, keep in zip(lineages, kept, strict=True) if keep]
+            pairs = list(zip(lineages, step.get_support(), strict=True))
+            self._use([lineage for lineage, is_kept in pairs if not is_kept], UNKNOWN)
+            return [lineage for lineage, is_kept in pairs if is_kept]
         blended = self._all_to_all(lineages, NUMBER)
         if is_a(step, *ONE_TO_ONE):
             return _one_to_many(lineages, 1)
@@ -233,17 +268,20 @@ class LineageTracer:
         return blended
 
     def _column_transformer(self, step: Any, lineages: list[Lineage]) -> list[Lineage]:
+        """Trace each part's selection of the columns through it, and join their outputs."""
         leaving: list[Lineage] = []
         unused = list(range(len(lineages)))
         for name, part, selection in step.transformers_:
             places = unused if name == "remainder" else _selected(step, selection)
             unused = sorted(set(unused).difference(places))
-            if entering := [lineages[index] for index in places]:
+            entering = [lineages[index] for index in places]
+            if entering:
                 span = step.output_indices_[name]
                 leaving += _per_column(self.through(part, entering), span.stop - span.start)
         return leaving
 
     def _rebuild(self, step: Rebuild, lineages: list[Lineage]) -> list[Lineage]:
+        """Trace the columns that the step's parts make. Its other outputs pass through."""
         entering = dict(zip(step.feature_names_in_, lineages, strict=True))
         leaving = dict(entering)
         for part in step.parts:
@@ -252,6 +290,7 @@ class LineageTracer:
         return [leaving[name] for name in step.outputs]
 
     def _imputer(self, step: Any, lineages: list[Lineage]) -> list[Lineage]:
+        """The filled columns, and then any flags of blanks that the imputer adds."""
         if step.strategy in ("mean", "median"):
             self._use(lineages, NUMBER)
         marker = step.missing_values
@@ -260,7 +299,8 @@ class LineageTracer:
             self._use(lineages, Column(Kind.UNKNOWN, (marker,)))
         leaving = []
         for lineage, fill in zip(lineages, step.statistics_, strict=True):
-            if fill == fill or getattr(step, "keep_empty_features", False):
+            has_fill = fill == fill  # It may be text or None, and only NaN means that it has none.
+            if has_fill or getattr(step, "keep_empty_features", False):
                 leaving.append(replace(lineage, filled=True))
             else:  # It was blank throughout training, and is dropped.
                 self._use([lineage], UNKNOWN)
@@ -268,6 +308,7 @@ class LineageTracer:
         return leaving + [Lineage(lineages[index].inputs) for index in flagged]
 
     def _encoder(self, step: Any, lineages: list[Lineage]) -> list[Lineage]:
+        """Note each column's known levels, and return the columns that the encoder makes of it."""
         for lineage, levels in zip(lineages, step.categories_, strict=True):
             known = tuple(levels.astype(object) if levels.dtype.kind != "M" else levels)
             self._use([lineage], Column(Kind.LEVELS, known, numeric=levels.dtype.kind in "fiu"))
@@ -306,7 +347,10 @@ def separable_steps(steps: Sequence[Any], names: Sequence[str]) -> tuple[int, li
 
 
 def _sources(lineages: Lineages) -> list[int] | int:
-    """The input behind each column. A constant adds nothing, so it goes with any other column."""
+    """The input behind each column, or behind all of them if their number is not known.
+
+    A constant adds nothing, so it goes with any other column.
+    """
     if not isinstance(lineages, list):
         return lineages.source
     any_source = next((lineage.source for lineage in lineages if lineage.inputs), MIXED)
@@ -331,41 +375,54 @@ def mixing_step(step: Any) -> str:
 
 
 def model_inputs(estimator: Any) -> tuple[list[str] | None, int | None]:
-    """The names and the number of the columns that the model was fitted on, where stored."""
+    """The names and the number of the columns that the model was fitted on, or None for either."""
     if takes_text(estimator):
         return None, 1
     steps, final = unroll(estimator)
-    if steps:
-        first = steps[0]
-        if isinstance(first, Zeros):
-            return model_inputs(final)
-        while is_a(first, "Pipeline"):
-            first = first.steps[0][1]
-        names, width = stored_names(first), getattr(first, "n_features_in_", None)
-        # A custom step that counts its columns but keeps no names may still want a frame.
-        return names, len(names) if names else width if library_of(first) == "sklearn" else None
-    adapter = adapter_for(final)
-    found = [(adapter.names(), adapter.width())]
-    if not is_a(final, "BaseBagging", "RFE"):
-        found += [model_inputs(member) for member in members(final)]
+    if not steps:
+        return _inputs_of_predictor(final)
+    if isinstance(steps[0], Zeros):
+        return model_inputs(final)
+    return _inputs_of_step(steps[0])
+
+
+def _inputs_of_step(step: Any) -> tuple[list[str] | None, int | None]:
+    """`model_inputs` for a model that starts with this step."""
+    while is_a(step, "Pipeline"):
+        _, step = step.steps[0]
+    names = stored_names(step)
+    if names:
+        return names, len(names)
+    # A custom step that counts its columns but keeps no names may still want a frame.
+    if library_of(step) != "sklearn":
+        return names, None
+    return names, getattr(step, "n_features_in_", None)
+
+
+def _inputs_of_predictor(predictor: Any) -> tuple[list[str] | None, int | None]:
+    """`model_inputs` for a model with no steps, from what it or its members stored."""
+    adapter = adapter_for(predictor)
+    stored = [(adapter.names(), adapter.width())]
+    if not is_a(predictor, "BaseBagging", "RFE"):  # Their members take only some of the columns.
+        stored += [model_inputs(member) for member in members(predictor)]
     # LightGBM writes '_' for a space, so another member's spelling is the truer one.
-    spellings = [names for names, _ in found if names]
+    spellings = [names for names, _ in stored if names]
     if spellings:
         names = max(spellings, key=lambda names: "".join(names).count(" "))
         return names, len(names)
-    return None, next((width for _, width in found if width), None)
+    return None, next((width for _, width in stored if width), None)
 
 
 def complete_columns(
     estimator: Any, columns: Sequence[Column], table: TableView
 ) -> tuple[Column, ...]:
-    """Let each estimator in the model find from the table what its library did not store."""
-    found = list(columns)
-    for part, lineages in trace(estimator, len(columns)).readers:
-        if isinstance(part, Adapter):
+    """The columns, once each predictor has found in the table what its library did not store."""
+    completed = list(columns)
+    for reader, lineages in trace(estimator, len(columns)).readers:
+        if isinstance(reader, Adapter):
             sources = [lineage.source if lineage.unchanged else None for lineage in lineages]
-            found = part.complete_columns(found, sources, table)
-    return tuple(found)
+            completed = reader.complete_columns(completed, sources, table)
+    return tuple(completed)
 
 
 def _selected(step: Any, selection: Any) -> list[int]:
@@ -383,10 +440,15 @@ def _dummy_counts(encoder: Any) -> list[int]:
     nothing = [None] * len(encoder.categories_)
     rare = getattr(encoder, "infrequent_categories_", nothing)
     dropped = nothing if encoder.drop_idx_ is None else encoder.drop_idx_
-    return [
-        len(levels) - (0 if few is None else len(few) - 1) - (drop is not None)
-        for levels, few, drop in zip(encoder.categories_, rare, dropped, strict=True)
-    ]
+    counts = []
+    for levels, rare_levels, dropped_level in zip(encoder.categories_, rare, dropped, strict=True):
+        dummies = len(levels)
+        if rare_levels is not None:
+            dummies -= len(rare_levels) - 1
+        if dropped_level is not None:
+            dummies -= 1
+        counts.append(dummies)
+    return counts
 
 
 def _listed(lineages: Lineages) -> list[Lineage]:
@@ -407,31 +469,22 @@ def _per_column(lineages: Lineages, width: int) -> list[Lineage]:
 
 
 def _one_to_many(lineages: list[Lineage], widths: Any) -> list[Lineage]:
-    """Each column becomes `widths` new ones."""
+    """The lineages once each column has become `widths` new ones: one number, or one for each."""
     places = np.repeat(np.arange(len(lineages)), widths)
     return [Lineage(lineages[place].inputs) for place in places.tolist()]
 
 
 def _concatenate(parts: list[Lineages]) -> Lineages:
+    """The parts' columns side by side, or one lineage for all if a part's width is not known."""
     flat = [lineage for part in parts for lineage in _listed(part)]
     return flat if all(isinstance(part, list) for part in parts) else _common(flat)
 
 
 def _merge(uses: list[Column]) -> Column:
     """One description that serves every use of a column: the most demanding."""
-    order = (
-        Kind.CATEGORY,
-        Kind.LEVELS,
-        Kind.LABEL,
-        Kind.TEXT,
-        Kind.BOOLEAN,
-        Kind.INTEGER,
-        Kind.NUMBER,
-        Kind.UNKNOWN,
-    )
     if not uses:
         return Column(Kind.UNUSED)
-    first = min(uses, key=lambda use: order.index(use.kind))
+    first = min(uses, key=lambda use: _MOST_DEMANDING_FIRST.index(use.kind))
     levels = dict.fromkeys(level for use in (first, *uses) for level in use.levels)
     numeric = first.numeric or any(use.kind == Kind.NUMBER for use in uses)
     return replace(first, levels=tuple(levels), numeric=numeric)

@@ -2,7 +2,8 @@
 
 A scaler keeps statistics. Nearest neighbours and kernel methods keep rows. A tree keeps, at each
 split, the share of the rows that went left, which near the root is a point of the column's
-distribution function. Each such memory can say how badly a table's column fits it.
+distribution function. A `Memory` holds these training statistics for one column, and can say how
+badly a table's column fits them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,22 +13,33 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array, dense
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask, dense
 from xplain_cli.models.adapters.base import Adapter
 from xplain_cli.models.blanks import first_trees
 from xplain_cli.models.structure import is_a
 from xplain_cli.models.trees import TreeEnsemble, UnsupportedModel
 
-_TREES, _DEPTH = 30, 6  # Later trees and deeper splits say little of the whole table.
-_QUANTILES = np.linspace(0.02, 0.98, 25)
-_MOST_ROWS, _MOST_COLUMNS = 5000, 5000
-_ROWS_FOR_SPREAD = 20
-_SPLITS = "split thresholds"
+# Shares are read from the first trees and their top levels. The rest say little of the whole table.
+_TREES = 30
+_DEPTH = 6
+_MOST_SPLITS = 200_000  # A larger ensemble's thresholds are thinned to this, to bound the time.
+_INFINITE_THRESHOLD = 1e30  # A split that only sets blanks apart has a threshold beyond this.
+
+# For a model that keeps its training rows.
+_ATTRIBUTES_WITH_ROWS = ("_fit_X", "support_vectors_", "X_fit_", "X_train_", "quantiles_")
+_QUANTILES = np.linspace(0.02, 0.98, 25)  # where each column is cut
+_FEWEST_ROWS = 10  # Fewer do not show a distribution.
+_MOST_ROWS = 5000  # More are thinned to this, since every column is sorted.
+_MOST_COLUMNS = 5000  # Wider rows are not read, since they would be made dense.
+
+_WIDEST_PCA = 500  # Its deviations come from a matrix of columns by columns.
+_ROWS_FOR_SPREAD = 20  # Fewer values than this may lie close together by chance.
+_SPLITS = "split thresholds"  # the origin of a memory that was read from trees
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Memory:
-    """The least and the greatest value of a column."""
+    """What training showed of one column. This base class knows only its range."""
 
     origin: str  # what it was read from, for messages
     low: float
@@ -40,10 +52,12 @@ class Memory:
 
     @property
     def reach(self) -> float:
+        """The largest absolute value in the range."""
         return max(abs(self.low), abs(self.high))
 
     @property
     def centre(self) -> float:
+        """An estimate of a typical value."""
         return self.low + (self.high - self.low) / 10  # Long tails are nearly always on the right.
 
     @property
@@ -53,11 +67,12 @@ class Memory:
 
     @property
     def has_fractions(self) -> bool:
+        """Whether training seems to have had other values than whole numbers."""
         return _has_fractions(np.array([self.low, self.high]))
 
     @property
     def looks_scaled(self) -> bool:
-        """Whether training had this column standardised, or between 0 and 1."""
+        """Whether training seems to have had this column standardised, or between 0 and 1."""
         is_standard = self.low < 0 and abs(self.centre) < 2 and self.reach < 60
         is_share = self.low >= -1e-6 and self.high <= 1 + 1e-6
         return (is_standard or is_share) and self.has_fractions
@@ -67,19 +82,26 @@ class Memory:
         """Whether the training table itself would have a small `misfit`."""
         return True
 
-    def misfit(self, values: Array, blanks: int = 0) -> float:
-        """For sorted values: near 0 for the training table's own, and about 0.5 for far ones."""
-        low, high, width = values[0], values[-1], (self.high - self.low) or 1.0
+    def misfit(self, values: FloatArray, blanks: int = 0) -> float:
+        """How badly a column fits: near 0 for the training table's, and about 0.5 for a far one.
+
+        `values` are its numbers, sorted, and `blanks` counts its other cells. Here it fits badly
+        if it lies outside the range, or spans only a small part of it.
+        """
+        width = (self.high - self.low) or 1.0
         margin = width / 20
         outside = float(np.mean((values < self.low - margin) | (values > self.high + margin)))
-        # A sample seldom reaches a long tail's end, so only a far narrower span counts.
-        narrow = np.log(width / max(high - low, 1e-300)) / np.log(100) - 0.3
-        return 0.5 * max(outside, min(1, narrow) * (len(values) >= _ROWS_FOR_SPREAD), 0)
+        # A sample seldom reaches a long tail's end, so only a far narrower span counts. This is 0
+        # at about a quarter of the width, and 1 at about a 400th.
+        span = max(values[-1] - values[0], 1e-300)
+        narrowness = min(1, np.log(width / span) / np.log(100) - 0.3)
+        shows_spread = len(values) >= _ROWS_FOR_SPREAD
+        return 0.5 * max(outside, narrowness * shows_spread, 0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Moments(Memory):
-    """A mean and a deviation or, if `robust`, a median and an interquartile range."""
+    """A column's mean and deviation or, if `robust`, its median and interquartile range."""
 
     mean: float
     deviation: float
@@ -91,6 +113,7 @@ class Moments(Memory):
 
     @property
     def is_detailed(self) -> bool:
+        """False for a flag of 0s and 1s, whose variance is mean · (1 − mean)."""
         return abs(self.mean * (1 - self.mean) - self.deviation**2) > 1e-3 * self.deviation**2
 
     @property
@@ -101,9 +124,10 @@ class Moments(Memory):
     def looks_scaled(self) -> bool:
         return abs(self.mean) < 0.3 and 0.6 < self.deviation < 1.5 and self.is_detailed
 
-    def misfit(self, values: Array, blanks: int = 0) -> float:
-        """Half the Hellinger distance between two normal distributions."""
-        mean, spread = float(values.mean()), float(values.std())
+    def misfit(self, values: FloatArray, blanks: int = 0) -> float:
+        """Half the Hellinger distance between normal fits to the values and to training."""
+        mean = float(values.mean())
+        spread = float(values.std())
         if self.robust:
             first, mean, third = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
             spread = third - first
@@ -117,26 +141,35 @@ class Moments(Memory):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shares(Memory):
-    """The share of the training rows at or below each cut. The column reached past them all."""
+    """Points of a column's distribution function: the share of rows at or below each cut.
 
-    cuts: Array
-    shares: Array
-    weights: Array  # how well each share stands for the whole table
-    blanks_left: Array  # where blanks count as below the cut
-    distinct: Array  # every distinct cut, with a share or without
+    `cuts`, `shares`, `weights` and `blanks_left` have an entry for each cut. If they come from
+    trees, `low` and `high` are the outermost thresholds, and the column reached past them.
+    """
+
+    cuts: FloatArray
+    shares: FloatArray
+    weights: FloatArray  # how well each share stands for the whole table
+    blanks_left: Mask  # where blanks count as below the cut
+    distinct: FloatArray  # every distinct cut, with a share or without
     cuts_midway: bool = False  # Each cut is known to lie between two values, and not on one.
 
     @property
     def centre(self) -> float:
-        middle = self.weights * (0.5 - np.abs(self.shares - 0.5)) ** 2
-        if not middle.sum() > 0.01:
+        """The weighted median of the cuts, in which those that halve the rows count most."""
+        centrality = self.weights * (0.5 - np.abs(self.shares - 0.5)) ** 2
+        if not centrality.sum() > 0.01:  # No cut is known to lie near the middle.
             return float(np.median(self.distinct))
         order = self.cuts.argsort()
-        return float(self.cuts[order[middle[order].cumsum().searchsorted(middle.sum() / 2)]])
+        middle = centrality[order].cumsum().searchsorted(centrality.sum() / 2)
+        return float(self.cuts[order[middle]])
 
     @property
     def is_reliable(self) -> bool:
-        """A share deep in a tree is that of a few rows, which other columns have picked."""
+        """Whether some cut was made on a large part of the training rows.
+
+        A share deep in a tree is that of a few rows, which other columns have picked.
+        """
         return bool(self.weights.max(initial=0) > 0.1)
 
     @property
@@ -147,14 +180,18 @@ class Shares(Memory):
     def has_fractions(self) -> bool:
         return _has_fractions(self.distinct)
 
-    def misfit(self, values: Array, blanks: int = 0) -> float:
+    def misfit(self, values: FloatArray, blanks: int = 0) -> float:
+        """The weighted mean gap between the column's shares below the cuts and training's.
+
+        With no shares to compare, it is half the share of the values that lie far from every cut.
+        """
         if not len(self.cuts):
             margin = self.high - self.low
             beyond = (values < self.low - margin) | (values > self.high + margin)
-            return 0.5 * float(beyond.mean()) * self.is_detailed
+            return 0.5 * float(beyond.mean()) if self.is_detailed else 0.0
         below = values.searchsorted(self.cuts + 1e-9 * np.abs(self.cuts), "right")
-        found = (below + blanks * self.blanks_left) / (len(values) + blanks)
-        return float(np.abs(found - self.shares) @ self.weights / self.weights.sum())
+        shares = (below + blanks * self.blanks_left) / (len(values) + blanks)
+        return float(np.abs(shares - self.shares) @ self.weights / self.weights.sum())
 
 
 def failed_in_training(estimator: Any) -> bool:
@@ -174,142 +211,188 @@ def noise(rows: int) -> float:
     return float(0.1 + 0.5 / np.sqrt(rows))
 
 
-def _has_fractions(values: Array) -> bool:
-    """Cuts between whole numbers lie on them or half way."""
+def _has_fractions(values: FloatArray) -> bool:
+    """Whether any is no multiple of a half. Cuts between whole numbers always are."""
     return bool((np.abs(2 * values - np.round(2 * values)) > 1e-3).any())
 
 
 def merged(memories: Sequence[Memory]) -> Memory:
-    """One column's, from all that read it, such as the members of an ensemble."""
-    blanks = any(each.knew_blanks for each in memories)
-    trees = [each for each in memories if isinstance(each, Shares)]
-    if len(trees) < len(memories) or len(trees) == 1:
-        return replace(min(memories, key=lambda each: each in trees), knew_blanks=blanks)
-    fields = ("cuts", "shares", "weights", "blanks_left", "distinct")
-    joined: Any = {name: np.concatenate([getattr(e, name) for e in trees]) for name in fields}
-    joined["distinct"] = distinct = np.unique(joined["distinct"])
-    return replace(trees[0], low=distinct[0], high=distinct[-1], knew_blanks=blanks, **joined)
+    """Join the memories that several readers, such as an ensemble's members, have of one column.
+
+    The first that has statistics wins. If all are `Shares`, their cuts are pooled.
+    """
+    knew_blanks = any(memory.knew_blanks for memory in memories)
+    statistics = [memory for memory in memories if not isinstance(memory, Shares)]
+    if statistics or len(memories) == 1:
+        return replace((statistics or memories)[0], knew_blanks=knew_blanks)
+    pooled: dict[str, Any] = {
+        field: np.concatenate([getattr(memory, field) for memory in memories])
+        for field in ("cuts", "shares", "weights", "blanks_left", "distinct")
+    }
+    distinct = np.unique(pooled["distinct"])
+    pooled["distinct"] = distinct
+    return replace(
+        memories[0], low=distinct[0], high=distinct[-1], knew_blanks=knew_blanks, **pooled
+    )
 
 
 def memories(reader: Any) -> dict[int, Memory]:
-    """By input, for a transformer or a predictor's adapter."""
-    part = reader.estimator if isinstance(reader, Adapter) else reader
-    found = dict(_of_statistics(part)) or dict(_of_rows(part))
-    if not found and isinstance(reader, Adapter):
-        found = dict(_of_trees(reader))
-    return {index: each for index, each in found.items() if np.isfinite(each.low + each.high)}
+    """What a transformer, or a predictor's adapter, remembers of each input, by its position."""
+    estimator = reader.estimator if isinstance(reader, Adapter) else reader
+    by_input = dict(_of_statistics(estimator)) or dict(_of_rows(estimator))
+    if not by_input and isinstance(reader, Adapter):
+        by_input = dict(_of_trees(reader))
+    return {
+        index: memory for index, memory in by_input.items() if np.isfinite(memory.low + memory.high)
+    }
 
 
-def _of_statistics(part: Any) -> Iterator[tuple[int, Memory]]:
-    origin, robust = "a scaler's statistics", is_a(part, "RobustScaler")
-    if is_a(part, "MinMaxScaler", "MaxAbsScaler"):
-        high = part.max_abs_ if is_a(part, "MaxAbsScaler") else part.data_max_
-        for index, ends in enumerate(zip(getattr(part, "data_min_", -high), high, strict=True)):
-            yield index, Memory(origin=origin, low=float(ends[0]), high=float(ends[1]))
+def _of_statistics(estimator: Any) -> Iterator[tuple[int, Memory]]:
+    """Yield each input's position and memory, if the estimator stores ranges or moments."""
+    origin = "a scaler's statistics"
+    if is_a(estimator, "MinMaxScaler", "MaxAbsScaler"):
+        highs = estimator.max_abs_ if is_a(estimator, "MaxAbsScaler") else estimator.data_max_
+        lows = getattr(estimator, "data_min_", -highs)
+        for index, (low, high) in enumerate(zip(lows, highs, strict=True)):
+            yield index, Memory(origin=origin, low=float(low), high=float(high))
         return
-    if is_a(part, "StandardScaler") and part.with_std:
-        means, deviations = part.mean_, np.sqrt(part.var_)
-    elif robust and part.with_centering and part.with_scaling:
+
+    robust = is_a(estimator, "RobustScaler")
+    if is_a(estimator, "StandardScaler") and estimator.with_std:
+        means = estimator.mean_
+        deviations = np.sqrt(estimator.var_)
+    elif robust and estimator.with_centering and estimator.with_scaling:
+        means = estimator.center_
         # Where the quartiles are equal, it stores a range of 1.
-        means, deviations = part.center_, np.where(part.scale_ == 1, 0, part.scale_)
-    elif is_a(part, "GaussianNB"):
-        origin, means = "its class means", part.class_prior_ @ part.theta_
-        variances = part.var_ - part.epsilon_ + (part.theta_ - means) ** 2
-        deviations = np.sqrt(np.maximum(0, part.class_prior_ @ variances))
-    elif is_a(part, "PCA") and part.n_features_in_ <= 500:
-        origin, means = "a PCA's statistics", part.mean_
-        deviations = np.sqrt(np.diag(part.get_covariance()))
+        deviations = np.where(estimator.scale_ == 1, 0, estimator.scale_)
+    elif is_a(estimator, "GaussianNB"):
+        origin = "its class means"
+        means = estimator.class_prior_ @ estimator.theta_
+        # The variance within each class, less its smoothing, plus that between the classes.
+        variances = estimator.var_ - estimator.epsilon_ + (estimator.theta_ - means) ** 2
+        deviations = np.sqrt(np.maximum(0, estimator.class_prior_ @ variances))
+    elif is_a(estimator, "PCA") and estimator.n_features_in_ <= _WIDEST_PCA:
+        origin = "a PCA's statistics"
+        means = estimator.mean_
+        deviations = np.sqrt(np.diag(estimator.get_covariance()))
     else:
         return
-    for index, (mean, size) in enumerate(zip(means.tolist(), deviations.tolist(), strict=True)):
-        if size > 1e-12 * abs(mean):
-            span: Any = {"low": mean - 3 * size, "high": mean + 3 * size}
-            yield index, Moments(origin=origin, mean=mean, deviation=size, robust=robust, **span)
+
+    pairs = zip(means.tolist(), deviations.tolist(), strict=True)
+    for index, (mean, deviation) in enumerate(pairs):
+        if deviation > 1e-12 * abs(mean):  # Otherwise it was constant, up to rounding.
+            memory = Moments(
+                origin=origin,
+                low=mean - 3 * deviation,
+                high=mean + 3 * deviation,
+                mean=mean,
+                deviation=deviation,
+                robust=robust,
+            )
+            yield index, memory
 
 
-def _of_rows(part: Any) -> Iterator[tuple[int, Memory]]:
-    kept = ("_fit_X", "support_vectors_", "X_fit_", "X_train_", "quantiles_")
-    held = getattr(part, "__dict__", {})
-    rows: Any = next((held[name] for name in kept if name in held), ())
-    if np.ndim(rows) != 2 or rows.shape[0] < 10 or not 0 < rows.shape[1] <= _MOST_COLUMNS:
+def _of_rows(estimator: Any) -> Iterator[tuple[int, Memory]]:
+    """Yield each varying input's position and memory, if the estimator keeps training rows."""
+    attributes = getattr(estimator, "__dict__", {})
+    rows: Any = next((attributes[name] for name in _ATTRIBUTES_WITH_ROWS if name in attributes), ())
+    if np.ndim(rows) != 2 or rows.shape[0] < _FEWEST_ROWS or not 0 < rows.shape[1] <= _MOST_COLUMNS:
         return
     rows = rows[:: 1 + rows.shape[0] // _MOST_ROWS]
     ordered = np.sort(dense(rows), 0)
     for index, values in enumerate(ordered.T):
-        if len(distinct := np.unique(values)) < 2:
+        distinct = np.unique(values)
+        if len(distinct) < 2:
             continue
         # Each cut lies in the gap after a quantile, so that ties fall on one side of it.
-        after = distinct.searchsorted(values[(_QUANTILES * len(values)).astype(int)])
-        after = after.clip(max=len(distinct) - 2)
+        quantiles = values[(_QUANTILES * len(values)).astype(int)]
+        after = distinct.searchsorted(quantiles).clip(max=len(distinct) - 2)
         cuts = (distinct[after] + distinct[after + 1]) / 2
-        yield (
-            index,
-            Shares(
-                origin="the rows that it keeps",
-                low=float(values[0]),
-                high=float(values[-1]),
-                cuts=cuts,
-                shares=values.searchsorted(cuts) / len(values),
-                weights=np.ones(len(cuts)),
-                blanks_left=np.zeros(len(cuts), bool),
-                distinct=distinct,
-            ),
+        memory = Shares(
+            origin="the rows that it keeps",
+            low=float(values[0]),
+            high=float(values[-1]),
+            cuts=cuts,
+            shares=values.searchsorted(cuts) / len(values),
+            weights=np.ones(len(cuts)),
+            blanks_left=np.zeros(len(cuts), bool),
+            distinct=distinct,
         )
+        yield index, memory
 
 
 def _of_trees(adapter: Adapter) -> Iterator[tuple[int, Memory]]:
-    parts = None
+    """Yield the position and memory of each number input that the model's trees split on."""
+    form = None
     with suppress(UnsupportedModel, AttributeError, KeyError):  # The planner will report it.
-        parts = adapter.decompose(adapter.scale(True))
-    ensemble = first_trees(parts)
+        form = adapter.decompose(adapter.scale(True))
+    ensemble = first_trees(form)
     if ensemble is None:
         return
-    feature, threshold = ensemble.joined("feature"), ensemble.joined("threshold").astype(float)
+    feature = ensemble.joined("feature")
+    threshold = ensemble.joined("threshold").astype(float)
     # Features past the model's own are computed from categories.
-    numeric = (ensemble.joined("left") >= 0) & (feature < (adapter.width() or 0))
+    splits_number = (ensemble.joined("left") >= 0) & (feature < (adapter.width() or 0))
     for root, tree in zip(ensemble.roots, ensemble.trees, strict=True):
-        numeric[[root + node for node in tree.categories]] = False
-    first = replace(ensemble, trees=ensemble.trees[:_TREES])
-    nodes, shares, weights = _first_splits(first)
-    blanks_left = first.joined("missing_left").astype(bool)
-    # A split that only sets blanks apart has a threshold near infinity.
-    splits = np.flatnonzero(numeric & (np.abs(threshold) < 1e30))
-    splits = splits[:: 1 + len(splits) // 200_000]
+        splits_number[[root + node for node in tree.categories]] = False
+
+    early_trees = replace(ensemble, trees=ensemble.trees[:_TREES])
+    first = _first_splits(early_trees)
+    blanks_left = early_trees.joined("missing_left").astype(bool)
+
+    splits = np.flatnonzero(splits_number & (np.abs(threshold) < _INFINITE_THRESHOLD))
+    splits = splits[:: 1 + len(splits) // _MOST_SPLITS]
     splits = splits[np.argsort(feature[splits], kind="stable")]
-    indexes, starts = np.unique(feature[splits], return_index=True)
-    for index, own in zip(indexes.tolist(), np.split(splits, starts[1:]), strict=False):
-        distinct, its = np.unique(threshold[own]), (feature[nodes] == index) & numeric[nodes]
-        yield (
-            index,
-            Shares(
-                origin=_SPLITS,
-                low=float(distinct[0]),
-                high=float(distinct[-1]),
-                knew_blanks=index in ensemble.saw_blanks,
-                cuts=threshold[nodes[its]],
-                shares=shares[its],
-                weights=weights[its],
-                blanks_left=blanks_left[nodes[its]],
-                distinct=distinct,
-                cuts_midway=adapter.cuts_midway,
-            ),
+    inputs, starts = np.unique(feature[splits], return_index=True)
+    for index, input_splits in zip(inputs.tolist(), np.split(splits, starts[1:]), strict=False):
+        distinct = np.unique(threshold[input_splits])
+        on_input = (feature[first.nodes] == index) & splits_number[first.nodes]
+        nodes = first.nodes[on_input]
+        memory = Shares(
+            origin=_SPLITS,
+            low=float(distinct[0]),
+            high=float(distinct[-1]),
+            knew_blanks=index in ensemble.saw_blanks,
+            cuts=threshold[nodes],
+            shares=first.shares[on_input],
+            weights=first.weights[on_input],
+            blanks_left=blanks_left[nodes],
+            distinct=distinct,
+            cuts_midway=adapter.cuts_midway,
         )
+        yield index, memory
 
 
-def _first_splits(ensemble: TreeEnsemble) -> tuple[Array, Array, Array]:
-    """The splits that are the first on their feature, the share that went left, and a weight."""
+@dataclass(frozen=True, eq=False)
+class _FirstSplits:
+    """Splits that have no other split on their feature above them. Each array is (splits,)."""
+
+    nodes: IndexArray  # numbered through all the trees
+    shares: FloatArray  # of the node's training rows, the share that went left
+    weights: FloatArray  # the square of the share of the tree's rows that reached the node
+
+
+def _first_splits(ensemble: TreeEnsemble) -> _FirstSplits:
+    """Find the first splits in the top `_DEPTH` levels. Trees with no row counts give none."""
     if any(tree.cover is None for tree in ensemble.trees):
-        return np.zeros(0, np.intp), np.zeros(0), np.zeros(0)
-    offsets = np.repeat(ensemble.roots, [len(tree.left) for tree in ensemble.trees])
+        return _FirstSplits(np.zeros(0, np.intp), np.zeros(0), np.zeros(0))
+    root_of = np.repeat(ensemble.roots, [len(tree.left) for tree in ensemble.trees])
     left, right, feature, cover = map(ensemble.joined, ("left", "right", "feature", "cover"))
-    level, found = ensemble.roots, []
-    above = np.zeros((len(level), 0), np.intp)
+
+    level = ensemble.roots  # the nodes at one depth, in all the trees
+    features_above = np.zeros((len(level), 0), np.intp)  # (nodes of the level, depth)
+    first_by_level = []
     for _ in range(_DEPTH):
-        splits = (left[level] >= 0) & (cover[level] > 0)
-        level, above = level[splits], above[splits]
-        found.append(level[(above != feature[level, None]).all(axis=1)])
-        above = np.tile(np.column_stack([above, feature[level]]), (2, 1))
-        level = np.concatenate([left[level], right[level]]) + np.tile(offsets[level], 2)
-    nodes = np.concatenate(found)
-    shares = cover[left[nodes] + offsets[nodes]] / cover[nodes]
-    return nodes, shares, (cover[nodes] / cover[offsets[nodes]]) ** 2
+        is_split = (left[level] >= 0) & (cover[level] > 0)
+        level = level[is_split]
+        features_above = features_above[is_split]
+        is_first = (features_above != feature[level, None]).all(axis=1)
+        first_by_level.append(level[is_first])
+        # The next level has all the left children, and then all the right ones.
+        features_above = np.tile(np.column_stack([features_above, feature[level]]), (2, 1))
+        level = np.concatenate([left[level], right[level]]) + np.tile(root_of[level], 2)
+
+    nodes = np.concatenate(first_by_level)
+    shares = cover[left[nodes] + root_of[nodes]] / cover[nodes]
+    weights = (cover[nodes] / cover[root_of[nodes]]) ** 2
+    return _FirstSplits(nodes, shares, weights)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import ModelError, RowsDropped, XplainError
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.labels import Position, Target
@@ -35,11 +35,11 @@ class Model:
     estimator: Any
     steps: list[Any]
     adapter: Adapter
-    scale: str
+    scale: str  # which of its scores `predict` gives, such as PROBABILITY or RAW
     columns: tuple[Column, ...]
     named: bool  # it stored its columns' names
-    takes_array: bool
-    levels_by_name: dict[str, tuple[Any, ...]]
+    takes_array: bool  # and not a DataFrame
+    levels_by_name: dict[str, tuple[Any, ...]]  # those that its encoders know, by column name
     none_for_blank: tuple[int, ...]  # columns whose imputer or encoder knows None, and not NaN
     chunk_rows: int | None = None  # the most rows that its code is given in one call
 
@@ -47,7 +47,10 @@ class Model:
     def wrap(
         cls, estimator: Any, raw: bool, declared: Mapping[str, Column] | None = None
     ) -> "Model":
-        """`declared` has columns that were saved beside it. They count where it is silent."""
+        """Make a `Model` of a fitted estimator. With `raw`, it gives the scores before the link.
+
+        `declared` has columns that were saved beside it. They count where it is silent.
+        """
         adapter = check_usable(estimator)
         for text in adapter.notices():
             notice(text)
@@ -59,10 +62,12 @@ class Model:
     def _traced(
         cls, estimator: Any, adapter: Adapter, scale: str, declared: Mapping[str, Column]
     ) -> "Model":
+        """Make a `Model`, and find what each column must hold by tracing it through the steps."""
         names, width = model_inputs(estimator)
         takes_array = not names and width is not None
         if not names and declared and width in (None, len(declared)):
-            names, width = list(declared), len(declared)
+            names = list(declared)
+            width = len(declared)
         tracer = trace(estimator, width or 0)
         columns = tracer.columns()
         for index, name in enumerate(names or ()):
@@ -70,18 +75,22 @@ class Model:
             if column == UNKNOWN:
                 column = replace(declared.get(name, column), optional=False)
             columns[index] = replace(column, name=name)
+        none_for_blank = tuple(
+            index
+            for index, column in enumerate(columns)
+            if any(level is None for level in column.levels)
+        )
+        steps, _ = unroll(estimator)
         return cls(
             estimator,
-            unroll(estimator)[0],
+            steps,
             adapter,
             scale,
             tuple(columns),
             named=bool(names),
             takes_array=takes_array,
             levels_by_name=tracer.levels_by_name,
-            none_for_blank=tuple(
-                index for index, c in enumerate(columns) if any(v is None for v in c.levels)
-            ),
+            none_for_blank=none_for_blank,
         )
 
     def behind(self, step: Any) -> "Model":
@@ -93,8 +102,8 @@ class Model:
     def with_last_step(self, step: Any) -> "Model":
         """The same model with one more step just before the estimator as it was saved."""
         steps, estimator = steps_in_front(self.estimator)
-        for each in reversed([*steps, step]):
-            estimator = in_front(each, estimator)
+        for earlier in reversed([*steps, step]):
+            estimator = in_front(earlier, estimator)
         return replace(self, estimator=estimator, steps=unroll(estimator)[0])
 
     def with_columns(self, columns: tuple[Column, ...], as_array: bool) -> "Model":
@@ -105,15 +114,21 @@ class Model:
     def description(self) -> str:
         if self.estimator is self.adapter.estimator:
             return self.adapter.description
-        if steps := steps_in_front(self.estimator)[0]:
+        steps, _ = steps_in_front(self.estimator)
+        if steps:
             return f"{self.adapter.description} behind {count(len(steps), 'step')}"
         return f"{type(self.estimator).__name__} ending in {self.adapter.description}"
 
-    def labels(self, scores: Array) -> list[str | None]:
-        """The name of each column of these scores from `predict`."""
-        classes, outputs = self.adapter.classes, scores.shape[1]
+    def labels(self, scores: FloatArray) -> list[str | None]:
+        """The name of each column of these (rows, outputs) scores from `predict`.
+
+        A lone output that is no class has None.
+        """
+        classes = self.adapter.classes
+        outputs = scores.shape[1]
         if classes is not None and len(classes) == outputs:
-            return [(str if self.adapter.stores_labels else Position)(each) for each in classes]
+            as_label = str if self.adapter.stores_labels else Position
+            return [as_label(label) for label in classes]
         # A function may give the probabilities of classes, with nothing else to say so.
         are_shares = scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-4)
         kind = str if are_shares or self.scale == PROBABILITY else Target
@@ -121,8 +136,11 @@ class Model:
 
     def predict(
         self, frame: pd.DataFrame, columns: Sequence[Column] | None = None, as_array: bool = False
-    ) -> Array:
-        """(rows, outputs). Schema inference passes the `columns` and the form that it is trying."""
+    ) -> FloatArray:
+        """The model's (rows, outputs) scores for a frame.
+
+        `columns` and `as_array` are for schema inference, which passes those that it is trying.
+        """
         with model_code():
             rows = self._as_trained(frame, columns or self.columns, as_array or self.takes_array)
         return self.finish(rows, 0)
@@ -139,15 +157,16 @@ class Model:
         call = partial(call_model, transform, may_fail_by_chance=self._may_fail_by_chance)
         return in_chunks(call, frame, self.chunk_rows)
 
-    def finish(self, rows: Any, steps_done: int) -> Array:
+    def finish(self, rows: Any, steps_done: int) -> FloatArray:
         """Pass the result of `start` through the rest of the model: (rows, outputs)."""
         call = partial(self._finish_in_one_call, steps_done=steps_done)
         return np.asarray(in_chunks(call, rows, self.chunk_rows))
 
-    def _finish_in_one_call(self, rows: Any, steps_done: int) -> Array:
+    def _finish_in_one_call(self, rows: Any, steps_done: int) -> FloatArray:
+        """Do `finish` for one chunk, and refuse any answer but finite numbers for each row."""
         size = rows.shape[0]
 
-        def score(rows: Any) -> Array:
+        def score(rows: Any) -> FloatArray:
             for step in self.steps[steps_done:]:
                 rows = step.transform(rows)
             return np.asarray(without_labels(self.adapter.scores(rows, self.scale)))
@@ -169,7 +188,7 @@ class Model:
             raise ModelError("The model returned NaN or infinity", "only numbers can be explained")
         return self.both_classes(scores)
 
-    def both_classes(self, scores: Array) -> Array:
+    def both_classes(self, scores: FloatArray) -> FloatArray:
         """Give a binary model that scores only its second class a column for the first."""
         if scores.shape[1] == 1 and self.two_classes:
             first = -scores if self.scale == RAW else 1 - scores
@@ -178,6 +197,7 @@ class Model:
 
     @cached_property
     def two_classes(self) -> bool:
+        """Whether it is a binary classifier. Probabilities with no stored classes count as one."""
         if self.adapter.multilabel:
             return False
         classes = self.adapter.classes
@@ -212,7 +232,7 @@ class Model:
             frame[frame.columns[index]] = cells.where(cells.notna(), None)
         for name in (column.name for column in columns if column.kind == Kind.AS_GIVEN):
             # Parquet has one kind of blank, and an encoder behind custom code knows None or NaN.
-            blanks = [each for each in self.levels_by_name.get(name, ()) if pd.isna(each)]
+            blanks = [level for level in self.levels_by_name.get(name, ()) if pd.isna(level)]
             if len(blanks) == 1 and frame[name].dtype == object:
                 frame[name] = frame[name].where(frame[name].notna(), blanks[0])
         if as_array and not any(column.kind == Kind.CATEGORY for column in columns):
@@ -221,7 +241,7 @@ class Model:
 
 
 def check_usable(estimator: Any) -> Adapter:
-    """The adapter of the estimator at the model's end, if that has a score to explain."""
+    """Return the adapter of the estimator at the model's end, or raise if it gives no score."""
     final = unroll(estimator)[1]
     if not can_predict(final) and not isinstance(final, OwnWrapper):
         raise XplainError(
@@ -234,12 +254,18 @@ def check_usable(estimator: Any) -> Adapter:
 
 
 def without_labels(answer: Any) -> Any:
-    """A table of scores that also has the predicted label, less that column."""
-    if not isinstance(answer, pd.DataFrame) or not any(d.kind == "f" for d in answer.dtypes):
+    """Drop the predicted label from a DataFrame that has both it and scores.
+
+    Columns of floats stay, and those of whole numbers unless they are named like a label. Any other
+    kind of answer is returned as it is.
+    """
+    if not isinstance(answer, pd.DataFrame):
         return answer
-    named = answer.columns.astype(str).str.contains("label|class|pred", case=False)
+    if not any(dtype.kind == "f" for dtype in answer.dtypes):
+        return answer
+    named_as_label = answer.columns.astype(str).str.contains("label|class|pred", case=False)
     kinds = np.array([dtype.kind for dtype in answer.dtypes])
-    return answer.loc[:, (kinds == "f") | (np.isin(kinds, ["i", "u"]) & ~named)]
+    return answer.loc[:, (kinds == "f") | (np.isin(kinds, ["i", "u"]) & ~named_as_label)]
 
 
 def can_predict(thing: Any) -> bool:
@@ -250,7 +276,10 @@ def can_predict(thing: Any) -> bool:
 
 
 def _as_category(cells: pd.Series, levels: Sequence[Any]) -> pd.Categorical:
-    """The training codes, with any new levels after them for the model to deal with."""
+    """The cells as a category with the training `levels` first, so that those keep their codes.
+
+    Any new levels come after them, for the model to deal with.
+    """
     codes, present = pd.factorize(cells)
     known = set(levels)
     categories = pd.Index([*levels, *(value for value in present if value not in known)])

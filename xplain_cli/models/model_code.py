@@ -14,13 +14,16 @@ import numpy as np
 from xplain_cli.core.errors import ModelError, XplainError, describe
 from xplain_cli.models.chunks import check_call_size
 
-_SECONDS_BEFORE_RETRY = 1.0
+_SECONDS_BEFORE_RETRY = 1.0  # for a service that seems to be down
 _ONE_CALL_AT_A_TIME = threading.RLock()  # A model need not be safe to call from two threads.
 
 
 @contextmanager
 def model_code() -> Iterator[None]:
-    """Run the model's own code. Its warnings would repeat for every block, so they are muted."""
+    """Run the model's own code within this: one call at a time, and its errors as `ModelError`.
+
+    Its warnings would repeat for every block, so they are muted.
+    """
     try:
         with (
             _ONE_CALL_AT_A_TIME,
@@ -54,7 +57,8 @@ def call_model(work: Callable[[Any], Any], rows: Any, may_fail_by_chance: bool) 
         try:
             return attempt(rows)
         except ModelError as error:
-            time.sleep(_SECONDS_BEFORE_RETRY * _is_outage(error))
+            if _is_outage(error):
+                time.sleep(_SECONDS_BEFORE_RETRY)
     try:
         return attempt(rows)
     except ModelError as error:
@@ -66,7 +70,11 @@ def call_model(work: Callable[[Any], Any], rows: Any, may_fail_by_chance: bool) 
 
 
 def _is_outage(error: ModelError) -> bool:
-    """A status from 400 to 499 is a service's way to refuse a row, unless it asks to wait."""
+    """Whether the error shows that a service which the model calls is down or busy.
+
+    A status from 400 to 499 is a service's way to refuse a row. The exceptions are 408 and 429,
+    which ask the caller to try again.
+    """
     kinds = " ".join(kind.__name__ for kind in type(error.__cause__).__mro__)
     if re.search("HTTP|URLError", kinds):
         return not re.search(r"\b4(?!08|29)\d\d\b", str(error.__cause__)[:20])

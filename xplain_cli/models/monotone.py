@@ -51,6 +51,7 @@ class _StepsOfColumn(LineageTracer):
 
 
 def _is_monotone(step: Any) -> bool:
+    """Whether the step itself is known to keep the order of each column's values."""
     if isinstance(step, str | Rebuild | Fill | Zeros):
         return True
     if library_of(step) not in LIKE_SCIKIT_LEARN:

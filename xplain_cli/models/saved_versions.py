@@ -24,7 +24,10 @@ class SavedVersion:
 
 
 def of_xgboost(content: bytes, is_pickle: bool) -> SavedVersion:
-    """A pickle needs the release that saved it. Later releases read XGBoost's own format."""
+    """The versions of XGBoost that can read a file with this content.
+
+    A pickle needs the release that saved it. Later releases read XGBoost's own format.
+    """
     match = _XGBOOST.search(content)
     if match is None:
         return SavedVersion()
@@ -36,7 +39,10 @@ def of_xgboost(content: bytes, is_pickle: bool) -> SavedVersion:
 
 
 def of_lightgbm(content: bytes, is_pickle: bool) -> SavedVersion:
-    """LightGBM writes only its major version. Version 4 reads older files, but not pickles."""
+    """The versions of LightGBM that can read a file with this content.
+
+    LightGBM writes only its major version. Version 4 reads older files, but not pickles.
+    """
     match = _LIGHTGBM.search(content)
     if match is None:
         return SavedVersion()

@@ -6,6 +6,7 @@ from typing import Any
 from xplain_cli.core.errors import XplainError
 from xplain_cli.models.libraries import LIKE_SCIKIT_LEARN
 
+# The methods that decide what an object answers. `_iter` gives a pipeline its steps.
 _ANSWERING = ("predict", "predict_proba", "decision_function", "transform", "_iter")
 ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 VOTING = ("VotingClassifier", "VotingRegressor")
@@ -48,10 +49,12 @@ class OwnWrapper:
 
 
 def calibrated_estimator(fold: Any) -> Any:
+    """The classifier inside one fold of a `CalibratedClassifierCV`."""
     return fold.estimator if hasattr(fold, "estimator") else fold.base_estimator  # before 1.2
 
 
 def pipeline_of(steps: list[tuple[str, Any]]) -> Any:
+    """A scikit-learn `Pipeline` of these named steps, which need not have a `fit`."""
     from sklearn.pipeline import Pipeline  # A booster alone does not need it.
 
     pipeline = Pipeline([("model", "passthrough")])
@@ -60,7 +63,10 @@ def pipeline_of(steps: list[tuple[str, Any]]) -> Any:
 
 
 def is_a(thing: Any, *class_names: str) -> bool:
-    """`isinstance` by name, which imports nothing and survives moves between versions."""
+    """Whether it is an instance of a scikit-learn class with one of these names.
+
+    Unlike `isinstance`, this imports nothing, and survives a class's moves between versions.
+    """
     return any(
         base.__name__ in class_names and base.__module__.startswith("sklearn.")
         for base in type(thing).__mro__
@@ -70,7 +76,7 @@ def is_a(thing: Any, *class_names: str) -> bool:
 def _predicting_packages(estimator: Any) -> set[str]:
     """The packages that define the methods through which this object answers."""
     classes = type(estimator).__mro__
-    owners = (next((c for c in classes if name in vars(c)), None) for name in _ANSWERING)
+    owners = (next((base for base in classes if name in vars(base)), None) for name in _ANSWERING)
     return {owner.__module__.partition(".")[0] for owner in owners if owner}
 
 
@@ -81,7 +87,7 @@ def library_of(estimator: Any) -> str | None:
 
 
 def members(estimator: Any) -> list[Any]:
-    """The fitted estimators that a wrapper calls."""
+    """The fitted estimators that a wrapper calls. The list is empty for any other object."""
     if isinstance(estimator, OwnWrapper):
         return list(estimator.members)
     if is_a(estimator, "CalibratedClassifierCV"):

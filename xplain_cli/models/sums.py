@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.models.heads import Head
 from xplain_cli.models.links import Link
 from xplain_cli.models.trees import TreeEnsemble
@@ -18,10 +18,10 @@ from xplain_cli.models.trees import TreeEnsemble
 class LinearTerms:
     """`intercept` plus features times `weights`. `recode` and `sources` are as for trees."""
 
-    weights: Array  # (features, sums)
-    intercept: Array  # (sums,)
+    weights: FloatArray  # (features, sums)
+    intercept: FloatArray  # (sums,)
     recode: Callable[[Any], Any] | None = None  # may give a sparse matrix
-    sources: Array | None = None
+    sources: IndexArray | None = None
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,10 @@ class LinkedSum:
     trees: TreeEnsemble | None = None
     terms: LinearTerms | None = None
     link: Link | None = None
-    heads: tuple[tuple[Head, Array], ...] = ()  # each with a matrix from its outputs to the sums
-    constant: Array | float = 0.0  # the intercept, if there are only heads
+    heads: tuple[
+        tuple[Head, FloatArray], ...
+    ] = ()  # each with a matrix from its outputs to the sums
+    constant: FloatArray | float = 0.0  # the intercept, if there are only heads
 
     @property
     def is_plain(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.models.column import Column
 
 
@@ -37,5 +37,5 @@ class TableView(Protocol):
     def rows(self, columns: Sequence[Column]) -> pd.DataFrame:
         """The first rows, converted for a model with these columns."""
 
-    def predict(self, columns: Sequence[Column], rows: pd.DataFrame) -> Array | None:
+    def predict(self, columns: Sequence[Column], rows: pd.DataFrame) -> FloatArray | None:
         """The whole model's (rows, outputs) scores, or None if it refuses the rows."""
