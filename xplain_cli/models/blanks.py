@@ -73,7 +73,7 @@ class InferredHistory(BlankHistory):
         return float(sum(splits.values()))
 
     def _numbers(self, rows: Any) -> FloatArray:
-        """(rows, features): what the trees test."""
+        """The (rows, features) numbers that the trees test, for these inputs of the model."""
         recode = self.ensemble.recode
         return np.asarray(dense(recode(rows) if recode else rows), float)
 

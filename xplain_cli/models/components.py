@@ -21,7 +21,7 @@ from xplain_cli.models.links import Link
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import TreeEnsemble
 
-Step = Callable[[Any], Any]
+Transform = Callable[[Any], Any]  # from rows to rows, such as a step's `transform`
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Component:
 
     body: TreeEnsemble | LinearTerms | Head
     mix: FloatArray  # (outputs of the body, sums)
-    steps: tuple[Step, ...]  # from the rows to the body's features; equal steps are run once
+    steps: tuple[Transform, ...]  # from the rows to the body's features; equal steps are run once
     sources: IndexArray | None  # the column of the rows behind each feature; None: the same column
     absent: float  # what an entry left out of a sparse matrix means
 
     @property
     def features(self) -> IndexArray:
-        """The sorted positions of the features that the body reads. For trees, 0 is always one."""
+        """The sorted positions of the features that the body reads. Trees always include 0."""
         if isinstance(self.body, LinearTerms):
             return np.arange(len(self.body.weights))
         if isinstance(self.body, Head):
@@ -90,7 +90,7 @@ class Decomposition:
         mixed = tuple(replace(part, mix=part.mix @ matrix) for part in self.components)
         return Decomposition(mixed, self.intercept @ matrix + offset, outputs)
 
-    def behind(self, steps: Sequence[Step], sources: IndexArray | int) -> "Decomposition":
+    def behind(self, steps: Sequence[Transform], sources: IndexArray | int) -> "Decomposition":
         """The same form with `steps` run first.
 
         `sources` is the input behind each column that they give, or the one input behind all.
@@ -98,9 +98,10 @@ class Decomposition:
 
         def moved(part: Component) -> Component:
             columns = np.arange(part.features[-1] + 1) if part.sources is None else part.sources
-            inputs = (
-                np.full(len(columns), sources) if isinstance(sources, int) else sources[columns]
-            )
+            if isinstance(sources, int):
+                inputs = np.full(len(columns), sources)
+            else:
+                inputs = sources[columns]
             return replace(part, steps=(*steps, *part.steps), sources=inputs)
 
         return replace(self, components=tuple(map(moved, self.components)))

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.core.errors import describe
-from xplain_cli.models.components import Component, Decomposition, Step, summed_weights
+from xplain_cli.models.components import Component, Decomposition, Transform, summed_weights
 from xplain_cli.models.heads import Head
 from xplain_cli.models.model import Model
 from xplain_cli.models.model_code import model_code
@@ -109,7 +109,7 @@ def _joined_terms(components: Sequence[Component], intercept: FloatArray) -> Lin
     return LinearTerms(joined, intercept, recode, np.concatenate(sources))
 
 
-def _term_features(encodings: Sequence[Sequence[Step]], rows: Any) -> Any:
+def _term_features(encodings: Sequence[Sequence[Transform]], rows: Any) -> Any:
     """The rows as each run of steps encodes them, side by side: (rows, features).
 
     The result is sparse if any of the encodings is.
@@ -125,7 +125,7 @@ def _term_features(encodings: Sequence[Sequence[Step]], rows: Any) -> Any:
 class _TreeInput:
     """How some trees see the rows. Trees that see them alike share their features."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Transform, ...]
     absent_is_missing: bool
     single_precision: bool
     tiny: float
@@ -241,7 +241,7 @@ def _trees_of_sums(components: Sequence[tuple[Any, IndexArray | None]]) -> list[
     ]
 
 
-def _encode(steps: Sequence[Step], rows: Any) -> Any:
+def _encode(steps: Sequence[Transform], rows: Any) -> Any:
     """Pass the rows through these steps, in order."""
     if not steps:
         return rows

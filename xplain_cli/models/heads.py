@@ -174,9 +174,8 @@ class ObliviousTrees(Head):
         return 0.03 * self.tested.size
 
     def _predict(self, rows: FloatArray) -> FloatArray:
-        bins = np.vstack(
-            [lookup.find(rows).T for lookup in self.lookups]
-        )  # (binned features, rows)
+        # `bins` is (binned features, rows), and `bits` is what each depth adds to a leaf's number.
+        bins = np.vstack([lookup.find(rows).T for lookup in self.lookups])
         bits = 1 << np.arange(self.tested.shape[1])
         total = np.zeros((len(rows), len(self.intercept)))
         for tested, thresholds, leaves in zip(

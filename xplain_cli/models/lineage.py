@@ -219,9 +219,7 @@ class LineageTracer:
         return _common(_listed(lineages))
 
     def _step_of_other_library(self, step: Any, lineages: Lineages) -> Lineages:
-        """Trace a step that is not scikit-learn's by its outputs' names. Failing that, it mixes
-        all.
-        """
+        """Trace another library's step by its outputs' names. An unknown step mixes them all."""
         blended = self._all_to_all(lineages, UNKNOWN)
         names = stored_names(step) or [lineage.name for lineage in _listed(lineages)]
         outputs = named_outputs(step, names) if all(names) else None
@@ -234,7 +232,7 @@ class LineageTracer:
         ]
 
     def _function_transformer(self, step: Any, lineages: Lineages) -> Lineages:
-        """Only the identity and NumPy's elementwise functions are known to keep columns apart."""
+        """Trace a `FunctionTransformer`. Only the identity and NumPy's ufuncs keep columns apart."""
         if step.func is None:
             return lineages
         if isinstance(step.func, np.ufunc) and isinstance(lineages, list):

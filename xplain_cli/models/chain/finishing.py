@@ -87,7 +87,9 @@ def finished(
         if not isinstance(thing, ScoreKind):
             on_raw_score = place > 0 and things[place - 1] is ScoreKind.RAW
             result = _followed_by(result, option("finish", label), thing, on_raw_score)
-        elif result.steps or not any(map(is_calibrator, things[place + 1 : place + 2])):
+            continue
+        calibrator_follows = place + 1 < len(things) and is_calibrator(things[place + 1])
+        if result.steps or not calibrator_follows:
             raise UsageError(
                 f"{option('finish', label)} says which of the model's scores a calibrator takes",
                 f"give it first, and the calibrator next, with one more {option('finish', 'STEP')}",
