@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.feedback import Doubt
 from xplain_cli.core.text import option, quote
 from xplain_cli.models.adapters.base import RAW, stored_names
@@ -87,7 +87,9 @@ def with_calibrator_input(chain: Chain, trial: Trial, trials: Trials) -> tuple[C
     return taking(ScoreKind.PROBABILITY), [Doubt("calibrator", text, fixes)]
 
 
-def calibrator_input(calibrator: Any, probabilities: Array, lead: Lead | None) -> ScoreKind | None:
+def calibrator_input(
+    calibrator: Any, probabilities: FloatArray, lead: Lead | None
+) -> ScoreKind | None:
     """What the calibrator was fitted on, or None if that does not show or the signs conflict.
 
     `probabilities` are the model's own, for the second class and a sample of rows. `lead` is what
@@ -125,12 +127,16 @@ def _stored_input(calibrator: Any) -> ScoreKind | None:
     return None
 
 
-def _sigmoid_input(slope: float, intercept: float, probabilities: Array) -> ScoreKind | None:
+def _sigmoid_input(slope: float, intercept: float, probabilities: FloatArray) -> ScoreKind | None:
+    """The input on which Platt's sigmoid nearly gives back the model's (rows,) probabilities.
+
+    It is None if neither clearly does.
+    """
     spread = probabilities.std()
     if spread < _LEAST_SPREAD:
         return None
 
-    def distance(inputs: Array) -> float:
+    def distance(inputs: FloatArray) -> float:
         """How far the sigmoid of these inputs moves the probabilities, in their deviations."""
         changes = expit(slope * inputs + intercept) - probabilities
         return float(np.sqrt(np.mean(changes**2)) / spread)

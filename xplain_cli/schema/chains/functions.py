@@ -15,13 +15,15 @@ from xplain_cli.models.model_code import model_code
 from xplain_cli.schema.doubts.observation import as_table
 from xplain_cli.schema.unread import Untouchable
 
-_MOST_COLUMNS = 300
+_MOST_COLUMNS = 300  # Each column takes several calls, so a wider table is not narrowed.
 
 
 def narrowed(
     model: Model, function: Any, frame: pd.DataFrame, tables: Iterable[pd.DataFrame]
 ) -> TableFunction | None:
     """The model's step that calls `function`, with only the columns that it needs.
+
+    It is None if the function refuses the sample or reads no column, or if the table is too wide.
 
     The function may want to find a column only to drop it. Then the predictor gets the same rows
     for the sample `frame` when the column is blank, and when its cells cannot be touched. That also
@@ -30,8 +32,8 @@ def narrowed(
     Or the predictor gets the same rows without the column. That may hold only for the sample, as
     with `rows.get("promo", 0)`, so it is tried on every row of the `tables` too.
     """
-    steps = [getattr(step, "function", None) for step in model.steps]
-    place = next(index for index, each in enumerate(steps) if each is function)
+    functions = [getattr(step, "function", None) for step in model.steps]
+    place = next(index for index, candidate in enumerate(functions) if candidate is function)
     step: TableFunction = model.steps[place]
 
     def input_of_function(table: pd.DataFrame) -> pd.DataFrame:
@@ -44,6 +46,7 @@ def narrowed(
         return made
 
     def outcome(table: pd.DataFrame) -> pd.DataFrame | None:
+        """What the predictor gets when the function is given `table`, or None if a step fails."""
         try:
             with model_code():
                 return as_table(in_chunks(prepared, table, model.chunk_rows))
@@ -69,8 +72,8 @@ def narrowed(
     expected = outcome(rows)
     if expected is None or len(offered) > _MOST_COLUMNS:
         return None
-    untouched: list[str] = []
-    withheld: list[str] = []
+    untouched: list[str] = []  # The function must find these, but does not read their cells.
+    withheld: list[str] = []  # It does without these.
     for name in offered:
         if any(str(made).startswith(f"{name}_") for made in expected):
             continue  # Its dummies reach the predictor.

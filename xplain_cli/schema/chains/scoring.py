@@ -1,5 +1,7 @@
 """Tell two readings of a project apart by how well they predict the table's outcome column.
 
+A reading is one way to join the saved objects, and its predictions.
+
 Most tables still hold the outcome, in a column that the model does not take. It is taken to be the
 spare column that either reading predicts best, if that is beyond chance. The readings are then
 compared by their log-likelihoods: the log loss for classes, and the squared error for numbers.
@@ -23,7 +25,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.models.adapters.base import PROBABILITY, VALUE
 from xplain_cli.schema.chains.trial import Trial
 from xplain_cli.schema.matching import match
@@ -126,38 +128,28 @@ def _cuts(column: SpareColumn) -> Iterator[Outcome]:
 
 def lead_on(
     outcomes: Sequence[Outcome],
-    readings: Sequence[Array],
+    readings: Sequence[FloatArray],
     may_be_reweighted: bool,
     needs_skill: bool = False,
 ) -> Lead | None:
-    """Compare two readings, each (rows, outputs), on the column that one of them predicts best.
+    """Which of two readings, each (rows, outputs), clearly leads, if either does.
 
-    Without `may_be_reweighted`, they are a calibrator's: on probabilities, then on raw scores.
-    With `needs_skill`, a reading that only has the column's level does not lead.
+    They are compared on the column that one of them predicts best. Without `may_be_reweighted`,
+    they are a calibrator's: on probabilities, then on raw scores. With `needs_skill`, a reading
+    that only has the column's level does not lead.
     """
     if not outcomes or not all(np.isfinite(reading).all() for reading in readings):
         return None
+    # The gain in log-likelihood that chance hardly ever reaches, on any of the columns.
     by_chance = np.log(_ODDS * len(outcomes))
     scored = [(outcome, [_gains(outcome, reading) for reading in readings]) for outcome in outcomes]
     outcome, gains = max(scored, key=lambda pair: max(gain.shifted for gain in pair[1]))
     place = int(gains[1].shifted > gains[0].shifted)
     leader = gains[place]
-    shifted_lead = leader.shifted - gains[1 - place].shifted
-    plain_lead = leader.plain - gains[1 - place].plain
     if leader.shifted > by_chance:  # The column is evidently the outcome.
-        achieved = leader.shifted if may_be_reweighted else leader.plain
-        is_calibrated = leader.refitted - achieved <= _MOST_MISCALIBRATION * leader.refitted
-        leads_both_times = min(shifted_lead, plain_lead) > by_chance
-        is_far_ahead = max(shifted_lead, plain_lead) > _WINNING_LEAD * leader.shifted
-        is_decisive = is_calibrated and leads_both_times and is_far_ahead
-        if is_decisive and not may_be_reweighted and outcome.are_classes:
-            explained = leader.refitted / _entropy(outcome)
-            # A penalty makes a sigmoid of probabilities too timid, so the other reading may score
-            # better. It leaves the mean right, so only a wrong mean rules that sigmoid out.
-            is_ruled_out = place == 0 or plain_lead - shifted_lead > by_chance
-            is_decisive = is_ruled_out and _LEAST_EXPLAINED < explained < _MOST_EXPLAINED
-        if is_decisive:
+        if _is_decisive(outcome, gains, place, by_chance, may_be_reweighted):
             return Lead(place, outcome.name, is_decisive=True)
+        shifted_lead = leader.shifted - gains[1 - place].shifted
         if shifted_lead > max(np.log(_ODDS_TO_STOP), _STOPPING_LEAD * leader.shifted):
             return Lead(place, outcome.name, is_decisive=False)
 
@@ -170,7 +162,30 @@ def lead_on(
     return None
 
 
-def _gains(outcome: Outcome, outputs: Array) -> _Gains:
+def _is_decisive(
+    outcome: Outcome, gains: Sequence[_Gains], place: int, by_chance: float, may_be_reweighted: bool
+) -> bool:
+    """Whether the reading at `place` is calibrated on the column, and far ahead of the other."""
+    leader = gains[place]
+    shifted_lead = leader.shifted - gains[1 - place].shifted
+    plain_lead = leader.plain - gains[1 - place].plain
+    achieved = leader.shifted if may_be_reweighted else leader.plain
+    is_calibrated = leader.refitted - achieved <= _MOST_MISCALIBRATION * leader.refitted
+    leads_both_times = min(shifted_lead, plain_lead) > by_chance
+    is_far_ahead = max(shifted_lead, plain_lead) > _WINNING_LEAD * leader.shifted
+    if not (is_calibrated and leads_both_times and is_far_ahead):
+        return False
+    if may_be_reweighted or not outcome.are_classes:
+        return True
+    explained = leader.refitted / _entropy(outcome)
+    # A penalty makes a sigmoid of probabilities too timid, so the other reading may score better.
+    # It leaves the mean right, so only a wrong mean rules that sigmoid out.
+    is_ruled_out = place == 0 or plain_lead - shifted_lead > by_chance
+    return is_ruled_out and _LEAST_EXPLAINED < explained < _MOST_EXPLAINED
+
+
+def _gains(outcome: Outcome, outputs: FloatArray) -> _Gains:
+    """Score (rows, outputs) predictions against the outcome column."""
     if not outcome.are_classes:
         # With normal errors of unknown variance. Nothing shifts a regressor, so it is not refitted.
         relative_loss = max(outcome.fit(outputs).loss, np.finfo(float).eps)
@@ -191,10 +206,12 @@ def _entropy(outcome: Outcome) -> float:
     return float(-np.sum(outcome.values * np.log(outcome.values.mean(axis=0))))
 
 
-def _best_likelihood(truth: Array, logs: Array, slopes: tuple[float, float | None]) -> float:
+def _best_likelihood(
+    truth: FloatArray, logs: FloatArray, slopes: tuple[float, float | None]
+) -> float:
     """The greatest log-likelihood of softmax(slope * logs + intercepts), within these slopes."""
 
-    def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
+    def loss_and_gradient(parameters: FloatArray) -> tuple[float, FloatArray]:
         fitted = log_softmax(parameters[0] * logs + parameters[1:], axis=1)
         residuals = np.exp(fitted) - truth
         return -np.sum(truth * fitted), np.append(np.sum(residuals * logs), residuals.sum(axis=0))

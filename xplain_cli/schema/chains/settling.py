@@ -15,7 +15,7 @@ from xplain_cli.models.chain.finishing import Mean, ScoreKind
 from xplain_cli.models.chain.preparing import NamesNeeded
 from xplain_cli.models.chain.steps import TableFunction
 from xplain_cli.models.lineage import model_inputs
-from xplain_cli.models.loaders.beside import neighbours
+from xplain_cli.models.loaders.beside import Neighbour, neighbours
 from xplain_cli.models.loaders.opened import noting_files
 from xplain_cli.models.loaders.paths import model_files, model_path
 from xplain_cli.models.loaders.project import Project
@@ -35,7 +35,10 @@ from xplain_cli.schema.inference import Schema, infer_schema
 def settle(
     project: Project, sources: Sequence[Source], chain: Chain | None = None
 ) -> tuple[Chain, Schema]:
-    """`sources` is the data, and then any background. `chain` is one that was settled before."""
+    """Choose the chain of steps and predictor, and infer its schema from the tables.
+
+    `sources` is the data, and then any background. Give `chain` to reuse an earlier choice.
+    """
     trials = Trials(project, RawTable(sources, project.options))
     if chain is None:
         chain = _with_narrow_functions(_choose(trials), trials)
@@ -62,7 +65,7 @@ def without_table(project: Project, chain: Chain) -> Model:
     if project.prepare is None and model_inputs(chain.predictor)[0] is None:
         width = model_inputs(chain.predictor)[1]
         lists = [step for step in project.saved_steps if step.is_list and len(step.action) == width]
-        chain = replace(chain, steps=tuple(lists[:1] * (len(lists) == 1)))
+        chain = replace(chain, steps=tuple(lists) if len(lists) == 1 else ())
     return chain.model(project, None)
 
 
@@ -75,12 +78,10 @@ def as_named(project: Project) -> Chain:
 
 
 def _choose(trials: Trials) -> Chain:
-    project, doubts = trials.project, list[Doubt]()
-    files = []
-    if project.given is not None:
-        loaded = list(model_files(project.given, project.options).values())
-        loaded += [source.path for source in trials.table.sources if source.path]
-        files = neighbours(model_path(project.given), trials.table.names, loaded)
+    """Search for the chain, or take the one that was named, and report it and any doubts."""
+    project = trials.project
+    files = _unloaded_files(trials)
+    doubts: list[Doubt] = []
     trial: Trial | None = None
     if project.entries or project.saved_steps:
         try:
@@ -92,7 +93,9 @@ def _choose(trials: Trials) -> Chain:
     chain = trial.chain if trial else as_named(project)
     if any(file.kind != "model" for file in files):
         trial = trial or trials.run(chain)
-        doubts += filter(None, [check_neighbours(files, trial, project)])
+        doubt_about_files = check_neighbours(files, trial, project)
+        if doubt_about_files is not None:
+            doubts.append(doubt_about_files)
     if not project.entries:
         chain = _with_columns_left_out(chain, trials)
     if needs_calibrator_input(chain):
@@ -105,23 +108,37 @@ def _choose(trials: Trials) -> Chain:
     return chain
 
 
+def _unloaded_files(trials: Trials) -> list[Neighbour]:
+    """The files near the model that were not loaded, and may hold a step or another model."""
+    project = trials.project
+    if project.given is None:
+        return []
+    loaded = list(model_files(project.given, project.options).values())
+    loaded += [source.path for source in trials.table.sources if source.path]
+    return neighbours(model_path(project.given), trials.table.names, loaded)
+
+
 def _with_columns_left_out(chain: Chain, trials: Trials) -> Chain:
-    """A lone model gets only what the user has asked for, so the columns are just suggested."""
+    """A lone model's chain, set to ignore the columns that it was evidently not trained on.
+
+    With no steps, a model gets only what the user has asked for. Then this raises, and only
+    suggests the columns to ignore.
+    """
     try:
-        found = trials.built(chain)[0]
+        built = trials.built(chain)[0]
     except NamesNeeded:
         return chain  # Building it again raises this.
-    if not found.ignore or chain.steps:
-        return found
+    if not built.ignore or chain.steps:
+        return built
     try:
         chain.estimator(trials.project, trials.table)
     except NamesNeeded as error:
-        raise XplainError(error.message, error.hint, [found.as_fix(trials.project)]) from None
+        raise XplainError(error.message, error.hint, [built.as_fix(trials.project)]) from None
     return chain
 
 
 def _describe(chain: Chain, project: Project) -> None:
-    """Show a chain of which xplain has chosen some part."""
+    """Give a notice that spells out the chain, unless the user has named all of it."""
     is_named = chain.steps == tuple(project.prepare or ()) and not chain.ignore
     is_named &= chain.finish == tuple(project.finish or ())
     is_named &= chain.chosen_by is None
@@ -141,15 +158,15 @@ def _describe(chain: Chain, project: Project) -> None:
     text = f"The chain is {', then '.join(links)}."
     if chain.chosen_by is not None:
         text += f" It was chosen because it best predicts the column {quote(chain.chosen_by)}."
-    notice(
-        text
-        + f" The columns are named by {names(lists)}." * bool(lists)
-        + f" The model was not trained on {names(chain.ignore)}." * bool(chain.ignore)
-    )
+    if lists:
+        text += f" The columns are named by {names(lists)}."
+    if chain.ignore:
+        text += f" The model was not trained on {names(chain.ignore)}."
+    notice(text)
 
 
 def _with_narrow_functions(chain: Chain, trials: Trials) -> Chain:
-    """Each function that does not name its columns is given only those that it needs."""
+    """The chain, with each function that names no columns given only those that it needs."""
     for place, step in reversed(list(enumerate(chain.steps))):
         if not isinstance(step.action, TableFunction) or step.action.feature_names_in_ is not None:
             continue

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import logit
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.models.adapters.base import RAW, VALUE
 from xplain_cli.models.chain.kinds import Step
 from xplain_cli.models.lineage import model_inputs
@@ -66,6 +66,7 @@ def _would_have_lost_names(steps: Sequence[Step], chosen: Trial) -> bool:
 
 
 def _may_be_another_models(steps: Sequence[Step], key: str, project: Project) -> bool:
+    """Whether there are other models, not just folds, and no step's key points to this one."""
     if key not in project.models or len(project.models) == 1:
         return False
     are_alike = len(set(map(type, project.models.values()))) == 1
@@ -75,6 +76,10 @@ def _may_be_another_models(steps: Sequence[Step], key: str, project: Project) ->
 
 
 def _speaks_for_steps(chosen: Trial, shorter: Trial) -> bool:
+    """Whether the model shows that it needs the steps that `shorter` lacks.
+
+    Without them, a classifier is absurdly sure, or a linear regressor's terms are far less even.
+    """
     gain = _gain_in_evenness(chosen, shorter)
     log_odds = _log_odds(shorter)
     if log_odds is None:
@@ -85,6 +90,10 @@ def _speaks_for_steps(chosen: Trial, shorter: Trial) -> bool:
 
 
 def _speaks_against_steps(chosen: Trial, shorter: Trial) -> bool:
+    """Whether the model shows that it was trained without the steps that `shorter` lacks.
+
+    They make a linear model's terms less even, or a modest classifier flat or absurdly sure.
+    """
     gain = _gain_in_evenness(chosen, shorter)
     if gain is not None and gain < _CLEARLY_AGAINST:
         return True
@@ -106,8 +115,8 @@ def _gain_in_evenness(chosen: Trial, shorter: Trial) -> float | None:
     return shorter.unevenness - chosen.unevenness
 
 
-def _log_odds(trial: Trial) -> Array | None:
-    """(rows, classes) for a classifier, or None for a regressor."""
+def _log_odds(trial: Trial) -> FloatArray | None:
+    """A classifier's (rows, classes) log-odds on the trial's sample, or None for a regressor."""
     assert trial.schema and trial.sample
     scale = trial.schema.model.scale
     if scale == VALUE:
@@ -116,6 +125,6 @@ def _log_odds(trial: Trial) -> Array | None:
     return scores if scale == RAW else np.asarray(logit(scores.clip(1e-15, 1 - 1e-15)))
 
 
-def _confidence(log_odds: Array) -> float:
+def _confidence(log_odds: FloatArray) -> float:
     """The median log-odds of the predicted class."""
     return float(np.median(log_odds.max(axis=1)))
