@@ -1,4 +1,7 @@
-"""Candidate readings of a column on which the model is silent, judged by the column's cells."""
+"""List the ways to read a column whose type the model did not store, going by its cells.
+
+A reading is a `Column`: how to convert the cells, such as to numbers, dates or lower-case text.
+"""
 
 import re
 import unicodedata
@@ -22,7 +25,7 @@ Candidates = dict[str, Column]
 
 LEADING_ZERO = re.compile(r"\s*0\d+\s*")
 _INTEGER = re.compile(r"\s*[+-]?\d{1,18}\s*")
-_EXAMPLES = 500
+_EXAMPLES = 500  # the most distinct cells that a profile keeps; with fewer, it has them all
 _STRINGS = pd.Series(["a"]).dtype  # object before pandas 3
 _CASES = {"stripped": str, "lower": str.lower, "upper": str.upper, "title": str.title}
 
@@ -31,15 +34,16 @@ _CASES = {"stripped": str, "lower": str.lower, "upper": str.upper, "title": str.
 class Profile:
     """What one column's cells look like, over every chunk of every text table."""
 
-    numbers: int = 0
-    words: int = 0
-    integers: bool = True
-    booleans: bool = True
+    numbers: int = 0  # how many cells are numbers, counting equal ones once in each chunk
+    words: int = 0  # likewise for the other cells that are not blank
+    integers: bool = True  # Every cell that is not blank is a whole number.
+    booleans: bool = True  # Every cell that is not blank is 'true' or 'false'.
     blanks: set[str] = field(default_factory=set)  # such as '' and 'NA'
     examples: dict[str, float | None] = field(default_factory=dict)  # cells, and their numbers
     date_formats: dict[str, list[str]] = field(default_factory=dict)  # that fit, by table
 
     def add(self, table: str, cells: Sequence[Any], decimal: str | None) -> None:
+        """Take in the distinct cells of one chunk of the named table."""
         texts = [cell for cell in cells if cell.strip() not in MISSING]
         self.blanks |= set(cells).difference(texts)
         values = [parse_number(text, decimal) for text in texts]
@@ -53,26 +57,30 @@ class Profile:
 
     @property
     def dates(self) -> bool:
+        """Whether, in each table, some date format fits every cell."""
         return bool(self.examples) and all(self.date_formats.values())
 
 
 def profile_columns(readers: Sequence[Reader]) -> dict[int, Profile]:
-    """Profile in full the columns of dates or of unknown kind, since a word may come late."""
-    columns = enumerate(readers[0].columns)
-    wanted = [
-        index
-        for index, c in columns
-        if c.kind in (Kind.UNKNOWN, Kind.DATE)
-        or _has_date_levels(c)
-        or (c.kind == Kind.TEXT and c.filled)
-    ]
+    """By index, a profile of each column whose reading is open, from the tables that are text.
+
+    Every chunk is read, since a word may come late in a column of numbers.
+    """
+    wanted = [index for index, column in enumerate(readers[0].columns) if _needs_profile(column)]
     profiles: dict[int, Profile] = {}
     for reader in readers:
-        for raw in reader.source.chunks() if wanted and not reader.source.typed else ():
+        if not wanted or reader.source.typed:
+            continue
+        for raw in reader.source.chunks():
             for index in wanted:
                 cells = distinct_cells(raw, reader.positions[index])
                 profiles.setdefault(index, Profile()).add(reader.source.name, cells, reader.decimal)
     return profiles
+
+
+def _needs_profile(column: Column) -> bool:
+    may_be_category = column.kind == Kind.TEXT and column.filled
+    return column.kind in (Kind.UNKNOWN, Kind.DATE) or _has_date_levels(column) or may_be_category
 
 
 def _has_date_levels(column: Column) -> bool:
@@ -86,8 +94,14 @@ def typed_like(column: Column, dtype: Any) -> Column:
         return replace(
             column, kind=Kind.LEVELS, levels=tuple(dtype.categories), filled=True, dtype=dtype
         )
-    kinds = {"f": Kind.NUMBER, "i": Kind.INTEGER, "u": Kind.INTEGER, "b": Kind.BOOLEAN}
-    kind = (kinds | {"M": Kind.DATE}).get(dtype.kind, Kind.TEXT)
+    kinds = {
+        "f": Kind.NUMBER,
+        "i": Kind.INTEGER,
+        "u": Kind.INTEGER,
+        "b": Kind.BOOLEAN,
+        "M": Kind.DATE,
+    }
+    kind = kinds.get(dtype.kind, Kind.TEXT)
     keep = isinstance(dtype, pd.StringDtype) or dtype == np.float32
     nullable = kind == Kind.INTEGER and not isinstance(dtype, np.dtype)
     return replace(column, kind=kind, filled=nullable, dtype=dtype if keep else None)
@@ -111,18 +125,22 @@ def candidates(column: Column, profile: Profile | None, known: Sequence[Any]) ->
         return {"stored": replace(column, kind=Kind.AS_GIVEN)}
     words = tuple(level for level in (*column.levels, *known) if isinstance(level, str))
     bare = Column(Kind.TEXT, words, name=column.name)
-    found = _of_words(bare, profile) if profile.words else _of_numbers(bare, profile)
+    readings = _of_words(bare, profile) if profile.words else _of_numbers(bare, profile)
     if profile.dates:
-        found["date" if profile.words else "serial date"] = replace(bare, kind=Kind.DATE, levels=())
+        readings["date" if profile.words else "serial date"] = replace(
+            bare, kind=Kind.DATE, levels=()
+        )
     if len(profile.examples) < _EXAMPLES and (profile.words or profile.integers):
         values = profile.examples if profile.words else map(plain, profile.examples.values())
         dtype = pd.CategoricalDtype(sorted(set(values)))
-        found["category" if profile.words else "coded category"] = typed_like(bare, dtype)
-    return found
+        readings["category" if profile.words else "coded category"] = typed_like(bare, dtype)
+    return readings
 
 
 def _of_words(bare: Column, profile: Profile) -> Candidates:
-    text, examples = replace(bare, dtype=_STRINGS), list(profile.examples)
+    """The readings of a column that has words. `bare` reads it as text, with no `dtype`."""
+    text = replace(bare, dtype=_STRINGS)
+    examples = list(profile.examples)
     # Most values reach the encoder as they are, so the rest can be matched to its levels.
     if 2 * len(set(bare.levels).intersection(examples)) > len(examples):
         return {
@@ -130,11 +148,13 @@ def _of_words(bare: Column, profile: Profile) -> Candidates:
             "text": text,
             "object": bare,
         }
-    found = {"text": text}
+    readings = {"text": text}
     if profile.numbers > profile.words or currency_of(examples):
-        found["number"] = replace(bare, kind=Kind.NUMBER)
-    found |= _respellings(text, profile, _CASES)
-    return found | ({} if text == bare else {"object": bare})
+        readings["number"] = replace(bare, kind=Kind.NUMBER)
+    readings |= _respellings(text, profile, _CASES)
+    if text != bare:
+        readings["object"] = bare
+    return readings
 
 
 def _respellings(text: Column, profile: Profile, changes: Mapping[str, Any]) -> Candidates:
@@ -152,29 +172,37 @@ def _respell(change: Callable[[str], str], cell: str) -> str:
 
 
 def _of_numbers(bare: Column, profile: Profile) -> Candidates:
-    text, number = replace(bare, dtype=_STRINGS), replace(bare, kind=Kind.NUMBER)
+    """The readings of a column with only numbers, truth values and blanks, the likeliest first."""
+    text = replace(bare, dtype=_STRINGS)
+    number = replace(bare, kind=Kind.NUMBER)
     has_blanks = bool(profile.blanks)
     integer = replace(bare, kind=Kind.INTEGER, filled=has_blanks)
 
     def recognised(spell: Callable[[str], object]) -> int:
-        """A step such as `astype(str)` shows through in how the encoder spells its levels."""
+        """How many of the encoder's levels the cells match, if they are spelled this way.
+
+        A step such as `astype(str)` shows through in how the encoder spells its levels.
+        """
         return len(set(bare.levels).intersection(map(str, map(spell, profile.examples))))
 
     if not profile.numbers:
         return {"number": number, "text": text}
     if profile.booleans:
-        found = {"boolean": replace(integer, kind=Kind.BOOLEAN), "text": text}
-        found |= _respellings(text, profile, _CASES)
+        readings = {"boolean": replace(integer, kind=Kind.BOOLEAN), "text": text}
+        readings |= _respellings(text, profile, _CASES)
         is_text = recognised(str) > recognised(lambda cell: cell.strip().title())
-        return {"text": text} | found if is_text else found
+        return {"text": text} | readings if is_text else readings
     if not profile.integers:
         whole = all(value is not None and value.is_integer() for value in profile.examples.values())
         return {"number": number, "text": text} | ({"integer": integer} if whole else {})
-    found = {"number": number} if has_blanks else {}
+
+    # Whole numbers. The likeliest reading goes in first, and keeps that place.
     if recognised(str) > recognised(int):
-        found = {"text": text}
-    elif recognised(int) > recognised(float):
-        found = {}
-    found |= {"integer": integer, "number": number, "text": text}
+        readings = {"text": text}
+    elif recognised(int) > recognised(float) or not has_blanks:
+        readings = {"integer": integer}
+    else:
+        readings = {"number": number}  # With blanks, pandas reads them as floats.
+    readings |= {"integer": integer, "number": number, "text": text}
     padded = {f"{width} digits": methodcaller("zfill", width) for width in (2, 3, 4, 5)}
-    return found | _respellings(text, profile, {"stripped": str} | padded)
+    return readings | _respellings(text, profile, {"stripped": str} | padded)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.core.errors import ModelError, RowsDropped
 from xplain_cli.core.feedback import doubt, notice
 from xplain_cli.core.text import option, quote
@@ -24,7 +24,9 @@ from xplain_cli.schema.reader import Reader
 _LEARN_IN_FIT = "make its steps learn from the data in fit, not in transform or predict"
 _ROWS_ALONE = 5  # of each sort: with blanks, and from across the scores
 _ROWS_FOR_LAGS = 1000  # enough to leave some rows after a lag of a year of days
-_FEWEST_FOR_CONSTANT, _ROWS_FOR_CONSTANT = 20, 20_000
+_FEWEST_FOR_CONSTANT = 20  # A constant output on fewer rows is only worth a notice.
+_ROWS_FOR_CONSTANT = 20_000  # of each table, tried before the output is called constant
+_MOST_COLUMNS_TRIED = 200  # for the one at fault; each takes a call
 
 
 def check_row_independence(probe: Probe, sample: ProbeRows) -> None:
@@ -39,34 +41,52 @@ def check_row_independence(probe: Probe, sample: ProbeRows) -> None:
 
 
 def _check_in_other_batches(probe: Probe, sample: ProbeRows, thorough: bool = True) -> None:
-    frame, scores, estimator = sample.frame, sample.scores, probe.model.estimator
-    limit = 10 * tolerance(scores) + 1e-5 * np.ptp(scores, axis=0)
+    """Score parts of the sample as batches of their own, and raise if the scores move.
+
+    If `thorough`, a model with custom code gets more batches, some of a single row.
+    """
+    estimator = probe.model.estimator
+    limit = 10 * tolerance(sample.scores) + 1e-5 * np.ptp(sample.scores, axis=0)
     # Rounding breaks a tie between neighbours differently from one batch to the next.
-    strays = len(frame) // 5 * any(is_a(part, "NeighborsBase") for part in parts(estimator))
-    moved: dict[int, Array] = {}
+    has_neighbours = any(is_a(part, "NeighborsBase") for part in parts(estimator))
+    may_move = len(sample.frame) // 5 if has_neighbours else 0
+    moved: dict[int, FloatArray] = {}
     for batch in _batches(sample, thorough and runs_unknown_code(estimator)):
-        again = probe.answer(frame.iloc[batch], sample.columns)
+        again = probe.answer(sample.frame.iloc[batch], sample.columns)
         if isinstance(again, ModelError):
             raise refused_alone(again, _advice(probe, sample))
-        far = (np.abs(again - scores[batch]) > limit).any(axis=1)
+        far = (np.abs(again - sample.scores[batch]) > limit).any(axis=1)
         moved.update(zip(batch[far].tolist(), again[far], strict=True))
-        if len(moved) > strays:
-            break
-    else:
-        return
-    repeats = (probe.scores(frame, sample.columns) for _ in range(3))
-    if any(each is None or (np.abs(each - scores) > limit).any() for each in repeats):
-        raise ModelError(
-            "The model gives a different answer each time for the same rows",
-            "switch off its randomness, such as dropout, and save it again",
-        )
+        if len(moved) > may_move:
+            _check_repeatable(probe, sample, limit)
+            raise _depends_on_batch(probe, sample, moved, limit)
+
+
+def _check_repeatable(probe: Probe, sample: ProbeRows, limit: FloatArray) -> None:
+    """Raise if the same batch gets scores that differ by more than the (outputs,) `limit`."""
+    for _ in range(3):
+        again = probe.scores(sample.frame, sample.columns)
+        if again is None or (np.abs(again - sample.scores) > limit).any():
+            raise ModelError(
+                "The model gives a different answer each time for the same rows",
+                "switch off its randomness, such as dropout, and save it again",
+            )
+
+
+def _depends_on_batch(
+    probe: Probe, sample: ProbeRows, moved: dict[int, FloatArray], limit: FloatArray
+) -> ModelError:
+    """The error that quotes the row that moved most. `moved` has the new scores, by place."""
+    scores = sample.scores
     place = max(moved, key=lambda place: np.abs(moved[place] - scores[place]).max())
-    output = len(limit) - 1 - int(np.abs(moved[place] - scores[place])[::-1].round(9).argmax())
+    # Of outputs that move alike, as two classes do, the last is quoted.
+    changes = np.abs(moved[place] - scores[place])
+    output = len(limit) - 1 - int(changes[::-1].round(9).argmax())
     cause = _column_at_fault(probe, sample, place, limit)
-    raise ModelError(
+    return ModelError(
         "The model's answer for a row depends on which other rows it is given"
         + (f", through column {quote(cause)}" if cause else "")
-        + f": row {frame.index[place]} of {sample.reader.source.name} scores "
+        + f": row {sample.frame.index[place]} of {sample.reader.source.name} scores "
         f"{scores[place, output]:.4g} in one batch and {moved[place][output]:.4g} in another",
         _advice(probe, sample, cause),
     )
@@ -82,7 +102,7 @@ def refused_alone(error: ModelError, advice: str = _LEARN_IN_FIT) -> ModelError:
 
 
 def check_needs_no_batch(probe: Probe, reader: Reader, error: ModelError) -> None:
-    """For a model that raised `error` for a single row: say so if it needs other rows with it."""
+    """For a model that raised `error` for a single row, raise a clearer one if it needs a batch."""
     batch = probe.sample(reader, _ROWS_FOR_LAGS, from_start=True)
     if batch is not None and len(batch.frame) > 1:
         raise refused_alone(error, _advice(probe, batch)) from error
@@ -119,10 +139,14 @@ def _explain_lags(column: str | None) -> str:
     )
 
 
-def _batches(sample: ProbeRows, thorough: bool) -> list[Array]:
-    """Places in the sample. Sorting by score makes batches that are unlike the whole."""
+def _batches(sample: ProbeRows, thorough: bool) -> list[IndexArray]:
+    """The batches to score again, each as places in the sample.
+
+    Sorting by score makes batches that are unlike the whole.
+    """
     order = np.argsort(sample.scores[:, -1], kind="stable")
-    low, high = order[: len(order) // 2], order[len(order) // 2 :][::-1]
+    low = order[: len(order) // 2]
+    high = order[len(order) // 2 :][::-1]
     if not thorough:
         return [high]
     # One row for each pattern of blanks, which a step may fill from the batch.
@@ -133,12 +157,12 @@ def _batches(sample: ProbeRows, thorough: bool) -> list[Array]:
     return [batch for batch in (high, low, *alone) if len(batch)]
 
 
-def _column_at_fault(probe: Probe, sample: ProbeRows, place: int, limit: Array) -> str | None:
+def _column_at_fault(probe: Probe, sample: ProbeRows, place: int, limit: FloatArray) -> str | None:
     """A column whose values in the other rows are enough to move this row's score."""
     frame = sample.frame.reset_index(drop=True)
     copies = frame.iloc[[place] * len(frame)].reset_index(drop=True)
     among_copies = probe.scores(copies, sample.columns)
-    for index in range(frame.shape[1])[:200]:
+    for index in range(min(frame.shape[1], _MOST_COLUMNS_TRIED)):
         trial: pd.DataFrame = copies.copy()
         trial[trial.columns[index]] = frame.iloc[:, index]
         scores = probe.scores(trial, sample.columns)
@@ -152,18 +176,22 @@ def _column_at_fault(probe: Probe, sample: ProbeRows, place: int, limit: Array) 
 def check_output_varies(
     probe: Probe, sample: ProbeRows, readers: Sequence[Reader], has_memory: bool
 ) -> None:
-    """A constant output is a doubt only where there is nothing better to check the rows against.
+    """Report a model that gives every row the same output.
 
-    A rare event may not show in the sample, so many more rows are tried first.
+    A rare event may not show in the sample, so many more rows are tried first. It is a doubt only
+    without `has_memory`: training statistics are a better check of the rows.
     """
 
-    def is_constant(scores: Array) -> bool:
+    def is_constant(scores: FloatArray) -> bool:
         return bool((np.ptp(scores, axis=0) <= 1e-9 * probe.magnitudes(scores)).all())
 
     if not is_constant(sample.scores):
         return
-    larger = [probe.sample(replace(r, columns=sample.columns), _ROWS_FOR_CONSTANT) for r in readers]
-    scores = np.vstack([each.scores for each in larger if each] or [sample.scores])
+    larger = [
+        probe.sample(replace(reader, columns=sample.columns), _ROWS_FOR_CONSTANT)
+        for reader in readers
+    ]
+    scores = np.vstack([rows.scores for rows in larger if rows] or [sample.scores])
     if len(scores) > 1 and is_constant(scores):
         text = f"The model gives the same output, {scores[0, -1]:.4g}, for all {len(scores):,} rows"
         is_expected = failed_in_training(probe.model.adapter.estimator)

@@ -1,5 +1,6 @@
 """Convert one column of a table to the values that the model was trained on."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,24 +10,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray
 from xplain_cli.core.records import plain
 from xplain_cli.core.text import loose
 from xplain_cli.io.numbers import MISSING, currency_of, parse_number, without_currency
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.schema.dates import ISO, parse_dates
 
-# The status of a converted cell. An unreadable one is left blank.
-OK, UNREADABLE, UNSEEN, RESPELLED = range(4)
+# The status of a converted cell.
+OK = 0
+UNREADABLE = 1  # It is not the number or date that the column needs, and is left blank.
+UNSEEN = 2  # It is none of the levels that the model knows.
+RESPELLED = 3  # It is read in another spelling, which the model knows.
 _EXACT = 2**53  # floats hold every whole number below this
 
 
 def convert(
     cells: pd.Series, column: Column, decimal: str | None, typed: bool, date_format: str = ISO
-) -> tuple[Any, Array]:
-    """The values, as an array or a pandas array, and the status of each.
+) -> tuple[Any, IndexArray]:
+    """Convert a column's cells. Returns the values, and each one's status, both (rows,).
 
-    `typed` cells come from a DataFrame or Parquet, where a text such as 'NA' is not a blank.
+    The values are a NumPy or pandas array. `typed` cells come from a DataFrame or Parquet, where a
+    text such as 'NA' is not a blank.
     """
     values, status = _convert(cells, column, decimal, typed, date_format)
     if column.kind == Kind.DATE and column.levels:
@@ -42,8 +47,10 @@ def convert(
 
 def _convert(
     cells: pd.Series, column: Column, decimal: str | None, typed: bool, date_format: str
-) -> tuple[Any, Array]:
-    kind, all_ok = column.kind, np.zeros(len(cells), np.int8)
+) -> tuple[Any, IndexArray]:
+    """The values and their status for the column's kind, before they get its `dtype`."""
+    kind = column.kind
+    all_ok = np.zeros(len(cells), np.int8)
     if typed and cells.dtype == object and pd.api.types.infer_dtype(cells).startswith("mixed"):
         cells = pd.Series(_objects([_hashable(cell) for cell in cells]), dtype=object)
     if kind == Kind.AS_GIVEN or (kind == Kind.DATE and cells.dtype.kind == "M"):
@@ -54,9 +61,10 @@ def _convert(
         return np.asarray(cells.to_numpy(np.float32 if single else float, na_value=np.nan)), all_ok
     # Each distinct cell is read once. Code -1, a typed blank, picks the last entry.
     codes, distinct = factorize(cells) if typed else by_identity(cells.to_numpy())
-    may_be_plain = kind == Kind.NUMBER and not typed
-    if may_be_plain and (numbers := plain_numbers(distinct, decimal)) is not None:
-        return numbers[codes], all_ok
+    if kind == Kind.NUMBER and not typed:
+        numbers = plain_numbers(distinct, decimal)
+        if numbers is not None:
+            return numbers[codes], all_ok
     distinct = [*distinct.astype(object), None]
     if kind in (Kind.TEXT, Kind.UNUSED):
         values, status = _texts(distinct, column, typed)
@@ -66,14 +74,16 @@ def _convert(
         values, status = _levels(distinct, column, decimal, typed)
     else:
         if currency_of(cell for cell in distinct if isinstance(cell, str)):
-            distinct = [without_currency(c) if isinstance(c, str) else c for c in distinct]
+            distinct = [
+                without_currency(value) if isinstance(value, str) else value for value in distinct
+            ]
         numbers = _objects([_number(cell, kind, decimal) for cell in distinct])
         status = np.array([UNREADABLE if number is None else OK for number in numbers], np.int8)
         return _with_dtype(np.where(status, np.nan, numbers), codes, column), status[codes]
     return values[codes], status[codes]
 
 
-def factorize(cells: Any) -> tuple[Array, Any]:
+def factorize(cells: Any) -> tuple[IndexArray, Any]:
     """`pandas.factorize`, but quicker for a column of objects in which equal cells are shared."""
     if cells.dtype != object:
         return pd.factorize(cells)  # type: ignore[no-any-return]
@@ -82,7 +92,7 @@ def factorize(cells: Any) -> tuple[Array, Any]:
     return merged[codes], distinct
 
 
-def by_identity(cells: Array) -> tuple[Array, Array]:
+def by_identity(cells: Array) -> tuple[IndexArray, Array]:
     """A code for each cell, and the object that each code stands for.
 
     An array of objects holds their addresses, which are far quicker to compare than texts. Both CSV
@@ -95,6 +105,7 @@ def by_identity(cells: Array) -> tuple[Array, Array]:
 
 
 def _objects(values: Any) -> Array:
+    """An array with one object for each value, even if the values are lists."""
     return np.array(pd.Series(list(values), dtype=object))
 
 
@@ -115,8 +126,11 @@ def _hashable(cell: Any) -> Any:
     return _Dict(cell) if isinstance(cell, dict) else cell
 
 
-def _with_dtype(values: Array, codes: Array, column: Column) -> Any:
-    """Integers and truth values become what pandas makes of them where a cell does not fit."""
+def _with_dtype(values: Array, codes: IndexArray, column: Column) -> Any:
+    """`values[codes]`, from an array of objects, in the type that pandas would give the column.
+
+    So whole numbers become floats, and truth values stay objects, where a cell does not fit.
+    """
     if column.kind == Kind.BOOLEAN:
         fits = not column.filled and not pd.isna(values)[codes].any()
         return values.astype(bool)[codes] if fits else values[codes]
@@ -128,8 +142,11 @@ def _with_dtype(values: Array, codes: Array, column: Column) -> Any:
     return values.astype(float)[codes]
 
 
-def plain_numbers(texts: Array, decimal: str | None) -> Array | None:
-    """The fast path: None unless every text is a blank or a number as Python writes them."""
+def plain_numbers(texts: Array, decimal: str | None) -> FloatArray | None:
+    """The texts as floats, with NaN for a blank, by a fast path.
+
+    It is None unless every text is a blank or a number as Python writes them.
+    """
     joined = "\n".join(texts.tolist())
     if "_" in joined or (decimal == "," and "." in joined):  # Python reads 1_2 as twelve.
         return None
@@ -143,14 +160,14 @@ def plain_numbers(texts: Array, decimal: str | None) -> Array | None:
 
 
 def _number(cell: Any, kind: Kind, decimal: str | None) -> Any:
-    """NaN for a blank, and None for an unreadable cell."""
+    """A cell as a float, an int or a bool, by `kind`: NaN if blank, and None if unreadable."""
     if cell is None:
         return np.nan
     if isinstance(cell, str):
         number = parse_number(cell, decimal)
     else:
         number = float(cell) if hasattr(cell, "__float__") else None
-    if number is None or kind == Kind.NUMBER or number != number:
+    if number is None or kind == Kind.NUMBER or math.isnan(number):
         return number
     if kind == Kind.BOOLEAN:
         return bool(number) if number in (0, 1) else None
@@ -159,17 +176,20 @@ def _number(cell: Any, kind: Kind, decimal: str | None) -> Any:
     return int(cell) if str(cell).strip().lstrip("+-").isdecimal() else int(number)
 
 
-def _texts(distinct: list[Any], column: Column, typed: bool) -> tuple[Array, Array]:
+def _texts(distinct: list[Any], column: Column, typed: bool) -> tuple[Array, IndexArray]:
+    """The text and status of each distinct cell, respelled if the column says how."""
     texts = [_text(cell, column, typed) for cell in distinct]
     status = np.zeros(len(texts), np.int8)
-    for place, text in enumerate(texts if column.respell else ()):
-        if column.respell and isinstance(text, str) and text not in column.levels:
-            texts[place] = column.respell(text)
-            status[place] = RESPELLED if texts[place] != text else OK
+    if column.respell:
+        for place, text in enumerate(texts):
+            if isinstance(text, str) and text not in column.levels:
+                texts[place] = column.respell(text)
+                status[place] = RESPELLED if texts[place] != text else OK
     return _objects(texts), status
 
 
 def _text(cell: Any, column: Column, typed: bool) -> Any:
+    """One cell as text. A blank becomes the column's label for blanks, or else NaN."""
     if column.blank is not None:
         return column.blank if cell is None else str(cell)
     if cell is None or (not typed and cell in MISSING and cell not in column.levels):
@@ -177,7 +197,7 @@ def _text(cell: Any, column: Column, typed: bool) -> Any:
     return cell if column.kind == Kind.UNUSED else str(plain(cell))
 
 
-def _dates(distinct: list[Any], date_format: str) -> tuple[Any, Array]:
+def _dates(distinct: list[Any], date_format: str) -> tuple[Any, IndexArray]:
     texts = ["" if cell is None else str(cell) for cell in distinct]
     dates = parse_dates(texts, date_format)
     unreadable = dates.isna().to_numpy() & [text.strip() not in MISSING for text in texts]
@@ -186,8 +206,11 @@ def _dates(distinct: list[Any], date_format: str) -> tuple[Any, Array]:
 
 def _levels(
     distinct: list[Any], column: Column, decimal: str | None, typed: bool
-) -> tuple[Array, Array]:
-    """The level that each cell stands for. A cell that fits none is passed on as it is."""
+) -> tuple[Array, IndexArray]:
+    """The level that each distinct cell stands for, and its status.
+
+    A cell that fits none is passed on as it is, unless it is a word where numbers are needed.
+    """
     blanks = [level for level in column.levels if pd.isna(level)]
     known = {level: level for level in column.levels if not pd.isna(level)}
     has_text = any(isinstance(level, str) for level in known)
@@ -198,26 +221,30 @@ def _levels(
         blank = blanks[0] if blanks else known.get("nan", np.nan)
 
     def checked(value: Any) -> tuple[Any, int]:
-        seen = column.filled or bool(blanks) if pd.isna(value) else value in known
+        """The value, with whether the model has seen it as its status."""
+        seen = (column.filled or bool(blanks)) if pd.isna(value) else value in known
         # The levels of a hashed column are only those that could be found by trial.
         return value, OK if seen or column.kind == Kind.LABEL else UNSEEN
 
     def read(cell: Any) -> tuple[Any, int]:
+        """Take a cell as a level, a blank, a level in another spelling, or else a new value."""
         if cell is None or cell in known:
             return checked(known.get(cell, blank))
         text = str(plain(cell))
         is_blank = not typed and text.strip() in MISSING
         if is_blank and (blanks or not text.strip()):
             return checked(blank)
-        if len(fits := similar(text, decimal)) == 1:
+        fits = similar(text, decimal)
+        if len(fits) == 1:
             return fits[0], RESPELLED if isinstance(fits[0], str) and fits[0] != text else OK
         if is_blank and (column.kind != Kind.LABEL or column.blank):
             return checked(blank)
         if (has_text or not known) and not column.numeric:
             return checked(text)
-        if (number := parse_number(text, decimal)) is None:
+        number = parse_number(text, decimal)
+        if number is None:
             return np.nan, UNREADABLE
-        return checked(number if number != number else plain(number))
+        return checked(number if math.isnan(number) else plain(number))
 
     values, status = zip(*map(read, distinct), strict=True)
     as_float = column.numeric and not has_text and all(abs(level) < _EXACT for level in known)
@@ -235,11 +262,18 @@ def _similar_levels(levels: Any) -> Callable[[str, str | None], list[Any]]:
                 by_key[key].append(level)
         return by_key
 
-    return lambda text, decimal: next(filter(None, map(index().get, _keys(text, decimal))), [])
+    def similar(text: str, decimal: str | None) -> list[Any]:
+        by_key = index()
+        for key in _keys(text, decimal):
+            if key in by_key:
+                return by_key[key]
+        return []
+
+    return similar
 
 
 def _keys(text: str, decimal: str | None) -> list[Any]:
-    """Spellings that stay the same when case, spacing or a number's format changes."""
+    """Keys for a text that stay the same when its case, spacing or number format changes."""
     number = parse_number(text, decimal)
     if number is None or not abs(number) < _EXACT:
         return [loose(text)]

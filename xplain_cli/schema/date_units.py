@@ -11,7 +11,7 @@ import numpy as np
 from xplain_cli.core.errors import ModelError
 from xplain_cli.core.feedback import doubt
 from xplain_cli.core.text import names
-from xplain_cli.models.column import Kind
+from xplain_cli.models.column import Column, Kind
 from xplain_cli.models.model import Model
 from xplain_cli.models.structure import unroll
 from xplain_cli.schema.doubts.observation import as_table, remembered_inputs
@@ -21,28 +21,31 @@ _UNITS = ("ns", "us", "ms", "s")
 
 
 def with_trained_unit(probe: Probe, sample: ProbeRows) -> ProbeRows:
-    """The sample with its dates in the unit that the model remembers, if the unit matters."""
-    dates = {
-        index: column
-        for index, (column, dtype) in enumerate(
-            zip(sample.columns, sample.frame.dtypes, strict=True)
-        )
-        if column.kind == Kind.DATE and not sample.reader.source.typed
-        if isinstance(dtype, np.dtype) and dtype != "datetime64[ns]"
-    }
+    """The sample with its dates in the unit that fits the training statistics, if units matter.
 
-    def read_in(unit: str) -> ProbeRows | None:
-        dtype = np.dtype(f"datetime64[{unit}]")
-        return sample.read_as(probe, {i: replace(each, dtype=dtype) for i, each in dates.items()})
-
+    If they matter and none clearly fits, this raises a doubt.
+    """
+    dates = _dates_in_other_units(sample)
     if not dates:
         return sample
-    readings = [each for each in map(read_in, _UNITS) if each]
-    if all((abs(e.scores - sample.scores) <= tolerance(sample.scores)).all() for e in readings):
+
+    readings = []
+    for unit in _UNITS:
+        dtype = np.dtype(f"datetime64[{unit}]")
+        changes = {index: replace(column, dtype=dtype) for index, column in dates.items()}
+        reading = sample.read_as(probe, changes)
+        if reading is not None:
+            readings.append(reading)
+    limit = tolerance(sample.scores)
+    if all((abs(reading.scores - sample.scores) <= limit).all() for reading in readings):
         return sample
-    misfits = [_misfit(probe.model.with_columns(e.columns, probe.as_array), e) for e in readings]
+
+    misfits = [
+        _misfit(probe.model.with_columns(reading.columns, probe.as_array), reading)
+        for reading in readings
+    ]
     best, second, *_ = [*sorted(misfits), np.inf]
-    if second - best > 1:
+    if second - best > 1:  # an order of magnitude
         return readings[int(np.argmin(misfits))]
     doubt(
         "column-type",
@@ -53,8 +56,22 @@ def with_trained_unit(probe: Probe, sample: ProbeRows) -> ProbeRows:
     return sample
 
 
+def _dates_in_other_units(sample: ProbeRows) -> dict[int, Column]:
+    """By index, the columns of dates that were parsed from text, and not as nanoseconds."""
+    if sample.reader.source.typed:
+        return {}
+    dates = {}
+    for index, (column, dtype) in enumerate(zip(sample.columns, sample.frame.dtypes, strict=True)):
+        if column.kind == Kind.DATE and isinstance(dtype, np.dtype) and dtype != "datetime64[ns]":
+            dates[index] = column
+    return dates
+
+
 def _misfit(model: Model, sample: ProbeRows) -> float:
-    """Orders of magnitude from what is remembered, after the first step at which anything is."""
+    """The orders of magnitude between the sample's columns and their training statistics, summed.
+
+    They are compared after the first step whose output has such statistics. With none, it is 0.
+    """
     final = unroll(model.estimator)[1]
     for done in range(1, len(model.steps) + 1):
         try:
@@ -64,6 +81,6 @@ def _misfit(model: Model, sample: ProbeRows) -> float:
         except (ModelError, TypeError, ValueError):
             continue
         if known:
-            ratios = sizes / [each.memory.reach or np.nan for each in known.values()]
+            ratios = sizes / [column.memory.reach or np.nan for column in known.values()]
             return float(np.abs(np.log10(ratios[ratios > 0])).sum())
     return 0.0

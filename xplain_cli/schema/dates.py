@@ -1,8 +1,10 @@
-"""Dates as people write them."""
+"""Recognise and parse dates in the formats that people and spreadsheets write."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,29 +12,38 @@ import pandas as pd
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.text import quote
 
+
+class _Serial(NamedTuple):
+    """A way to write a date as a number."""
+
+    origin: str
+    seconds: float  # in one unit
+    # The range of numbers that are plausible as dates.
+    least: float
+    greatest: float
+
+
 ISO = "ISO8601"
+_DAY_AND_MONTH = (("%d", "%m"), ("%m", "%d"))
 _DAYS = [
     *(
-        f"{a}{mark}{b}{mark}{year}"
-        for a, b in (("%d", "%m"), ("%m", "%d"))
-        for mark in "/.-"
-        for year in ("%Y", "%y")
+        f"{first}{mark}{second}{mark}{year}"
+        for (first, second), mark, year in product(_DAY_AND_MONTH, "/.-", ("%Y", "%y"))
     ),
     *("%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y"),
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
 ]
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-# Dates as numbers: the origin, the seconds in a unit, and the least and greatest plausible value.
 SERIALS = {
-    "Excel's day numbers": ("1899-12-30", 86400, 1000, 80_000),
-    "Unix seconds": ("1970-01-01", 1, 1e8, 4e9),
-    "Unix milliseconds": ("1970-01-01", 1e-3, 1e11, 4e12),
+    "Excel's day numbers": _Serial("1899-12-30", 86400, 1000, 80_000),
+    "Unix seconds": _Serial("1970-01-01", 1, 1e8, 4e9),
+    "Unix milliseconds": _Serial("1970-01-01", 1e-3, 1e11, 4e12),
 }
 FORMATS = (ISO, *(day + time for time in _TIMES for day in _DAYS), *SERIALS)
 
 
 def parse_dates(texts: Sequence[str], date_format: str) -> pd.Series:
-    """NaT where a text is not in that format."""
+    """The texts as dates in one of the `FORMATS`, with NaT where a text does not fit it."""
     cells = pd.Series([text.strip() for text in texts], dtype=object)
     if date_format in SERIALS:
         origin, unit, least, greatest = SERIALS[date_format]
@@ -42,26 +53,30 @@ def parse_dates(texts: Sequence[str], date_format: str) -> pd.Series:
     if date_format == ISO and pd.__version__ < "2":  # There, one ISO format stands for all.
         date_format = "%Y-%m-%dT%H:%M:%S"
     with suppress(ValueError):  # Several time zones raise this, or give objects.
-        if (dates := pd.to_datetime(cells, format=date_format, errors="coerce")).dtype != object:
+        dates = pd.to_datetime(cells, format=date_format, errors="coerce")
+        if dates.dtype != object:
             return dates
     return pd.to_datetime(cells, format=date_format, errors="coerce", utc=True)
 
 
 def formats_of(texts: Sequence[str], candidates: Sequence[str]) -> list[str]:
-    """The candidates that read every one of these texts as a date."""
+    """The candidate formats that read every one of these texts as a date."""
     if not texts:
         return list(candidates)
-    if re.fullmatch(r"\s*[+-]?[\d,]*\.?\d*(e[+-]?\d+)?\s*", texts[0]):
-        first = pd.to_numeric(texts[0].replace(",", "."), errors="coerce")
-        fitting = [name for name, (*_, least, most) in SERIALS.items() if least <= first <= most]
-        is_compact = re.fullmatch(r"\s*(19|20)\d{6}\s*", texts[0])  # ISO's 20240325
-        candidates = [
-            each for each in candidates if each in fitting or (each == ISO and is_compact)
+    # Parsing is slow, so the first text rules out what it can.
+    first = texts[0]
+    if re.fullmatch(r"\s*[+-]?[\d,]*\.?\d*(e[+-]?\d+)?\s*", first):
+        number = pd.to_numeric(first.replace(",", "."), errors="coerce")
+        possible = [
+            name for name, serial in SERIALS.items() if serial.least <= number <= serial.greatest
         ]
-    elif not 6 <= len(texts[0]) <= 40 or sum(map(str.isdigit, texts[0])) < 3:
-        return []
-    quick = [each for each in candidates if parse_dates(texts[:1], each).notna().all()]
-    return [each for each in quick if parse_dates(texts, each).notna().all()]
+        if re.fullmatch(r"\s*(19|20)\d{6}\s*", first):  # ISO's 20240325
+            possible.append(ISO)
+        candidates = [name for name in candidates if name in possible]
+    elif not 6 <= len(first) <= 40 or sum(map(str.isdigit, first)) < 3:
+        return []  # It is too short, too long or has too few digits to be a date.
+    fit_first = [name for name in candidates if parse_dates(texts[:1], name).notna().all()]
+    return [name for name in fit_first if parse_dates(texts, name).notna().all()]
 
 
 def check_unambiguous(column: str, texts: Sequence[str], formats: Sequence[str]) -> None:

@@ -62,6 +62,7 @@ def to_file_types(columns: Sequence[str], sources: Sequence[Source]) -> dict[str
 
 
 def _like_typed(cells: pd.Series) -> Conversion:
+    """The conversion to the type that these cells of a typed table have."""
     if cells.dtype == object and pd.api.types.infer_dtype(cells) == "boolean":
         return _as_flags_with_blanks
     if isinstance(cells.dtype, pd.CategoricalDtype):

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import pandas as pd
 
 from xplain_cli.core.errors import ModelError, XplainError
 from xplain_cli.core.feedback import collecting, notice
 from xplain_cli.core.options import Options
-from xplain_cli.core.text import option, quote
+from xplain_cli.core.text import quote
 from xplain_cli.io.numbers import currency_of, find_decimal, is_number, without_currency
 from xplain_cli.io.source import Source
 from xplain_cli.models.chain.steps import AsPolars, steps_in_front
@@ -30,7 +31,6 @@ from xplain_cli.schema.candidates import (
     typed_like,
 )
 from xplain_cli.schema.consistency import (
-    check_needs_no_batch,
     check_output_varies,
     check_row_independence,
 )
@@ -44,19 +44,22 @@ from xplain_cli.schema.doubts.outliers import OrdinaryValues
 from xplain_cli.schema.doubts.zeros import zeros_step
 from xplain_cli.schema.dummies import with_dummies
 from xplain_cli.schema.experiments import check_category_codes, choose_readings
+from xplain_cli.schema.first_row import Accepted, first_accepted
 from xplain_cli.schema.matching import name_columns, positions
 from xplain_cli.schema.offsets import with_offsets
 from xplain_cli.schema.outputs import check_class_asked, check_own_labels
-from xplain_cli.schema.probing import Columns, Probe, changed
+from xplain_cli.schema.probing import Columns, Probe, ProbeRows
 from xplain_cli.schema.reader import Reader, distinct_cells
-from xplain_cli.schema.table_view import Tables
+from xplain_cli.schema.table_view import ReaderView
 
-_SAMPLE_ROWS = 100
-_SINGLE_TRIALS = 100
+_SAMPLE_ROWS = 100  # that the experiments and checks are made on
+_CELLS_TO_JUDGE = 50  # So many of a column's first cells show if it holds numbers, or amounts.
 
 
 @dataclass(frozen=True)
 class Schema:
+    """What each column holds for a model, and how to read the tables as those columns."""
+
     model: Model  # its `columns` are the inferred ones
     readers: tuple[Reader, ...]  # of the tables that it was inferred from
     good_row: pd.DataFrame  # one row that the model takes
@@ -87,141 +90,198 @@ class Schema:
         return _final(_with_date_formats(reader, profiles), columns, profiles)
 
 
+class _Inferred(NamedTuple):
+    columns: Columns
+    good_row: pd.DataFrame  # one row that the model takes
+    sample: ProbeRows | None  # None if the model takes no sample of any table's rows
+
+
 def infer_schema(
     model: Model, sources: Sequence[Source], options: Options, known: Memories | None = None
 ) -> Schema:
-    """`sources` is the data, and then the background if that is another table.
+    """Decide how to read each of the model's columns, and check the model on a sample of rows.
 
-    `known` keeps what has been read of the model's parts, for the next chain that has them.
+    `sources` is the data, and then the background if that is another table. `known` keeps the
+    statistics that have been read from the model's parts, for the next chain that has those parts.
     """
-    given, model = model, with_dummies(model, sources)
+    given = model
+    model = with_dummies(model, sources)
     model = with_offsets(model, name_columns(model, sources[0], options), sources[0], options)
-    columns = model.columns
-    readers = [_reader(columns, source, options, source is sources[0]) for source in sources]
+    readers = [_reader(model.columns, source, options, source is sources[0]) for source in sources]
     profiles = profile_columns(readers)
     readers = [_with_date_formats(reader, profiles) for reader in readers]
+
+    # Start from each column's likeliest reading, and find one that the model takes.
     choices = [
-        _choices(model, readers, index, profiles.get(index)) for index in range(len(columns))
+        _choices(model, readers, index, profiles.get(index)) for index in range(len(model.columns))
     ]
-    likeliest = [next(iter(each.values())) for each in choices]
-    columns = complete_columns(model.estimator, likeliest, Tables(model, readers))
+    likeliest = [next(iter(readings.values())) for readings in choices]
+    columns = complete_columns(model.estimator, likeliest, ReaderView(model, readers))
     try:
-        probe, columns, good_row = _first_accepted(model, columns, choices, readers)
+        accepted = first_accepted(model, columns, choices, readers)
     except ModelError:
-        is_tried = any(isinstance(step, AsPolars) for step in steps_in_front(given.estimator)[0])
-        if "polars" in sys.modules and not is_tried:
-            with suppress(ModelError):  # Its steps may use Polars' own expressions.
-                step = AsPolars(
-                    [column.name for column in (given.columns if given.named else columns)]
-                )
-                return infer_schema(given.behind(step), sources, options, known)
+        if _may_need_polars(given):
+            with suppress(ModelError):
+                names = [column.name for column in (given.columns if given.named else columns)]
+                return infer_schema(given.behind(AsPolars(names)), sources, options, known)
         raise
-    # The data may be a single row, which shows little.
-    by_size = sorted(readers, key=lambda reader: -len(reader.source.first.cells))
-    samples = (probe.sample(replace(reader, columns=columns), _SAMPLE_ROWS) for reader in by_size)
-    if sample := next(filter(None, samples), None):
-        # Experiments need a model that scores each row by itself. But it may do so only once
-        # its dates are parsed for it, so the check comes after them.
-        with collecting() as doubts:
-            chosen = choose_readings(probe, sample, choices, profiles)
-            if chosen != columns and isinstance(
-                row := probe.good_row(chosen, readers), pd.DataFrame
-            ):
-                columns, good_row = chosen, row
-                sample = (
-                    probe.sample(replace(sample.reader, columns=columns), _SAMPLE_ROWS) or sample
-                )
-            sample = with_trained_unit(probe, sample)
-            if sample.columns != columns:
-                columns, good_row = sample.columns, sample.frame.iloc[:1]
-        check_row_independence(probe, sample)
-        doubts.replay()
-        if not any(reader.source.typed for reader in readers):
-            check_category_codes(probe, sample)
-    final = tuple(_final(reader, columns, profiles) for reader in readers)
+
+    probe = accepted.probe
+    columns, good_row, sample = _refined(accepted, readers, choices, profiles)
+    final_readers = tuple(_final(reader, columns, profiles) for reader in readers)
     model = model.with_columns(columns, probe.as_array)
     known = {} if known is None else known
-    if sample and (step := zeros_step(model, sample.reader, known)):
-        return infer_schema(given.with_last_step(step), sources, options, known)
+    missing_step = zeros_step(model, sample.reader, known) if sample else None
+    if missing_step:
+        return infer_schema(given.with_last_step(missing_step), sources, options, known)
+
     places = places_with_memory(model, good_row, known)
-    check_offsets(model, final, options)
+    check_offsets(model, final_readers, options)
     if sample:
         check_output_varies(probe, sample, readers, has_memory=bool(places))
         check_own_labels(model, sample)
         check_class_asked(model, sample, options.class_)
-    return Schema(model, final, good_row, places)
+    return Schema(model, final_readers, good_row, places)
+
+
+def _may_need_polars(model: Model) -> bool:
+    """Whether the model's steps may use Polars' expressions, and have not had a Polars frame."""
+    is_tried = any(isinstance(step, AsPolars) for step in steps_in_front(model.estimator)[0])
+    return "polars" in sys.modules and not is_tried
+
+
+def _refined(
+    accepted: Accepted,
+    readers: Sequence[Reader],
+    choices: list[Candidates],
+    profiles: dict[int, Profile],
+) -> _Inferred:
+    """Improve on the accepted columns by experiments on a sample of rows.
+
+    This also refuses a model whose score for a row depends on the other rows.
+    """
+    probe, columns, good_row = accepted
+    sample = _sample_of_longest(probe, columns, readers)
+    if sample is None:
+        return _Inferred(columns, good_row, None)
+
+    # Experiments need a model that scores each row by itself. But it may do so only once its dates
+    # are parsed for it, so that check comes after them, and their doubts wait for it.
+    with collecting() as doubts:
+        chosen = choose_readings(probe, sample, choices, profiles)
+        row = probe.good_row(chosen, readers) if chosen != columns else None
+        if isinstance(row, pd.DataFrame):
+            columns = chosen
+            good_row = row
+            sample = probe.sample(replace(sample.reader, columns=columns), _SAMPLE_ROWS) or sample
+        sample = with_trained_unit(probe, sample)
+        if sample.columns != columns:
+            columns = sample.columns
+            good_row = sample.frame.iloc[:1]
+    check_row_independence(probe, sample)
+    doubts.replay()
+    if not any(reader.source.typed for reader in readers):
+        check_category_codes(probe, sample)
+    return _Inferred(columns, good_row, sample)
+
+
+def _sample_of_longest(
+    probe: Probe, columns: Columns, readers: Sequence[Reader]
+) -> ProbeRows | None:
+    """A sample of the longest table that gives one. The data may be a single row."""
+    for reader in sorted(readers, key=lambda reader: -len(reader.source.first.cells)):
+        sample = probe.sample(replace(reader, columns=columns), _SAMPLE_ROWS)
+        if sample is not None:
+            return sample
+    return None
 
 
 def _choices(
     model: Model, readers: Sequence[Reader], index: int, profile: Profile | None
 ) -> Candidates:
+    """The candidate readings of one of the model's columns, the likeliest first."""
     column = readers[0].columns[index]
-    found = candidates(column, profile, model.levels_by_name.get(column.name, ()))
+    readings = candidates(column, profile, model.levels_by_name.get(column.name, ()))
     typed = next((reader for reader in readers if reader.source.typed), None)
     if typed is None or profile is None or column.kind != Kind.UNKNOWN:
-        return found
+        return readings
     # Beside a text file, a typed table shows what the column is meant to hold.
     like = typed_like(column, typed.source.first.cells[typed.positions[index]].dtype)
     if like.kind in (Kind.DATE, Kind.LEVELS) or (like.kind == Kind.TEXT and not profile.words):
-        return {"typed": like} | found
-    return found
+        return {"typed": like} | readings
+    return readings
 
 
 def _reader(columns: Columns, source: Source, options: Options, is_data: bool) -> Reader:
-    found = positions(columns, source)
+    """A reader that knows where these columns are in the table, and the table's decimal mark."""
+    in_table = positions(columns, source)
     source.expect_levels(
-        {at: column.levels for column, at in zip(columns, found, strict=True) if at is not None}
+        {
+            position: column.levels
+            for column, position in zip(columns, in_table, strict=True)
+            if position is not None
+        }
     )
     decimal = options.decimal if is_data or source.typed else None
     if decimal is None and not source.typed:
         try:
-            cells = _number_cells(columns, source, found)
+            cells = _number_cells(columns, source, in_table)
             decimal = find_decimal(source.sep, cells, partial(_place_of, source))
         except XplainError:
             if options.decimal is None:
                 raise
             decimal = options.decimal  # The option also decides for a background that is in doubt.
-    return Reader(source, columns, found, decimal)
+    return Reader(source, columns, in_table, decimal)
 
 
 def _place_of(source: Source, text: str) -> str:
+    """For a message, the first column that holds this text, or else the table."""
     for position, cells in source.first.cells.items():
         if any(without_currency(cell).strip() == text for cell in cells.unique()):
             return f"column {quote(source.header[position].strip())} of {source.name}"
     return source.name
 
 
-def _number_cells(columns: Columns, source: Source, found: list[int | None]) -> Iterator[str]:
-    """For each chunk, the cells of the number columns, one on a line."""
+def _number_cells(columns: Columns, source: Source, in_table: list[int | None]) -> Iterator[str]:
+    """Yield a text for each chunk: the cells of its number columns, a line each, less currency."""
 
     def holds_numbers(column: Column, position: int | None) -> bool:
         if column.kind == Kind.UNKNOWN:
-            cells = map(str, distinct_cells(source.first, position)[:50])
+            cells = map(str, distinct_cells(source.first, position)[:_CELLS_TO_JUDGE])
             return all(is_number(without_currency(cell)) for cell in cells)
         floats = any(isinstance(level, float) for level in column.levels[:1])
         return floats or column.kind in (Kind.NUMBER, Kind.INTEGER)
 
-    wanted = [at for column, at in zip(columns, found, strict=True) if holds_numbers(column, at)]
+    wanted = [
+        position
+        for column, position in zip(columns, in_table, strict=True)
+        if holds_numbers(column, position)
+    ]
     for raw in source.chunks():
         texts = [raw.cells[position].to_numpy() for position in wanted]
         amounts = [
-            map(without_currency, each) if currency_of(each[:50]) else each for each in texts
+            map(without_currency, cells) if currency_of(cells[:_CELLS_TO_JUDGE]) else cells
+            for cells in texts
         ]
         yield "\n".join(map("\n".join, amounts))
 
 
 def _with_date_formats(reader: Reader, profiles: dict[int, Profile]) -> Reader:
-    fitting = {index: each.date_formats.get(reader.source.name) for index, each in profiles.items()}
+    """The reader, with the first date format that fits each column in its table."""
+    fitting = {
+        index: profile.date_formats.get(reader.source.name) for index, profile in profiles.items()
+    }
     return replace(
-        reader, date_formats={i: formats[0] for i, formats in fitting.items() if formats}
+        reader, date_formats={index: formats[0] for index, formats in fitting.items() if formats}
     )
 
 
 def _final(reader: Reader, columns: Columns, profiles: dict[int, Profile]) -> Reader:
-    """The reader with the inferred columns, unless its dates can be read in two ways."""
+    """The reader with the inferred columns. Raises if its dates can be read in two ways."""
     for index, date_format in reader.date_formats.items():
         if columns[index].kind == Kind.DATE:
-            label, profile = reader.label(index), profiles[index]
+            label = reader.label(index)
+            profile = profiles[index]
             check_unambiguous(
                 label, list(profile.examples), profile.date_formats[reader.source.name]
             )
@@ -229,54 +289,3 @@ def _final(reader: Reader, columns: Columns, profiles: dict[int, Profile]) -> Re
                 where = f"Column {quote(label)} of {reader.source.name}"
                 notice(f"{where} is read as dates, from {date_format}.")
     return replace(reader, columns=columns)
-
-
-def _first_accepted(
-    model: Model, columns: Columns, choices: list[Candidates], readers: Sequence[Reader]
-) -> tuple[Probe, Columns, pd.DataFrame]:
-    """The likeliest columns for which the model takes a row, and that row."""
-    failures = []
-    for probe, trial in _trials(model, columns, choices):
-        if not isinstance(outcome := probe.good_row(trial, readers), ModelError):
-            return probe, trial, outcome
-        failures.append(outcome)
-    check_needs_no_batch(Probe(model), replace(readers[-1], columns=columns), failures[0])
-    hint = failures[0].hint or (
-        "check that the columns hold what it was trained on, with: xplain inspect MODEL"
-        if model.named
-        else f"if it was trained on fewer columns, drop the rest with {option('ignore', 'COL')}"
-    )
-    message = f"{failures[0].message} on the rows of {readers[0].source.name}"
-    raise ModelError(message, hint) from failures[0]
-
-
-def _trials(
-    model: Model, columns: Columns, choices: list[Candidates]
-) -> Iterator[tuple[Probe, Columns]]:
-    """The ways to call the model, the likeliest first."""
-    probe = Probe(model)
-    yield probe, columns
-    stripped = tuple(replace(column, name=column.name.strip()) for column in columns)
-    if not model.named and stripped != columns:  # a space after each separator
-        yield probe, stripped
-    if not model.named and not model.takes_array:
-        yield Probe(model, as_array=True), columns
-
-    def every(name: str) -> dict[int, Column]:
-        return {index: each[name] for index, each in enumerate(choices) if name in each}
-
-    dates = every("date")
-    amounts = {i: column for i, column in every("number").items() if columns[i].kind == Kind.TEXT}
-    changes = [dates, amounts, dates | amounts, every("object") | dates]
-    # An encoder further in knows these columns by their texts.
-    worded = {index: column for index, column in every("text").items() if column.levels}
-    changes += [worded, dates | worded]
-    changes += [every("category") | dates, every("category") | every("coded category") | dates]
-    for name in ("serial date", "text", "number", "integer", "coded category"):
-        changes += [dates | {index: column} for index, column in every(name).items()]
-    changes = [*changes[:_SINGLE_TRIALS], dates | every("serial date"), every("text") | dates]
-    tried = [columns]
-    for change in changes:
-        if (trial := changed(columns, change)) not in tried:
-            tried.append(trial)
-            yield probe, trial

@@ -19,7 +19,10 @@ from xplain_cli.schema.matching import locate, match
 def with_offsets(
     model: Model, columns: Sequence[Column], source: Source, options: Options
 ) -> Model:
-    """`columns` are the model's, with names. The result has those, and then any new ones."""
+    """The model, set to add any exposure or offset that the options name to its raw score.
+
+    `columns` are the model's, with names. The result has those, and then any new ones.
+    """
     asked = {"exposure": options.exposure, "offset": options.offset}
     given = {kind: name for kind, name in asked.items() if name is not None}
     if not given:
@@ -33,31 +36,40 @@ def with_offsets(
             f"The model has no link, so {option('exposure')} adds a log to the prediction itself. "
             f"To add the column as it is, give it to {option('offset')}.",
         )
-    found, terms = list(columns), []
+    all_columns = list(columns)
+    terms = []  # for each, the column's index and whether its log is what is added
     for kind, name in given.items():
         position = locate(name, source.header, option(kind), source.name)
-        places = match([column.name for column in found], source.header)
-        index = places.index([position]) if [position] in places else len(found)
-        if index == len(found):
-            found.append(replace(NUMBER, name=source.header[position]))
-        elif found[index].kind in (Kind.UNUSED, Kind.UNKNOWN):
-            found[index] = replace(NUMBER, name=found[index].name)
-        elif found[index].kind not in (Kind.NUMBER, Kind.INTEGER) and not found[index].numeric:
+        places = match([column.name for column in all_columns], source.header)
+        index = places.index([position]) if [position] in places else len(all_columns)
+        if index == len(all_columns):
+            all_columns.append(replace(NUMBER, name=source.header[position]))
+        elif all_columns[index].kind in (Kind.UNUSED, Kind.UNKNOWN):
+            all_columns[index] = replace(NUMBER, name=all_columns[index].name)
+        elif (
+            all_columns[index].kind not in (Kind.NUMBER, Kind.INTEGER)
+            and not all_columns[index].numeric
+        ):
             raise XplainError(
                 f"{option(kind)} names {quote(name)}, which the model does not take as a number",
                 f"name the column that holds the {kind}",
             )
         terms.append((index, kind == "exposure"))
-    names = tuple(column.name for column in found)
-    final, as_array = model.adapter.estimator, model.takes_array
+    names = tuple(column.name for column in all_columns)
     whole = WithOffset(
-        model.steps, final, model.description, len(columns), as_array, names, tuple(terms)
+        model.steps,
+        model.adapter.estimator,
+        model.description,
+        len(columns),
+        model.takes_array,
+        names,
+        tuple(terms),
     )
     return replace(
         model,
         estimator=whole,
         steps=[],
         adapter=adapter_for(whole),
-        columns=tuple(found),
+        columns=tuple(all_columns),
         takes_array=False,
     )

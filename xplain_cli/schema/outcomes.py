@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, Mask
 from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.models.model import Model
 from xplain_cli.schema.spare_columns import SpareColumn
@@ -16,7 +16,7 @@ FEWEST_ROWS = 20
 
 
 @dataclass(frozen=True)
-class Fit:
+class OutcomeFit:
     """How well some outputs predict a column."""
 
     loss: float  # as a multiple of the best constant's
@@ -28,27 +28,30 @@ class Outcome:
     """A spare column, read as what the model predicts."""
 
     name: str
-    is_known: Array  # (rows,)
-    values: Array  # (known rows, outputs): numbers, or 1 for a row's class and 0 for the others
+    is_known: Mask  # (rows,)
+    values: (
+        FloatArray  # (known rows, outputs): numbers, or 1 for a row's class and 0 for the others
+    )
     are_classes: bool
 
-    def fit(self, outputs: Array) -> Fit:
+    def fit(self, outputs: FloatArray) -> OutcomeFit:
+        """Score (rows, outputs) predictions against the column, on the rows where it is known."""
         outputs = outputs[self.is_known]
         constant = self.values.mean(axis=0)
         centred = self.values - constant
         deviations = outputs - outputs.mean(axis=0)
         size = np.linalg.norm(centred) * np.linalg.norm(deviations)
         correlation = np.sum(centred * deviations) / size if size else 0.0
-        return Fit(self._loss(outputs) / self._loss(constant), float(correlation))
+        return OutcomeFit(self._loss(outputs) / self._loss(constant), float(correlation))
 
-    def _loss(self, outputs: Array) -> float:
+    def _loss(self, outputs: FloatArray) -> float:
         """The log loss for classes, and otherwise the squared error."""
         if self.are_classes:
             return float(-np.sum(self.values * np.log(np.maximum(outputs, 1e-15))))
         return float(np.sum((self.values - outputs) ** 2))
 
 
-def as_outcomes(column: SpareColumn, model: Model, outputs: Array) -> Iterator[Outcome]:
+def as_outcomes(column: SpareColumn, model: Model, outputs: FloatArray) -> Iterator[Outcome]:
     """Yields the ways in which training could have made its target from this column."""
     if model.scale == VALUE:
         is_known = ~np.isnan(column.numbers)

@@ -7,25 +7,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import IndexArray
 from xplain_cli.io.source import RawChunk, Source
 from xplain_cli.models.column import Column, Kind
 from xplain_cli.schema.conversion import convert, plain_numbers
 from xplain_cli.schema.dates import ISO
 
-_SHORT_ROWS = 1000
+_SHORT_ROWS = 1000  # In a chunk up to this long, all number columns are converted in one call.
 
 
 @dataclass(frozen=True)
 class Converted:
+    """A chunk of a table, as it was read and as the model takes it."""
+
     raw: RawChunk
     frame: pd.DataFrame  # the model's columns; the index holds the row numbers
     values: Sequence[Any]  # the same columns as arrays, which are far quicker to reach
-    status: Sequence[Array]  # of each column's cells: see `conversion`
+    status: Sequence[IndexArray]  # of each column's cells: see `conversion`
 
 
 @dataclass(frozen=True)
 class Reader:
+    """Converts one table's chunks to a model's columns. An index counts the model's columns."""
+
     source: Source
     columns: tuple[Column, ...]
     positions: list[int | None]  # in the table; None for an absent column that is never used
@@ -33,7 +37,9 @@ class Reader:
     date_formats: Mapping[int, str] = field(default_factory=dict)  # by column; ISO if absent
 
     def convert(self, raw: RawChunk) -> Converted:
-        size, done = len(raw.cells), self._numbers_at_once(raw) or self._plain_cells(raw)
+        """Convert every column of a chunk. One that the table lacks is filled with blanks."""
+        size = len(raw.cells)
+        done = self._numbers_at_once(raw) or self._plain_cells(raw)  # (values, status) by column
         for index, (column, position) in enumerate(zip(self.columns, self.positions, strict=True)):
             if position is None:
                 done[index] = np.full(size, np.nan, object), np.zeros(size, np.int8)
@@ -43,39 +49,52 @@ class Reader:
         names = [column.name for column in self.columns]
         return Converted(raw, as_frame(values, names, raw.cells.index), values, status)
 
-    def _numbers_at_once(self, raw: RawChunk) -> dict[int, tuple[Any, Array]]:
-        """The number columns of a short chunk, if all are plain. A call each would cost more."""
+    def _numbers_at_once(self, raw: RawChunk) -> dict[int, tuple[Any, IndexArray]]:
+        """By index, the values and status of a short text chunk's number columns, in one call.
+
+        It is empty unless all their cells are plain numbers. A call for each would cost more.
+        """
         wanted = [
-            i for i, c in enumerate(self.columns) if c.kind == Kind.NUMBER and c.dtype is None
+            index
+            for index, column in enumerate(self.columns)
+            if column.kind == Kind.NUMBER and column.dtype is None
         ]
         if self.source.typed or len(raw.cells) > _SHORT_ROWS or not wanted:
             return {}
         texts = raw.cells.to_numpy()[:, [self.positions[index] for index in wanted]]
-        if (numbers := plain_numbers(texts.ravel("F"), self.decimal)) is None:
+        numbers = plain_numbers(texts.ravel("F"), self.decimal)
+        if numbers is None:
             return {}
         all_ok = np.zeros(len(texts), np.int8)
         columns = numbers.reshape(len(wanted), len(texts))
         return {index: (column, all_ok) for index, column in zip(wanted, columns, strict=True)}
 
-    def _plain_cells(self, raw: RawChunk) -> dict[int, tuple[Any, Array]]:
-        """Those of one typed row that need no reading: numbers, and levels as in training."""
+    def _plain_cells(self, raw: RawChunk) -> dict[int, tuple[Any, IndexArray]]:
+        """By index, the values and status of a single typed row's cells that need no conversion.
+
+        Those are numbers, and levels that are spelled as in training.
+        """
         if not self.source.typed or len(raw.cells) != 1:
             return {}
-        (cells,), dtypes, done = raw.cells.to_numpy(object), raw.cells.dtypes.to_numpy(), {}
-        for index, (column, at) in enumerate(zip(self.columns, self.positions, strict=True)):
-            if at is None or column.dtype is not None:
+        cells = raw.cells.to_numpy(object)[0]
+        dtypes = raw.cells.dtypes.to_numpy()
+        done = {}
+        for index, (column, position) in enumerate(zip(self.columns, self.positions, strict=True)):
+            if position is None or column.dtype is not None:
                 continue
-            if column.kind == Kind.NUMBER and dtypes[at] in (np.float64, np.int64):
-                done[index] = np.array([cells[at]], float), np.zeros(1, np.int8)
+            if column.kind == Kind.NUMBER and dtypes[position] in (np.float64, np.int64):
+                done[index] = np.array([cells[position]], float), np.zeros(1, np.int8)
             elif (
-                column.kind == Kind.LEVELS and type(cells[at]) is str and cells[at] in column.levels
+                column.kind == Kind.LEVELS
+                and type(cells[position]) is str
+                and cells[position] in column.levels
             ):
-                done[index] = np.array([cells[at]], object), np.zeros(1, np.int8)
+                done[index] = np.array([cells[position]], object), np.zeros(1, np.int8)
         return done
 
     def convert_column(self, index: int, raw: RawChunk) -> pd.Series:
-        column, cells = self.columns[index], raw.cells[self.positions[index]]
-        values, _ = self._convert(index, column, cells, self.source.typed)
+        cells = raw.cells[self.positions[index]]
+        values, _ = self._convert(index, self.columns[index], cells, self.source.typed)
         return _as_series(values, cells.index)
 
     def convert_texts(self, index: int, column: Column, texts: Sequence[str]) -> pd.Series:
@@ -85,19 +104,18 @@ class Reader:
 
     def _convert(
         self, index: int, column: Column, cells: pd.Series, typed: bool
-    ) -> tuple[Any, Array]:
+    ) -> tuple[Any, IndexArray]:
         return convert(cells, column, self.decimal, typed, self.date_formats.get(index, ISO))
 
     def label(self, index: int) -> str:
         """The table's own name for one of the model's columns, less any space around it."""
         position = self.positions[index]
         name = self.columns[index].name if position is None else self.source.header[position]
-        if (
-            name == name.strip()
-            or [each.strip() for each in self.source.header].count(name.strip()) > 1
-        ):
+        stripped = name.strip()
+        if stripped == name:
             return name
-        return name.strip()
+        is_ambiguous = [other.strip() for other in self.source.header].count(stripped) > 1
+        return name if is_ambiguous else stripped
 
     def distinct(self, index: int) -> Iterator[list[object]]:
         """The distinct cells of one column, chunk by chunk."""
@@ -106,6 +124,7 @@ class Reader:
 
 
 def distinct_cells(raw: RawChunk, position: int | None) -> list[object]:
+    """The distinct cells at one position of a chunk, less broken lines and null values."""
     if position is None:
         return []
     cells = raw.cells[position]
@@ -117,7 +136,10 @@ def _as_series(values: Any, index: pd.Index) -> pd.Series:
 
 
 def as_frame(columns: Sequence[Any], names: Sequence[Any], index: pd.Index) -> pd.DataFrame:
-    """Object columns stay so: left to pandas, their type would depend on which rows they hold."""
+    """A DataFrame of these arrays, in which columns of objects keep that type.
+
+    Left to pandas, their type would depend on which rows they hold.
+    """
     kept = [
         pd.Series(cells, index, object, copy=False) if cells.dtype.type is np.object_ else cells
         for cells in columns

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.models.column import NUMBER
 from xplain_cli.schema.conversion import convert
 from xplain_cli.schema.reader import Reader
@@ -18,7 +18,7 @@ _MOST_AT_EACH_END = 100
 class SpareColumn:
     name: str
     cells: pd.Series  # as the table gives them
-    numbers: Array  # NaN where a cell is blank or no number
+    numbers: FloatArray  # NaN where a cell is blank or no number
 
 
 def spare_columns(reader: Reader, row_numbers: pd.Index) -> list[SpareColumn]:

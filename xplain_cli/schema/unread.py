@@ -21,7 +21,7 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.text import names
@@ -123,8 +123,12 @@ def notice_presumed_unread(schema: Schema) -> None:
 
 
 def _marked(schema: Schema, unread: set[int], presumed: set[int]) -> Schema:
+    """The schema with just these columns marked `unread`, of which some are only `presumed` so."""
+
     def mark(columns: Sequence[Column]) -> tuple[Column, ...]:
-        return tuple(replace(column, unread=i in unread) for i, column in enumerate(columns))
+        return tuple(
+            replace(column, unread=index in unread) for index, column in enumerate(columns)
+        )
 
     return replace(
         schema,
@@ -177,6 +181,7 @@ def responding_columns(
         return set()
     rng = np.random.default_rng(0)
     pool = pd.concat([rows, others])
+    # Each tried row takes its cells from two rows of the pool. The first ones are `rows`, unmixed.
     own_rows = np.append(np.arange(len(rows)), rng.integers(len(rows), size=_MIXED_ROWS))
     other_rows = len(rows) + rng.integers(len(others), size=len(own_rows))
     is_other = rng.random((rows.shape[1], len(own_rows))) < rng.random(len(own_rows))
@@ -186,7 +191,8 @@ def responding_columns(
 
     scores = _scores(model, _mixed(pool, sources))
     if scores is None:  # The model refuses rows whose other columns do not go together.
-        sources, other_rows = sources[:, : len(rows)], other_rows[: len(rows)]
+        sources = sources[:, : len(rows)]
+        other_rows = other_rows[: len(rows)]
         scores = _scores(model, _mixed(pool, sources))
     if scores is None:
         return set()  # A row is at fault. That is reported where the row can be named.
@@ -234,7 +240,7 @@ def _is_identifier(cells: pd.Series) -> bool:
     return bool(values.astype(str).nunique() >= max(_FEWEST_IDENTIFIERS, share * len(values)))
 
 
-def _mixed(pool: pd.DataFrame, sources: Array) -> pd.DataFrame:
+def _mixed(pool: pd.DataFrame, sources: IndexArray) -> pd.DataFrame:
     """New rows, whose cells come from these (columns, rows) positions in the pool."""
     columns = [
         cells.take(positions).reset_index(drop=True)
@@ -245,15 +251,15 @@ def _mixed(pool: pd.DataFrame, sources: Array) -> pd.DataFrame:
 
 def _scores(
     model: Model, rows: pd.DataFrame, columns: Sequence[Column] | None = None
-) -> Array | None:
-    """(rows, outputs), or None if the model refuses. A service may do so with any status."""
+) -> FloatArray | None:
+    """The (rows, outputs) scores, or None on any error: a service may refuse with any status."""
     try:
         return model.predict(rows, columns)
     except XplainError:
         return None
 
 
-def _agree(scores: Array, other: Array | None) -> bool:
+def _agree(scores: FloatArray, other: FloatArray | None) -> bool:
     if other is None or other.shape != scores.shape:
         return False
     return bool((np.abs(other - scores) <= tolerance(scores)).all())

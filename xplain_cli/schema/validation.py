@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import IndexArray, Mask
 from xplain_cli.core.errors import ModelError, XplainError
 from xplain_cli.core.feedback import Doubt, Verdict
 from xplain_cli.core.records import plain
@@ -25,15 +25,19 @@ from xplain_cli.schema.inference import Schema
 from xplain_cli.schema.probing import Probe
 from xplain_cli.schema.reader import Converted, Reader, as_frame
 
-_MOST_VALUES_COUNTED = 1000
+_MOST_VALUES_COUNTED = 1000  # for each column; this bounds the memory for unseen and respelled ones
+# The kinds of odd value that a model may take or refuse, and how a message words a refusal.
 _REFUSALS = {
     "blank": "the model does not take",
     "unseen": "the model never saw and refuses",
     "infinite": "the model does not take",
 }
-_ROWS_PER_TRIAL = 10_000
+_ROWS_PER_TRIAL = 10_000  # in one call, when looking for the rows that the model refuses
 _ROWS_COMPARED = 2000  # of the first chunk; each later one adds fewer
-_FEW_LEVELS, _ROWS_FOR_LEVELS = 30, 10
+# A column in which every value is unseen raises a doubt, unless chance could do that: the model
+# knows more than so many levels, or the table has fewer than so many rows.
+_FEW_LEVELS = 30
+_ROWS_FOR_LEVELS = 10
 
 CODE_THE_WORDS = (
     f"give the encoder or mapping that codes it with {option('prepare', 'STEP')}, or a formula "
@@ -43,14 +47,16 @@ CODE_THE_WORDS = (
 
 @dataclass(frozen=True)
 class Fault:
-    rows: Array  # every row of the chunk with this fault
+    """One thing that is wrong with some rows of a chunk."""
+
+    rows: IndexArray  # every row of the chunk with this fault
     problem: str  # what is wrong with the first of them
     fix: str = "correct it"
     can_skip: bool = True  # Leaving these rows out would leave some.
     is_well_formed: bool = False  # The cell was read, and it is the model that refuses it.
 
     def error(self, table: str) -> XplainError:
-        skip = f", or leave such rows out with {option('skip_invalid')}" * self.can_skip
+        skip = f", or leave such rows out with {option('skip_invalid')}" if self.can_skip else ""
         return XplainError(f"Row {self.rows[0]} of {table} {self.problem}", self.fix + skip)
 
 
@@ -59,37 +65,45 @@ class Validator:
 
     def __init__(self, schema: Schema, reader: Reader) -> None:
         self.reader = reader
-        self._probe, self._good_row = Probe(schema.model), schema.good_row
+        self._probe = Probe(schema.model)
+        self._good_row = schema.good_row
         self._schema = schema
         self._sample: list[pd.DataFrame] = []  # of the valid rows, by chunk
         self._valid_rows = 0
-        self._accepts: dict[tuple[int, str], bool] = {}
+        self._accepts: dict[tuple[int, str], bool] = {}  # by column and kind of odd value
         self._unseen: dict[int, Counter[object]] = defaultdict(Counter)
         self._respelled: dict[int, dict[str, str]] = defaultdict(dict)
         self._blanks = BlankCheck(schema.trained_blanks, reader)
         self._outliers = OutlierCheck(schema.ordinary_values, reader, schema.good_row)
 
     def faults(self, chunk: Converted) -> list[Fault]:
-        """Faults that show in the cells. The model is asked once about each kind of odd value."""
-        found = []
+        """The faults that show in a chunk's cells: broken lines, and unreadable or refused values.
+
+        The model is asked only once about each kind of odd value in each column.
+        """
+        faults = []
         for problem in dict.fromkeys(chunk.raw.broken.values()):
-            rows = [row for row, its in chunk.raw.broken.items() if its == problem]
+            rows = [row for row, row_problem in chunk.raw.broken.items() if row_problem == problem]
             fix = "check its separators and quotation marks" if "field" in problem else "remove it"
-            found.append(Fault(np.array(rows), problem, fix))
+            faults.append(Fault(np.array(rows), problem, fix))
         odd = {(index, kind): mask for index, kind, mask in self._oddities(chunk)}
         for kind in _REFUSALS:
-            new = [key[0] for key in odd if key[1] == kind and key not in self._accepts]
-            self._ask(chunk, kind, {index: odd[index, kind].argmax() for index in new})
+            first_places = {
+                index: mask.argmax()
+                for (index, odd_kind), mask in odd.items()
+                if odd_kind == kind and (index, kind) not in self._accepts
+            }
+            self._ask(chunk, kind, first_places)
         for (index, kind), mask in odd.items():
             if kind == "unreadable":
                 wanted = "date" if self.reader.columns[index].kind == Kind.DATE else "number"
-                found.append(self._fault(chunk, index, mask, f"is not a {wanted}"))
+                faults.append(self._fault(chunk, index, mask, f"is not a {wanted}"))
             elif not self._accepts[index, kind]:
-                found.append(self._fault(chunk, index, mask, _REFUSALS[kind]))
-        return found
+                faults.append(self._fault(chunk, index, mask, _REFUSALS[kind]))
+        return faults
 
-    def _oddities(self, chunk: Converted) -> Iterator[tuple[int, str, Array]]:
-        """Each column's index, with each kind of odd value that it holds and a mask of those."""
+    def _oddities(self, chunk: Converted) -> Iterator[tuple[int, str, Mask]]:
+        """Yield a column's index, a kind of odd value that it holds, and a mask of those rows."""
         for index, (values, status) in enumerate(zip(chunk.values, chunk.status, strict=True)):
             is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f"
             if self.reader.columns[index].kind == Kind.UNUSED or (
@@ -105,7 +119,10 @@ class Validator:
             yield from ((index, kind, mask) for kind, mask in masks.items() if mask.any())
 
     def _ask(self, chunk: Converted, kind: str, places: dict[int, Any]) -> None:
-        """Learn whether the model takes the cell at each column's place, all in one row if so."""
+        """Note whether the model takes this kind of odd value, in each column of `places`.
+
+        `places` has a row that holds one. A single call settles it if the model takes them all.
+        """
         cells = {index: chunk.values[index][place : place + 1] for index, place in places.items()}
         takes_all = len(cells) > 1 and self._takes(cells)
         for index, cell in cells.items():
@@ -114,34 +131,36 @@ class Validator:
     def _takes(self, cells: dict[int, Any]) -> bool:
         """Whether the model takes the good row with these cells, each an array of one value."""
         row = self._good_row
-        columns = [cells.get(index, own) for index, own in enumerate(self._good_cells)]
+        columns = [cells.get(index, good_cell) for index, good_cell in enumerate(self._good_cells)]
         return self._refusal(as_frame(columns, row.columns, row.index)) is None
 
     @cached_property
     def _good_cells(self) -> list[Any]:
         return [_array(cell) for _, cell in self._good_row.items()]
 
-    def _fault(self, chunk: Converted, index: int, mask: Array, verdict: str) -> Fault:
+    def _fault(self, chunk: Converted, index: int, mask: Mask, complaint: str) -> Fault:
+        """The fault of the masked cells of a column. It quotes the first, and advises a fix."""
         rows = chunk.frame.index.to_numpy()[mask]
         cell = plain(chunk.raw.cells[self.reader.positions[index]].iloc[mask.argmax()])
         shown = "a blank" if cell is None or not str(cell).strip() else quote(cell)
-        problem = f"has {shown} in column {quote(self.reader.label(index))}, which {verdict}"
-        if "number" in verdict and re.search(r"\d[.,]|[.,]\d", str(cell)):
+        problem = f"has {shown} in column {quote(self.reader.label(index))}, which {complaint}"
+        if "number" in complaint and re.search(r"\d[.,]|[.,]\d", str(cell)):
             return Fault(rows, problem, f"correct it, set {option('decimal')}")
-        if "number" in verdict and holds_words(chunk, index):
+        if "number" in complaint and holds_words(chunk, index):
             return Fault(rows, problem, CODE_THE_WORDS, can_skip=False)
-        if verdict.startswith("is not") and not re.match(r"\W?\d", str(cell)):
+        if complaint.startswith("is not") and not re.match(r"\W?\d", str(cell)):
             as_blank = option("missing", quote(cell))
             return Fault(rows, problem, f"correct it, read it as a blank with {as_blank}")
         fix = "fill it in" if shown == "a blank" else "correct it"
-        return Fault(rows, problem, fix, is_well_formed=verdict in _REFUSALS.values())
+        return Fault(rows, problem, fix, is_well_formed=complaint in _REFUSALS.values())
 
     def refused(self, frame: pd.DataFrame) -> Iterator[Fault]:
-        """Faults that only the model's own predict finds, by bisection."""
+        """Yield a fault for each row that the model's own predict refuses."""
         for start in range(0, len(frame), _ROWS_PER_TRIAL):
             yield from self._bisect(frame.iloc[start : start + _ROWS_PER_TRIAL])
 
     def _bisect(self, frame: pd.DataFrame) -> Iterator[Fault]:
+        """Halve the rows until each refused one is alone, and name its cell if one is to blame."""
         refusal = self._refusal(frame)
         if refusal is None:
             return
@@ -153,7 +172,8 @@ class Validator:
         problem = f"fails: {reason}"
         for index, (_, cell) in enumerate(frame.items()):
             if not self._takes({index: _array(cell)}):
-                column, value = quote(self.reader.label(index)), quote(plain(cell.iloc[0]))
+                column = quote(self.reader.label(index))
+                value = quote(plain(cell.iloc[0]))
                 problem = f"has {value} in column {column}, for which {reason}"
                 break
         yield Fault(frame.index.to_numpy(), problem)
@@ -162,9 +182,10 @@ class Validator:
         answer = self._probe.answer(frame)
         return answer if isinstance(answer, ModelError) else None
 
-    def tally(self, chunk: Converted, valid: Array) -> None:
+    def tally(self, chunk: Converted, valid: Mask) -> None:
         """Count the respelled and the unseen levels, and keep a sample of the rows."""
-        places, size = np.flatnonzero(valid), _ROWS_COMPARED // (1 + len(self._sample)) ** 2
+        places = np.flatnonzero(valid)
+        size = _ROWS_COMPARED // (1 + len(self._sample)) ** 2
         self._valid_rows += len(places)
         if len(places) and size:
             if len(places) > size:
@@ -184,7 +205,7 @@ class Validator:
                 room = value in counts or len(counts) < _MOST_VALUES_COUNTED
                 counts[value if room else "(others)"] += times
 
-    def watch(self, chunk: Converted, used: Array, explained: Array) -> None:
+    def watch(self, chunk: Converted, used: Mask, explained: Mask) -> None:
         """Note the blanks and the extreme values of the rows that bear on the answer."""
         if used.any():
             numbers = NumberColumns.of(chunk)
@@ -192,7 +213,7 @@ class Validator:
             self._outliers.add(chunk, numbers, used)
 
     def verdicts(self, derive: Sequence[str]) -> Iterator[Verdict]:
-        """What there is to say of the whole table. `derive` has the user's formulas."""
+        """Yield the doubts and notices about the whole table. `derive` has the user's formulas."""
         doubts = list(self._doubts_about_columns())
         yield from map(Verdict, doubts)
         # A column on another scale, in another place or with a code is all outliers.
@@ -201,8 +222,9 @@ class Validator:
         yield self._blanks.verdict(derive)
 
     def _doubts_about_columns(self) -> Iterator[Doubt]:
+        """Yield the doubts that the kept sample raises, then any for a column of unseen values."""
         if self._sample:
-            rows = pd.concat(self._sample) if self._sample[1:] else self._sample[0]
+            rows = pd.concat(self._sample) if len(self._sample) > 1 else self._sample[0]
             yield from doubts_about(self._schema.model, self._schema.places, self.reader, rows)
         for index, counts in self._unseen.items():
             levels = self.reader.columns[index].levels
@@ -217,6 +239,7 @@ class Validator:
                 )
 
     def notices(self) -> list[str]:
+        """Sentences about markers of blanks that no cell held, and about respelled levels."""
         where = self.reader.source.name
         texts = [
             f"No cell of {where} holds {quote(text)}, which {option('missing')} names."
@@ -230,7 +253,9 @@ class Validator:
         return texts
 
     def unseen_levels(self) -> list[str]:
-        where, texts = self.reader.source.name, []
+        """A sentence for each column with values that the model never saw, with their counts."""
+        where = self.reader.source.name
+        texts = []
         for index, counts in self._unseen.items():
             values = [
                 f"{'a blank' if value is None else quote(value)} ({count(times, 'row')})"

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.io.source import RawChunk
 from xplain_cli.schema.reader import Converted, Reader
 
@@ -19,7 +19,7 @@ class NumberColumns:
     """The columns of a chunk that hold numbers, side by side. A call for each would be slow."""
 
     indexes: list[int]  # among the model's columns
-    values: Array  # (columns, rows), with NaN for a blank
+    values: FloatArray  # (columns, rows), with NaN for a blank
 
     @classmethod
     def of(cls, chunk: Converted) -> "NumberColumns":
@@ -53,7 +53,8 @@ class BackgroundTable:
 
     def columns(self, indexes: Sequence[int]) -> list[pd.Series]:
         """These of the model's columns without their blanks, read in one pass and then kept."""
-        if unread := [index for index in indexes if index not in self._columns]:
+        unread = [index for index in indexes if index not in self._columns]
+        if unread:
             self._columns.update(read_columns(self.reader, unread))
         return [self._columns[index] for index in indexes]
 

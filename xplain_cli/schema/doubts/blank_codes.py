@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.feedback import Doubt
 from xplain_cli.core.text import names, number, option
 from xplain_cli.models.lineage import MIXED
@@ -42,7 +42,7 @@ class _Suspect:
 
     column: Observed
     code: float
-    rest: Array  # the column's other values, sorted
+    rest: FloatArray  # the column's other values, sorted
 
     @property
     def count(self) -> int:
@@ -130,9 +130,8 @@ def _fits_better_without(suspect: _Suspect) -> bool:
     """Whether the column is more like training's without the code, by more than chance."""
     column = suspect.column
     memory = column.memory
-    if not suspect.is_negative_nines or len(suspect.rest) < max(
-        _ROWS_FOR_SHARES, suspect.count + 1
-    ):
+    has_enough_others = len(suspect.rest) >= max(_ROWS_FOR_SHARES, suspect.count + 1)
+    if not suspect.is_negative_nines or not has_enough_others:
         return False
     if suspect.past_training <= 0 and not isinstance(memory, Moments):
         return False

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Mask
 from xplain_cli.core.errors import Fix, ModelError
 from xplain_cli.core.feedback import Doubt, Verdict
 from xplain_cli.core.records import plain
@@ -56,6 +56,7 @@ class _TreeModel:
     history: BlankHistory
 
     def inputs(self, model: Model, frame: pd.DataFrame) -> Any:
+        """The rows as they reach this ensemble."""
         rows = model.start(frame, len(model.steps))
         with model_code():
             for step in self.steps:
@@ -90,7 +91,11 @@ class TrainedBlanks:
         return bool(self._destinations[column])
 
     def evidence(self, column: int, rows: pd.DataFrame, share: float) -> float:
-        """As `BlankHistory.evidence`, over all the ensembles, for a column that `may_be_new`."""
+        """The evidence that training had no blank in a column that `may_be_new`.
+
+        It is the sum of `BlankHistory.evidence` over the ensembles. `rows` have a blank in the
+        column, and `share` is the share of the background's rows that do.
+        """
         total = 0.0
         for destination in self._destinations[column]:
             try:
@@ -114,6 +119,7 @@ class TrainedBlanks:
 
     @cached_property
     def _tree_models(self) -> list[_TreeModel]:
+        """The model's tree ensembles that show whether they were trained with blanks."""
         tree_models = []
         for steps, predictor in list(_predictors(unroll(self._model.estimator)[1]))[:_MOST_MEMBERS]:
             adapter = adapter_for(predictor)
@@ -128,7 +134,11 @@ class TrainedBlanks:
         return tree_models
 
     def _follow(self, column: int) -> list[_Destination]:
-        """Pass a row through the steps with and without this blank, and see what it changes."""
+        """The trees' inputs that a blank in this column reaches, and that training had no blank in.
+
+        It passes a row through the steps with and without the blank. The list is empty if any input
+        that the blank reaches shows that training had some.
+        """
         if not self._tree_models:
             return []
         # It has no blank of its own, unless a whole column is blank and has no known level.
@@ -144,7 +154,9 @@ class TrainedBlanks:
             blanked = set(np.flatnonzero(is_blank[1] & ~is_blank[0]).tolist())
             if blanked & trees.history.seen:
                 return []
-            destinations += [_Destination(trees, i) for i in sorted(blanked & trees.history.unseen)]
+            destinations += [
+                _Destination(trees, index) for index in sorted(blanked & trees.history.unseen)
+            ]
         return [] if any(map(self._is_accounted_for, destinations)) else destinations
 
     def _is_accounted_for(self, destination: _Destination) -> bool:
@@ -192,8 +204,8 @@ class BlankCheck:
         self._unknown_to_encoder: set[int] = set()
         self._examples: dict[int, pd.DataFrame] = {}  # for the columns whose blanks may be new
 
-    def add(self, chunk: Converted, numbers: NumberColumns, used: Array, explained: Array) -> None:
-        """`used` and `explained` are masks of the chunk's rows."""
+    def add(self, chunk: Converted, numbers: NumberColumns, used: Mask, explained: Mask) -> None:
+        """Count the blanks in a chunk's `used` rows, and note those in `explained` rows."""
         self._rows += int(used.sum())
         is_complete = ~np.isnan(numbers.values).any(axis=1)
         complete = set(np.compress(is_complete, numbers.indexes).tolist())
@@ -212,7 +224,10 @@ class BlankCheck:
                 self._examples[index] = chunk.frame.iloc[places[:_ROWS_FOLLOWED]]
 
     def verdict(self, derive: Sequence[str]) -> Verdict:
-        """`derive` has the formulas that the user gave, which a fix must keep."""
+        """A doubt if the model clearly never saw these blanks, or a notice if it may not have.
+
+        `derive` has the formulas that the user gave, which a fix must keep.
+        """
         evidence = dict.fromkeys(self._unknown_to_encoder, CONCLUSIVE)
         for index, rows in self._examples.items():
             evidence[index] = self._evidence(index, rows)
@@ -272,7 +287,10 @@ class BlankCheck:
 
     def _listed(self, indexes: Sequence[int]) -> str:
         label = self._reader.label
-        return listing([f"{quote(label(i))} ({count(self._counts[i], 'row')})" for i in indexes], 5)
+        columns = [
+            f"{quote(label(index))} ({count(self._counts[index], 'row')})" for index in indexes
+        ]
+        return listing(columns, 5)
 
 
 def _fills(

@@ -1,4 +1,4 @@
-"""Compare a table with the model's memory, before the chain and after each of its steps.
+"""Compare a table with the model's training statistics, before the chain and after each step.
 
 A poor fit alone is weak evidence, since people rightly explain drifted data and small segments. So
 a doubt needs a rival reading that fits where this one does not, or values that no drift gives.
@@ -24,21 +24,29 @@ from xplain_cli.schema.reader import Reader
 def doubts_about(
     model: Model, places: Sequence[Place], reader: Reader, rows: pd.DataFrame
 ) -> Iterator[Doubt]:
-    """Yields the doubts that a sample of a table's valid rows raises."""
-    if not places and (doubt := lost_scaler(model, reader, rows)):
-        yield doubt
+    """Yield the doubts that a sample of a table's valid rows raises.
+
+    At each of the `places` that has training statistics, it checks the columns' order, then codes
+    for blanks, then their scale. With no such place, it can only look for a lost scaler.
+    """
+    if not places:
+        doubt = lost_scaler(model, reader, rows)
+        if doubt:
+            yield doubt
     table = reader.source.name
     earlier_misfits: dict[int, float] = {}  # by the model's column
     for place in places:
         columns = observe(model, place, reader, rows)
-        if place.by_position and (moved := misplaced(columns, spare_values(model, place, rows))):
+        moved = misplaced(columns, spare_values(model, place, rows)) if place.by_position else []
+        if moved:
             yield order_doubt(moved, table)
             return
 
         # Drift that an earlier part has let pass may look like anything once it is transformed.
         seen = [column for column in columns if column.remembered.source in earlier_misfits]
         new = [column for column in columns if column not in seen]
-        codes = {column: code for column in new if (code := code_for_blanks(column)) is not None}
+        code_by_column = {column: code_for_blanks(column) for column in new}
+        codes = {column: code for column, code in code_by_column.items() if code is not None}
         yield from code_doubts(codes, model, reader, rows)
 
         new = [column for column in new if column not in codes]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import Fix, XplainError
 from xplain_cli.core.feedback import doubt, notice
 from xplain_cli.core.options import Options
@@ -52,7 +52,7 @@ class _Candidate:
 
     kind: str
     name: str
-    offsets: Array  # what it adds to the raw score
+    offsets: FloatArray  # what it adds to the raw score
 
     @property
     def fix(self) -> Fix:
@@ -60,7 +60,7 @@ class _Candidate:
 
 
 def check_offsets(model: Model, readers: Sequence[Reader], options: Options) -> None:
-    """Stop if an exposure or offset seems to be left out. The data's reader comes first."""
+    """Raise a doubt if an exposure or offset seems to be left out. `readers[0]` is the data's."""
     given = [kind for kind in _KINDS if getattr(options, kind) is not None]
     trained = model.adapter.offsets_in_training()
     # One is the other's log, so either option may stand for either.
@@ -74,7 +74,8 @@ def check_offsets(model: Model, readers: Sequence[Reader], options: Options) -> 
         )
     if given or not model.adapter.may_need_offset():
         return
-    if fixes := _likely_columns(model, readers):
+    fixes = _likely_columns(model, readers)
+    if fixes:
         columns = dict.fromkeys(name for fix in fixes for name in fix.values())
         doubt(
             "offset",
@@ -107,7 +108,7 @@ def _likely_columns(model: Model, readers: Sequence[Reader]) -> list[Fix]:
     if sample is None:
         return []
     spare = spare_columns(fullest, sample.frame.index)
-    candidates = [candidate for column in spare if (candidate := _as_candidate(column))]
+    candidates = [candidate for candidate in map(_as_candidate, spare) if candidate is not None]
     outcomes = [column for column in spare if _could_be_outcome(column)]
     confirmed = []
     suspected = []
@@ -123,7 +124,7 @@ def _likely_columns(model: Model, readers: Sequence[Reader]) -> list[Fix]:
 
 
 def _as_candidate(column: SpareColumn) -> _Candidate | None:
-    """A column of positive numbers may be an exposure, and one with negative ones an offset."""
+    """The column as an exposure if it is positive, as an offset if it has negatives, or None."""
     values = column.numbers
     is_known = ~np.isnan(values)
     # A few policies may have lapsed at once, or have no record.
@@ -158,7 +159,7 @@ def _looks_like_exposure(candidate: _Candidate) -> bool:
 
 
 def _gains(
-    model: Model, sample: ProbeRows, candidate: _Candidate, outcomes: Sequence[Array]
+    model: Model, sample: ProbeRows, candidate: _Candidate, outcomes: Sequence[FloatArray]
 ) -> list[float]:
     """How much better the model predicts each of these columns with the candidate."""
     if not outcomes or sample.scores.shape[1] != 1:
@@ -178,7 +179,7 @@ def _gains(
         return [_gain(outcome, without[:, 0], with_it) for outcome in outcomes]
 
 
-def _gain(outcome: Array, without: Array, with_it: Array) -> float:
+def _gain(outcome: FloatArray, without: FloatArray, with_it: FloatArray) -> float:
     """The Poisson log-likelihood that the candidate adds to the predictions of a column.
 
     It is 0 unless the better reading predicts this column, which may be no outcome at all.
@@ -203,5 +204,5 @@ def _gain(outcome: Array, without: Array, with_it: Array) -> float:
     return (likelihood_with - likelihood_without) / dispersion
 
 
-def _log_likelihood(counts: Array, means: Array) -> float:
+def _log_likelihood(counts: FloatArray, means: FloatArray) -> float:
     return float(np.sum(counts * np.log(means) - means))

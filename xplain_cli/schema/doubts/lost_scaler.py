@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import ModelError
 from xplain_cli.core.feedback import Doubt
 from xplain_cli.core.text import option, quote
@@ -31,7 +31,7 @@ from xplain_cli.models.model import Model
 from xplain_cli.models.parts import runs_unknown_code
 from xplain_cli.schema.doubts.observation import are_whole
 from xplain_cli.schema.doubts.scale import span
-from xplain_cli.schema.outcomes import Fit, Outcome, as_outcomes
+from xplain_cli.schema.outcomes import Outcome, OutcomeFit, as_outcomes
 from xplain_cli.schema.reader import Reader
 from xplain_cli.schema.spare_columns import SpareColumn, spare_columns
 
@@ -69,11 +69,11 @@ class _Inputs:
 
     model: Model
     steps_done: int
-    rows: pd.DataFrame | Array
+    rows: pd.DataFrame | FloatArray
     places: list[int]  # of the columns that hold numbers
-    numbers: Array  # (rows, places)
+    numbers: FloatArray  # (rows, places)
 
-    def outputs(self, numbers: Array) -> Array:
+    def outputs(self, numbers: FloatArray) -> FloatArray:
         """The model's values or probabilities, with `numbers` in place of the rows' own."""
         table = pd.DataFrame(self.rows).copy()
         table[table.columns[self.places]] = numbers
@@ -110,7 +110,7 @@ def lost_scaler(model: Model, reader: Reader, rows: pd.DataFrame) -> Doubt | Non
 
 
 def _inputs(model: Model, frame: pd.DataFrame) -> _Inputs | None:
-    """None if the estimator takes no table of numbers."""
+    """The rows as they reach the saved estimator, or None if it takes no table of numbers."""
     steps_done = len(steps_in_front(model.estimator)[0])
     rows = model.start(frame, steps_done)
     if sparse.issparse(rows) or np.ndim(rows) != 2 or rows.shape[1] > _WIDEST:
@@ -129,7 +129,7 @@ def _inputs(model: Model, frame: pd.DataFrame) -> _Inputs | None:
     return _Inputs(model, steps_done, rows, places, numbers)
 
 
-def _are_raw(numbers: Array) -> bool:
+def _are_raw(numbers: FloatArray) -> bool:
     """Whether some column holds large numbers, or counts, which no scaler gives."""
     for column in numbers.T:
         values = column[np.isfinite(column)]
@@ -141,7 +141,7 @@ def _are_raw(numbers: Array) -> bool:
     return False
 
 
-def _scaled(numbers: Array) -> Iterator[Array]:
+def _scaled(numbers: FloatArray) -> Iterator[FloatArray]:
     """Yields the columns standardised, the same with flags left alone, and between 0 and 1."""
     table = pd.DataFrame(numbers)
     standardised = ((table - table.mean()) / table.std(ddof=0).replace(0, 1)).to_numpy()
@@ -187,11 +187,11 @@ def _evidence(inputs: _Inputs, spare: Sequence[SpareColumn]) -> str | None:
     return None
 
 
-def _saturated_share(probabilities: Array) -> float:
+def _saturated_share(probabilities: FloatArray) -> float:
     return float(np.mean(probabilities.max(axis=1) > 1 - _SATURATED))
 
 
-def _shows_lost_scaler(outcome: Outcome, rival: Fit, present: Fit) -> bool:
+def _shows_lost_scaler(outcome: Outcome, rival: OutcomeFit, present: OutcomeFit) -> bool:
     """Whether the rival reading predicts this column, and the present one is far from it."""
     by_chance = _STANDARD_ERRORS / np.sqrt(len(outcome.values))
     # With one dominant column, scaling moves the outputs and leaves their correlation as it was.
@@ -204,12 +204,12 @@ def _shows_lost_scaler(outcome: Outcome, rival: Fit, present: Fit) -> bool:
     )
 
 
-def _best_predicted(outcomes: Sequence[Outcome], rivals: Sequence[Array]) -> Outcome:
+def _best_predicted(outcomes: Sequence[Outcome], rivals: Sequence[FloatArray]) -> Outcome:
     """The likeliest outcome. A column that is only related to it may show a lost scaler too."""
     return min(outcomes, key=lambda outcome: min(outcome.fit(rival).loss for rival in rivals))
 
 
-def _far_from(outcome: Outcome, outputs: Array) -> str:
+def _far_from(outcome: Outcome, outputs: FloatArray) -> str:
     mended = "It predicts that column once the others are scaled."
     if outcome.are_classes:
         return f"It predicts {quote(outcome.name)} far worse than a constant would. {mended}"

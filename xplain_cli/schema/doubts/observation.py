@@ -1,5 +1,8 @@
 """Put a table's columns beside the model's memory of them.
 
+A `Memory` is what a fitted part stores of one training column, such as a scaler's mean and
+deviation, or the shares of the rows on each side of the trees' splits.
+
 A part of the model remembers its own input, not the file. So the rows are followed through the
 chain, and are looked at before it and after each step that was saved apart from the predictor.
 Inside a saved pipeline, only the columns that reach a part unchanged are looked at: the later parts
@@ -17,7 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import ModelError
 from xplain_cli.models.adapters.base import Adapter
 from xplain_cli.models.chain.steps import steps_in_front
@@ -60,7 +63,7 @@ class Observed:
 
     label: str
     remembered: Remembered
-    values: Array  # sorted, without the blanks
+    values: FloatArray  # sorted, without the blanks
     blanks: int
 
     @property
@@ -69,10 +72,11 @@ class Observed:
 
     @cached_property
     def misfit(self) -> float:
+        """How far the values are from the training column. Near 0 is a good fit, and 0.5 is far."""
         return self.memory.misfit(self.values, self.blanks)
 
 
-def are_whole(values: Array) -> bool:
+def are_whole(values: FloatArray) -> bool:
     return bool((values == values.round()).all())
 
 
@@ -171,7 +175,7 @@ def observe(model: Model, place: Place, reader: Reader, frame: pd.DataFrame) -> 
     return observed
 
 
-def spare_values(model: Model, place: Place, frame: pd.DataFrame) -> list[Array]:
+def spare_values(model: Model, place: Place, frame: pd.DataFrame) -> list[FloatArray]:
     """The sorted numbers of the columns at this place of which nothing is remembered."""
     columns = []
     with suppress(ModelError):

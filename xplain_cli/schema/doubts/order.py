@@ -1,6 +1,7 @@
 """Columns that stand in another order than in training, for a model that stored no names.
 
-Each column is scored against each input's memory, and the best assignment is the rival reading.
+Each column is scored against each input's training statistics, its `Memory`. The assignment of
+least cost is the rival order. `present` and `reordered` are each input's cost in the two orders.
 """
 
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from itertools import compress
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, Mask
 from xplain_cli.core.feedback import Doubt
 from xplain_cli.core.text import names, option
 from xplain_cli.models.memory import Memory, noise
@@ -27,7 +28,7 @@ _COST_OF_MAGNITUDE = 1
 _ROWS_FOR_SHARES = 31
 
 
-def misplaced(columns: Sequence[Observed], spare: Sequence[Array]) -> list[Observed]:
+def misplaced(columns: Sequence[Observed], spare: Sequence[FloatArray]) -> list[Observed]:
     """The inputs that other columns fit far better. Nothing is remembered of the `spare` ones."""
     if len(columns) > _MOST_REORDERED:
         return []
@@ -54,11 +55,11 @@ def misplaced(columns: Sequence[Observed], spare: Sequence[Array]) -> list[Obser
     return list(compress(columns, is_moved))
 
 
-def _cost(values: Array, memory: Memory) -> float:
+def _cost(values: FloatArray, memory: Memory) -> float:
     return memory.misfit(values) + _COST_OF_MAGNITUDE * _is_elsewhere(values, memory)
 
 
-def _moved_by_magnitude(present: Array, reordered: Array, rows: int) -> Array:
+def _moved_by_magnitude(present: FloatArray, reordered: FloatArray, rows: int) -> Mask:
     """A mask of the inputs that get values of the right size only in the other order."""
     is_mended = (present > _COST_OF_MAGNITUDE) & (reordered < noise(rows) + 0.1)
     is_clear = is_mended.sum() > 1 and reordered.mean() < noise(rows)
@@ -66,8 +67,8 @@ def _moved_by_magnitude(present: Array, reordered: Array, rows: int) -> Array:
 
 
 def _moved_by_shares(
-    columns: Sequence[Observed], present: Array, reordered: Array, rows: int
-) -> Array:
+    columns: Sequence[Observed], present: FloatArray, reordered: FloatArray, rows: int
+) -> Mask:
     """A mask of the inputs that get training's distribution only in the other order."""
     # Scaled columns are too much alike to be told apart.
     is_telling = np.array(
@@ -83,7 +84,7 @@ def _moved_by_shares(
     return np.asarray(is_mended & (reordered[is_telling].mean() < limit))
 
 
-def _is_elsewhere(values: Array, memory: Memory) -> bool:
+def _is_elsewhere(values: FloatArray, memory: Memory) -> bool:
     """Whether a column is of another order of magnitude than the one that is remembered."""
     if memory.looks_scaled or not values.any():
         return False
@@ -94,6 +95,7 @@ def _is_elsewhere(values: Array, memory: Memory) -> bool:
 
 
 def order_doubt(moved: Sequence[Observed], table: str) -> Doubt:
+    """The doubt that the columns are out of order, which names the `moved` inputs."""
     labels = names((column.label for column in moved), 5)
     return Doubt(
         "column-order",

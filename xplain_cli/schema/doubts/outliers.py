@@ -19,7 +19,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, Mask
 from xplain_cli.core.feedback import Doubt, Verdict
 from xplain_cli.core.text import names, number, option, quote
 from xplain_cli.models.memory import Memory, Moments
@@ -53,13 +53,14 @@ class _Spread:
 
     low: float
     high: float
-    sizes: Array  # the absolute values, less zeros and any value that most rows share
+    sizes: FloatArray  # the absolute values, less zeros and any value that most rows share
     median_size: float
     upper_size: float  # their 90th percentile
     ratio: float  # q / m, which sets the weight of the tail
 
     @classmethod
-    def of(cls, values: Array) -> "_Spread | None":
+    def of(cls, values: FloatArray) -> "_Spread | None":
+        """The spread of a column's values, or None if too few of them show its tail."""
         values = values[np.isfinite(values)]
         if len(values) < _FEWEST_VALUES:
             return None
@@ -151,8 +152,8 @@ class OutlierCheck:
         self._rows = 0
         self._extremes: dict[tuple[int, bool], _Extreme] = {}  # by column, and whether the greatest
 
-    def add(self, chunk: Converted, numbers: NumberColumns, used: Array) -> None:
-        """`used` is a mask of the chunk's rows."""
+    def add(self, chunk: Converted, numbers: NumberColumns, used: Mask) -> None:
+        """Note each column's least and greatest value in a chunk's `used` rows, if suspect."""
         self._rows += int(used.sum())
         is_counted = np.isfinite(numbers.values) & used
         spreads = self._ordinary.rough_spreads
@@ -184,8 +185,8 @@ class OutlierCheck:
         markers = markers_of_blanks(self._ordinary.model)
         extremes = [extreme for extreme in self._extremes.values() if extreme.value not in markers]
         columns = self._ordinary.background.columns([extreme.index for extreme in extremes])
-        absurd: dict[_Extreme, Array] = {}
-        outside: dict[_Extreme, Array] = {}
+        absurd: dict[_Extreme, FloatArray] = {}
+        outside: dict[_Extreme, FloatArray] = {}
         for extreme, cells in zip(extremes, columns, strict=True):
             values = cells.to_numpy(float)
             values = values[np.isfinite(values) & ~np.isin(values, markers)]
@@ -235,7 +236,7 @@ class OutlierCheck:
         memory: Memory | None = self._ordinary.memories.get(extreme.index)
         return memory is not None and memory.low <= extreme.value <= memory.high
 
-    def _misleads(self, extreme: _Extreme, values: Array) -> bool:
+    def _misleads(self, extreme: _Extreme, values: FloatArray) -> bool:
         """Whether the value acts on predictions, and cannot be a code that training had too.
 
         Thresholds and coefficients do not show a code, so one in the background may well have been
@@ -244,7 +245,7 @@ class OutlierCheck:
         probe = Probe(self._ordinary.model)
         rows = self._ordinary_rows(probe)
         usual = probe.scores(rows)
-        changed = probe.scores(_with(rows, extreme))
+        changed = probe.scores(_with_extreme(rows, extreme))
         if usual is None or changed is None:
             return True
         effect = np.abs(changed - usual).max()
@@ -272,7 +273,8 @@ class OutlierCheck:
         _, *labels = dict.fromkeys(self._reader.label(extreme.index) for extreme in extremes)
         return f" There are such values in {names(labels, 5)} too." if labels else ""
 
-    def _doubt(self, absurd: dict[_Extreme, Array]) -> Doubt:
+    def _doubt(self, absurd: dict[_Extreme, FloatArray]) -> Doubt:
+        """The doubt about these values, each of which comes with its column of the background."""
         first, values = next(iter(absurd.items()))
         low, high = np.quantile(values, [0.1, 0.9]).tolist()
         text = (
@@ -288,7 +290,7 @@ class OutlierCheck:
         text += f" To read it as a blank, add {option('missing', code)}."
         return Doubt("outlier", text, [{"missing": [*self._reader.source.missing, code]}])
 
-    def _notice(self, outside: dict[_Extreme, Array]) -> str:
+    def _notice(self, outside: dict[_Extreme, FloatArray]) -> str:
         first, values = next(iter(outside.items()))
         return (
             f"{self._example(first)}, well outside the range of "
@@ -303,7 +305,7 @@ def _is_code_below(value: float, spread: _Spread) -> bool:
     return value < 2 * min(spread.low, 0) and bool(_CODE.fullmatch(number(value)))
 
 
-def _with(rows: pd.DataFrame, extreme: _Extreme) -> pd.DataFrame:
+def _with_extreme(rows: pd.DataFrame, extreme: _Extreme) -> pd.DataFrame:
     """The rows with the extreme value throughout its column."""
     rows = rows.copy()
     rows[rows.columns[extreme.index]] = extreme.value

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.feedback import Doubt
 from xplain_cli.core.text import names, number, option, quote
 from xplain_cli.models.memory import Memory, Moments
@@ -142,7 +142,7 @@ def _was_raw(memory: Memory) -> bool:
     return memory.reach > 5 or (not memory.has_fractions and memory.reach > 1e-9)
 
 
-def is_standardised(values: Array) -> bool:
+def is_standardised(values: FloatArray) -> bool:
     """Whether there are enough values to show a mean of 0 and a deviation of 1."""
     slack = 0.1 + 3 / np.sqrt(len(values))
     return bool(abs(values.mean()) < slack and abs(values.std() - 1) < slack < 0.8)
@@ -151,9 +151,10 @@ def is_standardised(values: Array) -> bool:
 def changed_by_steps(
     later: Sequence[Observed], earlier_misfits: dict[int, float]
 ) -> list[Observed]:
-    """The columns that fit the steps, whose output does not fit what follows them.
+    """The columns that fit their statistics before the steps and not after, if most are so.
 
-    `earlier_misfits` has the misfit of each of the model's columns before the steps.
+    `later` has the columns after the steps, and `earlier_misfits` the misfit of each of the model's
+    columns before them.
     """
     sound = [
         column

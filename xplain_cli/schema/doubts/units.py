@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.models.memory import Memory, Moments, Shares
 from xplain_cli.schema.doubts.observation import Observed, are_whole
 
@@ -55,7 +55,7 @@ def _could_be_tail(column: Observed) -> bool:
     return 0.5 < ratio < 5 and not looks_logged(column)
 
 
-def _typical_size(values: Array) -> float:
+def _typical_size(values: FloatArray) -> float:
     """The median size of the values that are not zero, since no unit changes a zero."""
     sizes = np.abs(values[values != 0])
     return float(np.median(sizes)) if len(sizes) else 0.0
@@ -139,7 +139,7 @@ def looks_logged(column: Observed) -> bool:
     return any(_is_like_training(rival, column) for rival in rivals)
 
 
-def _amounts(values: Array) -> Array:
+def _amounts(values: FloatArray) -> FloatArray:
     """The values, less the commonest if it fills most rows, as 0 or -1 may."""
     is_median = values == np.median(values)
     return values[~is_median] if 0.5 < is_median.mean() < 1 else values
@@ -156,7 +156,7 @@ def _overshoots(column: Observed, times: float) -> bool:
     return bool(are_many and sizes.max() > times * reach)
 
 
-def _smaller_readings(column: Observed) -> Iterator[Array]:
+def _smaller_readings(column: Observed) -> Iterator[FloatArray]:
     """Yields the conversions of a column that overshoots the training range."""
     if not _overshoots(column, times=4):
         return
@@ -177,7 +177,7 @@ def _smaller_readings(column: Observed) -> Iterator[Array]:
         yield np.sqrt(column.values)
 
 
-def _larger_readings(column: Observed) -> Iterator[Array]:
+def _larger_readings(column: Observed) -> Iterator[FloatArray]:
     """Yields the conversions of a column that takes up only the foot of the training range."""
     memory = column.memory
     values = column.values
@@ -202,7 +202,7 @@ def _cannot_be_segment(column: Observed) -> bool:
     return bool(np.median(values) < memory.low)
 
 
-def _is_like_training(rival: Array, column: Observed) -> bool:
+def _is_like_training(rival: FloatArray, column: Observed) -> bool:
     """Whether these sorted values could be a sample of the training column."""
     memory = column.memory
     # Thresholds may all lie in the lower half of a column.
@@ -243,13 +243,13 @@ def _is_beyond_segments(column: Observed) -> bool:
     return _BEYOND_SEGMENTS / 2 * _typical_size(column.values) < abs(column.memory.centre)
 
 
-def _spans_cuts(values: Array, memory: Shares) -> bool:
+def _spans_cuts(values: FloatArray, memory: Shares) -> bool:
     """Whether the values reach both ends of most of the cuts. A shifted column reaches only one."""
     low, high = np.quantile(memory.distinct, [0.05, 0.9])
     return bool(values[0] <= low + abs(low) / 10 and values[-1] >= high)
 
 
-def _has_range(values: Array, memory: Memory) -> bool:
+def _has_range(values: FloatArray, memory: Memory) -> bool:
     """Whether a sample's ends match training's. It may fall well short of a long tail's end."""
     ends = (values[[0, -1]] - memory.low) / ((memory.high - memory.low) or np.nan)
     return bool(abs(ends[0]) < 0.15 and 0.2 < ends[1] < 2)

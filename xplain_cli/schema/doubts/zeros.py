@@ -66,7 +66,10 @@ def zeros_step(model: Model, reader: Reader, known: Memories) -> Any:
     added = steps_in_front(model.estimator)[0]
     if not added or len(added) < len(model.steps) or isinstance(added[-1], Zeros):
         return None
-    if not takes_absent_for_blank(model) or not (sample := Probe(model).sample(reader, _ROWS)):
+    if not takes_absent_for_blank(model):
+        return None
+    sample = Probe(model).sample(reader, _ROWS)
+    if sample is None:
         return None
     try:
         rows = model.start(sample.frame, len(added))
