@@ -23,6 +23,7 @@ def adapter_for(estimator: Any) -> Adapter:
 
 
 def _name_of_adapter(estimator: Any) -> str | None:
+    """The adapter's "module:name", or None for an estimator that no adapter knows."""
     class_name = f"{type(estimator).__module__}.{type(estimator).__name__}"
     if class_name in _OF_WRAPPERS:
         return _OF_WRAPPERS[class_name]

@@ -1,4 +1,8 @@
-"""Any object with `predict`. Each library's subclass adds what it alone can tell."""
+"""The plain adapter, for any object with `predict`. Each library has a subclass.
+
+An estimator's *inputs* are its own columns, after any preprocessing. Its *form* is its scores
+written as a link over sums of trees or terms, which the fast algorithms work from.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -8,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import XplainError
 from xplain_cli.models.blanks import BlankHistory
 from xplain_cli.models.column import Column
@@ -16,7 +20,10 @@ from xplain_cli.models.components import Decomposition
 from xplain_cli.models.links import Link
 from xplain_cli.models.table_view import TableView
 
-PROBABILITY, VALUE, RAW = "probability", "value", "raw"
+# The scales on which a model's scores can be explained.
+PROBABILITY = "probability"  # of each class
+VALUE = "value"  # what a regressor predicts
+RAW = "raw"  # the score before the link, such as log-odds
 
 RISK = "This survival model gives a risk, so a higher output means an earlier event."
 TIME = "This survival model gives a time, so a higher output means a later event."
@@ -48,9 +55,11 @@ class Adapter:
         return []
 
     def own_labels(self, rows: Any) -> Any:
+        """The class that the model itself predicts for each row. Only if it `gives_labels`."""
         raise NotImplementedError
 
     def unfitted(self) -> XplainError:
+        """The error to raise for a model that has not been fitted."""
         return XplainError(
             f"This {type(self.estimator).__name__} has not been fitted",
             "call fit() before saving it",
@@ -58,6 +67,7 @@ class Adapter:
 
     @cached_property
     def classes(self) -> list[Any] | None:
+        """A classifier's classes, in the order of its outputs. None for any other model."""
         classes = getattr(self.estimator, "classes_", None)
         if classes is None:
             return None
@@ -98,7 +108,11 @@ class Adapter:
         return PROBABILITY if has_probability or self.classes else VALUE
 
     def scores(self, rows: Any, scale: str) -> Any:
-        """(rows,) or (rows, outputs). Two classes may share one column: the second's."""
+        """The model's (rows,) or (rows, outputs) scores on this scale.
+
+        Two classes may share one column: the second's. A classifier that gives only labels scores 1
+        for the class that it predicts, and 0 for the others.
+        """
         if scale == RAW:
             return self.estimator.decision_function(rows)
         if hasattr(self.estimator, "predict_proba"):
@@ -164,19 +178,23 @@ class Adapter:
         return False
 
     def link_after_offset(self) -> Link | None:
-        """What turns its raw score, once an offset is added, into its usual output."""
+        """The link that turns its raw score, once an offset is added, into its usual output.
+
+        None means that it needs no link. Raises an error if the model can take no offset.
+        """
         if self.scale(False) != self.scale(True) or self.scale(True) == PROBABILITY:
             raise self.takes_no_offset()
         return None
 
     def takes_no_offset(self) -> XplainError:
+        """The error to raise if an offset is given for a model that cannot take one."""
         return XplainError(
             f"This {self.description} has no single raw score that xplain can add an offset to",
             "add it in a Python function, and give that as score.py:predict",
         )
 
-    def raw_with_offset(self, rows: Any, offset: Array) -> Array:
-        """(rows,)."""
+    def raw_with_offset(self, rows: Any, offset: FloatArray) -> FloatArray:
+        """(rows,) the raw scores with a (rows,) offset added."""
         raw = np.asarray(self.scores(rows, self.scale(True)), float)
         if raw.size != len(offset):
             raise self.takes_no_offset()
@@ -220,6 +238,7 @@ class Boosted(Adapter):
 
     @property
     def _bare(self) -> bool:
+        """Whether the estimator is the library's own Booster, with no wrapper."""
         return isinstance(self.estimator, self.booster_type)
 
     def check_usable(self) -> None:
@@ -228,12 +247,17 @@ class Boosted(Adapter):
 
 
 def stored_names(estimator: Any) -> list[str] | None:
+    """The column names that a scikit-learn estimator or step was fitted with, if it has them."""
     names = getattr(estimator, "feature_names_in_", None)
     return None if names is None else [str(name) for name in names]
 
 
-def category_codes(rows: pd.DataFrame, levels: Sequence[Sequence[Any] | None]) -> Array:
-    """A frame as floats, with each category column's values replaced by their training codes."""
+def category_codes(rows: pd.DataFrame, levels: Sequence[Sequence[Any] | None]) -> FloatArray:
+    """A frame as floats, with each category column's values replaced by their training codes.
+
+    `levels` has each column's labels by code. Without them, a category keeps the frame's own codes.
+    A blank or an unknown label becomes NaN.
+    """
     numbers = np.empty(rows.shape, order="F")
     for index, known in enumerate(levels):
         cells = rows.iloc[:, index]

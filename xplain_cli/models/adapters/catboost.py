@@ -1,4 +1,9 @@
-"""CatBoost, as a classifier, a regressor or the bare CatBoost class."""
+"""The adapter for CatBoost, as a classifier, a regressor or the bare CatBoost class.
+
+The trees are read from `save_model(format="json")`. There "features_info" describes the inputs, and
+the trees are either "oblivious_trees", which are symmetric, or nested "trees". The raw score is the
+sum of their leaves, scaled and shifted by "scale_and_bias".
+"""
 
 import copy
 import tempfile
@@ -13,7 +18,7 @@ import numpy as np
 import orjson
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
     PROBABILITY,
@@ -33,12 +38,13 @@ from xplain_cli.models.components import Decomposition
 from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree, TreeEnsemble, UnsupportedModel
 
+# Names of losses.
 _LOG_LINKED = ("Poisson", "Tweedie")
-_UNCERTAIN = "RMSEWithUncertainty"
-_LINKED = (*_LOG_LINKED, _UNCERTAIN)
-_SIGMOID_EACH = ("MultiClassOneVsAll", "MultiLogloss", "MultiCrossEntropy")
+_UNCERTAIN = "RMSEWithUncertainty"  # It predicts a mean and a variance.
+_LINKED = (*_LOG_LINKED, _UNCERTAIN)  # the regression losses that have a link
+_SIGMOID_EACH = ("MultiClassOneVsAll", "MultiLogloss", "MultiCrossEntropy")  # and no softmax
 # From a split in the JSON to its feature, its threshold, and whether a blank goes left.
-_Test = Callable[[dict[str, Any]], tuple[int, float, bool]]
+_ReadSplit = Callable[[dict[str, Any]], tuple[int, float, bool]]
 
 
 class CatBoost(Adapter):
@@ -56,17 +62,20 @@ class CatBoost(Adapter):
 
     @cached_property
     def _loss(self) -> str:
+        """The name of the loss without its settings, or "" if the model stored none."""
         return str(self._parameters.get("loss_function", "")).partition(":")[0]
 
     @cached_property
     def classes(self) -> list[Any] | None:
+        """The stored labels, or positions for a classifier that has none. None for a regressor."""
         # Without a loss, only the classifier's class has a link. The others predict the raw score.
         is_classifier = isinstance(self.estimator, catboost.CatBoostClassifier)
-        classes = (
-            np.asarray(self.estimator.classes_).tolist() if self._loss or is_classifier else []
-        )
+        classes = []
+        if self._loss or is_classifier:
+            classes = np.asarray(self.estimator.classes_).tolist()
         if not classes and (is_classifier or self._loss == "CrossEntropy"):
-            return list(range(max(2, np.size(self.estimator.get_scale_and_bias()[1]))))
+            _, bias = self.estimator.get_scale_and_bias()  # There is a bias for each output.
+            return list(range(max(2, np.size(bias))))
         return classes or None
 
     def notices(self) -> list[str]:
@@ -124,6 +133,7 @@ class CatBoost(Adapter):
         return model.load_model(str(file), flavour.get("save_format", "cbm"))
 
     def blank_history(self) -> BlankHistory:
+        """Which inputs had blanks in training. CatBoost treats NaN "AsIs" in the others."""
         # Its only public form of this record is an export of the whole model.
         treatments = self.estimator._object._get_nan_treatments()
         seen = frozenset(index for index, treatment in treatments.items() if treatment != "AsIs")
@@ -152,6 +162,7 @@ class CatBoost(Adapter):
     def complete_columns(
         self, columns: list[Column], sources: list[int | None], table: TableView
     ) -> list[Column]:
+        """The columns with each category's labels, which CatBoost stores only as hashes."""
         labelled = [i for i in sources if i is not None and columns[i].kind == Kind.LABEL]
         ignored = {sources[place] for place in self.ignored_columns()}.intersection(labelled)
         # CatBoost refuses a blank label even in a column that it ignores. Any other label will do.
@@ -184,11 +195,12 @@ class CatBoost(Adapter):
         if scale == PROBABILITY:
             exclusive = sums.outputs > 1 and self._loss not in _SIGMOID_EACH
             return sums.then(links.softmax if exclusive else links.sigmoid)
-        link = _mean_and_variance if self._loss == _UNCERTAIN else np.exp
+        link: links.Link = _mean_and_variance if self._loss == _UNCERTAIN else np.exp
         return sums.then(link if scale == VALUE and self.has_link() else None)
 
     @cached_property
     def _sums(self) -> Decomposition:
+        """The form of the raw scores, read from the model's JSON."""
         model = self.estimator
         if model.get_text_feature_indices() or model.get_embedding_feature_indices():
             raise UnsupportedModel("it computes features from text or embeddings")
@@ -199,61 +211,90 @@ class CatBoost(Adapter):
             except catboost.CatBoostError as error:  # such as for a leaf that is NaN
                 raise UnsupportedModel("CatBoost cannot write out its trees") from error
             dump = orjson.loads(path.read_bytes())
-            if any(len(each["elements"]) > 1 for each in dump["features_info"].get("ctrs", ())):
+            counters = dump["features_info"].get("ctrs", ())
+            if any(len(counter["elements"]) > 1 for counter in counters):
                 return Decomposition.of(read_combined(dump))
             recode = None if self._all_numbers() else CategoryFeatures(dump, self.width(), path)
-        floats = {e["feature_index"]: e for e in dump["features_info"].get("float_features", ())}
-
-        def test(split: dict[str, Any]) -> tuple[int, float, bool]:
-            if recode and split["split_type"] != "FloatFeature":
-                return recode.tests[split["split_index"]]
-            entry = floats[split["float_feature_index"]]
-            missing_left = entry["nan_value_treatment"] != "AsTrue"
-            return entry["flat_feature_index"], float(np.float32(split["border"])), missing_left
-
-        weight, bias = dump["scale_and_bias"]
-        trees = [_symmetric(tree, test, weight) for tree in dump.get("oblivious_trees", [])]
-        trees += [_nested(tree, test, weight) for tree in dump.get("trees", [])]
-        start = np.zeros(trees[0].value.shape[1]) + (bias or 0.0)
-        sources = recode.sources if recode else None
-        blanks = frozenset(e["flat_feature_index"] for e in floats.values() if e["has_nans"])
-        return Decomposition.of(
-            TreeEnsemble(trees, start, True, recode=recode, sources=sources, saw_blanks=blanks)
-        )
+        return Decomposition.of(_read_trees(dump, recode))
 
 
-def _mean_and_variance(sums: Array) -> Array:
-    """The second sum is the log of the standard deviation."""
+def _read_trees(dump: dict[str, Any], recode: CategoryFeatures | None) -> TreeEnsemble:
+    """The trees in a model's JSON. `recode` makes features of its categories, if it has any."""
+    float_features = dump["features_info"].get("float_features", ())
+    floats = {entry["feature_index"]: entry for entry in float_features}
+
+    def read_split(split: dict[str, Any]) -> tuple[int, float, bool]:
+        if recode and split["split_type"] != "FloatFeature":
+            return recode.tests[split["split_index"]]
+        entry = floats[split["float_feature_index"]]
+        missing_left = entry["nan_value_treatment"] != "AsTrue"
+        return entry["flat_feature_index"], float(np.float32(split["border"])), missing_left
+
+    weight, bias = dump["scale_and_bias"]
+    trees = [_symmetric_tree(tree, read_split, weight) for tree in dump.get("oblivious_trees", [])]
+    trees += [_nested_tree(tree, read_split, weight) for tree in dump.get("trees", [])]
+    with_blanks = [entry["flat_feature_index"] for entry in floats.values() if entry["has_nans"]]
+    return TreeEnsemble(
+        trees,
+        np.zeros(trees[0].value.shape[1]) + (bias or 0.0),
+        single_precision=True,
+        recode=recode,
+        sources=recode.sources if recode else None,
+        saw_blanks=frozenset(with_blanks),
+    )
+
+
+def _mean_and_variance(sums: FloatArray) -> FloatArray:
+    """The link of RMSEWithUncertainty. Its second sum is the log of the standard deviation."""
     return np.stack([sums[0], np.exp(2 * sums[1])])
 
 
-def _symmetric(tree: dict[str, Any], test: _Test, weight: float) -> Tree:
+def _symmetric_tree(tree: dict[str, Any], read_split: _ReadSplit, weight: float) -> Tree:
+    """One of the JSON's "oblivious_trees" as a full binary tree, with its leaves times `weight`.
+
+    It has one of "splits" for each level. Its "leaf_values" are (leaves, outputs), flattened.
+    """
     # Split i sets bit i of the leaf's number, so the last split is the root.
-    tests = np.array([test(split) for split in reversed(tree["splits"] or [])])
-    leaves = 2 ** len(tests)
-    by_node = np.repeat(tests.reshape(-1, 3), 2 ** np.arange(len(tests)), axis=0)
-    by_node = np.vstack([by_node, np.zeros((leaves, 3))])
-    values = np.reshape(tree["leaf_values"], (leaves, -1)) * weight
+    by_level = np.array([read_split(split) for split in reversed(tree["splits"] or [])])
+    depth = len(by_level)
+    leaves = 2**depth
+    by_node = np.repeat(by_level.reshape(-1, 3), 2 ** np.arange(depth), axis=0)
+    feature, threshold, missing_left = np.vstack([by_node, np.zeros((leaves, 3))]).T
+
+    # Nodes are numbered level by level, so the leaves come last.
     node = np.arange(2 * leaves - 1)
     left = np.where(node < leaves - 1, 2 * node + 1, -1)
-    value = np.vstack([np.zeros_like(values[1:]), values])
-    weights = np.array(tree.get("leaf_weights", ()), float)
-    depths = range(len(tests) + 1) if len(weights) == leaves else ()
-    cover = [weights.reshape(2**depth, -1).sum(axis=1) for depth in depths]
-    tested = by_node[:, 0].astype(int), by_node[:, 1], by_node[:, 2] > 0
-    return Tree(left, left + 1, *tested, value, cover=np.concatenate(cover) if cover else None)
+    leaf_values = np.reshape(tree["leaf_values"], (leaves, -1)) * weight
+    value = np.vstack([np.zeros_like(leaf_values[1:]), leaf_values])
+
+    leaf_weights = np.array(tree.get("leaf_weights", ()), float)
+    cover = None
+    if len(leaf_weights) == leaves:
+        cover = np.concatenate(
+            [leaf_weights.reshape(2**level, -1).sum(axis=1) for level in range(depth + 1)]
+        )
+    return Tree(
+        left, left + 1, feature.astype(int), threshold, missing_left > 0, value, cover=cover
+    )
 
 
-def _nested(root: dict[str, Any], test: _Test, weight: float) -> Tree:
-    entries, rows, leaves = [root], [], {}
-    for node, entry in enumerate(entries):  # the list grows as it is read
+def _nested_tree(root: dict[str, Any], read_split: _ReadSplit, weight: float) -> Tree:
+    """One of the JSON's "trees", with its leaves times `weight`.
+
+    An entry has a "split" with "left" and "right" entries, or is a leaf with a "value".
+    """
+    entries = [root]
+    nodes = []  # for each: its left child, feature, threshold and whether a blank goes left
+    leaves = {}
+    for node, entry in enumerate(entries):  # The list grows as it is read.
         if "split" in entry:
-            rows.append((len(entries), *test(entry["split"])))
+            nodes.append((len(entries), *read_split(entry["split"])))
             entries += [entry["left"], entry["right"]]
         else:
-            rows.append((-1, 0, 0.0, False))
+            nodes.append((-1, 0, 0.0, False))
             leaves[node] = np.atleast_1d(entry["value"]) * weight
-    value = np.zeros((len(rows), len(leaves[len(rows) - 1])))
+    outputs = len(leaves[len(nodes) - 1])  # The last node is always a leaf.
+    value = np.zeros((len(nodes), outputs))
     value[list(leaves)] = list(leaves.values())
-    left, feature, threshold, missing_left = map(np.array, zip(*rows, strict=True))
+    left, feature, threshold, missing_left = map(np.array, zip(*nodes, strict=True))
     return Tree(left, left + 1, feature, threshold, missing_left, value)

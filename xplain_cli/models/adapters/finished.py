@@ -1,4 +1,8 @@
-"""A predictor with steps on its output. Each is one more link, so a sum stays a sum."""
+"""The adapter for a predictor with steps on its output, or with names given to its classes.
+
+A step is a calibration, the inverse of a transform of the target, or the user's function. Each is
+one more link, so a sum stays a sum.
+"""
 
 from functools import cached_property, partial
 from typing import Any
@@ -6,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import ModelError
 from xplain_cli.core.text import option
 from xplain_cli.models import links
@@ -41,6 +45,7 @@ class FinishedModel(Delegating):
         return f"{self.inner.description} with steps on its output"
 
     def notices(self) -> list[str]:
+        """The predictor's notices, unless its classes had no labels and have been given some."""
         is_named_here = self.stores_labels and not self.inner.stores_labels
         return [] if is_named_here else self.inner.notices()
 
@@ -50,6 +55,7 @@ class FinishedModel(Delegating):
 
     @cached_property
     def _labels(self) -> list[Any] | None:
+        """The classes that were named, or else the predictor's. A calibration implies two."""
         calibrated = any(isinstance(step, Calibration) for step in self._steps)
         return self.estimator.labels or self.inner.classes or ([0, 1] if calibrated else None)
 
@@ -63,9 +69,11 @@ class FinishedModel(Delegating):
 
     @cached_property
     def classes(self) -> list[Any] | None:
-        """A function of the second class's score says nothing of the first."""
+        """The class of each output. A function of the second's score says nothing of the first."""
         labels = self._labels
-        return labels and list(labels[1:] if self._ends_in_function and self._is_binary else labels)
+        if not labels:
+            return labels
+        return list(labels[1:] if self._ends_in_function and self._is_binary else labels)
 
     @property
     def only_ranks(self) -> bool:
@@ -77,13 +85,13 @@ class FinishedModel(Delegating):
 
     def scale(self, raw: bool) -> str:
         if not self._steps:
-            own = self.inner.scale(raw)
-            return PROBABILITY if own == VALUE and self.estimator.labels else own
+            inner_scale = self.inner.scale(raw)
+            return PROBABILITY if inner_scale == VALUE and self.estimator.labels else inner_scale
         if raw:
             return RAW
         return PROBABILITY if isinstance(self._steps[-1], Calibration) else VALUE
 
-    def _start(self, scale: str) -> str:
+    def _inner_scale(self, scale: str) -> str:
         """The predictor's own scale, on which the steps begin."""
         first = self._steps[0] if self._steps else None
         return self.inner.scale(scale == RAW or getattr(first, "on_raw_score", False))
@@ -92,7 +100,7 @@ class FinishedModel(Delegating):
         return scale != RAW and bool(self._steps)
 
     def scores(self, rows: Any, scale: str) -> Any:
-        scores = self.inner.scores(rows, self._start(scale))
+        scores = self.inner.scores(rows, self._inner_scale(scale))
         if not self._applies_steps(scale):
             if scale == PROBABILITY and self.inner.classes is None:
                 self._check_probabilities(np.asarray(scores, float).reshape(rows.shape[0], -1))
@@ -100,8 +108,10 @@ class FinishedModel(Delegating):
         outputs = np.asarray(scores, float).reshape(rows.shape[0], -1).T
         return self._link(outputs[-1:] if self._is_binary else outputs).T
 
-    def _check_probabilities(self, scores: Array) -> None:
-        fits = scores.shape[1] in (len(self._labels or ()), 1 if self._is_binary else None)
+    def _check_probabilities(self, scores: FloatArray) -> None:
+        """Refuse (rows, outputs) scores that are not a probability for each class named."""
+        outputs = scores.shape[1]
+        fits = outputs == len(self._labels or ()) or (self._is_binary and outputs == 1)
         if not fits or scores.min() < -1e-6 or scores.max() > 1 + 1e-6:
             raise ModelError(
                 "The model does not give a probability for each of the classes named",
@@ -110,6 +120,7 @@ class FinishedModel(Delegating):
 
     @cached_property
     def _link(self) -> links.Link:
+        """All the steps, one after another, as one link."""
         link = None
         for place, step in enumerate(self._steps):
             link = links.chain(link, self._link_of(step, place))
@@ -117,42 +128,48 @@ class FinishedModel(Delegating):
         return link
 
     def _link_of(self, step: Any, place: int) -> links.Link:
+        """The step at this place among the steps, as a link."""
         if isinstance(step, Inverse):
             return partial(_apply, partial(_inverse, step.transformer))
-        if not isinstance(step, Calibration):
-            if isinstance(step, np.ufunc):
-                return step
-            both = self._is_binary and _takes_both_classes(step)
-            function = partial(_on_both_classes, step) if both else step
-            return partial(_apply, function, chunk_rows=self.estimator.chunk_rows)
+        if isinstance(step, Calibration):
+            return self._calibration_link(step, is_first=place == 0)
+        if isinstance(step, np.ufunc):
+            return step
+        takes_both = self._is_binary and _takes_both_classes(step)
+        function = partial(_on_both_classes, step) if takes_both else step
+        return partial(_apply, function, chunk_rows=self.estimator.chunk_rows)
+
+    def _calibration_link(self, step: Calibration, is_first: bool) -> links.Link:
         curve = step.calibrator
-        needs_log_odds = step.on_raw_score and not place and self.inner.scale(True) != RAW
-        first = links.log_odds(None, _LEAST) if needs_log_odds else None
+        # For a predictor that has no raw score, the log-odds of its probability stand in.
+        needs_log_odds = step.on_raw_score and is_first and self.inner.scale(True) != RAW
+        before = links.log_odds(None, _LEAST) if needs_log_odds else None
         if is_a(curve, "IsotonicRegression"):
-            return links.chain(first, links.Isotonic(curve.X_thresholds_, curve.y_thresholds_))
+            return links.chain(before, links.Isotonic(curve.X_thresholds_, curve.y_thresholds_))
         if is_a(curve, "LogisticRegression"):
             line = links.affine(curve.coef_, curve.intercept_)
-            return links.chain(links.chain(first, line), links.sigmoid)
-        return links.chain(first, partial(_apply, curve.predict))
+            return links.chain(links.chain(before, line), links.sigmoid)
+        return links.chain(before, partial(_apply, curve.predict))
 
     def decompose(self, scale: str) -> Decomposition | None:
-        parts = self.inner.decompose(self._start(scale))
-        if parts is None or not self._applies_steps(scale):
-            return parts
-        if self._is_binary and parts.outputs == 2:
-            parts = parts.affine([[0], [1]])
+        form = self.inner.decompose(self._inner_scale(scale))
+        if form is None or not self._applies_steps(scale):
+            return form
+        if self._is_binary and form.outputs == 2:
+            form = form.affine([[0], [1]])
         for place, step in enumerate(self._steps):
             if isinstance(step, Inverse):
-                parts = inverted(parts, step.transformer)
+                form = inverted(form, step.transformer)
             else:
-                parts = parts.then(self._link_of(step, place))
-        return parts
+                form = form.then(self._link_of(step, place))
+        return form
 
     def has_link(self) -> bool:
+        """Whether the raw scores are a plain sum, followed by the predictor's link or by steps."""
         if self.inner.scale(True) != self.inner.scale(False) or not self._steps:
             return self.inner.has_link()
-        parts = self.inner.decompose(self.inner.scale(True))
-        return parts is not None and parts.is_plain
+        form = self.inner.decompose(self.inner.scale(True))
+        return form is not None and form.is_plain
 
     # The rows reach the predictor as they are, and an offset is added before the steps.
 
@@ -163,32 +180,35 @@ class FinishedModel(Delegating):
         return self.inner.absent_value()
 
     def link_after_offset(self) -> links.Link | None:
-        own = self.inner.link_after_offset()
+        inner_link = self.inner.link_after_offset()
         if not self._steps:
-            return own
-        return links.chain(None if self._start(VALUE) == RAW else own, self._link)
+            return inner_link
+        return links.chain(None if self._inner_scale(VALUE) == RAW else inner_link, self._link)
 
-    def raw_with_offset(self, rows: Any, offset: Array) -> Array:
+    def raw_with_offset(self, rows: Any, offset: FloatArray) -> FloatArray:
         return self.inner.raw_with_offset(rows, offset)
 
     def decompose_before_offset(self) -> Decomposition | None:
         return self.inner.decompose_before_offset()
 
 
-def _apply(function: Any, sums: Array, chunk_rows: int | None = None) -> Array:
-    """The user's function as a link. It gets (rows, outputs) in float64."""
+def _apply(function: Any, sums: FloatArray, chunk_rows: int | None = None) -> FloatArray:
+    """Call the user's function as a link, on (outputs, ...) sums.
+
+    The function is given them as (rows, outputs) in float64, at most `chunk_rows` at a time.
+    """
     outputs = np.array(sums.reshape(len(sums), -1).T, float)
     call = partial(call_model, partial(called, function), may_fail_by_chance=True)
     finished = in_chunks(call, outputs, chunk_rows)
     return np.asarray(finished, sums.dtype).T.reshape(-1, *sums.shape[1:])
 
 
-def _inverse(transformer: Any, outputs: Array) -> Any:
+def _inverse(transformer: Any, outputs: FloatArray) -> Any:
     return pd.DataFrame(transformer.inverse_transform(outputs.reshape(len(outputs), -1)))
 
 
 def _takes_both_classes(function: Any) -> bool:
-    """Whether it was written for the two columns of `predict_proba`."""
+    """Whether the function fails on one column, and so must want both of `predict_proba`'s."""
     try:
         with model_code():
             called(function, np.array([[0.2], [0.4], [0.7]]))
@@ -197,5 +217,6 @@ def _takes_both_classes(function: Any) -> bool:
     return False
 
 
-def _on_both_classes(function: Any, second: Array) -> Any:
+def _on_both_classes(function: Any, second: FloatArray) -> Any:
+    """The last output of a function of both classes' probabilities, given only the second's."""
     return called(function, np.column_stack([1 - second, second]))[:, -1]

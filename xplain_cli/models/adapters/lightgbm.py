@@ -1,17 +1,23 @@
-"""LightGBM, as a scikit-learn wrapper or a bare Booster."""
+"""The adapter for LightGBM, as a scikit-learn wrapper or a bare Booster.
+
+It reads the text that `Booster.model_to_string` gives. That has a header of "key=value" lines, then
+a block of such lines for each tree, which starts with "Tree=", and after "end of trees" the
+training parameters as "[name: value]". In a tree's block, a value is a list with an entry for each
+split or for each leaf.
+"""
 
 import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightgbm
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, IndexArray
 from xplain_cli.core.text import option
 from xplain_cli.models import links
 from xplain_cli.models.adapters.base import (
@@ -37,9 +43,21 @@ _LINKS: dict[str, links.Link] = {
     "cross_entropy_lambda": links.softplus,
     "sqrt": links.signed_square,
 }
-# The bits of a node's `decision_type`.
-_CATEGORY, _DEFAULT_LEFT, _MISSING_TYPE = 1, 2, 12
-_NOTHING_MISSING, _ZERO_MISSING, _NAN_MISSING = 0, 4, 8
+# The bits of a split's `decision_type`.
+_CATEGORY = 0b0001  # It tests for a set of category codes.
+_DEFAULT_LEFT = 0b0010  # A missing value goes left.
+_MISSING_TYPE = 0b1100  # These two say what counts as missing, which is one of:
+_NOTHING_MISSING = 0b0000
+_ZERO_MISSING = 0b0100
+_NAN_MISSING = 0b1000
+_ZERO_THRESHOLD = float(np.float32(1e-35))  # LightGBM takes any number up to this size for zero.
+
+
+class _SlopeAndLink(NamedTuple):
+    """The output is link(slope · raw score)."""
+
+    slope: float
+    link: links.Link | None
 
 
 class LightGBM(Boosted):
@@ -61,10 +79,12 @@ class LightGBM(Boosted):
 
     @property
     def _objective(self) -> list[str]:
+        """The objective's name and then its settings, such as ["binary", "sigmoid:1"]."""
         return self._header.get("objective", "custom").split()
 
     @property
     def _averaged_rounds(self) -> int:
+        """What the trees' sum is divided by: the rounds in use in random forest mode, or else 1."""
         if "average_output" not in self._header:
             return 1
         return int(max(self._booster.best_iteration, 0) or self._booster.current_iteration())
@@ -117,18 +137,23 @@ class LightGBM(Boosted):
 
     @cached_property
     def _declared_categories(self) -> list[int]:
-        found = re.search(r"^\[categorical_feature: ([\d,]*)\]$", self._outline, re.MULTILINE)
-        return sorted(int(index) for index in found[1].split(",") if index) if found else []
+        """The inputs that training treated as categories."""
+        line = re.search(r"^\[categorical_feature: ([\d,]*)\]$", self._outline, re.MULTILINE)
+        return sorted(int(index) for index in line[1].split(",") if index) if line else []
 
     @cached_property
     def _ranges(self) -> list[tuple[float, float]]:
         """Each input's least and greatest number in training: NaN if it was of no use."""
+        # An input's entry is "[least:greatest]", its category codes joined by colons, or "none".
         infos = self._header["feature_infos"].replace("none", "nan").split()
-        values = [list(map(float, info.strip("[]").split(":"))) for info in infos]
-        return [(min(each), max(each)) for each in values]
+        by_input = [list(map(float, info.strip("[]").split(":"))) for info in infos]
+        return [(min(numbers), max(numbers)) for numbers in by_input]
 
     def columns(self) -> list[Column]:
-        """The usual case, in which the declared columns are those of category type."""
+        """What each input must hold, if the declared categories are the columns of category type.
+
+        That is the usual case. `complete_columns` checks it against the table.
+        """
         columns = [NUMBER] * self.width()
         levels = self._booster.pandas_categorical or []
         if len(levels) == len(self._declared_categories):
@@ -139,18 +164,19 @@ class LightGBM(Boosted):
     def complete_columns(
         self, columns: list[Column], sources: list[int | None], table: TableView
     ) -> list[Column]:
-        lists = self._booster.pandas_categorical
-        if not lists:
+        """The columns, with each stored list of levels given to the column that it fits."""
+        level_lists = self._booster.pandas_categorical
+        if not level_lists:
             return columns
-        placed = place_levels(lists, sources, self._declared_categories, self._ranges, table)
-        found = list(columns)
+        placed = place_levels(level_lists, sources, self._declared_categories, self._ranges, table)
+        completed = list(columns)
         for index, (source, usual) in enumerate(zip(sources, self.columns(), strict=True)):
             if source is None or tuple(placed.get(index, ())) == usual.levels:
                 continue
             known = tuple(placed.get(index, ()))
             column = Column(Kind.CATEGORY, known, filled=True) if index in placed else NUMBER
-            found[source] = replace(column, name=columns[source].name)
-        return found
+            completed[source] = replace(column, name=columns[source].name)
+        return completed
 
     @cached_property
     def _numbers(self) -> "_AsFloats":
@@ -166,13 +192,17 @@ class LightGBM(Boosted):
         return float(3e-7 + self._booster.num_trees() * 15 * SECONDS_PER_NODE)
 
     @property
-    def _slope_and_link(self) -> tuple[float, links.Link | None]:
-        settings = dict(word.partition(":")[::2] for word in self._objective)
-        link = next((_LINKS[word] for word in settings if word in _LINKS), None)
-        return float(settings.get("sigmoid", 1)), link
+    def _slope_and_link(self) -> _SlopeAndLink:
+        settings = {}
+        for word in self._objective:
+            name, _, value = word.partition(":")
+            settings[name] = value
+        link = next((_LINKS[name] for name in settings if name in _LINKS), None)
+        return _SlopeAndLink(float(settings.get("sigmoid", 1)), link)
 
     def decompose(self, scale: str) -> Decomposition:
-        sums, (slope, link) = Decomposition.of(self._trees()), self._slope_and_link
+        sums = Decomposition.of(self._trees())
+        slope, link = self._slope_and_link
         return sums if scale == RAW else sums.affine(slope).then(link)
 
     def link_after_offset(self) -> links.Link | None:
@@ -183,17 +213,20 @@ class LightGBM(Boosted):
 
     @property
     def _shows_offsets(self) -> bool:
-        """Without an `init_score`, the first tree holds the mean, and its shrinkage is set to 1."""
-        return all(s in self._outline for s in ("[boost_from_average: 1]", "[boosting: gbdt]"))
+        """Whether the first tree shows if training had an offset, which is an `init_score`.
+
+        With these settings and no offset, that tree holds the mean, and its shrinkage is set to 1.
+        """
+        return "[boost_from_average: 1]" in self._outline and "[boosting: gbdt]" in self._outline
 
     def offsets_in_training(self) -> list[str]:
-        if self._slope_and_link[1] is not np.exp or not self._shows_offsets:
+        if self._slope_and_link.link is not np.exp or not self._shows_offsets:
             return []
         shrinkage = re.search(r"^shrinkage=(.*)$", self._outline, re.MULTILINE)
         return ["offset"] if shrinkage and float(shrinkage[1]) != 1 else []
 
     def may_need_offset(self) -> bool:
-        return self._slope_and_link[1] is np.exp and not self._shows_offsets
+        return self._slope_and_link.link is np.exp and not self._shows_offsets
 
     def has_spare_rounds(self) -> bool:
         if not self._bare:
@@ -209,6 +242,7 @@ class LightGBM(Boosted):
         return chosen
 
     def blank_history(self) -> BlankHistory | None:
+        """Which inputs had blanks in training. Only their splits count NaN as missing."""
         if "[use_missing: 0]" in self._outline or "[zero_as_missing: 1]" in self._outline:
             return None  # Training took blanks for zeros.
         ensemble = self._trees()
@@ -218,23 +252,29 @@ class LightGBM(Boosted):
         return BlankHistory(ensemble.saw_blanks, split_on - ensemble.saw_blanks)
 
     def _trees(self) -> TreeEnsemble:
+        """The trees that it predicts with. Each round has one for each output, in turn."""
         text = self._booster.model_to_string().partition("\nend of trees")[0]
-        outputs, weight = int(self._header["num_tree_per_iteration"]), 1 / self._averaged_rounds
+        outputs = int(self._header["num_tree_per_iteration"])
+        weight = 1 / self._averaged_rounds
         blocks = list(map(_fields, text.split("\nTree=")[1:]))
         trees = [_tree(block, weight, index % outputs) for index, block in enumerate(blocks)]
-        kinds, features = (
-            np.array(" ".join(block.get(key, "") for block in blocks).split(), int)
-            for key in ("decision_type", "split_feature")
-        )
-        kinds &= _MISSING_TYPE | _CATEGORY
+
+        def of_all_splits(key: str) -> IndexArray:
+            return np.array(" ".join(block.get(key, "") for block in blocks).split(), int)
+
+        decision_types = of_all_splits("decision_type")
+        features = of_all_splits("split_feature")
+        missing_type = decision_types & _MISSING_TYPE
+        by_category = decision_types & _CATEGORY > 0
+        takes_zero_as_missing = (missing_type == _ZERO_MISSING) & ~by_category
         return TreeEnsemble(
             trees,
             np.zeros(outputs),
             single_precision=False,
             recode=self._numbers if self._numbers.levels else None,
-            zero_is_missing=frozenset(features[kinds == _ZERO_MISSING].tolist()),
-            saw_blanks=frozenset(features[kinds & _MISSING_TYPE == _NAN_MISSING].tolist()),
-            tiny=float(np.float32(1e-35)),
+            zero_is_missing=frozenset(features[takes_zero_as_missing].tolist()),
+            saw_blanks=frozenset(features[missing_type == _NAN_MISSING].tolist()),
+            tiny=_ZERO_THRESHOLD,
         )
 
 
@@ -256,46 +296,61 @@ class _AsFloats:
 
 
 def _fields(block: str) -> dict[str, str]:
+    """The "key=value" lines of a block of the model's text."""
     return {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
 
 
 def _tree(fields: dict[str, str], weight: float, output: int) -> Tree:
+    """The tree in one block's `fields`, with its leaves times `weight`.
+
+    LightGBM numbers splits and leaves apart. Here the leaves are numbered after the splits.
+    """
     if fields.get("is_linear") == "1":
         raise UnsupportedModel("its leaves are linear models")
 
     def numbers(key: str, dtype: type = np.int64) -> Array:
         return np.array(fields.get(key, "").split(), dtype)
 
-    leaves, kind = numbers("leaf_value", float), numbers("decision_type")
-    feature, threshold = numbers("split_feature"), numbers("threshold", float)
-    by_category, missing = kind & _CATEGORY > 0, kind & _MISSING_TYPE
+    leaves = numbers("leaf_value", float)
+    decision_type = numbers("decision_type")
+    threshold = numbers("threshold", float)
+    split_count = len(decision_type)
+    by_category = decision_type & _CATEGORY > 0
     # Where training saw nothing missing, NaN is compared as a zero.
-    missing_left = np.where(missing == _NOTHING_MISSING, threshold >= 0, kind & _DEFAULT_LEFT > 0)
-    bounds, words = numbers("cat_boundaries"), numbers("cat_threshold").astype("<u4")
+    missing_left = np.where(
+        decision_type & _MISSING_TYPE == _NOTHING_MISSING,
+        threshold >= 0,
+        decision_type & _DEFAULT_LEFT > 0,
+    )
+
+    # A category split's threshold is the number of a bitset, which has the codes that go left.
+    bitset_bounds = numbers("cat_boundaries")
+    bitset_words = numbers("cat_threshold").astype("<u4")
     categories: dict[int, Sequence[int]] = {}
     for node in np.flatnonzero(by_category).tolist():
-        start, end = bounds[int(threshold[node]) :][:2]
-        bits = np.unpackbits(words[start:end].view(np.uint8), bitorder="little")
+        bitset = int(threshold[node])
+        words = bitset_words[bitset_bounds[bitset] : bitset_bounds[bitset + 1]]
+        bits = np.unpackbits(words.view(np.uint8), bitorder="little")
         categories[node] = np.flatnonzero(bits).tolist()
 
-    def then_leaves(splits: Array, fill: int) -> Array:
-        return np.concatenate([splits, np.full(len(leaves), fill, splits.dtype)])
+    def then_leaves(by_split: Array, fill: int) -> Array:
+        return np.concatenate([by_split, np.full(len(leaves), fill, by_split.dtype)])
 
-    # A negative child ~i is leaf i. The leaves are numbered after the splits.
-    left, right = (
-        then_leaves(np.where(child < 0, len(kind) + ~child, child), -1)
-        for child in (numbers("left_child"), numbers("right_child"))
-    )
+    def children(key: str) -> IndexArray:
+        child = numbers(key)  # A negative child ~i is leaf i.
+        return then_leaves(np.where(child < 0, split_count + ~child, child), -1)
+
+    cover: Array = np.ones(1)  # for a tree that is only a leaf
+    if split_count:
+        cover = np.concatenate([numbers("internal_count"), numbers("leaf_count")])
     return Tree(
-        left,
-        right,
-        then_leaves(feature, 0),
-        then_leaves(threshold, 0),
-        then_leaves(missing_left & ~by_category, 0),
-        np.concatenate([np.zeros(len(kind)), leaves * weight])[:, None],
-        output,
-        categories,
-        np.concatenate([numbers("internal_count"), numbers("leaf_count")])
-        if len(kind)
-        else np.ones(1),
+        left=children("left_child"),
+        right=children("right_child"),
+        feature=then_leaves(numbers("split_feature"), 0),
+        threshold=then_leaves(threshold, 0),
+        missing_left=then_leaves(missing_left & ~by_category, 0),
+        value=np.concatenate([np.zeros(split_count), leaves * weight])[:, None],
+        first_output=output,
+        categories=categories,
+        cover=cover,
     )

@@ -5,16 +5,18 @@ Those need not be the declared categorical features: an ordered category is not 
 integer column may be. So each list is matched to the column whose cells it fits best.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.text import loose, names
 from xplain_cli.models.table_view import TableView
 
+# From each distinct text in a column to its number: None for a word, and NaN for a blank.
 _Cells = dict[str, float | None]
 _TIE_BREAK = 0.01  # in favour of declared columns
 
@@ -26,19 +28,29 @@ def place_levels(
     ranges: Sequence[tuple[float, float]],
     table: TableView,
 ) -> dict[int, list[Any]]:
-    """The levels of each input of category type. `ranges` holds the inputs' numbers in training."""
+    """The one of `lists` that belongs to each input of category type, by input.
+
+    For each input, `sources` has the table's column that reaches it unchanged, and `ranges` its
+    least and greatest number in training. Raises an error if no match fits, or if a tie matters.
+    """
     gains = np.empty((len(lists), len(sources)))
     for index, source in enumerate(sources):
         cells = {} if source is None else table.cells(source)
-        gains[:, index] = [_gain(each, cells, index in declared, *ranges[index]) for each in lists]
-    first, flipped = _best_places(gains), _best_places(gains[::-1, ::-1])
-    if first is None or flipped is None:
-        raise _in_doubt(lists[int(np.isfinite(gains).any(axis=1).argmin())], table)
-    for levels, place, from_end in zip(lists, first, reversed(flipped), strict=True):
+        low, high = ranges[index]
+        gains[:, index] = [_gain(levels, cells, index in declared, low, high) for levels in lists]
+
+    # The search is made from both ends, since its two answers differ only if there is a tie.
+    from_start = _best_places(gains)
+    from_end = _best_places(gains[::-1, ::-1])
+    if from_start is None or from_end is None:
+        fits_somewhere = np.isfinite(gains).any(axis=1)
+        raise _in_doubt(lists[int(fits_somewhere.argmin())], table)
+    for levels, place, place_from_end in zip(lists, from_start, reversed(from_end), strict=True):
+        is_tied = sources[place] != sources[-1 - place_from_end]
         # In a tie, either column will do if the levels are their own codes.
-        if sources[place] != sources[-1 - from_end] and levels != list(range(len(levels))):
+        if is_tied and levels != list(range(len(levels))):
             raise _in_doubt(levels, table)
-    return dict(zip(first, lists, strict=True))
+    return dict(zip(from_start, lists, strict=True))
 
 
 def _in_doubt(levels: Sequence[Any], table: TableView) -> XplainError:
@@ -50,7 +62,10 @@ def _in_doubt(levels: Sequence[Any], table: TableView) -> XplainError:
 
 
 def _gain(levels: list[Any], cells: _Cells, declared: bool, low: float, high: float) -> float:
-    """The evidence that an input has these levels. It has no `cells` if a step computes it."""
+    """The evidence that an input has these levels, or -inf if it cannot have them.
+
+    Its numbers in training ran from `low` to `high`. It has no `cells` if a step computes it.
+    """
     if low < -1 or high >= len(levels):  # It was trained on other numbers than their codes.
         return -np.inf
     if declared:
@@ -65,23 +80,31 @@ def _better_fit(levels: Sequence[Any], cells: _Cells, low: float, high: float) -
     """How much better cells fit as these levels than as numbers from `low` to `high`: -1 to 1."""
     known = {loose(str(level)) for level in levels}
     numbers = {float(level) for level in levels if isinstance(level, int | float)}
-    gains = [
-        (loose(text) in known or number in numbers) - (number is not None and low <= number <= high)
-        for text, number in cells.items()
-        if number == number
-    ]
+    gains = []
+    for text, number in cells.items():
+        if number is not None and math.isnan(number):
+            continue
+        fits_as_level = loose(text) in known or number in numbers
+        fits_as_number = number is not None and low <= number <= high
+        gains.append(int(fits_as_level) - int(fits_as_number))
     return float(np.mean(gains or [0]))
 
 
-def _best_places(gains: Array) -> list[int] | None:
-    """For (lists, columns) gains, the rising columns with the best total: the first if tied."""
+def _best_places(gains: FloatArray) -> list[int] | None:
+    """An input for each list, in rising order, with the best total of the (lists, inputs) gains.
+
+    A tie goes to the earlier input. The result is None if every choice has a gain of -inf.
+    """
+    # totals[i, j] becomes the best total of the lists from i on, if list i has input j.
     totals = np.array(gains, float)
     for later in range(len(totals) - 1, 0, -1):
         best_from = np.maximum.accumulate(totals[later, ::-1])[::-1]
         totals[later - 1] += np.append(best_from[1:], -np.inf)
     if totals[0].max() == -np.inf:
         return None
-    places = [-1]
-    for row in totals.round(9):
-        places.append(places[-1] + 1 + int(row[places[-1] + 1 :].argmax()))
-    return places[1:]
+    places = []
+    first_free = 0
+    for list_totals in totals.round(9):  # so that rounding error breaks no tie
+        places.append(first_free + int(list_totals[first_free:].argmax()))
+        first_free = places[-1] + 1
+    return places

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import XplainError
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, Adapter
@@ -32,12 +32,14 @@ class _Member:
         return cls(model, steps, adapter_for(final))
 
     def prepared(self, rows: Any) -> Any:
+        """The rows after the member's steps, as its estimator takes them."""
         rows = rows.copy()  # A step may write to its input.
         for step in self.steps:
             rows = step.transform(rows)
         return rows
 
     def behind_steps(self, form: Decomposition) -> Decomposition:
+        """The form of the whole member, from the `form` of its estimator."""
         names, width = model_inputs(self.model)
         return behind_steps(form, self.steps, names or [""] * (width or 0))
 
@@ -70,14 +72,15 @@ class MeanOfModels(Delegating):
         return None  # A member's was chosen for that member's own scores.
 
     def scale(self, raw: bool) -> str:
-        """The mean comes after each model's link, so there is no one raw score."""
+        """The members' usual scale. The mean comes after their links, so it has no raw score."""
         return self.inner.scale(False)
 
     def has_link(self) -> bool:
         return False
 
     def _is_binary(self, outputs: int) -> bool:
-        return outputs == 2 == len(self.classes or ()) and not self.multilabel
+        """Whether a member's outputs are for two classes, so that the second alone will do."""
+        return outputs == 2 and len(self.classes or ()) == 2 and not self.multilabel
 
     def scores(self, rows: Any, scale: str) -> Any:
         by_member = []
@@ -121,7 +124,8 @@ class MeanOfModels(Delegating):
             "add it in a Python function, and give that as score.py:predict",
         )
 
-    def raw_with_offset(self, rows: Any, offset: Array) -> Array:
+    def raw_with_offset(self, rows: Any, offset: FloatArray) -> FloatArray:
+        """(rows,) the score that `link_after_offset` turns into the members' mean output."""
         raw_scores = [
             member.adapter.raw_with_offset(member.prepared(rows), offset)
             for member in self._members

@@ -16,6 +16,8 @@ from xplain_cli.models.sums import LinearTerms
 
 
 class Offset(Delegating):
+    """The estimator is a `WithOffset`. Its rows have the model's columns, then the offsets'."""
+
     @cached_property
     def inner(self) -> Adapter:
         return adapter_for(self.estimator.final)
@@ -35,23 +37,28 @@ class Offset(Delegating):
 
     def scores(self, rows: Any, scale: str) -> Any:
         model = self.estimator
-        own, offset = model.own_columns(rows), model.offsets(rows).sum(axis=1)
+        inputs = model.own_columns(rows)
+        offset = model.offsets(rows).sum(axis=1)
         for step in model.steps:
-            own = step.transform(own)
-        raw, link = self.inner.raw_with_offset(own, offset), self._link(scale)
+            inputs = step.transform(inputs)
+        raw = self.inner.raw_with_offset(inputs, offset)
+        link = self._link(scale)
         return raw if link is None else link(raw[None])[0]
 
     def decompose(self, scale: str) -> Decomposition | None:
+        """The inner model's form behind its steps, plus a term of weight 1 for each offset."""
         model = self.estimator
-        parts = self.inner.decompose_before_offset()
-        if parts is None:
+        form = self.inner.decompose_before_offset()
+        if form is None:
             return None
-        done, sources = separable_steps(model.steps, model.names[: model.width])
-        parts = behind_mixing_steps(parts, model.steps[done:]).behind(
-            [model.own_columns, *(step.transform for step in model.steps[:done])],
+        # `separable` counts the first steps, which work column by column.
+        separable, sources = separable_steps(model.steps, model.names[: model.width])
+        form = behind_mixing_steps(form, model.steps[separable:])
+        form = form.behind(
+            [model.own_columns, *(step.transform for step in model.steps[:separable])],
             sources if isinstance(sources, int) else np.array(sources),
         )
         columns = np.array([column for column, _ in model.terms])
-        terms = LinearTerms(np.ones((len(columns), 1)), np.zeros(1), model.offsets, columns)
-        both = weighted_sum([parts, Decomposition.of(terms)], [np.eye(1)] * 2)
-        return both.then(self._link(scale))
+        offsets = LinearTerms(np.ones((len(columns), 1)), np.zeros(1), model.offsets, columns)
+        total = weighted_sum([form, Decomposition.of(offsets)], [np.eye(1)] * 2)
+        return total.then(self._link(scale))

@@ -1,6 +1,12 @@
-"""scikit-learn's estimators."""
+"""The adapter for scikit-learn's estimators.
+
+It reads linear models itself, from `coef_` and `intercept_`. The `scikit_learn_*` modules beside it
+read trees, networks and kernel methods, densities, and estimators that wrap others. Classes are
+recognised by name, with `is_a`.
+"""
 
 import copy
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -30,6 +36,7 @@ from xplain_cli.models.structure import is_a, members, unroll
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import UnsupportedModel
 
+# The classes and base classes whose raw score is linear in the inputs.
 _LINEAR = (
     "LinearModel",
     "LinearClassifierMixin",
@@ -41,7 +48,7 @@ _LINEAR = (
     "PLSCanonical",
     "CCA",
 )
-_SCORED_CLUSTERS = (*K_MEANS, "BaseMixture")
+_SCORED_CLUSTERS = (*K_MEANS, "BaseMixture")  # They give each cluster a score.
 
 
 class ScikitLearn(Adapter):
@@ -67,18 +74,18 @@ class ScikitLearn(Adapter):
 
     @cached_property
     def classes(self) -> list[Any] | None:
+        """The class labels. Clusters are numbered, and so are several yes-or-no targets."""
         model = self.estimator
         if is_a(model, *_SCORED_CLUSTERS):
-            return list(
-                range(len(model.means_ if hasattr(model, "means_") else model.cluster_centers_))
-            )
+            centres = model.means_ if hasattr(model, "means_") else model.cluster_centers_
+            return list(range(len(centres)))
         return list(range(len(model.classes_))) if self._lists_labels else super().classes
 
     @cached_property
     def _lists_labels(self) -> bool:
         """Whether `classes_` has two classes for each of several labels, as a forest's may."""
         classes = getattr(self.estimator, "classes_", None)
-        return isinstance(classes, list) and {np.shape(each) for each in classes} == {(2,)}
+        return isinstance(classes, list) and {np.shape(labels) for labels in classes} == {(2,)}
 
     @property
     def multilabel(self) -> bool:
@@ -88,22 +95,28 @@ class ScikitLearn(Adapter):
         if is_a(model, "MLPClassifier"):
             return bool(model.out_activation_ == "logistic" and model.n_outputs_ > 1)
         if is_a(model, "RidgeClassifier", "RidgeClassifierCV"):
-            return len(self.classes or ()) == 2 == np.size(model.intercept_)
+            # Two classes of one target would share a single intercept.
+            return len(self.classes or ()) == 2 and np.size(model.intercept_) == 2
         return is_a(model, "OneVsRestClassifier") and model.multilabel_
 
     def decision_threshold(self) -> float | None:
+        """A fixed or tuned threshold classifier's cut-off, restated for the second class.
+
+        It is a probability if the classifier has those, and else a decision score. A cut-off on
+        the decision function gives NaN, unless the probability is the sigmoid of that function.
+        """
         model = self.estimator
         threshold = getattr(model, "best_threshold_", getattr(model, "threshold", "auto"))
-        chosen = is_a(model, "BaseThresholdClassifier") and threshold != "auto"
-        if not chosen:
+        is_chosen = is_a(model, "BaseThresholdClassifier") and threshold != "auto"
+        if not is_chosen:
             return None
-        inner = unroll(members(model)[0])[1]
+        inner = _final_estimator(members(model)[0])
         scorer = getattr(model, "_curve_scorer", None)  # A tuned one keeps its label there.
         positive = scorer._get_pos_label() if scorer else getattr(model, "pos_label", None)
-        is_first = positive is not None and positive == model.classes_[0]
+        is_for_first_class = positive is not None and positive == model.classes_[0]
         if model.response_method != "decision_function" and hasattr(inner, "predict_proba"):
-            return 1 - float(threshold) if is_first else float(threshold)
-        score = -float(threshold) if is_first else float(threshold)
+            return 1 - float(threshold) if is_for_first_class else float(threshold)
+        score = -float(threshold) if is_for_first_class else float(threshold)
         if not hasattr(inner, "predict_proba"):
             return score
         is_logistic = getattr(inner, "loss", "log_loss") == "log_loss" and not is_a(inner, "SVC")
@@ -122,21 +135,30 @@ class ScikitLearn(Adapter):
         if is_a(model, *K_MEANS):
             return RAW
         # These have a link, but no method that stops short of it.
-        hidden = self._has_log_link() or is_a(model, "MLPClassifier", "_BaseNB")
+        hides_raw_score = self._has_log_link() or is_a(model, "MLPClassifier", "_BaseNB")
         raw = raw or (self._lists_labels and not hasattr(model, "predict_proba"))
-        if raw and (hidden or scikit_learn_wrappers.has_raw_members(model)):
+        if raw and (hides_raw_score or scikit_learn_wrappers.has_raw_members(model)):
             return RAW
         return super().scale(raw)
 
     def scores(self, rows: Any, scale: str) -> Any:
+        if scale == RAW:
+            return self._raw_scores(rows)
+        if self._lists_labels:
+            return self._second_class_scores(rows)
+        return super().scores(rows, scale)
+
+    def _second_class_scores(self, rows: Any) -> Any:
+        """(rows, targets) the probability of each yes-or-no target, or else its prediction."""
         model = self.estimator
-        if scale != RAW and self._lists_labels:
-            if not hasattr(model, "predict_proba"):
-                return model.predict(rows) == [classes[1] for classes in model.classes_]
-            shares = model.predict_proba(rows)  # A chain's has only the second classes already.
-            return np.transpose(shares)[1] if isinstance(shares, list) else shares
-        if scale != RAW:
-            return super().scores(rows, scale)
+        if not hasattr(model, "predict_proba"):
+            return model.predict(rows) == [classes[1] for classes in model.classes_]
+        shares = model.predict_proba(rows)  # A chain's has only the second classes already.
+        return np.transpose(shares)[1] if isinstance(shares, list) else shares
+
+    def _raw_scores(self, rows: Any) -> Any:
+        """The scores before the link, even for a model that has no method to give them."""
+        model = self.estimator
         if is_a(model, *K_MEANS):
             return -model.transform(rows)
         if is_a(model, "_BaseNB"):
@@ -159,12 +181,16 @@ class ScikitLearn(Adapter):
             return np.exp
         link = super().link_after_offset()
         # An ensemble joins its members after their links, where an offset would come too late.
-        inner = (adapter_for(unroll(member)[1]) for member in members(self.estimator))
-        if any(adapter.link_after_offset() for adapter in inner):
+        if any(adapter.link_after_offset() for adapter in self._member_adapters()):
             raise self.takes_no_offset()
         return link
 
+    def _member_adapters(self) -> Iterator[Adapter]:
+        """For each member of an ensemble or wrapper, the adapter of its final estimator."""
+        return (adapter_for(_final_estimator(member)) for member in members(self.estimator))
+
     def columns(self) -> list[Column] | None:
+        """Numbers, except in the columns that a tree model itself treats as categories."""
         width = self.width()
         if width is None or is_a(self.estimator, "DummyClassifier", "DummyRegressor"):
             return None
@@ -179,8 +205,9 @@ class ScikitLearn(Adapter):
         return columns
 
     def absent_value(self) -> float | None:
-        inner = [adapter_for(unroll(each)[1]).absent_value() for each in members(self.estimator)]
-        return 0.0 if all(value == 0 for value in inner) else None
+        """Zero, unless a member may read a sparse matrix in another way, as XGBoost does."""
+        values = [adapter.absent_value() for adapter in self._member_adapters()]
+        return 0.0 if all(value == 0 for value in values) else None
 
     def blank_history(self) -> BlankHistory | None:
         ensemble = first_trees(self.decompose(self.scale(True)))
@@ -193,13 +220,14 @@ class ScikitLearn(Adapter):
         return is_a(model, *_LINEAR)
 
     def has_link(self) -> bool:
-        if self.scale(False) != RAW == self.scale(True):
+        if self.scale(False) != RAW and self.scale(True) == RAW:
             with suppress(UnsupportedModel):
                 raw = self.decompose(RAW)
                 return raw is not None and raw.is_plain
         return False
 
     def decompose(self, scale: str) -> Decomposition | None:
+        """The model's form, from the first of the readers that knows its kind."""
         model = self.estimator
         if is_a(model, "AdaBoostClassifier"):
             return _ada_boost(model, scale)
@@ -209,17 +237,19 @@ class ScikitLearn(Adapter):
             return scikit_learn_heads.decompose(model, scale)
         body = self._terms() if self._is_linear() else scikit_learn_trees.read(model)
         if body is None:
-            wide = scikit_learn_heads.decompose(model, scale)
-            return wide or scikit_learn_densities.decompose(model, scale)
+            with_head = scikit_learn_heads.decompose(model, scale)
+            return with_head or scikit_learn_densities.decompose(model, scale)
         sums = Decomposition.of(body)
         if scale == PROBABILITY and hasattr(model, "decision_function"):
             return _probabilities(model, sums)
         return sums.then(np.exp if scale == VALUE and self._has_log_link() else None)
 
     def _terms(self) -> LinearTerms:
+        """A linear model's terms. Its `coef_` is (inputs,) or (outputs, inputs), maybe sparse."""
         model = self.estimator
         if is_a(model, "PLSRegression", "PLSCanonical", "CCA"):
             # Its coefficients are for centred rows, and their form varies with the version.
+            # So they are measured, on a row of zeros and a row with a 1 for each input.
             width = model.n_features_in_
             corners = pd.DataFrame(np.eye(width + 1, width, -1), columns=self.names())
             scores = model.predict(corners).reshape(width + 1, -1)
@@ -229,12 +259,17 @@ class ScikitLearn(Adapter):
         return LinearTerms(weights, np.zeros(weights.shape[1]) + np.ravel(model.intercept_))
 
     def seconds_per_row(self) -> float:
-        model, width = self.estimator, self.width() or 1
-        if inner := members(model):
+        """A rough cost, from the model's members, nodes, weights or stored rows."""
+        model = self.estimator
+        width = self.width() or 1
+        inner = members(model)
+        if inner:
             return sum(adapter_for(member).seconds_per_row() for member in inner)
         if is_a(model, "Pipeline"):
-            return 2e-6 + adapter_for(model.steps[-1][1]).seconds_per_row()
-        if nodes := scikit_learn_trees.nodes_passed(model):
+            _, final = model.steps[-1]
+            return 2e-6 + adapter_for(final).seconds_per_row()
+        nodes = scikit_learn_trees.nodes_passed(model)
+        if nodes:
             return nodes * SECONDS_PER_NODE
         if is_a(model, "BaseMultilayerPerceptron"):
             return float(2e-7 + 1e-10 * sum(layer.size for layer in model.coefs_))
@@ -244,33 +279,45 @@ class ScikitLearn(Adapter):
             # A row is compared with each kept one, and then a triangular system is solved. It took
             # 6e-5 s with 1,000 kept rows of 61 columns.
             kept = len(model.X_train_)
-            return float(kept * (3e-9 + 1e-10 * model.X_train_.shape[1]) + 5e-11 * kept**2)
+            return float(kept * _seconds_to_compare(model.X_train_.shape[1]) + 5e-11 * kept**2)
         if is_a(model, "KNeighborsMixin", "RadiusNeighborsMixin"):
-            return float(model.n_samples_fit_ * (3e-9 + 1e-10 * width))
+            return float(model.n_samples_fit_ * _seconds_to_compare(width))
         # Kernel methods compare each row with the rows that they keep.
-        for name in ("support_vectors_", "X_fit_", "X_train_", "X_"):
+        if hasattr(getattr(model, "support_vectors_", None), "shape"):
+            return float(model.support_vectors_.shape[0] * (1e-8 + 5e-10 * width))
+        for name in ("X_fit_", "X_train_", "X_"):
             if hasattr(getattr(model, name, None), "shape"):
-                each = 1e-8 + 5e-10 * width if name == "support_vectors_" else 3e-9 + 1e-10 * width
-                return float(getattr(model, name).shape[0] * each)
+                return float(getattr(model, name).shape[0] * _seconds_to_compare(width))
         return 1e-7 + 5e-9 * width
 
 
+def _seconds_to_compare(width: int) -> float:
+    """The rough time for the distance between two rows of this width."""
+    return 3e-9 + 1e-10 * width
+
+
+def _final_estimator(model: Any) -> Any:
+    _, final = unroll(model)
+    return final
+
+
 def _probabilities(model: Any, scores: Decomposition) -> Decomposition | None:
-    """A linear or boosted classifier's `predict_proba`, from its decision function."""
-    loss, binary = getattr(model, "loss", None), scores.outputs == 1
+    """The form of a linear or boosted classifier's `predict_proba`, from its raw `scores`."""
+    loss = getattr(model, "loss", None)
+    is_binary = scores.outputs == 1
     if loss == "modified_huber":
         shares = scores.affine(0.5, 0.5).then(links.clip(0, 1))
-    elif binary:
-        doubled = loss == "exponential" or getattr(model, "multi_class", None) == "multinomial"
-        shares = scores.affine(2.0 if doubled else 1.0).then(links.sigmoid)
-    elif _is_one_vs_rest(model):
+        return shares.then(None if is_binary else links.normalise)
+    if is_binary:
+        is_doubled = loss == "exponential" or getattr(model, "multi_class", None) == "multinomial"
+        return scores.affine(2.0 if is_doubled else 1.0).then(links.sigmoid)
+    if _is_one_vs_rest(model):  # Each class's sigmoid is divided by their sum.
         return scores.then(links.log_sigmoid).then(links.softmax)
-    else:
-        return scores.then(links.softmax)
-    return shares.then(None if binary else links.normalise)
+    return scores.then(links.softmax)
 
 
 def _ada_boost(model: Any, scale: str) -> Decomposition | None:
+    """The form of an AdaBoost classifier, or None unless its members are decision trees."""
     if not is_a(model.estimators_[0], "DecisionTreeClassifier") or model.n_classes_ < 2:
         return None
     scores = Decomposition.of(scikit_learn_trees.weighted_votes(model))
@@ -280,8 +327,11 @@ def _ada_boost(model: Any, scale: str) -> Decomposition | None:
 
 
 def _is_one_vs_rest(model: Any) -> bool:
+    """Whether a classifier of several classes was fitted as a binary one for each."""
     if not is_a(model, "LogisticRegression"):
         return is_a(model, "SGDClassifier")
     chosen = getattr(model, "multi_class", "auto")
-    binary_only = ["liblinear"] + ["newton-cholesky"] * sklearn.__version__.startswith("1.5.")
-    return chosen in ("ovr", "warn") or (chosen != "multinomial" and model.solver in binary_only)
+    binary_solvers = ["liblinear"]
+    if sklearn.__version__.startswith("1.5."):
+        binary_solvers.append("newton-cholesky")
+    return chosen in ("ovr", "warn") or (chosen != "multinomial" and model.solver in binary_solvers)

@@ -12,9 +12,11 @@ _NEAR_INFINITY = 1e30  # A split that only sets the blanks apart has a threshold
 
 
 def read_blank_history(ensemble: TreeEnsemble) -> BlankHistory:
-    """The inputs with a split that sends blanks to the smaller child, and those with none.
+    """Which inputs had blanks in training, going by the first trees' splits.
 
-    A column of mostly blanks makes their side the larger one, so only even splits say much.
+    An input had some if a split sends them to the smaller child, or only sets them apart. For any
+    other input, a split counts as evidence by how even it is, because a column of mostly blanks
+    makes their side the larger one.
     """
     seen: set[int] = set()
     split_on: set[int] = set()

@@ -1,4 +1,9 @@
-"""scikit-learn's networks, kernel methods and neighbours, as a wide sum and a head."""
+"""Read scikit-learn's networks, kernel methods and neighbours, as a wide sum and a head.
+
+The wide sum is a network's first layer, or the distance to each stored row, and the head reduces it
+to the scores. A network has a matrix in `coefs_` and a bias in `intercepts_` for each layer. The
+other models store (stored rows, inputs) training rows, with weights or outcomes for each.
+"""
 
 from functools import partial
 from itertools import combinations
@@ -8,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array, dense
+from xplain_cli.core.arrays import FloatArray, dense
 from xplain_cli.models import links, pairwise
 from xplain_cli.models.adapters.base import PROBABILITY, RAW
 from xplain_cli.models.components import Decomposition
@@ -17,17 +22,23 @@ from xplain_cli.models.model_code import model_code
 from xplain_cli.models.structure import is_a
 from xplain_cli.models.sums import LinearTerms
 
+# By a network's `out_activation_`.
 _OUTPUT_LINKS: dict[str, links.Link] = {
     "logistic": links.sigmoid,
     "softmax": links.softmax,
     "exp": np.exp,
 }
+# The metrics that rank rows as Σ |difference|^power does.
 _POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "cityblock": 1, "l1": 1}
-_MOST_STORED_CELLS = 20_000_000
+_MOST_STORED_CELLS = 20_000_000  # The stored rows are made dense, so a larger model is not read.
 
 
 def decompose(model: Any, scale: str) -> Decomposition | None:
-    """None for any other model, or for a kernel or distance that is no sum over the features."""
+    """The form of one of these models.
+
+    It is None for any other model, for one that stores too many rows, and for a kernel or distance
+    that is no sum over the features.
+    """
     if is_a(model, "BaseMultilayerPerceptron"):
         *hidden, last = map(Layer, model.coefs_, model.intercepts_)
         hidden = [layer._replace(activation=model.activation) for layer in hidden]
@@ -45,49 +56,53 @@ def decompose(model: Any, scale: str) -> Decomposition | None:
     return None
 
 
-def _kernel(model: Any, gamma: float, stored: Any, weights: Array) -> Decomposition | None:
+def _kernel(model: Any, gamma: float, stored: Any, weights: FloatArray) -> Decomposition | None:
+    """The form of Σ weight · kernel(row, stored row), or None if it cannot be read.
+
+    `stored` is (stored rows, inputs), and `weights` (stored rows,) or (stored rows, outputs).
+    """
     if np.prod(stored.shape) > _MOST_STORED_CELLS or not stored.shape[0]:
         return None
-    stored, weights = dense(stored), weights.reshape(stored.shape[0], -1)
-    kind, nothing = model.kernel, np.zeros(weights.shape[1])
+    stored = dense(stored)
+    weights = weights.reshape(stored.shape[0], -1)
+    kind = model.kernel
+    no_intercept = np.zeros(weights.shape[1])
     if kind == "linear":
-        return Decomposition.of(LinearTerms(stored.T @ weights, nothing))
+        return Decomposition.of(LinearTerms(stored.T @ weights, no_intercept))
     if kind in ("rbf", "laplacian"):
         power = 2 if kind == "rbf" else 1
         return _kernel_sum(stored, gamma ** (1 / power), power, weights)
     if kind == "sigmoid" or (kind in ("poly", "polynomial") and model.degree % 1 == 0):
+        # These are networks, with a hidden unit for each stored row.
         activation: str | int = "tanh" if kind == "sigmoid" else int(model.degree)
-        first = Layer(gamma * stored.T, np.full(len(stored), model.coef0), activation)
-        return Decomposition.of(Network.of(first, Layer(weights, nothing)))
+        hidden = Layer(gamma * stored.T, np.full(len(stored), model.coef0), activation)
+        return Decomposition.of(Network.of(hidden, Layer(weights, no_intercept)))
     return None
 
 
-def _kernel_sum(stored: Array, scales: Any, power: int, weights: Array) -> Decomposition:
-    width, nothing = stored.shape[1], np.zeros(weights.shape[1])
-    scales = np.ones(width) * scales
-    return Decomposition.of(
-        KernelSum(
-            width=width,
-            intercept=nothing,
-            stored=stored,
-            scales=scales,
-            power=power,
-            weights=weights,
-        )
+def _kernel_sum(stored: FloatArray, scales: Any, power: int, weights: FloatArray) -> Decomposition:
+    """The form of Σ weight · exp(−Σ |scale · difference|^power), over the stored rows.
+
+    `scales` is one number, or one for each input.
+    """
+    width = stored.shape[1]
+    head = KernelSum(
+        width=width,
+        intercept=np.zeros(weights.shape[1]),
+        stored=stored,
+        scales=np.ones(width) * scales,
+        power=power,
+        weights=weights,
     )
+    return Decomposition.of(head)
 
 
 def _support_vectors(model: Any, scale: str) -> Decomposition | None:
-    """libsvm has a score for each pair of classes, from the support vectors of those two."""
-    coefficients, classes = dense(model.dual_coef_), len(getattr(model, "classes_", ()))
-    weights = coefficients.T
-    if classes > 2:
-        owner = np.repeat(np.arange(classes), model.n_support_)
-        pairs = combinations(range(classes), 2)
-        weights = np.column_stack(
-            [coefficients[b - 1] * (owner == a) + coefficients[a] * (owner == b) for a, b in pairs]
-        )
-    if (scores := _kernel(model, model._gamma, model.support_vectors_, weights)) is None:
+    """The form of a libsvm model. A classifier has a score for each pair of classes."""
+    classes = len(getattr(model, "classes_", ()))
+    weights = _weights_by_pair(model, classes) if classes > 2 else dense(model.dual_coef_).T
+    scores = _kernel(model, model._gamma, model.support_vectors_, weights)
+    if scores is None:
         return None
     scores = scores.affine(1.0, model.intercept_)
     if scale == PROBABILITY:
@@ -98,40 +113,65 @@ def _support_vectors(model: Any, scale: str) -> Decomposition | None:
     return scores.then(partial(pairwise.votes, classes), classes) if classes > 2 else scores
 
 
-def _gaussian_process(model: Any) -> Decomposition | None:
-    """For constants times one RBF kernel, plus any noise and constants."""
+def _weights_by_pair(model: Any, classes: int) -> FloatArray:
+    """(support vectors, pairs of classes) weights, which are zero outside a pair's two classes.
 
-    def leaves(kernel: Any, operation: str) -> list[Any]:
-        if type(kernel).__name__ != operation:
-            return [kernel]
-        return leaves(kernel.k1, operation) + leaves(kernel.k2, operation)
-
-    terms = [
-        e for e in leaves(model.kernel_, "Sum") if not is_a(e, "WhiteKernel", "ConstantKernel")
+    The support vectors are sorted by class. `dual_coef_` is (classes - 1, support vectors): a
+    vector's weight against each class but its own.
+    """
+    coefficients = dense(model.dual_coef_)
+    class_of = np.repeat(np.arange(classes), model.n_support_)
+    by_pair = [
+        coefficients[second - 1] * (class_of == first) + coefficients[first] * (class_of == second)
+        for first, second in combinations(range(classes), 2)
     ]
-    factors = leaves(terms[0], "Product") if len(terms) == 1 else []
-    shapes = [each for each in factors if not is_a(each, "ConstantKernel")]
-    if [type(each).__name__ for each in shapes] != ["RBF"]:
+    return np.column_stack(by_pair)
+
+
+def _gaussian_process(model: Any) -> Decomposition | None:
+    """The form of a Gaussian process's mean, which is Σ `alpha_` · kernel(row, training row).
+
+    It is None unless the kernel is constants times one RBF, plus any noise and constants.
+    """
+    summands = _operands(model.kernel_, "Sum")
+    varying = [kernel for kernel in summands if not is_a(kernel, "WhiteKernel", "ConstantKernel")]
+    if len(varying) != 1:
+        return None
+    factors = _operands(varying[0], "Product")
+    shapes = [kernel for kernel in factors if not is_a(kernel, "ConstantKernel")]
+    if [type(kernel).__name__ for kernel in shapes] != ["RBF"]:
         return None
 
-    def constants(kernels: list[Any]) -> list[float]:
-        return [each.constant_value for each in kernels if is_a(each, "ConstantKernel")]
-
     weights = model.alpha_.reshape(len(model.alpha_), -1) * model._y_train_std
-    offset = sum(constants(leaves(model.kernel_, "Sum"))) * weights.sum(axis=0)
+    offset = sum(_constants(summands)) * weights.sum(axis=0)
     scales = np.sqrt(0.5) / np.asarray(shapes[0].length_scale)
-    scores = _kernel_sum(dense(model.X_train_), scales, 2, weights * np.prod(constants(factors)))
+    scores = _kernel_sum(dense(model.X_train_), scales, 2, weights * np.prod(_constants(factors)))
     return scores.affine(1.0, offset + model._y_train_mean)
 
 
+def _operands(kernel: Any, operation: str) -> list[Any]:
+    """The kernels that a nested "Sum" or "Product" joins. Any other kernel gives only itself."""
+    if type(kernel).__name__ != operation:
+        return [kernel]
+    return _operands(kernel.k1, operation) + _operands(kernel.k2, operation)
+
+
+def _constants(kernels: list[Any]) -> list[float]:
+    return [kernel.constant_value for kernel in kernels if is_a(kernel, "ConstantKernel")]
+
+
 def _neighbours(model: Any) -> Decomposition | None:
-    power, stored = _POWERS.get(str(model.effective_metric_)), model._fit_X
-    is_plain = model.weights in ("uniform", "distance", None) and not getattr(
-        model, "outputs_2d_", False
-    )
-    if not (power and is_plain and model.n_neighbors < stored.shape[0]) or model.metric_params:
+    """The form of a nearest-neighbours model, or None for a metric or weights that are not read.
+
+    `_fit_X` holds the training rows, and `_y` their outcomes or the places of their classes.
+    """
+    power = _POWERS.get(str(model.effective_metric_))
+    stored = model._fit_X
+    if power is None or model.metric_params:
         return None
-    if np.prod(stored.shape) > _MOST_STORED_CELLS:
+    if model.weights not in ("uniform", "distance", None) or getattr(model, "outputs_2d_", False):
+        return None
+    if model.n_neighbors >= stored.shape[0] or np.prod(stored.shape) > _MOST_STORED_CELLS:
         return None
     classes = len(getattr(model, "classes_", ()))
     values = np.eye(classes)[model._y] if classes else model._y.reshape(len(model._y), -1)
@@ -149,8 +189,11 @@ def _neighbours(model: Any) -> Decomposition | None:
     return Decomposition.of(head)
 
 
-def _vote(model: Any, outputs: int, rows: Array) -> Array:
-    """The rows go in as the stored ones did, since the model's rounding decides its ties."""
+def _vote(model: Any, outputs: int, rows: FloatArray) -> FloatArray:
+    """(rows, outputs) a neighbours model's own scores. Of two classes, only the second's.
+
+    The rows go in as the stored ones did, since the model's rounding decides its ties.
+    """
     table: Any = rows.astype(np.float32 if model._fit_X.dtype == np.float32 else float)
     if sparse.issparse(model._fit_X):
         table = sparse.csr_matrix(table)

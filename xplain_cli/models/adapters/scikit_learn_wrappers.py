@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import IndexArray
 from xplain_cli.models import links
 from xplain_cli.models.adapters import adapter_for
 from xplain_cli.models.adapters.base import PROBABILITY, RAW, VALUE
@@ -21,8 +21,10 @@ from xplain_cli.models.structure import STACKING, VOTING, is_a, members, unroll
 from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.trees import UnsupportedModel
 
+# The wrappers whose scores are those of their one member.
 _DELEGATING = ("BaseThresholdClassifier", "SelfTrainingClassifier", "RANSACRegressor", "RFE")
 _ONE_PER_OUTPUT = ("OneVsRestClassifier", "MultiOutputRegressor", "MultiOutputClassifier")
+# By the method with which a stack calls a member.
 _SCALES = {"predict_proba": PROBABILITY, "decision_function": RAW, "predict": VALUE}
 
 
@@ -30,61 +32,88 @@ def has_raw_members(model: Any) -> bool:
     """Whether the wrapper's link can be left out by asking its members for their scores."""
     if is_a(model, "TransformedTargetRegressor"):
         return not is_affine(model.transformer_)
-    scales = {adapter_for(unroll(member)[1]).scale(True) for member in members(model)}
+    scales = {adapter_for(final).scale(True) for _, final in map(unroll, members(model))}
     return is_a(model, *_DELEGATING, *_ONE_PER_OUTPUT) and scales == {RAW}
 
 
 def raw_scores(model: Any, rows: Any) -> Any:
-    """For a wrapper that `has_raw_members`."""
+    """The members' raw scores side by side, for a wrapper that `has_raw_members`."""
     if is_a(model, "TransformedTargetRegressor"):
         return model.regressor_.predict(rows)
     scores = []
     for steps, final in map(unroll, members(model)):
-        own = rows
-        for step in [model, *steps] if is_a(model, "RFE") else steps:
-            own = step.transform(own)
-        scores.append(adapter_for(final).scores(own, RAW))
+        prepared = rows
+        if is_a(model, "RFE"):  # Its member sees only the columns that it kept.
+            prepared = model.transform(prepared)
+        for step in steps:
+            prepared = step.transform(prepared)
+        scores.append(adapter_for(final).scores(prepared, RAW))
     return np.column_stack(scores)
 
 
 def decompose(model: Any, scale: str) -> Decomposition | None:
-    """None for a wrapper that does more with its members' scores than a link can."""
+    """The wrapper's form, or None if it does more with its members' scores than a link can."""
     if is_a(model, "CalibratedClassifierCV"):
-        parts = _members(model, list(map(response_scale, members(model))))
-        folds = zip(parts, model.calibrated_classifiers_, strict=False)
-        return mean([calibrated(part, fold) for part, fold in folds]) if parts else None
+        return _mean_of_folds(model)
     if is_a(model, "TransformedTargetRegressor"):
-        parts = _members(model, [VALUE])
-        if not parts or scale == RAW:
-            return parts[0] if parts else None
-        return inverted(parts[0], model.transformer_)
+        forms = _member_forms(model, [VALUE])
+        if not forms:
+            return None
+        return forms[0] if scale == RAW else inverted(forms[0], model.transformer_)
     if is_a(model, *STACKING):
         return _stacked(model, scale)
-    votes = scale == PROBABILITY and not all(hasattr(m, "predict_proba") for m in members(model))
-    if votes or getattr(model, "voting", "soft") != "soft":
+    if _counts_votes(model, scale):
         return None
     if not is_a(model, *_DELEGATING, *_ONE_PER_OUTPUT, *VOTING, "BaseBagging"):
         return None
-    if not (parts := _members(model, [scale] * len(members(model)))):
+
+    forms = _member_forms(model, [scale] * len(members(model)))
+    if not forms:
         return None
     if is_a(model, *_ONE_PER_OUTPUT):
-        exclusive = len(parts) > 1 and not getattr(model, "multilabel_", True)
-        return side_by_side(parts).then(
-            links.normalise if exclusive and scale == PROBABILITY else None
-        )
+        are_exclusive = len(forms) > 1 and not getattr(model, "multilabel_", True)
+        link = links.normalise if are_exclusive and scale == PROBABILITY else None
+        return side_by_side(forms).then(link)
     if is_a(model, "RFE"):
-        return _on_columns(parts[0], model.get_support(indices=True), model, model.transform)
+        return _on_columns(forms[0], model.get_support(indices=True), model, model.transform)
     if is_a(model, "BaseBagging"):
-        if len({part.outputs for part in parts}) > 1 or _lacks_classes(model):
-            raise UnsupportedModel("some of its members never saw one of the classes")
-        pairs = zip(parts, model.estimators_features_, strict=True)
-        return mean([_on_columns(p, kept, model, partial(_take, kept)) for p, kept in pairs])
+        return _bagged(model, forms)
+    return mean(forms, _voting_weights(model))
+
+
+def _mean_of_folds(model: Any) -> Decomposition | None:
+    """The form of `CalibratedClassifierCV`: the mean of each fold's calibrated classifier."""
+    forms = _member_forms(model, list(map(response_scale, members(model))))
+    if not forms:
+        return None
+    folds = zip(forms, model.calibrated_classifiers_, strict=False)
+    return mean([calibrated(form, fold) for form, fold in folds])
+
+
+def _counts_votes(model: Any, scale: str) -> bool:
+    """Whether it counts its members' predicted labels, in place of averaging their scores."""
+    if scale == PROBABILITY and not all(
+        hasattr(member, "predict_proba") for member in members(model)
+    ):
+        return True
+    return bool(getattr(model, "voting", "soft") != "soft")
+
+
+def _voting_weights(model: Any) -> list[float] | None:
+    """The weights of the members that were not dropped, or None if the wrapper has no weights."""
     weights = getattr(model, "weights", None)
-    if weights is not None:
-        weights = [
-            w for w, (_, each) in zip(weights, model.estimators, strict=True) if each != "drop"
-        ]
-    return mean(parts, weights)
+    if weights is None:
+        return None
+    pairs = zip(weights, model.estimators, strict=True)
+    return [weight for weight, (_, estimator) in pairs if estimator != "drop"]
+
+
+def _bagged(model: Any, forms: list[Decomposition]) -> Decomposition:
+    """The mean of the members' `forms`, each on the columns that were drawn for it."""
+    if len({form.outputs for form in forms}) > 1 or _lacks_classes(model):
+        raise UnsupportedModel("some of its members never saw one of the classes")
+    pairs = zip(forms, model.estimators_features_, strict=True)
+    return mean([_on_columns(form, kept, model, partial(_take, kept)) for form, kept in pairs])
 
 
 def _lacks_classes(model: Any) -> bool:
@@ -92,34 +121,46 @@ def _lacks_classes(model: Any) -> bool:
     return any(len(getattr(member, "classes_", ())) < classes for member in members(model))
 
 
-def _members(model: Any, scales: Sequence[str]) -> list[Decomposition]:
-    """Each member on its scale, with one output for two classes. Empty if none is a sum."""
-    parts, others = [], []
+def _member_forms(model: Any, scales: Sequence[str]) -> list[Decomposition]:
+    """Each member's form on its scale, with one output for two classes.
+
+    It is empty if no member has a form. Raises `UnsupportedModel` if only some have one.
+    """
+    forms = []
+    unreadable = []
     for member, scale in zip(members(model), scales, strict=True):
-        width = model_inputs(member)[1] or model_inputs(model)[1] or 0
-        names = model_inputs(member)[0] or [""] * width
-        if (part := decompose_member(member, scale, names)) is None:
-            others.append(type(unroll(member)[1]).__name__)
-        elif scale == PROBABILITY and part.outputs == 2 == len(member.classes_):
-            parts.append(part.affine([[0], [1]]))
+        names, width = model_inputs(member)
+        if not width:
+            _, width = model_inputs(model)
+        form = decompose_member(member, scale, names or [""] * (width or 0))
+        if form is None:
+            _, final = unroll(member)
+            unreadable.append(type(final).__name__)
+        elif scale == PROBABILITY and form.outputs == 2 and len(member.classes_) == 2:
+            forms.append(form.affine([[0], [1]]))
         else:
-            parts.append(part)
-    if parts and others:
-        raise UnsupportedModel(f"its member {others[0]} has no form that xplain reads")
-    return parts
+            forms.append(form)
+    if forms and unreadable:
+        raise UnsupportedModel(f"its member {unreadable[0]} has no form that xplain reads")
+    return forms
 
 
-def _take(columns: Array, rows: Any) -> Any:
+def _take(columns: IndexArray, rows: Any) -> Any:
     return (sparse.csr_matrix(rows) if sparse.issparse(rows) else np.asarray(rows))[:, columns]
 
 
-def _on_columns(part: Decomposition, columns: Array, model: Any, select: Any) -> Decomposition:
-    """For a member that sees only these of the wrapper's columns, which `select` picks."""
+def _on_columns(form: Decomposition, columns: IndexArray, model: Any, select: Any) -> Decomposition:
+    """A member's form, restated for all of the wrapper's inputs.
+
+    The member sees only these `columns` of them, which the function `select` picks from rows.
+    """
     if any(
-        e.steps or isinstance(e.body, Head) or getattr(e.body, "zero_is_missing", ())
-        for e in part.components
+        component.steps
+        or isinstance(component.body, Head)
+        or getattr(component.body, "zero_is_missing", ())
+        for component in form.components
     ):
-        return part.behind([select], columns)
+        return form.behind([select], columns)
 
     # Renumbering lets all the members share one copy of the rows.
     def renumbered(component: Component) -> Component:
@@ -129,30 +170,35 @@ def _on_columns(part: Decomposition, columns: Array, model: Any, select: Any) ->
             np.add.at(weights, columns, body.weights)
             return replace(component, body=replace(body, weights=weights))
         assert not isinstance(body, Head)
-        trees = [replace(t, feature=columns.take(t.feature, mode="clip")) for t in body.trees]
+        trees = [
+            replace(tree, feature=columns.take(tree.feature, mode="clip")) for tree in body.trees
+        ]
         return replace(component, body=replace(body, trees=trees))
 
-    return replace(part, components=tuple(map(renumbered, part.components)))
+    return replace(form, components=tuple(map(renumbered, form.components)))
 
 
 def _stacked(model: Any, scale: str) -> Decomposition | None:
-    """A stack is a link over sums if its final estimator is linear."""
+    """The form of a stack, or None unless its final estimator is linear in the members' scores."""
     steps, final = unroll(model.final_estimator_)
-    last = None if steps else adapter_for(final).decompose(scale)
-    if last is None or len(last.components) > 1:
+    final_form = None if steps else adapter_for(final).decompose(scale)
+    if final_form is None or len(final_form.components) > 1:
         return None
-    (component,) = last.components
+    (component,) = final_form.components
     if not isinstance(component.body, LinearTerms) or component.steps:
         return None
     methods = [method for method in model.stack_method_ if method != "drop"]
-    if hasattr(model, "classes_") and "predict" in methods:
+    if hasattr(model, "classes_") and "predict" in methods:  # A member gives it only labels.
         return None
-    if not (parts := _members(model, [_SCALES[method] for method in methods])):
+    forms = _member_forms(model, [_SCALES[method] for method in methods])
+    if not forms:
         return None
-    ends = np.cumsum([part.outputs for part in parts])
+
+    # The final estimator's inputs are each member's outputs, and then any columns passed through.
+    ends = np.cumsum([form.outputs for form in forms])
     *matrices, passed = np.split(component.body.weights @ component.mix, ends)
     if model.passthrough:
-        parts.append(Decomposition.of(LinearTerms(passed, np.zeros(passed.shape[1]))))
+        forms.append(Decomposition.of(LinearTerms(passed, np.zeros(passed.shape[1]))))
         matrices.append(np.eye(passed.shape[1]))
-    summed = weighted_sum(parts, matrices).affine(1.0, last.intercept)
-    return replace(summed.then(last.link), outputs=last.outputs)
+    summed = weighted_sum(forms, matrices).affine(1.0, final_form.intercept)
+    return replace(summed.then(final_form.link), outputs=final_form.outputs)

@@ -1,4 +1,10 @@
-"""XGBoost, as a scikit-learn wrapper or a bare Booster."""
+"""The adapter for XGBoost, as a scikit-learn wrapper or a bare Booster.
+
+It reads two pieces of JSON. `Booster.save_config` has the objective, and under
+"learner_model_param" the number of outputs and the `base_score`. `Booster.save_raw` has the trees
+or a linear booster's weights, and any category labels. The `xgboost_*` modules beside this one read
+those.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -13,7 +19,7 @@ import pandas as pd
 import xgboost
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import ModelError
 from xplain_cli.core.feedback import doubt
 from xplain_cli.core.options import ROUNDS
@@ -52,9 +58,10 @@ from xplain_cli.models.sums import LinearTerms
 from xplain_cli.models.table_view import TableView
 from xplain_cli.models.trees import Tree
 
+# Objectives, by their link.
 _LOGIT = ("binary:logistic", "reg:logistic")
 _LOG = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
-_NO_PROBABILITY = ("binary:logitraw", "binary:hinge")
+_NO_PROBABILITY = ("binary:logitraw", "binary:hinge")  # These are explained on the raw scale.
 _ROUNDS_COMPARED = 60  # to confirm the codes of levels; later rounds take time and add little
 # An attribute of a bare Booster that holds the choice of its rounds, "best" or "all". Slicing the
 # Booster to its best rounds would lose its category labels.
@@ -166,7 +173,7 @@ class XGBoost(Boosted):
     def scores(self, rows: Any, scale: str) -> Any:
         return self._predict(rows, scale, None)
 
-    def raw_with_offset(self, rows: Any, offset: Array) -> Array:
+    def raw_with_offset(self, rows: Any, offset: FloatArray) -> FloatArray:
         return np.asarray(self._predict(rows, RAW, offset), float)
 
     def link_after_offset(self) -> links.Link | None:
@@ -182,13 +189,15 @@ class XGBoost(Boosted):
         form = self.decompose(self.scale(True))
         return replace(form, intercept=form.intercept - self._start)
 
-    def _predict(self, rows: Any, scale: str, margin: Array | None) -> Any:
+    def _predict(self, rows: Any, scale: str, margin: FloatArray | None) -> Any:
+        """The model's own scores. A (rows,) `margin` takes the place of its `base_score`."""
         model = self.estimator
-        if isinstance(rows, pd.DataFrame) and any(each.remains for each in self._labels.values()):
+        if isinstance(rows, pd.DataFrame) and self._has_cut_labels:
             # It would match the labels by their garbled forms, and so take a new one for another.
             rows = self.as_numbers(rows)
-            if any((rows[:, i] >= len(each.levels)).any() for i, each in self._labels.items()):
-                raise ModelError("The model takes only the levels that it was trained on")
+            for index, labels in self._labels.items():
+                if (rows[:, index] >= len(labels.levels)).any():
+                    raise ModelError("The model takes only the levels that it was trained on")
         if self._bare:
             matrix = xgboost.DMatrix(
                 rows, base_margin=margin, feature_types=model.feature_types, enable_categorical=True
@@ -203,6 +212,11 @@ class XGBoost(Boosted):
             return model.predict_proba(rows)
         return model.predict(rows, output_margin=scale == RAW, base_margin=margin)
 
+    @property
+    def _has_cut_labels(self) -> bool:
+        """Whether some category labels were stored cut short, as versions before 3.4 may do."""
+        return any(labels.remains for labels in self._labels.values())
+
     def names(self) -> list[str] | None:
         names = self._booster.feature_names
         return list(names) if names else None
@@ -212,7 +226,7 @@ class XGBoost(Boosted):
 
     @cached_property
     def _labels(self) -> dict[int, Labels]:
-        """By input, for those that are categories."""
+        """The stored labels of each input that is a category. Its feature type is then "c"."""
         kinds = self._booster.feature_types or []
         if "c" not in kinds:
             return {}
@@ -223,47 +237,54 @@ class XGBoost(Boosted):
     def _declared_types(self) -> bool:
         """Whether `feature_types` was given by hand, which is how columns of codes are marked."""
         kinds = set(self._booster.feature_types or ())
-        return "q" in kinds or (
-            kinds == {"c"} and not self._bare and bool(self.estimator.feature_types)
-        )
+        if "q" in kinds:  # From a frame, it would call a number "int" or "float".
+            return True
+        return kinds == {"c"} and not self._bare and bool(self.estimator.feature_types)
 
     def columns(self) -> list[Column]:
+        """What each input must hold. A category that was given as codes stays a number."""
         columns = [NUMBER] * self.width()
         for index, labels in self._labels.items():
-            if labels.levels or not (self.names() is None or self._declared_types):
+            if labels.levels or (self.names() is not None and not self._declared_types):
                 columns[index] = Column(Kind.CATEGORY, labels.levels, filled=True)
         return columns
 
     def complete_columns(
         self, columns: list[Column], sources: list[int | None], table: TableView
     ) -> list[Column]:
+        """The columns, with category labels that the model cut short or lacks taken from the table.
+
+        Where the order of those labels is only a guess, it is checked against the trees.
+        """
         if self.names() is None:  # An array holds codes, not labels.
             return columns
-        found = list(columns)
+        completed = list(columns)
         assumed: dict[int, int] = {}  # the column of each input whose levels are only a guess
-        unlabelled = any(not labels.levels for labels in self._labels.values())
-        trees = read_trees(dump(self._booster)) if unlabelled else []
+        lacks_labels = any(not labels.levels for labels in self._labels.values())
+        trees = read_trees(dump(self._booster)) if lacks_labels else []
         tested = codes_tested(trees)
         for index, labels in self._labels.items():
-            if (source := sources[index]) is None:
+            source = sources[index]
+            if source is None:
                 continue
-            column, name = columns[source], table.label(source)
+            column = columns[source]
+            name = table.label(source)
             if labels.remains and set(labels.levels) <= set(column.levels):
                 levels = restore_labels(labels, table.levels(source), name)
-                found[source] = replace(column, levels=levels)
+                completed[source] = replace(column, levels=levels)
             elif not column.levels:
                 levels = table.levels(source)
-                text = any(isinstance(level, str) for level in levels)
-                if not text and (self._declared_types or are_codes(levels, tested[index])):
-                    found[source] = replace(NUMBER, name=column.name)
+                has_text = any(isinstance(level, str) for level in levels)
+                if not has_text and (self._declared_types or are_codes(levels, tested[index])):
+                    completed[source] = replace(NUMBER, name=column.name)
                     continue
-                found[source] = replace(column, kind=Kind.CATEGORY, levels=levels, filled=True)
+                completed[source] = replace(column, kind=Kind.CATEGORY, levels=levels, filled=True)
                 check_enough_levels(levels, tested[index], name)
                 if tested[index] and not table.states_levels(source):
                     assumed[index] = source
         if assumed:
-            self._check_assumed(assumed, found, sources, table, trees)
-        return found
+            self._check_assumed(assumed, completed, sources, table, trees)
+        return completed
 
     def _check_assumed(
         self,
@@ -291,7 +312,8 @@ class XGBoost(Boosted):
         }
         report_codes(findings, data.name, None if background is None else background.name)
 
-    def _routes(self, numbers: Array, trees: list[Tree]) -> Routes:
+    def _routes(self, numbers: FloatArray, trees: list[Tree]) -> Routes:
+        """The leaves that these (rows, inputs) numbers reach in the first rounds' trees."""
         booster = self._booster
         matrix = xgboost.DMatrix(
             self._numbers(numbers), feature_types=booster.feature_types, enable_categorical=True
@@ -307,16 +329,16 @@ class XGBoost(Boosted):
     def _numbers(self) -> "_Numbers":
         # Without all of its labels, a column keeps the codes that it comes with.
         whole = {i: labels.levels for i, labels in self._labels.items() if not labels.remains}
+        levels = tuple(whole.get(index) for index in range(self.width()))
         missing = getattr(self.estimator, "missing", None)
-        return _Numbers(
-            tuple(map(whole.get, range(self.width()))), None if pd.isna(missing) else missing
-        )
+        return _Numbers(levels, None if pd.isna(missing) else missing)
 
     def as_numbers(self, rows: Any) -> Any:
         is_frame = isinstance(rows, pd.DataFrame)
         return category_codes(rows, self._numbers.levels) if is_frame else rows
 
     def absent_value(self) -> float | None:
+        """NaN, since trees take a sparse matrix's absent entry for a blank. None if linear."""
         return None if self._config["gradient_booster"]["name"] == "gblinear" else np.nan
 
     def seconds_per_row(self) -> float:
@@ -332,8 +354,8 @@ class XGBoost(Boosted):
         return np.exp if self._objective in _LOG else None
 
     @property
-    def _start(self) -> Array:
-        """(outputs,) the raw score before the first tree."""
+    def _start(self) -> FloatArray:
+        """(outputs,) the raw score before the first tree, from the `base_score`."""
         sizes = self._config["learner_model_param"]
         outputs = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
         start = np.zeros(outputs) + orjson.loads(sizes["base_score"])
@@ -342,20 +364,25 @@ class XGBoost(Boosted):
         return np.asarray(np.log(start) if self._objective in _LOG else start)
 
     def decompose(self, scale: str) -> Decomposition:
-        learner, start = dump(self._booster), self._start
-        if "trees" in (model := tree_model(learner)):
+        learner = dump(self._booster)
+        model = tree_model(learner)
+        start = self._start
+        if "trees" in model:
             ensemble = ensemble_of(read_trees(learner, self._rounds), start)
             if self._labels or self._numbers.missing is not None:
                 ensemble = replace(ensemble, recode=self._numbers)
             sums = Decomposition.of(ensemble, absent=np.nan)
         else:
+            # A linear booster's weights are (inputs + 1, outputs), with the bias last.
             weights = np.array(model["weights"], np.float32).reshape(-1, len(start))
             recode = replace(self._numbers, blank=0.0)
             sums = Decomposition.of(LinearTerms(weights[:-1], start + weights[-1], recode))
         return sums.then(None if scale == RAW else self._link)
 
 
-def _input_numbers(rows: pd.DataFrame, columns: list[Column], sources: list[int | None]) -> Array:
+def _input_numbers(
+    rows: pd.DataFrame, columns: list[Column], sources: list[int | None]
+) -> FloatArray:
     """(rows, inputs) what the booster gets, with NaN for an input that a step computes."""
     numbers = np.full((len(rows), len(sources)), np.nan)
     for index, source in enumerate(sources):
@@ -375,7 +402,7 @@ def _input_numbers(rows: pd.DataFrame, columns: list[Column], sources: list[int 
 class _Numbers:
     """Maps rows to the numbers that the booster sees."""
 
-    levels: tuple[tuple[Any, ...] | None, ...]
+    levels: tuple[tuple[Any, ...] | None, ...]  # for each input, its labels by code if known
     missing: float | None  # the number that stands for a blank
     blank: float = np.nan  # what a blank becomes
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.models.adapters.xgboost_codes import Routes
 from xplain_cli.models.blanks import (
     TREES_READ,
@@ -40,9 +40,10 @@ class _XGBoostHistory(InferredHistory):
     link: Link | None = None
 
     def accounts_for_blanks(self, index: int, table: Any) -> bool:
-        """Compare the table with the cover, at the last split on the blanks' side.
+        """Whether the cover shows that training had the blanks that `table` has in this input.
 
-        At any other split, blanks that had been filled could have gone the same way.
+        The table's rows are compared with the cover at the last split on the blanks' side. At any
+        other split, blanks that had been filled could have gone the same way.
         """
         split = self._outermost_split(index)
         if split is None:
@@ -80,9 +81,10 @@ class _XGBoostHistory(InferredHistory):
 
 
 def read_blank_history(ensemble: TreeEnsemble, link: Link | None) -> BlankHistory | None:
-    """The inputs with a split that sends blanks against the default, and those with none.
+    """Which inputs had blanks in training, or None if the trees have no splits.
 
-    The default side depends on the tree method, which is not saved. Most splits take it.
+    An input had some if a split sends them against the default side. That side depends on the tree
+    method, which is not saved, but most splits take it.
     """
     by_tree = [tree.left >= 0 for tree in ensemble.trees]
     is_split = np.concatenate(by_tree)
@@ -96,9 +98,11 @@ def read_blank_history(ensemble: TreeEnsemble, link: Link | None) -> BlankHistor
     return _XGBoostHistory(seen, unseen, ensemble, by_tree[:TREES_READ], link=link)
 
 
-def _leaves(tree: Tree, numbers: Array) -> Array:
-    """The leaf in which each of (rows, features) numbers ends."""
+def _leaves(tree: Tree, numbers: FloatArray) -> IndexArray:
+    """(rows,) the leaf in which each row of (rows, features) numbers ends."""
     nodes = np.zeros(len(numbers), np.intp)
-    while len(rows := np.flatnonzero(tree.left[nodes] >= 0)):
+    while True:
+        rows = np.flatnonzero(tree.left[nodes] >= 0)  # those that are still at a split
+        if not len(rows):
+            return nodes
         nodes[rows] = children(tree, nodes[rows], numbers[rows, tree.feature[nodes[rows]]])
-    return nodes

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask
 from xplain_cli.core.feedback import doubt, notice
 from xplain_cli.core.text import names, option
 from xplain_cli.models.links import Link
@@ -45,12 +45,18 @@ class Routes:
     """Where a table's rows end in a model's first trees, and what they weigh there."""
 
     trees: Sequence[Tree]
-    leaves: Array  # (trees, rows)
-    hessians: Array  # (trees, rows), up to a factor
+    leaves: IndexArray  # (trees, rows)
+    hessians: FloatArray  # (trees, rows), up to a factor
 
     @classmethod
-    def of(cls, trees: Sequence[Tree], leaves: Array, start: Array, link: Link | None) -> "Routes":
-        """For the usual objectives, a row's hessian is the slope of the link at its raw score."""
+    def of(
+        cls, trees: Sequence[Tree], leaves: IndexArray, start: FloatArray, link: Link | None
+    ) -> "Routes":
+        """The routes that end in these `leaves`, with the hessians that training would give.
+
+        For the usual objectives, a row's hessian is the slope of the link at its raw score before
+        the tree's round. `start` is the (outputs,) raw score before the first tree.
+        """
         raw = np.repeat(start[:, None], leaves.shape[1], axis=1)
         before_round = raw.copy()
         hessians = np.ones(leaves.shape)
@@ -81,12 +87,12 @@ class Routes:
 class _Splits:
     """Splits on one column, with the table's rows that reach them. A last code is for blanks."""
 
-    goes_left: Array  # (splits, codes)
-    counts: Array  # (splits, codes) the rows that have the level with each guessed code
-    hessians: Array  # (splits, codes) the mean hessian of those rows
-    trained_shares: Array  # (splits,) the share of the cover that went left
+    goes_left: Mask  # (splits, codes)
+    counts: IndexArray  # (splits, codes) the rows that have the level with each guessed code
+    hessians: FloatArray  # (splits, codes) the mean hessian of those rows
+    trained_shares: FloatArray  # (splits,) the share of the cover that went left
 
-    def misfit(self, order: Array) -> float:
+    def misfit(self, order: IndexArray) -> float:
         """The chi-squared, if the level with the guessed code i had the code `order[i]`.
 
         The hessians were computed under the guess. Under another order they may stay with the rows
@@ -104,7 +110,7 @@ class _Splits:
 
 
 def judge_codes(
-    routes: Routes, feature: int, codes: Array, levels: int, unknown: Set[int]
+    routes: Routes, feature: int, codes: FloatArray, levels: int, unknown: Set[int]
 ) -> Finding:
     """What the trees show of the guess that gives the table's rows these `codes`.
 
@@ -126,11 +132,12 @@ def judge_codes(
         return Finding.UNCLEAR
     guessed = splits.misfit(np.arange(width))
     best_rival = min(map(splits.misfit, rivals))
-    size = len(splits.trained_shares)
-    margin = (best_rival - guessed) / max(min(guessed, best_rival) / size, _ROUNDING)
+    split_count = len(splits.trained_shares)
+    misfit_per_split = max(min(guessed, best_rival) / split_count, _ROUNDING)
+    margin = (best_rival - guessed) / misfit_per_split
     if margin > _DECISIVE:
         return Finding.CONFIRMED
-    return Finding.CONTRADICTED if margin < -_DECISIVE * np.sqrt(size) else Finding.UNCLEAR
+    return Finding.CONTRADICTED if margin < -_DECISIVE * np.sqrt(split_count) else Finding.UNCLEAR
 
 
 def report_codes(findings: Mapping[str, Finding], table: str, background: str | None) -> None:
@@ -159,7 +166,7 @@ def report_codes(findings: Mapping[str, Finding], table: str, background: str | 
         )
 
 
-def _rivals(width: int) -> list[Array]:
+def _rivals(width: int) -> list[IndexArray]:
     """The codes that the levels would have, if one of them had sorted elsewhere in training."""
     if width * (width - 1) <= _MOST_RIVALS:
         moves = list(permutations(range(width), 2))
@@ -169,7 +176,7 @@ def _rivals(width: int) -> list[Array]:
     return [np.insert(np.delete(places, old), new, old).argsort() for old, new in moves]
 
 
-def _kinds_of_codes(trees: Sequence[Tree], feature: int, width: int) -> Array:
+def _kinds_of_codes(trees: Sequence[Tree], feature: int, width: int) -> IndexArray:
     """(codes,) a number that two codes share if no split tells them apart."""
     listed = {
         tuple(codes)
@@ -182,7 +189,7 @@ def _kinds_of_codes(trees: Sequence[Tree], feature: int, width: int) -> Array:
 
 
 def _first_splits(
-    routes: Routes, feature: int, codes: Array, width: int, unknown: Set[int]
+    routes: Routes, feature: int, codes: FloatArray, width: int, unknown: Set[int]
 ) -> _Splits | None:
     """The splits on the feature that rows reach whatever its codes are, if there are any."""
     cells = np.where(np.isnan(codes), width, codes).astype(int)  # Blanks come last.
@@ -213,7 +220,7 @@ def _first_splits(
     return _Splits(**{name: np.array([split[name] for split in splits]) for name in splits[0]})
 
 
-def _first_split_above(tree: Tree, feature: int, unknown: Set[int]) -> Array:
+def _first_split_above(tree: Tree, feature: int, unknown: Set[int]) -> IndexArray:
     """(nodes,) the first split on the feature on the way to each, or -1.
 
     A way that passes a split on an `unknown` feature first has none.
