@@ -28,7 +28,7 @@ class MaskerChoice(NamedTuple):
 
 
 def choose_masker(options: Options, players: Players, typical: pd.DataFrame) -> MaskerChoice:
-    """`typical` has a few rows of the background's table."""
+    """The masker for these options. `typical` has a few rows of the background's table."""
     if options.words is not None:
         column = text_column(players, options.words, typical)
         make = partial(TextMasker.with_empty_texts, column=column, typical=typical)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.core.errors import ModelError
 from xplain_cli.core.text import option
 from xplain_cli.games.blocks import Block, Dense, Frame, Sparse
@@ -17,7 +17,7 @@ from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.models.model import Model
 
 _WIDEST_DENSE = 400  # Past this, a sparse matrix is quicker to mix and to predict from.
-_TRIAL_ROWS = 256
+_TRIAL_ROWS = 256  # the mixed rows on which encoding once is put to the test
 _CLOSE = 1e-5  # float32 models round to about this, and a wrong shortcut is off by far more
 
 
@@ -27,11 +27,11 @@ class Encoder:
 
     model: Model
     steps: int | None  # how many run before mixing; None mixes the table's own columns
-    owners: Array  # the player behind each encoded column, or one behind them all
+    owners: IndexArray  # the player behind each encoded column, or one behind them all
 
     @classmethod
     def plain(cls, model: Model, players: Players) -> "Encoder":
-        """One that runs no step before mixing."""
+        """An encoder that runs no step before mixing."""
         return cls(model, None, players.of_column[: len(model.columns)])
 
     @property
@@ -39,20 +39,24 @@ class Encoder:
         return self.steps == len(self.model.steps)
 
     def encode(self, frame: pd.DataFrame) -> Block:
+        """The rows after the steps that run before mixing."""
         frame = self._model_columns(frame)
         if self.steps is None:
             return Frame(frame, self.owners)
         return self._block(self.model.start(frame, self.steps))
 
-    def encode_and_predict(self, frame: pd.DataFrame) -> tuple[Block, Array]:
-        """The predictions take none of the block's shortcuts: they are the model's own."""
+    def encode_and_predict(self, frame: pd.DataFrame) -> tuple[Block, FloatArray]:
+        """The encoded rows, and their (rows, outputs) predictions.
+
+        The predictions take none of the block's shortcuts: they are the model's own.
+        """
         frame = self._model_columns(frame)
         if self.steps is None:
             return self.encode(frame), self.model.predict(frame)
         rows = self.model.start(frame, self.steps)
         return self._block(rows), self.model.finish(rows, self.steps)
 
-    def predict_mixed(self, block: Block) -> Array:
+    def predict_mixed(self, block: Block) -> FloatArray:
         """(rows, outputs) for encoded rows that mix the values of real ones."""
         try:
             if self.steps is None:
@@ -64,18 +68,21 @@ class Encoder:
                 f"join the columns that must stay consistent with {option('group')}",
             ) from error
 
-    def predict_mixes(self, pool: Block, sources: Array) -> Array:
+    def predict_mixes(self, pool: Block, sources: IndexArray) -> FloatArray:
         """(n, outputs) for rows that take their values from these (players, n) rows of the pool."""
         step = pool.rows_per_call
-        parts = np.split(sources, range(step, sources.shape[1], step), axis=1)
-        return np.vstack([self.predict_mixed(pool.mix(p.__getitem__, p.shape[1])) for p in parts])
+        scores = []
+        for part in np.split(sources, range(step, sources.shape[1], step), axis=1):
+            scores.append(self.predict_mixed(pool.mix(part.__getitem__, part.shape[1])))
+        return np.vstack(scores)
 
     def _model_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Any columns after the model's own are only for the masker."""
+        """The model's own columns. Any that come after them are only for the masker."""
         width = len(self.model.columns)
         return frame if frame.shape[1] == width else frame.iloc[:, :width]
 
     def _block(self, rows: Any) -> Block:
+        """The output of the steps, in the kind of block that is quickest to mix."""
         if len(getattr(rows, "shape", ())) != 2 or np.size(self.owners) not in (1, rows.shape[1]):
             raise ModelError("A step of the model gave something other than the expected table")
         owners = np.broadcast_to(self.owners, rows.shape[1])
@@ -96,27 +103,34 @@ class Encoder:
 
 
 def choose_encoder(model: Model, players: Players, samples: pd.DataFrame) -> Encoder:
-    """Encode once if, on mixes of the sample rows, that gives what the whole model gives."""
+    """An encoder that runs the column-by-column steps before mixing, or else the plain one.
+
+    The first is chosen if, on mixes of the sample rows, it gives what the whole model gives.
+    """
     steps, columns = model.separable_steps()
     plain = Encoder.plain(model, players)
     shortcut = Encoder(model, steps, players.of_column[columns])
     sources = np.random.default_rng(0).integers(len(samples), size=(len(players), _TRIAL_ROWS))
-    some = np.arange(_TRIAL_ROWS - 1, _TRIAL_ROWS // 8, -1)
+    # The shortcut gets fewer of the rows, in reverse, in case a step depends on a row's neighbours.
+    compared = np.arange(_TRIAL_ROWS - 1, _TRIAL_ROWS // 8, -1)
     with suppress(ModelError):
         expected = plain.predict_mixes(plain.encode(samples), sources)
-        found = shortcut.predict_mixes(shortcut.encode(samples), sources[:, some])
-        if (np.abs(found - expected[some]) <= _CLOSE * magnitudes(model, expected)).all():
+        scores = shortcut.predict_mixes(shortcut.encode(samples), sources[:, compared])
+        if (np.abs(scores - expected[compared]) <= _CLOSE * magnitudes(model, expected)).all():
             return shortcut
     return plain
 
 
-def magnitudes(model: Model, scores: Array) -> Array:
+def magnitudes(model: Model, scores: FloatArray) -> FloatArray:
     """(outputs,) the largest of (rows, outputs) scores. Classes share a scale; targets do not."""
     largest = np.abs(scores).max(axis=0)
     return np.asarray(largest if model.scale == VALUE else np.full_like(largest, largest.max()))
 
 
-def precision(scores: Array) -> float:
-    """The relative gap between two honest computations, going by whether these are float32s."""
+def precision(scores: FloatArray) -> float:
+    """The relative gap to allow between two correct computations of these scores.
+
+    It is wide if at least half of them are float32 numbers, since the model then computes in those.
+    """
     with np.errstate(over="ignore"):
         return 1e-5 if np.mean(scores == scores.astype(np.float32)) >= 0.5 else 1e-9

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray, Mask
 from xplain_cli.core.errors import changed_in_worker
 from xplain_cli.core.feedback import progress
 from xplain_cli.games.background import Background
@@ -22,18 +22,28 @@ from xplain_cli.games.encoder import Encoder, magnitudes
 from xplain_cli.games.masker import MaskedSamples, Masker
 from xplain_cli.games.players import Players
 
+_DRAWS_RECHECKED = 64  # After unpickling, the model must repeat its scores for so many draws.
+_RECHECK_TOLERANCE = 1e-5  # as a share of the scores' size, which allows for float32
+
 
 @dataclass(frozen=True)
 class Game:
+    """Who shares out a prediction, and what it means for one of them to be absent."""
+
     players: Players
     masker: Masker
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Another process imports the model's code afresh, and that may have been edited."""
+        """Unpickle the game, and check that the model still gives the background's scores.
+
+        Another process imports the model's code afresh, and that may have been edited.
+        """
         vars(self).update(state)
         background = self.background
-        scores = self.encoder.predict_mixes(background.pool, background.sources[:, :64])
-        if not (np.abs(scores - background.scores[:64]) <= 1e-5 * self.magnitudes).all():
+        sources = background.sources[:, :_DRAWS_RECHECKED]
+        scores = self.encoder.predict_mixes(background.pool, sources)
+        gaps = np.abs(scores - background.scores[:_DRAWS_RECHECKED])
+        if not (gaps <= _RECHECK_TOLERANCE * self.magnitudes).all():
             raise changed_in_worker()
 
     @property
@@ -58,7 +68,7 @@ class Game:
         return Game(self.players, replace(self.masker, background=self.background.materialised()))
 
     @cached_property
-    def magnitudes(self) -> Array:
+    def magnitudes(self) -> FloatArray:
         """(outputs,) the sizes against which the model's rounding is judged."""
         return magnitudes(self.encoder.model, self.background.scores)
 
@@ -68,11 +78,11 @@ class _Task(NamedTuple):
 
     frame: pd.DataFrame
     rows: Block
-    predictions: Array
+    predictions: FloatArray
     samples: MaskedSamples
 
 
-def _evaluate_task(game: Game, task: _Task) -> Array:
+def _evaluate_task(game: Game, task: _Task) -> FloatArray:
     return Batch(game, task.frame, task.rows, task.predictions).evaluate(task.samples)
 
 
@@ -87,7 +97,7 @@ class Batch:
     game: Game
     frame: pd.DataFrame  # the columns that the players are made of
     rows: Block  # the model's columns, encoded
-    predictions: Array  # (rows, outputs) the model's own
+    predictions: FloatArray  # (rows, outputs) the model's own
     threads: int = 1  # for the compiled algorithms
     distribute: OrderedMap | None = None  # shares out the model calls for a job of one row
     shows_progress: bool = False  # True where no other chunk will.
@@ -95,15 +105,20 @@ class Batch:
     def __len__(self) -> int:
         return len(self.frame)
 
-    def only(self, index: Array) -> "Batch":
+    def only(self, index: IndexArray) -> "Batch":
+        """The batch of the rows at these places. Asking for all of them gives this same batch."""
         if len(index) == len(self):
             return self
-        frame, predictions = self.frame.iloc[index], self.predictions[index]
-        return replace(self, frame=frame, rows=self.rows.rows(index), predictions=predictions)
+        return replace(
+            self,
+            frame=self.frame.iloc[index],
+            rows=self.rows.rows(index),
+            predictions=self.predictions[index],
+        )
 
     @cached_property
     def keys(self) -> Array:
-        """(rows, players). Where one equals a draw's key, that player is null against the draw."""
+        """(rows, players) keys. A player whose key equals a draw's is null against that draw."""
         return self.game.masker.row_keys(self)
 
     @cached_property
@@ -111,15 +126,15 @@ class Batch:
         """The background's pool, followed by the explained rows."""
         return self.game.background.pool.then(self.rows)
 
-    def differing(self, row: int) -> Array:
+    def differing(self, row: int) -> Mask:
         """(draws, players): a mask of the players that may not be null for this row."""
         return np.asarray(self.game.masker.draw_keys != self.keys[row])
 
-    def evaluate(self, samples: MaskedSamples) -> Array:
+    def evaluate(self, samples: MaskedSamples) -> FloatArray:
         """(m, outputs) from one model call, for at most the game's `rows_per_call` samples."""
         return self.game.masker.predict(self, samples)
 
-    def stream(self, blocks: Iterable[MaskedSamples], total: int) -> Iterator[Array]:
+    def stream(self, blocks: Iterable[MaskedSamples], total: int) -> Iterator[FloatArray]:
         """The outputs for each block, from one model call each. `total` counts their samples."""
         if self.distribute is None:
             yield from map(self.evaluate, blocks)
@@ -131,10 +146,17 @@ class Batch:
             progress("Evaluating the model", done, total)
             yield scores
 
-    def values(self, row: int, background_row: Array, coalition: Array) -> Array:
-        """(m, outputs) for any number of one row's masked samples."""
-        size, step = len(background_row), self.game.rows_per_call
-        own = np.full(size, row)
+    def values(self, row: int, background_row: IndexArray, coalition: Mask) -> FloatArray:
+        """(m, outputs) for any number of one row's masked samples.
+
+        Each has one of the (m,) draws `background_row`, and a column of the (players, m) mask.
+        """
+        size = len(background_row)
+        step = self.game.rows_per_call
+        rows = np.full(size, row)
         parts = (slice(start, start + step) for start in range(0, size, step))
-        blocks = (MaskedSamples(own[p], background_row[p], coalition[:, p]) for p in parts)
-        return np.vstack([self.predictions[:0], *self.stream(blocks, size)])
+        blocks = (
+            MaskedSamples(rows[part], background_row[part], coalition[:, part]) for part in parts
+        )
+        no_scores = self.predictions[:0]  # This gives the shape when there are no samples.
+        return np.vstack([no_scores, *self.stream(blocks, size)])

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, final
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray, Mask
 from xplain_cli.games.background import (
     Background,
     UniformBackground,
@@ -39,9 +39,9 @@ if TYPE_CHECKING:
 class MaskedSamples(NamedTuple):
     """Which m masked samples are wanted."""
 
-    row: Array  # (m,) among the explained rows
-    background_row: Array  # (m,) among the draws
-    coalition: Array  # (players, m) bool
+    row: IndexArray  # (m,) among the explained rows
+    background_row: IndexArray  # (m,) among the draws
+    coalition: Mask  # (players, m) True where a player is present
 
 
 class BackgroundRows(NamedTuple):
@@ -49,12 +49,12 @@ class BackgroundRows(NamedTuple):
 
     frame: pd.DataFrame
     population: int  # the number of rows that they were drawn from
-    weights: Array | None = None
+    weights: FloatArray | None = None
 
 
 @dataclass(frozen=True)
 class Masker(ABC):
-    """A new masker needs only `mask`. Every default below is right for any masker."""
+    """Makes masked samples. A subclass needs only `mask`: every default is right for any masker."""
 
     encoder: Encoder
     background: Background  # each draw's weight, and its row when every player is absent
@@ -69,7 +69,7 @@ class Masker(ABC):
     def mask(self, batch: "Batch", samples: MaskedSamples) -> Block:
         """The m masked samples of these explained rows, as the `encoder` would encode them."""
 
-    def predict(self, batch: "Batch", samples: MaskedSamples) -> Array:
+    def predict(self, batch: "Batch", samples: MaskedSamples) -> FloatArray:
         """The model's (m, outputs) for the masked samples, from one call."""
         return self.encoder.predict_mixed(self.mask(batch, samples))
 
@@ -127,7 +127,7 @@ def mix_rows(batch: "Batch", samples: MaskedSamples) -> Block:
     background = batch.game.background
     explained = samples.row + len(background.pool)
 
-    def sources(player: int) -> Array:
+    def sources(player: int) -> IndexArray:
         drawn = background.pool_rows(player, samples.background_row)
         # By arithmetic, which is quicker than `where` on random masks.
         return np.asarray(drawn + (explained - drawn) * samples.coalition[player])

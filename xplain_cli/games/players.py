@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, IndexArray
 from xplain_cli.core.errors import UsageError, XplainError
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.options import AUTO
@@ -38,7 +38,7 @@ class Players:
         return len(self.names)
 
     @property
-    def of_column(self) -> Array:
+    def of_column(self) -> IndexArray:
         """Each column's player, or `NOBODY`."""
         owner = np.full(len(self.labels), NOBODY, np.intp)
         for player, columns in enumerate(self.members):
@@ -49,12 +49,15 @@ class Players:
         """(players, rows) hashes, equal where two rows have the same value of a player."""
         return Frame(frame, self.of_column).keys(len(self))
 
-    def first_distinct_rows(self, frame: pd.DataFrame) -> list[Array]:
+    def first_distinct_rows(self, frame: pd.DataFrame) -> list[IndexArray]:
         """For each player, the place in `frame` of the first row with each of its values."""
         return [np.unique(keys, return_index=True)[1] for keys in self.keys(frame)]
 
     def named(self, name: str, keyword: str) -> int:
-        """The player that the option with this `keyword` names."""
+        """The player with this name, which was given to the option with this `keyword`.
+
+        Raises an error for a column that plays in a group, or that the model does not read.
+        """
         for group, columns in zip(self.names, self.members, strict=True):
             if name not in self.names and name in (self.labels[column] for column in columns):
                 problem = f"{quote(name)} plays in the group {quote(group)}"
@@ -93,34 +96,49 @@ class Players:
 def find_players(
     readers: Sequence[Reader], groups: Mapping[str, Sequence[str]], keep_dropped: bool = False
 ) -> list[Players]:
-    """For each model's reader. A grouped column need be in only one of the models.
+    """The players of each reader's model: the `groups`, and every other column alone.
 
-    A column that the model drops is no player, unless `keep_dropped`.
+    A grouped column need be in only one of the models. A column that the model drops is no player,
+    unless `keep_dropped`.
     """
-    labels = [[reader.label(column) for column in range(len(reader.columns))] for reader in readers]
-    known = list(dict.fromkeys(label for each in labels for label in each))
+    by_model = [
+        [reader.label(column) for column in range(len(reader.columns))] for reader in readers
+    ]
+    known = list(dict.fromkeys(label for labels in by_model for label in labels))
+    group_of = _group_of_columns(groups, known)
+    return [
+        _players(reader, labels, group_of, keep_dropped)
+        for reader, labels in zip(readers, by_model, strict=True)
+    ]
+
+
+def _group_of_columns(groups: Mapping[str, Sequence[str]], known: list[str]) -> dict[str, str]:
+    """The group of each of the `known` columns that is in one. Refuses groups that clash."""
+    # An empty `AUTO` is no group, but a request that `with_related` answers.
+    groups = {name: patterns for name, patterns in groups.items() if patterns or name != AUTO}
     group_of: dict[str, str] = {}
-    groups = {name: columns for name, columns in groups.items() if columns or name != AUTO}
-    for name, columns in groups.items():
-        if isinstance(columns, str) or not columns:
+    for name, patterns in groups.items():
+        if isinstance(patterns, str) or not patterns:
             raise UsageError(f"The group {quote(name)} needs a list of columns", "use NAME=a,b,c")
-        for label in (label for column in columns for label in _named_by(column, known)):
-            if group_of.setdefault(label, name) != name:
-                raise XplainError(f"{quote(label)} is in two groups", "keep it in only one")
+        for pattern in patterns:
+            for label in _named_by(pattern, known):
+                if group_of.setdefault(label, name) != name:
+                    raise XplainError(f"{quote(label)} is in two groups", "keep it in only one")
     for label in known:
         if label in groups and label not in group_of:
             raise XplainError(
                 f"The group {quote(label)} has the name of a column outside it", "rename the group"
             )
-    return [_players(*pair, group_of, keep_dropped) for pair in zip(readers, labels, strict=True)]
+    return group_of
 
 
 def _named_by(pattern: str, known: list[str]) -> list[str]:
-    """One column, or if none has this name, all that fit its wildcards * and ?."""
+    """The column with this name or, if there is none, all that fit its wildcards * and ?."""
     if not {"*", "?"} & set(pattern) or match([pattern], known)[0]:
         return [known[locate(pattern, known, option("group"), "the model")]]
-    glob = name_key(pattern).replace("[", "[[]")
-    if fits := [label for label in known if fnmatchcase(name_key(label), glob)]:
+    glob = name_key(pattern).replace("[", "[[]")  # A bracket stands for itself.
+    fits = [label for label in known if fnmatchcase(name_key(label), glob)]
+    if fits:
         return fits
     raise XplainError(
         f"{option('group')} names {quote(pattern)}, but none of the model's columns fits that",
@@ -147,7 +165,11 @@ def with_related(
     groups: Mapping[str, Sequence[str]],
     keep_dropped: bool = False,
 ) -> list[Players]:
-    """If `groups` asks for it, let the closely related among the other columns play as one."""
+    """Each model's players, with closely related columns joined if `groups` asks for `AUTO`.
+
+    `players`, `readers` and `background` have an entry for each model. Only the columns that play
+    alone are compared.
+    """
     if AUTO not in groups or groups[AUTO]:
         return players
     auto = option("group", AUTO)
@@ -159,17 +181,19 @@ def with_related(
             f"{MOST_COLUMNS:,} columns",
             "name the groups yourself",
         )
-    found = related_groups(table, [name for each in players for name in each.names])
-    if found:
-        notice(f"{auto} lets these closely related columns play as one: {option('group', found)}")
+    taken = [name for model_players in players for name in model_players.names]
+    related = related_groups(table, taken)
+    if related:
+        notice(f"{auto} lets these closely related columns play as one: {option('group', related)}")
     else:
         notice(f"{auto} found no closely related columns.")
-    return find_players(readers, {**groups, **found}, keep_dropped)
+    return find_players(readers, {**groups, **related}, keep_dropped)
 
 
 def _players(
     reader: Reader, labels: list[str], group_of: dict[str, str], keep_dropped: bool
 ) -> Players:
+    """One model's players, in the order of their first columns. `labels` names its columns."""
     members: dict[str, list[int]] = {}
     for column, label in enumerate(labels):
         is_dropped = not reader.columns[column].is_feature and not keep_dropped
@@ -179,11 +203,16 @@ def _players(
     # A group's values are shown in the order that it was given in.
     for columns in members.values():
         columns.sort(key=lambda column: given.get(labels[column], 0))
-    flags = frozenset(column for column in range(len(labels)) if _holds_words(reader, column))
-    return Players(tuple(members), tuple(map(tuple, members.values())), tuple(labels), flags)
+    true_or_false = frozenset(
+        column for column in range(len(labels)) if _holds_true_or_false(reader, column)
+    )
+    return Players(
+        tuple(members), tuple(map(tuple, members.values())), tuple(labels), true_or_false
+    )
 
 
-def _holds_words(reader: Reader, column: int) -> bool:
+def _holds_true_or_false(reader: Reader, column: int) -> bool:
+    """Whether the table writes this number column as true and false, going by its first cells."""
     if reader.columns[column].kind != Kind.NUMBER:
         return False
     cells = reader.source.first.cells[reader.positions[column]]

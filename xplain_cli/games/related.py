@@ -12,65 +12,94 @@ are closely related.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array, effective_size
+from xplain_cli.core.arrays import FloatArray, effective_size
 from xplain_cli.core.text import shorten
 
-ROWS_COMPARED = 2_000
-MOST_COLUMNS = 2_000
-FEWEST_ROWS = 20
-_CLOSE = 0.8
-_MOST_LEVELS = 30
+ROWS_COMPARED = 2_000  # the most rows that callers compare columns on
+MOST_COLUMNS = 2_000  # Every two are compared, so the work grows with the square of their number.
+FEWEST_ROWS = 20  # With fewer, no groups are looked for.
+_CLOSE = 0.8  # the association from which two columns are closely related
+_MOST_LEVELS = 30  # of a category. Rarer ones count as one level.
+_LONGEST_NAME = 44  # A group with a longer one is named by its first column and a count.
 _FEWEST_ALIKE = 5  # With fewer rows at a level, or away from the commonest value, chance rules.
 
 
-def _basis(cells: pd.Series, weights: Array) -> tuple[Array, int]:
-    """A matrix Z with Z Z' = U U', and d."""
-    cells, roots = cells.infer_objects(), np.sqrt(weights)[:, None]
+class _Basis(NamedTuple):
+    """The centred functions of one column."""
+
+    matrix: FloatArray  # (rows, functions) a matrix Z with Z Z' = U U'
+    dimension: int  # d
+
+
+def _basis(cells: pd.Series, weights: FloatArray) -> _Basis:
+    cells = cells.infer_objects()
     if cells.dtype.kind in "fiuM":
-        if cells.count() - max(cells.value_counts(), default=0) < _FEWEST_ALIKE:
-            return np.zeros((len(cells), 0)), 0
-        places = pd.factorize(cells, sort=True)[0]
-        sizes = np.bincount(places + 1, weights)[1:]
-        # Centred mid-ranks. A blank says nothing either way.
-        ranks = roots * np.append(sizes.cumsum() - (sizes + sizes.sum()) / 2, 0)[places, None]
-        return ranks / np.linalg.norm(ranks), 1
+        return _basis_of_ranks(cells, weights)
+    return _basis_of_levels(cells, weights)
+
+
+def _basis_of_ranks(cells: pd.Series, weights: FloatArray) -> _Basis:
+    """The centred mid-ranks of numbers or dates. A nearly constant column has no functions."""
+    if cells.count() - max(cells.value_counts(), default=0) < _FEWEST_ALIKE:
+        return _Basis(np.zeros((len(cells), 0)), 0)
+    places = pd.factorize(cells, sort=True)[0]
+    sizes = np.bincount(places + 1, weights)[1:]
+    mid_ranks = sizes.cumsum() - (sizes + sizes.sum()) / 2
+    # A blank's place is -1, so it gets the last rank, 0, which says nothing either way.
+    ranks = np.sqrt(weights)[:, None] * np.append(mid_ranks, 0)[places, None]
+    return _Basis(ranks / np.linalg.norm(ranks), 1)
+
+
+def _basis_of_levels(cells: pd.Series, weights: FloatArray) -> _Basis:
+    """The centred indicators of a category's common levels, and of its rare ones together."""
     codes = pd.factorize(cells.astype(str).fillna(""))[0]
     counts = np.bincount(codes)
     common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    levels = codes[:, None] == common[counts[common] >= _FEWEST_ALIKE]
-    if (rare := ~levels.any(axis=1)).sum() >= _FEWEST_ALIKE:
-        levels = np.column_stack([levels, rare])
+    indicators = codes[:, None] == common[counts[common] >= _FEWEST_ALIKE]
+    is_rare = ~indicators.any(axis=1)
+    if is_rare.sum() >= _FEWEST_ALIKE:
+        indicators = np.column_stack([indicators, is_rare])
     else:  # They join the commonest level.
-        levels[rare, :1] = True
-    sizes = weights @ levels
-    return roots * (levels - sizes / weights.sum()) / np.sqrt(sizes), levels.shape[1] - 1
+        indicators[is_rare, :1] = True
+    sizes = weights @ indicators
+    centred = indicators - sizes / weights.sum()
+    return _Basis(np.sqrt(weights)[:, None] * centred / np.sqrt(sizes), indicators.shape[1] - 1)
 
 
-def _between(some: pd.DataFrame, table: pd.DataFrame, weights: Array) -> Array:
-    (ours, own_sizes), (bases, sizes) = (
-        zip(*(_basis(cells, weights) for _, cells in each.items()), strict=True)
-        for each in (some, table)
-    )
-    owner = np.repeat(np.arange(len(bases)), [basis.shape[1] for basis in bases])
-    every = np.hstack(bases)
-    shared = [np.bincount(owner, ((b.T @ every) ** 2).sum(axis=0), len(bases)) for b in ours]
-    by_chance = np.outer(own_sizes, sizes) / max(effective_size(weights) - 1, 1)
-    most = np.maximum(np.minimum.outer(own_sizes, sizes), 1)
+def _associations_between(
+    left: pd.DataFrame, right: pd.DataFrame, weights: FloatArray
+) -> FloatArray:
+    """(left columns, right columns) associations, for two tables of the same weighted rows."""
+    left_bases = [_basis(cells, weights) for _, cells in left.items()]
+    right_bases = [_basis(cells, weights) for _, cells in right.items()]
+    right_functions = np.hstack([basis.matrix for basis in right_bases])
+    widths = [basis.matrix.shape[1] for basis in right_bases]
+    column_of_function = np.repeat(np.arange(len(right_bases)), widths)
+    shared = []  # |U_a' U_b|^2
+    for basis in left_bases:
+        by_function = ((basis.matrix.T @ right_functions) ** 2).sum(axis=0)
+        shared.append(np.bincount(column_of_function, by_function, len(right_bases)))
+
+    left_dimensions = [basis.dimension for basis in left_bases]
+    right_dimensions = [basis.dimension for basis in right_bases]
+    by_chance = np.outer(left_dimensions, right_dimensions) / max(effective_size(weights) - 1, 1)
+    most = np.maximum(np.minimum.outer(left_dimensions, right_dimensions), 1)
     return np.asarray(np.sqrt(np.clip((np.array(shared) - by_chance) / most, 0, 1)))
 
 
-def associations(table: pd.DataFrame) -> Array:
-    """(columns, columns), from 0 for unrelated to 1."""
-    return _between(table, table, np.ones(len(table)))
+def associations(table: pd.DataFrame) -> FloatArray:
+    """(columns, columns) the association of every two columns, from 0 for unrelated to 1."""
+    return _associations_between(table, table, np.ones(len(table)))
 
 
-def associations_with(cells: pd.Series, table: pd.DataFrame, weights: Array) -> Array:
-    """(columns,), with one more column."""
-    return np.asarray(_between(cells.to_frame(), table, weights)[0])
+def associations_with(cells: pd.Series, table: pd.DataFrame, weights: FloatArray) -> FloatArray:
+    """(columns,) the association of each of the table's columns with the column `cells`."""
+    return np.asarray(_associations_between(cells.to_frame(), table, weights)[0])
 
 
 def related_groups(table: pd.DataFrame, taken: Sequence[str] = ()) -> dict[str, list[str]]:
@@ -85,9 +114,10 @@ def related_groups(table: pd.DataFrame, taken: Sequence[str] = ()) -> dict[str, 
     clusters = fcluster(linkage(distances, "complete"), 1 - _CLOSE, "distance")
     groups: dict[str, list[str]] = {}
     for cluster in pd.unique(clusters):
-        if len(columns := list(table.columns[clusters == cluster])) > 1:
+        columns = list(table.columns[clusters == cluster])
+        if len(columns) > 1:
             name = " + ".join(columns)
-            if len(name) > 44:
+            if len(name) > _LONGEST_NAME:
                 name = f"{shorten(columns[0], 30)} + {len(columns) - 1} related"
             name = name.replace("=", ":").strip()  # On the command line, = ends the name.
             while name in groups or name in taken or name in table.columns:

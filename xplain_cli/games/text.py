@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import IndexArray, Mask
 from xplain_cli.core.records import Span
 from xplain_cli.games.tokens import find_words
 from xplain_cli.models.model import Model
@@ -16,6 +16,8 @@ from xplain_cli.models.structure import VECTORIZERS, is_a
 
 
 class Text(NamedTuple):
+    """One cell of text, cut into words."""
+
     cell: Any  # as the model gets it, which may be a blank
     string: str  # empty for a blank
     words: list[str]  # distinct. A cell with none stands as one word.
@@ -28,14 +30,15 @@ class Text(NamedTuple):
         return cls(cell, string, list(dict.fromkeys(span.name for span in spans)), spans)
 
     @property
-    def word_of_span(self) -> Array:
+    def word_of_span(self) -> IndexArray:
         """For each occurrence, its place among the `words`."""
         places = {word: place for place, word in enumerate(self.words)}
         return np.array([places[span.name] for span in self.spans])
 
-    def keeping(self, coalitions: Array) -> list[Any]:
+    def keeping(self, coalitions: Mask) -> list[Any]:
         """A text for each line of a (texts, words) mask. With no word kept, it is empty."""
-        edges = [0, *(edge for span in self.spans for edge in span[:2]), len(self.string)]
+        word_edges = (edge for span in self.spans for edge in (span.start, span.end))
+        edges = [0, *word_edges, len(self.string)]
         # The pieces are in turn what lies between two words, and a word.
         pieces = np.array([self.string[start:end] for start, end in pairwise(edges)], object)
         kept = np.ones((len(coalitions), len(pieces)), bool)
@@ -118,6 +121,7 @@ class WordCounter:
         return len(self.coalitions), len(self._vectorizer.vocabulary_)
 
     def _word_counts(self) -> Any:
+        """The sparse (texts, vocabulary) counts of the single words that each text keeps."""
         occurrences = np.bincount(self._tokens, minlength=len(self._words))
         counted = np.flatnonzero((occurrences > 0) & (self._columns >= 0))
         kept = self.coalitions[:, counted]
@@ -126,20 +130,25 @@ class WordCounter:
         row_starts = np.append(0, kept.sum(axis=1).cumsum())
         return sparse.csr_matrix((counts, self._columns[counted][places], row_starts), self._shape)
 
-    def _ngram_counts(self, texts: Array, tokens: Array, length: int) -> Any:
-        """`tokens` are those kept in all the texts, in order, and `texts` says in which."""
+    def _ngram_counts(self, texts: IndexArray, tokens: IndexArray, length: int) -> Any:
+        """The sparse (texts, vocabulary) counts of the n-grams of this length.
+
+        `tokens` are the words kept in all the texts, in order, and `texts` says in which each is.
+        """
+        # An n-gram starts wherever the token at its end is still in the same text.
         starts = np.flatnonzero(texts[: 1 - length] == texts[length - 1 :])
+        # Each n-gram becomes one number, so that each distinct one is looked up once.
         sides = (len(self._words),) * length
         numbered = np.ravel_multi_index([tokens[starts + step] for step in range(length)], sides)
         codes, distinct = pd.factorize(numbered)
         ngrams = zip(*(words.tolist() for words in np.unravel_index(distinct, sides)), strict=True)
         columns = np.array(list(map(self._column_of, ngrams)), np.int32)[codes]
         is_known = columns >= 0
-        cells = texts[starts[is_known]], columns[is_known]
-        return sparse.csr_matrix((np.ones(len(cells[0])), cells), self._shape)
+        rows = texts[starts[is_known]]
+        return sparse.csr_matrix((np.ones(len(rows)), (rows, columns[is_known])), self._shape)
 
     def _column_of(self, ngram: tuple[int, ...]) -> int:
-        """Its place in the vocabulary, or -1."""
+        """The n-gram's place in the vocabulary, or -1."""
         if ngram not in self._ngram_columns:
             term = " ".join(self._words[word] for word in ngram)
             self._ngram_columns[ngram] = self._vectorizer.vocabulary_.get(term, -1)

@@ -34,7 +34,10 @@ def _word_pattern(text: str, with_apostrophes: bool) -> re.Pattern[str]:
 
 
 def _vectorizer_words(text: str, vectorizer: Any) -> list[Span]:
-    """Empty if the vectorizer has no notion of a word, or if its words cannot be placed."""
+    """Each occurrence of one of the vectorizer's words, placed in the original text.
+
+    It is empty if the vectorizer has no notion of a word, or if its words cannot be placed.
+    """
     if vectorizer.analyzer not in ("word", "char_wb"):
         return []
     preprocess = vectorizer.build_preprocessor()
@@ -58,13 +61,14 @@ def _vectorizer_words(text: str, vectorizer: Any) -> list[Span]:
         return spans
     cuts = (_word_pattern(text, False), _word_pattern(text, True), _BETWEEN_SPACES)
     for cut in cuts:
-        if by_pieces := _piece_by_piece(cut.finditer(text), tokens_of(text), tokens_of):
+        by_pieces = _piece_by_piece(cut.finditer(text), tokens_of(text), tokens_of)
+        if by_pieces:
             return by_pieces
     return spans
 
 
 def _matches(pattern: re.Pattern[str], text: str) -> list[Span]:
-    """As in `findall`, the word is the pattern's group if it has one."""
+    """The pattern's matches. As in `findall`, the word is the pattern's group if it has one."""
     matches = pattern.finditer(text)
     return [
         Span(*match.span(), match[pattern.groups]) for match in matches if match[pattern.groups]
@@ -110,6 +114,7 @@ def _traced_back(spans: list[Span], text: str, preprocess: Callable[[str], str])
 
 
 def _without(spans: list[Span], text: str) -> str:
+    """The text with these spans deleted."""
     starts = [0, *(span.end for span in spans)]
     ends = [*(span.start for span in spans), len(text)]
     return "".join(text[start:end] for start, end in zip(starts, ends, strict=True))

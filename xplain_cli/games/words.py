@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, Mask
 from xplain_cli.core.errors import ModelError, XplainError
 from xplain_cli.core.records import Span, Words
 from xplain_cli.core.text import option, quote
@@ -34,7 +34,7 @@ from xplain_cli.games.text import Text, WordCounter, find_vectorizer
 from xplain_cli.models.model import Model
 from xplain_cli.models.structure import is_a
 
-MOST_WORDS = 1000
+MOST_WORDS = 1000  # distinct ones in a text, each of which is a player
 # Counting must give the model's own scores on so many masked samples, to within float64 rounding.
 _SAMPLES_CHECKED = 12
 _ROUNDING = 1e-9
@@ -71,7 +71,10 @@ class TextMasker(BackgroundMasker):
         column: int,
         typical: pd.DataFrame,
     ) -> "TextMasker":
-        """The default error goes by the range of the predictions for the `typical` real rows."""
+        """A masker whose background is these rows, with the text `column` emptied.
+
+        The default error goes by the range of the predictions for the `typical` real rows.
+        """
         model = encoder.model
         # A text must be changed before any of the model's steps has seen it.
         encoder = Encoder.plain(model, players)
@@ -83,6 +86,7 @@ class TextMasker(BackgroundMasker):
         return cls(encoder, replace(background, extremes=extremes), column, vectorizer)
 
     def check_rows(self, frame: pd.DataFrame) -> None:
+        """Refuse a text with more than `MOST_WORDS` distinct words."""
         for row, cell in frame.iloc[:, self.column].items():
             if not isinstance(cell, str) or len(cell) <= MOST_WORDS:
                 continue
@@ -95,7 +99,7 @@ class TextMasker(BackgroundMasker):
                 )
 
     def for_row(self, batch: Batch) -> Batch:
-        """The row's players are the table's other ones, in their order, and then its words."""
+        """The batch's one row in its own game, of the table's other players and then its words."""
         table_players = batch.game.players
         text = Text.of(batch.frame.iloc[0, self.column], self.vectorizer)
         text_player = int(table_players.of_column[self.column])
@@ -159,6 +163,7 @@ class WordMasker(Masker):
     counting: _Counting | None = None
 
     def mask(self, batch: Batch, samples: MaskedSamples) -> Block:
+        """Rows that mix the other players as usual, and whose text has only the words present."""
         mixed = mix_rows(batch, samples)
         kept_words = self._kept_words(samples)
         # Many samples differ only in their other players, so each distinct text is built once.
@@ -170,7 +175,7 @@ class WordMasker(Masker):
         frame[frame.columns[self.column]] = pd.Series(texts, dtype=frame.dtypes.iloc[self.column])
         return Frame(frame, mixed.owners)
 
-    def predict(self, batch: Batch, samples: MaskedSamples) -> Array:
+    def predict(self, batch: Batch, samples: MaskedSamples) -> FloatArray:
         if self.counting is None:
             return self.encoder.model.predict(self.mask(batch, samples).whole())
         self.counting.counter.coalitions = self._kept_words(samples)
@@ -197,7 +202,7 @@ class WordMasker(Masker):
 
     @cached_property
     def draw_keys(self) -> Array:
-        """A word owns no column, so its key is 0 in every draw."""
+        """The background's keys. A word owns no column, so its key is 0 in every draw."""
         return self.background.keys
 
     def row_keys(self, batch: Batch) -> Array:
@@ -213,13 +218,13 @@ class WordMasker(Masker):
 
     @property
     def seconds_per_sample(self) -> float:
-        """The text itself is already counted as one cell."""
+        """The time for each word but one, since the text itself is already counted as a cell."""
         return _SECONDS_PER_WORD * (len(self.text.words) - 1)
 
     @property
     def default_max_evals(self) -> int | None:
         return None if self.counting is None else _MOST_COUNTED_SAMPLES
 
-    def _kept_words(self, samples: MaskedSamples) -> Array:
+    def _kept_words(self, samples: MaskedSamples) -> Mask:
         """A (samples, words) mask."""
         return np.ascontiguousarray(samples.coalition[-len(self.text.words) :].T, bool)

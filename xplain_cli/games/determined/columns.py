@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask
 
 _MOST_DECIMALS = 9  # A column with more is taken not to have been rounded.
 # A last digit hides little only if the column's values span many such steps.
@@ -21,13 +21,14 @@ class Variable:
     """One column, in a sample of the rows."""
 
     name: str
-    values: Array  # floats, with NaN for a blank; a category's levels are numbered
+    values: FloatArray  # with NaN for a blank; a category's levels are numbered
     is_category: bool
     is_number: bool  # It can stand in arithmetic. A date is neither this nor a category.
     has_infinities: bool = False  # `values` has NaN for those too.
 
     @classmethod
     def of(cls, name: str, cells: pd.Series) -> "Variable":
+        """The variable for these cells. A date becomes the seconds since the earliest."""
         cells = cells.infer_objects()
         if cells.dtype.kind in "fiub":
             values = cells.to_numpy(float, na_value=np.nan)
@@ -43,21 +44,23 @@ class Variable:
         return cls(name, codes.astype(float), is_category=True, is_number=False)
 
     @cached_property
-    def codes(self) -> Array:
+    def codes(self) -> IndexArray:
         """Each row's place among the sorted values. Blanks share the first place."""
         return np.unique(np.nan_to_num(self.values, nan=-np.inf), return_inverse=True)[1]
 
     @cached_property
     def levels(self) -> int:
+        """The number of distinct values, with blanks as one."""
         return int(self.codes.max()) + 1
 
     @cached_property
-    def is_unusual(self) -> Array:
+    def is_unusual(self) -> Mask:
         """The rows that do not hold the commonest value, which anything would predict."""
         return np.asarray(self.codes != np.bincount(self.codes).argmax())
 
     @cached_property
     def decimals(self) -> int:
+        """The number of decimals that the values were rounded to, up to `_MOST_DECIMALS`."""
         known = self.values[~np.isnan(self.values)]
         for decimals in range(_MOST_DECIMALS):
             rounded = known.round(decimals)

@@ -11,15 +11,15 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.games.determined.columns import Variable
 
 # Rows that do not hold the result's commonest value. With fewer, chance could make them all fit.
 FEWEST_ROWS = 30
 
-_ROWS_PREDICTED = 80
+_ROWS_PREDICTED = 80  # by local regression, in each test of smoothness
 _ROWS_SKIPPED = 8  # A first look at one in this many rules out most sources.
-_NEIGHBOURS_PER_TERM = 2.5
+_NEIGHBOURS_PER_TERM = 2.5  # rows in a local fit, for each term of its quadratic
 # The errors that are allowed, as shares of the result's spread. The fit is poor beside a kink and
 # where rows are sparse, so half of the rows must be within the first, and three in four within the
 # second. Noise of half a percent of the standard deviation fails the first.
@@ -34,13 +34,14 @@ _FEWEST_STEPS = 4  # between the result's quartiles. With fewer, rounding would 
 # A rule that errs in one row of a hundred passes for exact in one such sample of twenty.
 _FEWEST_ROWS_FOR_STEPS = 300
 _MOST_CODES = 20  # A column of numbers with more values is an amount, and no key for a lookup.
-_ROWS_PER_KEY = 10
+_ROWS_PER_KEY = 10  # the fewest that a lookup needs, on average
 _SPARE_LEAVES = 2  # beyond one for each value of the result, as a rule with `and` needs
 _FEWEST_IN_LEAF = 5  # With a choice of columns, some threshold sets any one exception apart.
 _POINTS_PER_THRESHOLD = 8  # distinct ones. A few thresholds can separate any few points.
 
 
 def is_determined(result: Variable, sources: Sequence[Variable]) -> bool:
+    """Whether the sources give the result as a lookup, a rule or a smooth function."""
     if result.is_unusual.sum() < FEWEST_ROWS:
         return False
     has_rows_for_steps = len(result.values) >= _FEWEST_ROWS_FOR_STEPS
@@ -49,7 +50,7 @@ def is_determined(result: Variable, sources: Sequence[Variable]) -> bool:
     return _is_smooth(result, sources)
 
 
-def _keys(variables: Sequence[Variable]) -> Array:
+def _keys(variables: Sequence[Variable]) -> IndexArray:
     """A number for each row, which is the same where all of these columns are."""
     shape = [variable.levels for variable in variables]
     combined = np.ravel_multi_index([variable.codes for variable in variables], shape)
@@ -92,7 +93,7 @@ def _is_rule(result: Variable, sources: Sequence[Variable]) -> bool:
     )
 
 
-def _tables_to_split(sources: Sequence[Variable]) -> Iterator[Array]:
+def _tables_to_split(sources: Sequence[Variable]) -> Iterator[IndexArray]:
     """The ranks of the sources, and then those of what a rule may compute from two amounts."""
     yield np.column_stack([source.codes for source in sources])
     if len(sources) == 2 and all(source.levels > _MOST_CODES for source in sources):
@@ -128,7 +129,7 @@ def _is_smooth(result: Variable, sources: Sequence[Variable]) -> bool:
     spaced_unusual = unusual[spaced * len(unusual) // len(table)]
     spreads = _local_spreads(table[:, 0])
 
-    def errors_in(scaled: Array, rows: Array) -> Array:
+    def errors_in(scaled: FloatArray, rows: IndexArray) -> FloatArray:
         errors = _errors_left_out(scaled, rows)
         is_log = scaled[-1, 0] != table[-1, 0]
         # The exponential's slope carries an error in a log back to the result's own scale.
@@ -147,7 +148,7 @@ def _is_smooth(result: Variable, sources: Sequence[Variable]) -> bool:
     return False
 
 
-def _local_spreads(ordered: Array) -> Array:
+def _local_spreads(ordered: FloatArray) -> FloatArray:
     """For each value, the interquartile range if all values lay as densely as those around it.
 
     One range for all would be too wide in the clusters of a column that has wide gaps.
@@ -161,7 +162,8 @@ def _local_spreads(ordered: Array) -> Array:
     return np.asarray((distinct[above] - distinct[below]) / rows_between * len(ordered) / 2)
 
 
-def _are_negligible(errors: Array, spreads: Array, step: float) -> bool:
+def _are_negligible(errors: FloatArray, spreads: FloatArray, step: float) -> bool:
+    """Whether the errors are only those of rounding to `step`, or are small beside the spreads."""
     small = _SMALL_ERROR * spreads
     if np.mean(errors <= _ROUNDING_ERROR * step + small) >= _SHARE_WITHIN_ROUNDING:
         return True
@@ -169,7 +171,7 @@ def _are_negligible(errors: Array, spreads: Array, step: float) -> bool:
     return bool(np.mean(errors <= small) >= 0.5 and np.mean(errors <= moderate) >= 0.75)
 
 
-def _on_log_scales(table: Array) -> Array:
+def _on_log_scales(table: FloatArray) -> FloatArray:
     """Take the log of each column of amounts. One that holds zeros is shifted first."""
     scaled = table.copy()
     for column in scaled.T:
@@ -179,7 +181,7 @@ def _on_log_scales(table: Array) -> Array:
     return scaled
 
 
-def _errors_left_out(table: Array, tested: Array) -> Array:
+def _errors_left_out(table: FloatArray, tested: IndexArray) -> FloatArray:
     """The size of the error in each tested row's first column, as the other rows predict it."""
     points = table[:, 1:] / (table[:, 1:].std(axis=0) + 1e-300)
     pairs = list(combinations_with_replacement(range(points.shape[1]), 2))

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.games.determined.columns import RELATIVE_ERROR, Variable
 from xplain_cli.games.determined.evidence import FEWEST_ROWS
 from xplain_cli.games.determined.sources import MOST_SOURCES
@@ -32,11 +32,12 @@ _OPERAND = re.compile(rf"{QUOTED_NAME}|[^-+*/()`]+\(?")
 class _Form:
     """The result has this form if `design @ coefficients` is `response`."""
 
-    design: Array  # (rows, coefficients)
-    response: Array
-    write: Callable[[Array], str | None]  # from the coefficients to an expression, if a likely one
+    design: FloatArray  # (rows, coefficients)
+    response: FloatArray  # (rows,)
+    # From the coefficients to an expression, if it is a likely one.
+    write: Callable[[FloatArray], str | None]
     # For each row, how far the response moves for each unit that the result is off.
-    sensitivity: Array | float = 1.0
+    sensitivity: FloatArray | float = 1.0
 
 
 def find_formula(result: Variable, sources: Sequence[Variable]) -> str | None:
@@ -76,8 +77,8 @@ def with_floats(expression: str, columns: Collection[str]) -> str:
     return _OPERAND.sub(lambda operand: converted.get(operand[0], operand[0]), expression)
 
 
-def _forms(result: Array, sources: Sequence[Variable]) -> Iterator[_Form]:
-    """The simplest first."""
+def _forms(result: FloatArray, sources: Sequence[Variable]) -> Iterator[_Form]:
+    """The forms to try, the simplest first: a sum, a product of powers, sums of logs, ratios."""
     names = [in_formula(source.name) for source in sources]
     table = np.column_stack([source.values for source in sources])
     ones = np.ones(len(table))
@@ -100,8 +101,11 @@ def _forms(result: Array, sources: Sequence[Variable]) -> Iterator[_Form]:
         yield _Form(design, result * table[:, divisor], write, np.abs(table[:, divisor]) + 1)
 
 
-def _short_coefficients(form: _Form, slack: Array) -> Array | None:
-    """Those with the fewest digits that fit about as well as any. None if the form does not fit."""
+def _short_coefficients(form: _Form, slack: FloatArray) -> FloatArray | None:
+    """The coefficients with the fewest digits that fit about as well as any.
+
+    It is None if the form does not fit to within the (rows,) `slack`, or has too few rows to tell.
+    """
     allowed = slack * form.sensitivity
     rows = np.column_stack([form.design, form.response]) / allowed[:, None]
     rows = rows[np.isfinite(rows).all(axis=1)]
@@ -114,7 +118,8 @@ def _short_coefficients(form: _Form, slack: Array) -> Array | None:
     design = triangle[:, :-1]
     response = triangle[:, -1]
 
-    def refit(fixed: dict[int, float]) -> Array:
+    def refit(fixed: dict[int, float]) -> FloatArray:
+        """All the coefficients, with least squares for those that are not `fixed`."""
         coefficients = np.zeros(size)
         coefficients[list(fixed)] = list(fixed.values())
         free = [place for place in range(size) if place not in fixed]
@@ -141,14 +146,19 @@ def _short_coefficients(form: _Form, slack: Array) -> Array | None:
     return refit(fixed)
 
 
-def _sum(terms: Sequence[str], coefficients: Array) -> str:
-    """The last coefficient is the constant. Terms that are added come before the others."""
+def _sum(terms: Sequence[str], coefficients: FloatArray) -> str:
+    """Write a weighted sum, with added terms first. The last coefficient is the constant."""
     text = ""
     for coefficient, term in sorted(zip(coefficients, [*terms, ""], strict=True), key=_is_negative):
         size = f"{abs(coefficient):.{_MOST_DIGITS}g}"
         if coefficient:
             text += "+" if coefficient > 0 else "-"
-            text += size if not term else term if size == "1" else f"{size}*{term}"
+            if not term:
+                text += size
+            elif size == "1":
+                text += term
+            else:
+                text += f"{size}*{term}"
     return text.removeprefix("+") or "0"
 
 
@@ -156,8 +166,8 @@ def _is_negative(weighted_term: tuple[float, str]) -> bool:
     return weighted_term[0] < 0
 
 
-def _product(names: Sequence[str], sign: float, coefficients: Array) -> str | None:
-    """The coefficients are the powers, and then the log of the factor."""
+def _product(names: Sequence[str], sign: float, coefficients: FloatArray) -> str | None:
+    """Write a product of powers. The coefficients are the powers, then the log of the factor."""
     if not np.allclose(coefficients[:-1], coefficients[:-1].round(2), rtol=0, atol=1e-9):
         return None  # A power such as 0.9993 only comes close to some other formula.
     factor = f"{sign * np.exp(coefficients[-1]):.{_MOST_DIGITS}g}"
@@ -172,8 +182,11 @@ def _product(names: Sequence[str], sign: float, coefficients: Array) -> str | No
     return "/".join(["*".join(above) or "1", *below])
 
 
-def _ratio(names: Sequence[str], divisor: int, coefficients: Array) -> str:
-    """The coefficients are the denominator's, less the divisor's 1, and then the numerator's."""
+def _ratio(names: Sequence[str], divisor: int, coefficients: FloatArray) -> str:
+    """Write a ratio of two sums.
+
+    The coefficients are the denominator's, less the divisor's 1, and then the numerator's.
+    """
     below = _sum(names, np.insert(coefficients[: len(names)], divisor, 1))
     above = _sum(names, coefficients[len(names) :])
     return "/".join(part if part in names else f"({part})" for part in (above, below))

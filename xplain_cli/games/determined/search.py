@@ -47,7 +47,8 @@ def find_relations(table: pd.DataFrame, involving: Collection[str]) -> list[Rela
     relations: dict[int, Relation] = {}
     for result in sorted(remaining, key=lambda place: (-variables[place].decimals, -place)):
         others = [place for place in remaining if place != result]
-        if relation := search.relation_for(result, others):
+        relation = search.relation_for(result, others)
+        if relation:
             relations[result] = relation
             remaining = others
 
@@ -74,6 +75,8 @@ def _variables(table: pd.DataFrame, involving: Collection[str]) -> list[Variable
 
 
 class _Search:
+    """Looks for one column's relation at a time. It knows the `variables` by their places."""
+
     def __init__(self, variables: Sequence[Variable], involving: Collection[str]) -> None:
         self._variables = variables
         self._involving = set(involving)
@@ -91,7 +94,8 @@ class _Search:
         for places in proposals:
             sources = [self._variables[place] for place in places]
             names = tuple(source.name for source in sources)
-            if expression := find_formula(target, sources):
+            expression = find_formula(target, sources)
+            if expression:
                 relation = Relation(target.name, parse_expression(expression).columns, expression)
                 break
             if relation is None and len(names) <= MOST_SOURCES and is_determined(target, sources):

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.games.determined.columns import Variable
 
 MOST_SOURCES = 4  # With more, a sample of rows is too sparse to show that no noise is left.
@@ -120,6 +120,7 @@ class SourceFinder:
         allowed = len(table) * target.rounding_step**2 / 4 + 1e-9 * gram[-1, -1]
 
         def fits(places: list[int]) -> bool:
+            """Whether least squares on these terms leaves no more error than rounding would."""
             scales = np.sqrt(np.diag(gram)[places]) + 1e-300
             correlations = gram[np.ix_(places, places)] / scales / scales[:, None]
             cross = gram[places, -1] / scales
@@ -136,8 +137,11 @@ class SourceFinder:
         return [terms[place] for place in needed]
 
 
-def _centred_log(variable: Variable) -> Array:
-    """The log of a column that is positive in nearly every row, with 0 in the others. Else 0."""
+def _centred_log(variable: Variable) -> FloatArray:
+    """(rows,) the centred log of a column that is positive in nearly every row, else zeros.
+
+    It is 0 in the few rows that are not positive.
+    """
     is_positive = variable.values > 0
     if not variable.is_number or is_positive.mean() < 0.95:
         return np.zeros(len(is_positive))
@@ -145,8 +149,8 @@ def _centred_log(variable: Variable) -> Array:
     return np.asarray(np.nan_to_num(logs - np.nanmean(logs)))
 
 
-def _basis(variable: Variable, size: int) -> Array:
-    """(rows, functions), centred and orthonormal, with about `size` functions at most."""
+def _basis(variable: Variable, size: int) -> FloatArray:
+    """(rows, functions) a column's centred, orthonormal functions: about `size` at most."""
     if variable.is_category:
         commonest = np.argsort(-np.bincount(variable.codes), kind="stable")
         functions = variable.codes[:, None] == commonest[: min(_MOST_LEVELS, 2 * size)]
@@ -159,6 +163,7 @@ def _basis(variable: Variable, size: int) -> Array:
     centred = functions - functions.mean(axis=0)
     orthonormal, triangle = np.linalg.qr(centred)
     # QR makes up a direction for a function that adds nothing, so those go before it is trusted.
-    if not (is_new := np.abs(np.diag(triangle)) > 1e-8).all():
+    is_new = np.abs(np.diag(triangle)) > 1e-8
+    if not is_new.all():
         orthonormal = np.linalg.qr(centred[:, is_new])[0]
     return np.asarray(orthonormal)
