@@ -129,6 +129,11 @@ def check_batch(printed, titanic):
     assert_allclose(written[[f"phi_{name}" for name in FEATURES]], titanic.contributions, atol=1e-9)
 
 
+def check_batch_with_names(printed, titanic):
+    check_batch(printed, titanic)
+    assert list(pd.read_csv("contributions.csv").id) == list(titanic.table.name)
+
+
 def check_top_three(printed, titanic):
     written = pd.read_json("top.jsonl", lines=True, precise_float=True)
     assert_allclose(written.prediction, titanic.predictions)
@@ -175,6 +180,15 @@ def check_report_with_outcomes(printed, titanic):
     means = pd.Series(titanic.predictions).groupby(titanic.table.sex).mean()
     loss = log_loss(titanic.table.survived, titanic.predictions)
     for value in (loss, means["female"], means["male"], means["female"] - means["male"]):
+        assert f"{value:.3f}" in page
+
+
+def check_report_with_a_row(printed, titanic):
+    check_report(printed, titanic)
+    page = everything_in("report.html")
+    assert titanic.table.name[0] in page
+    loss = log_loss(titanic.table.survived, titanic.predictions)
+    for value in (loss, titanic.predictions[0], titanic.contributions.sex[0]):
         assert f"{value:.3f}" in page
 
 
@@ -242,9 +256,10 @@ def check_changed_row(printed, titanic):
 
 def check_ways(printed, titanic):
     written = pd.read_csv("ways.csv")
-    is_asked = (titanic.table.age > 65) & (titanic.predictions <= 0.5)
+    is_asked = (titanic.table.age < 10) & (titanic.predictions <= 0.5)
     assert sorted(set(written.row)) == list(np.flatnonzero(is_asked))
     assert_allclose(written.prediction, titanic.predictions[written.row])
+    assert (written.status == "found").any()
     for (row, _), changes in written.dropna(subset="feature").groupby(["row", "option"]):
         cells = dict(zip(changes.feature, changes.to, strict=True))
         prediction = titanic.predict_changed(row, **cells)
@@ -264,21 +279,24 @@ def check_ways(printed, titanic):
 # Each command in the docs' `sh` blocks, without its files, and the check of its answer.
 CHECKS = {
     "inspect": check_inspect,
+    "inspect --id-column name": check_inspect,
     "inspect --save titanic.toml": check_saved_chain,
     "explain --row 5 --plot why.png": check_explain,
     "batch -o contributions.csv": check_batch,
+    "batch --id-column name -o contributions.csv": check_batch_with_names,
     "batch --json --top 3 -o top.jsonl": check_top_three,
     "interactions --row 5": check_interactions,
     "summary": check_summary,
     "compare": check_compare,
     "report -o report.html": check_report,
     "report --target survived --by sex -o report.html": check_report_with_outcomes,
+    "report --target survived --id-column name --row 0 -o report.html": check_report_with_a_row,
     "gap --by sex --target survived --metric auc": check_gap_in_auc,
     "gap --by age --against first --plot trend.png": check_gap_by_age,
     "gap --by sex --against-level male --above 0.5": check_gap_in_rates,
     "reasons --below 0.2 --against near -o reasons.csv": check_reasons,
     "whatif --row 700 --set pclass=1 --set fare=80": check_changed_row,
-    "whatif --where 'age>65' --above 0.5 --only-up age --fix sex -o ways.csv": check_ways,
+    "whatif --where 'age<10' --above 0.5 --only-up age --fix sex -o ways.csv": check_ways,
 }
 
 
@@ -362,6 +380,14 @@ def test_the_python_example(checkout, titanic, capfd):
     assert_shown(printed, "Now:", titanic.predictions[700])
 
 
+@pytest.mark.slow
+def test_the_example_for_users_of_shap_gets_the_same_values_as_shap(checkout):
+    pytest.importorskip("shap")
+    pytest.importorskip("xgboost")
+    (example,) = [block for block in blocks("py") if "import shap" in block]
+    exec(example, {})  # It ends with its own assertions.
+
+
 def test_every_command_and_flag_is_in_the_reference():
     reference = (ROOT / "docs/reference.md").read_text("utf-8")
     for name, question in QUESTIONS.items():
@@ -379,3 +405,16 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), target
+
+
+def anchors_of(page):
+    """The fragments that link to a page's headings, spelled as GitHub does."""
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_to_sections_lead_to_headings():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)\)", page.read_text("utf-8")):
+            linked_page = page.parent / target if target else page
+            assert anchor in anchors_of(linked_page), (page.name, target, anchor)
