@@ -17,7 +17,7 @@ class HeldRows(NamedTuple):
         return len(self.frame)
 
     @property
-    def weights(self) -> Array:
+    def weights_or_ones(self) -> Array:
         """The weights, or 1 for each row."""
         return np.ones(self.size) if self.weights is None else self.weights
 

@@ -129,7 +129,7 @@ class PairsStatistic(Statistic[_Pass, Sampled]):
         block = np.sort(self._blocks[number])
         against = draw_groups(evaluator.game.background, self._design.draws, rng)
         terms = evaluator.terms(self._rows.frame.iloc[block], self._problem.pairs, against)
-        return _Pass(Tally.of(terms, self._rows.weights[block]), len(block))
+        return _Pass(Tally.of(terms, self._rows.weights_or_ones[block]), len(block))
 
     def combine(self, passes: Sequence[_Pass]) -> Sampled:
         game = self._design.evaluator.game
