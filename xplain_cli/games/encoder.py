@@ -111,7 +111,8 @@ def choose_encoder(model: Model, players: Players, samples: pd.DataFrame) -> Enc
     plain = Encoder.plain(model, players)
     shortcut = Encoder(model, steps, players.of_column[columns])
     sources = np.random.default_rng(0).integers(len(samples), size=(len(players), _TRIAL_ROWS))
-    # The shortcut gets fewer of the rows, in reverse, in case a step depends on a row's neighbours.
+    # The shortcut gets the mixes in another order, and fewer, so agreement also shows that the
+    # model is repeatable and takes each row by itself.
     compared = np.arange(_TRIAL_ROWS - 1, _TRIAL_ROWS // 8, -1)
     with suppress(ModelError):
         expected = plain.predict_mixes(plain.encode(samples), sources)
