@@ -47,7 +47,7 @@ class _Split(NamedTuple):
 
 
 def read_combined(dump: dict[str, Any]) -> ObliviousTrees:
-    """The raw scores of the model whose JSON is `dump`.
+    """The trees that sum to the raw scores of the model whose JSON is `dump`.
 
     Each of its "oblivious_trees" has one of "splits" for each level, and "leaf_values" that are
     (leaves, outputs), flattened. A split's "split_index" counts through the float borders, the

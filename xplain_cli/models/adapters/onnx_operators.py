@@ -25,7 +25,8 @@ LINKS: dict[str, links.Link] = {
     **dict.fromkeys(("SOFTMAX", "Softmax"), links.softmax),
     "Exp": np.exp,
 }
-KEEPING_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze")  # They change only the form.
+# The operators that change at most a tensor's shape or type.
+KEEPING_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze")
 
 
 def read_terms(node: Any, constants: Mapping[str, Array]) -> LinearTerms:

@@ -1,8 +1,8 @@
 """The link that `CalibratedClassifierCV` puts after one fold's classifier.
 
 A fold is one of its `calibrated_classifiers_`, and has a `method` and `calibrators`. For "sigmoid"
-and "isotonic" there is a calibrator for each class, or one for two classes. A sigmoid one gives 1 /
-(1 + exp(a_ · score + b_)), and an isotonic one interpolates between its thresholds. For
+and "isotonic" there is a calibrator for each class, or one for two classes. A sigmoid one gives
+1 / (1 + exp(a_ · score + b_)), and an isotonic one interpolates between its thresholds. For
 "temperature" there is one, whose `beta_` multiplies the logits.
 """
 

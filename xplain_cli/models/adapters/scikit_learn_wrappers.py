@@ -92,9 +92,8 @@ def _mean_of_folds(model: Any) -> Decomposition | None:
 
 def _counts_votes(model: Any, scale: str) -> bool:
     """Whether it counts its members' predicted labels, in place of averaging their scores."""
-    if scale == PROBABILITY and not all(
-        hasattr(member, "predict_proba") for member in members(model)
-    ):
+    have_probabilities = (hasattr(member, "predict_proba") for member in members(model))
+    if scale == PROBABILITY and not all(have_probabilities):
         return True
     return bool(getattr(model, "voting", "soft") != "soft")
 

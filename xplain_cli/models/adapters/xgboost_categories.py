@@ -23,7 +23,7 @@ _COUNTS_CHARACTERS = tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4
 # The dtype of labels that are numbers, by the "type" in their JSON.
 _TYPES = dict(enumerate(("f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=7))
 _PRIVATE_USE = 0xE000  # the first of Unicode's private characters, which no real label holds
-_PRIVATE_USE_COUNT = 6400
+_PRIVATE_USE_COUNT = 6400  # They end at U+F8FF.
 
 
 @dataclass(frozen=True)
