@@ -1,3 +1,5 @@
+"""The options of `accuracy`."""
+
 from dataclasses import dataclass
 
 from xplain_cli.questions import PICKING, Parameters

@@ -1,3 +1,5 @@
+"""The options of `compare`."""
+
 from dataclasses import dataclass
 from typing import ClassVar
 

@@ -1,3 +1,5 @@
+"""The options of `effect`."""
+
 from dataclasses import dataclass
 
 from xplain_cli.core.options import check_choice, flag, word

@@ -1,3 +1,5 @@
+"""The options of `gap`."""
+
 import math
 from dataclasses import dataclass
 from numbers import Real

@@ -22,7 +22,7 @@ def drift_checks(gap: Gap, options: Options) -> list[Check]:
     comparison = f"From {group_a.name} to {group_b.name}"
     of_class = "" if gap.class_ is None else f" for {label_words(gap.class_)}"
     limit = f"the limit of {gap.limit:.12g}"
-    shown = _apart_from(gap.limit, shift)
+    shown = _shift_words(gap.limit, shift)
     if gap.passed:
         finding = f"the largest shift{of_class} is {shown}, of {quote(feature)}, within {limit}"
     else:
@@ -53,7 +53,7 @@ def notice_shift_near_limit(gaps: Sequence[Gap], options: Options) -> None:
         notice(f"The largest shift, {shift:.3f} ±{margin:.3f}, is within its error of {limit}.")
 
 
-def _apart_from(limit: float, shift: float) -> str:
+def _shift_words(limit: float, shift: float) -> str:
     """The shift to three decimals, or to as many more as tell it from the limit."""
     decimals = next((n for n in range(3, 10) if round(shift, n) != round(limit, n)), 3)
     return f"{shift:.{decimals}f}"

@@ -12,7 +12,7 @@ from xplain_cli.core.text import count, listing, quote, shorten
 from xplain_cli.questions.gap.answer import Gap, Group, Share
 from xplain_cli.questions.gap.checks import drift_checks
 from xplain_cli.questions.gap.rates import Ratio
-from xplain_cli.questions.gap.tables import Change
+from xplain_cli.questions.gap.tables import ColumnChange
 from xplain_cli.questions.margin_columns import margin_columns, margin_notes
 from xplain_cli.render.axes import GREY, Panel, by_rows, rows_height
 from xplain_cli.render.layout import (
@@ -31,14 +31,17 @@ from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, axis_label, capitalised, cell, titled, weight_words
 
 NOT_SIGNIFICANT = "~ marks a contribution that is not significantly different from 0"
-NOTABLE_ASSOCIATION = 0.3
+NOTABLE_ASSOCIATION = 0.3  # From here up, a feature is named as a possible proxy.
+_LEAST_SHOWN = 0.005  # A smaller shift would read as 0.00.
+_MOST_CHANGES = 3  # in the cell of a feature that is a group of columns
 
 
-def _is_same(change: Change) -> bool:
+def _is_same(change: ColumnChange) -> bool:
     return abs(change.a - change.b) <= 1e-12 * abs(change.a)
 
 
-def _change_words(change: Change, with_name: bool) -> str:
+def _change_words(change: ColumnChange, with_name: bool) -> str:
+    """A change in words, such as "mean 2.1 → 2.4" or "male 55.4% → 69.5%"."""
     if change.is_date:
         a, b = (pd.Timestamp(round(mean), unit="s").date() for mean in (change.a, change.b))
         moved = f"mean {a} → {b}"
@@ -53,20 +56,23 @@ def _change_words(change: Change, with_name: bool) -> str:
 
 
 def is_chance(share: Share, options: Options) -> bool:
+    """Whether the contribution is within its margin of error of 0."""
     return abs(share.contribution) <= share.margin(options.z)
 
 
 def gap_title(result: Gap) -> str:
-    a, b = (shorten(group.name, 40) for group in result.groups)
+    name_a, name_b = (shorten(group.name, 40) for group in result.groups)
     start = "From" if result.by is None else f"{shorten(result.by, 40)}: from"
-    return titled(f"{start} {a} to {b}", result.class_)
+    return titled(f"{start} {name_a} to {name_b}", result.class_)
 
 
 def explained(result: Gap) -> str:
+    """The name of the figure that the gap is in, such as "log loss" or "mean prediction"."""
     return result.metric.title if result.metric else f"mean {axis_label(result)}"
 
 
 def gap_caption(gaps: Sequence[Gap], options: Options) -> str:
+    """One line that says what was measured, whether exactly, and at what confidence."""
     is_sampled = any(share.std_error > 0 for gap in gaps for share in gap.shares)
     what = explained(gaps[0]) + weight_words(gaps[0].weighted_by)
     return f"{what} · {'sampled' if is_sampled else 'exact'} · ± at {100 * options.confidence:g}%"
@@ -112,9 +118,12 @@ def _interval_name(options: Options) -> str:
 
 def ratio_words(ratio: Ratio, interval_name: str = "") -> str:
     """A ratio with its interval in brackets. Small ratios keep two significant digits."""
-    value, low, high = (f"{n:.2g}" if 0 < n < 0.1 else f"{n:,.2f}" for n in ratio)
-    interval = f"{interval_name} {low} to {high}".lstrip()
-    return f"{value} ({interval})"
+
+    def written(figure: float) -> str:
+        return f"{figure:.2g}" if 0 < figure < 0.1 else f"{figure:,.2f}"
+
+    interval = f"{interval_name} {written(ratio.low)} to {written(ratio.high)}".lstrip()
+    return f"{written(ratio.value)} ({interval})"
 
 
 def _rate_sentences(result: Gap, options: Options) -> Iterator[str]:
@@ -135,17 +144,18 @@ def _rate_sentences(result: Gap, options: Options) -> Iterator[str]:
 def _changes_cell(share: Share) -> str:
     """How the feature's values differ between the groups."""
     changes = [_change_words(change, change.column != share.feature) for change in share.changes]
-    return ", ".join(changes[:3])
+    return ", ".join(changes[:_MOST_CHANGES])
 
 
 def _group_total(letter: str, group: Group) -> Total:
+    """The line for group A or B, with its mean prediction or score."""
     name = f"{letter}: {shorten(group.name, 40)}"
     rows = count(group.rows, "row")
     return Total(name, group.level, cells=[rows], label=f"{letter}: {group.name}")
 
 
 def _shifts_table(result: Gap, options: Options, top: int) -> list[Block]:
-    """What can be said of two groups of which one has no score."""
+    """A table of the shifts alone, for two groups of which one has no score."""
     digits = Digits.fitting(group.level for group in result.groups if not math.isnan(group.level))
 
     def group_row(letter: str, group: Group) -> list[Cell]:
@@ -176,13 +186,13 @@ def _share_line(share: Share, options: Options) -> Line:
     )
 
 
-def _shares(result: Gap, options: Options, top: int) -> RankedTable:
+def _ranked_shares(result: Gap, options: Options, top: int) -> RankedTable:
     """The `top` largest shares of the gap, between A's level and B's."""
     lines = [_share_line(share, options) for share in result.lines(top)]
     group_a, group_b = result.groups
     # The levels come from every row, so the whole gap has no sampling error.
-    chance = None if math.isnan(result.gap_error) else options.z * result.gap_error
-    whole_gap = Total("Gap", result.gap, [None, chance], is_difference=True)
+    margin = None if math.isnan(result.gap_error) else options.z * result.gap_error
+    whole_gap = Total("Gap", result.gap, [None, margin], is_difference=True)
     columns = [
         words("Feature"),
         words("A → B"),
@@ -211,9 +221,10 @@ def _has_share_without_change(share: Share, options: Options) -> bool:
 
 
 def gap_table(result: Gap, options: Options, top: int) -> list[Block]:
+    """The terminal's table of a gap, with its findings and notes."""
     if result.lacks_outcomes:
         return _shifts_table(result, options, top)
-    shares = _shares(result, options, top)
+    shares = _ranked_shares(result, options, top)
     findings = [gap_sentence(result, shares.digits, options), *_findings(result, options, top)]
     below = [Text(), *(text(sentence, "bold") for sentence in findings)]
 
@@ -249,8 +260,9 @@ def _column_notes(result: Gap, options: Options) -> list[str]:
 
 
 def shift_note(gaps: Sequence[Gap], options: Options, reference: str = "A") -> str:
+    """What a shift is, with the largest ± of any. `reference` is what group A is called."""
     margin = options.z * max(share.shift_error or 0 for gap in gaps for share in gap.shares)
-    within = f", to within {margin:.2f}" * (margin >= 0.005)
+    within = f", to within {margin:.2f}" if margin >= _LEAST_SHOWN else ""
     return (
         "Shift: how far the distribution of the feature's Shapley values moved, in standard "
         f"deviations of {reference}'s predictions{within}."
@@ -258,19 +270,25 @@ def shift_note(gaps: Sequence[Gap], options: Options, reference: str = "A") -> s
 
 
 def _findings(result: Gap, options: Options, top: int) -> Iterator[str]:
-    """The cut-off, and what the table's last line would hide."""
+    """Sentences on the threshold, and on large shifts and proxies among features past `top`."""
     if result.threshold:
         yield from _rate_sentences(result, options)
     hidden = result.shares[top:]
-    if (moved := result.most_shifted) in hidden and (moved.shift or 0) >= 0.005:
-        yield f"The largest shift is that of {quote(moved.feature)}: {moved.shift:.2f}."
-    if proxies := [each for each in hidden if (each.association or 0) >= NOTABLE_ASSOCIATION]:
-        listed = listing([f"{quote(each.feature)} {each.association:.2f}" for each in proxies], 5)
-        yield f"Possible proxies among the other features: {listed}."
+    most_shifted = result.most_shifted
+    if most_shifted in hidden and (most_shifted.shift or 0) >= _LEAST_SHOWN:
+        feature = quote(most_shifted.feature)
+        yield f"The largest shift is that of {feature}: {most_shifted.shift:.2f}."
+    proxies = [
+        f"{quote(share.feature)} {share.association:.2f}"
+        for share in hidden
+        if (share.association or 0) >= NOTABLE_ASSOCIATION
+    ]
+    if proxies:
+        yield f"Possible proxies among the other features: {listing(proxies, 5)}."
 
 
 def _shift_bars(result: Gap, top: int) -> Panel:
-    """The picture for two groups of which one has no score."""
+    """A bar chart of the shifts, for two groups of which one has no score."""
     shares = result.lines(top)
 
     def draw(axes: Any) -> None:
@@ -284,10 +302,10 @@ def _shift_bars(result: Gap, top: int) -> Panel:
 
 
 def gap_waterfall(result: Gap, options: Options, top: int) -> list[Panel]:
-    """From A's mean prediction to B's."""
+    """A waterfall from A's mean prediction or score to B's, or else a bar chart of the shifts."""
     if result.lacks_outcomes:
         return [_shift_bars(result, top)]
-    shares = _shares(result, options, top)
+    shares = _ranked_shares(result, options, top)
     under_axis = [shares.caption]
     if shares.has_mark("~"):
         under_axis.append(NOT_SIGNIFICANT)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.algorithms.linear import player_terms
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, Mask
 from xplain_cli.core.feedback import collecting
 from xplain_cli.core.options import Options
 from xplain_cli.engine import ModelView
@@ -24,11 +24,15 @@ _ROWS_SAMPLED = 192  # to learn about the model, as for any other question
 class Predictions:
     """The model's answers for some rows."""
 
-    scores: Array  # (rows, outputs) on the scale that is explained
-    linked: Array  # (rows, outputs) after the link, even if `raw`; else the same as `scores`
-    terms: Array | None  # (players, rows, sums) for a linear model
+    scores: FloatArray  # (rows, outputs) on the scale that is explained
+    # (rows, outputs) after the link, as probabilities are, even if raw scores are explained. Where
+    # no metric or threshold needs those, it is the same as `scores`.
+    linked: FloatArray
+    terms: (
+        FloatArray | None
+    )  # (players, rows, sums) for a linear model: each player's part of each sum
 
-    def where(self, mask: Array) -> "Predictions":
+    def where(self, mask: Mask) -> "Predictions":
         terms = None if self.terms is None else self.terms[:, mask]
         return Predictions(self.scores[mask], self.linked[mask], terms)
 
@@ -55,13 +59,15 @@ def predictions_work(
         view = ModelView.of(model, players, sample.frames[0][:_ROWS_SAMPLED], options)
     (predictor,) = predictors_of([model], sample)
     linked = predicting(model)
-    is_link_apart = needs_link and linked.scale != model.scale
-    function = _Predicting(predictor, view, linked if is_link_apart else None)
+    needs_second_call = needs_link and linked.scale != model.scale
+    function = _Predicting(predictor, view, linked if needs_second_call else None)
     return Work("Predicting", function, predictor.rows_per_task, join=Predictions.joined)
 
 
 @dataclass(frozen=True)
 class _Predicting:
+    """A function from rows to their `Predictions`, which can be sent to a worker process."""
+
     predictor: Predictor
     view: ModelView
     linked_model: Model | None  # None where the scores serve
@@ -72,7 +78,8 @@ class _Predicting:
         linked = scores if self.linked_model is None else self.linked_model.predict(frame)
         return Predictions(scores, linked, terms)
 
-    def _scores_and_terms(self, frame: pd.DataFrame) -> tuple[Array, Array | None]:
+    def _scores_and_terms(self, frame: pd.DataFrame) -> tuple[FloatArray, FloatArray | None]:
+        """The rows' scores, and their terms if the model is linear, as in `Predictions`."""
         form = self.view.form
         if form is None or form.terms is None or form.trees is not None or not form.is_plain:
             return self.predictor(frame), None

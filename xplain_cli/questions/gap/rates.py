@@ -17,6 +17,8 @@ class Interval(NamedTuple):
 
 
 class Ratio(NamedTuple):
+    """A ratio of two rates, and the ends of its confidence interval."""
+
     value: float
     low: float
     high: float
@@ -30,7 +32,7 @@ class Rate(NamedTuple):
 
     @classmethod
     def of(cls, flags: RunningMean) -> "Rate":
-        """The rate of one column of ones and zeros."""
+        """The rate of ones, from the running mean of a single column of ones and zeros."""
         share = min(max(flags.weighted.mean.item(), 0.0), 1.0)
         variance = flags.sampling_variance.item()
         if not (variance and 0 < share < 1):
@@ -48,23 +50,26 @@ class Rate(NamedTuple):
         return Interval(low, high)
 
 
-def rate_ratio(top: Rate, bottom: Rate, z: float) -> Ratio | None:
-    """`top` over `bottom`, with its interval at `z` standard errors. None if `bottom` is 0."""
-    if not bottom.share:
+def rate_ratio(numerator: Rate, denominator: Rate, z: float) -> Ratio | None:
+    """The ratio, with its interval at `z` standard errors. None if the denominator is 0."""
+    if not denominator.share:
         return None
-    inverse_low = _lowest_ratio(bottom, top, z)
+    inverse_low = _lowest_ratio(denominator, numerator, z)
     high = 1 / inverse_low if inverse_low else math.inf
-    return Ratio(top.share / bottom.share, _lowest_ratio(top, bottom, z), high)
+    return Ratio(
+        numerator.share / denominator.share, _lowest_ratio(numerator, denominator, z), high
+    )
 
 
-def _lowest_ratio(top: Rate, bottom: Rate, z: float) -> float:
-    """The ratio r at which the interval for top - r · bottom starts at 0.
+def _lowest_ratio(numerator: Rate, denominator: Rate, z: float) -> float:
+    """The low end of the ratio's interval.
 
-    That is the smaller root of a r² - 2 b r + c, written so that it holds also where a is 0.
+    It is the r at which the interval for numerator - r · denominator starts at 0. That is the
+    smaller root of a r² - 2 b r + c, written so that it holds also where a is 0.
     """
-    top_low = top.interval(z).low
-    bottom_high = bottom.interval(z).high
-    a = bottom_high * (2 * bottom.share - bottom_high)
-    b = top.share * bottom.share
-    c = top_low * (2 * top.share - top_low)
+    numerator_low = numerator.interval(z).low
+    denominator_high = denominator.interval(z).high
+    a = denominator_high * (2 * denominator.share - denominator_high)
+    b = numerator.share * denominator.share
+    c = numerator_low * (2 * numerator.share - numerator_low)
     return c / (b + math.sqrt(max(b**2 - a * c, 0))) if c else 0.0

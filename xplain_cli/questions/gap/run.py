@@ -23,7 +23,7 @@ from xplain_cli.questions.gap.levels import Levels, TooManyLevels, find_cut
 from xplain_cli.questions.gap.rates import Rate, Ratio, rate_ratio
 from xplain_cli.questions.gap.shares import (
     BASE_RATE,
-    Scored,
+    ScoredSide,
     Shifts,
     Split,
     TwoSides,
@@ -43,17 +43,18 @@ from xplain_cli.schema.matching import locate
 
 
 def run(inputs: Inputs, asked: GapParameters) -> Result[Gap]:
+    """Answer `gap`, for two tables or for the levels of one table's column."""
     options = inputs.options
     if (inputs.second is None) == (asked.by is None):
         second = "a second table" if inputs.front.is_python else "DATA_B"
         fix = f"give either {second} or {option('by', 'COL')}"
         raise UsageError("A gap needs two sets of rows to compare", fix)
-    if all(isinstance(each, str) and each == "-" for each in (inputs.data, inputs.second)):
+    if all(isinstance(data, str) and data == "-" for data in (inputs.data, inputs.second)):
         fix = "name a file for the other"
         raise UsageError("Standard input can be only one of the tables", fix)
     if options.target is None:
         no_effect(changed(options, "metric"), "no target is given")
-    gaps = find_gaps(inputs, asked, options.target is not None)
+    gaps = find_gaps(inputs, asked, in_score=options.target is not None)
     is_trend = asked.against == "first" and len({gap.groups[1].name for gap in gaps}) > 1
     overview = as_trend(gaps, options) if is_trend else None
     notice_shift_near_limit(gaps, options)
@@ -63,41 +64,49 @@ def run(inputs: Inputs, asked: GapParameters) -> Result[Gap]:
 def find_gaps(
     inputs: Inputs, asked: GapParameters, in_score: bool, with_shifts: bool = True
 ) -> list[Gap]:
-    """A gap for each class, and for each of more than two levels.
+    """Scan the rows, and return a gap for each pair of compared groups and each class.
 
     It is a gap in the score if `in_score`, and otherwise in the mean prediction.
     """
-    options, threshold = inputs.options, Threshold.of(asked.above, asked.below)
+    options = inputs.options
+    threshold = Threshold.of(asked.above, asked.below)
     sources = inputs.sources if asked.by is None else [inputs.data_source]
-    tables = [_table(inputs, source, in_score) for source in sources]
+    tables = [_open_table(inputs, source, in_score) for source in sources]
     inputs.check_weight_named(tables)
     scoring = Scoring(inputs, tables[0], threshold)
     if asked.by is None:
         column = None
         sides = [Side.of_table(table, scoring) for table in tables]
     else:
-        column, sides = _levels(inputs, tables[0], scoring, asked)
+        column, sides = _scan_levels(inputs, tables[0], scoring, asked)
     if in_score:
-        sides = _for_scores(sides, asked)
+        sides = _sides_to_score(sides, asked)
     for table in tables:
         table.notice_unweighted(options)
-    work = _Work.of(inputs, scoring, sides, asked, column)
-    work = replace(work, with_shifts=with_shifts)
+    comparer = _Comparer.of(inputs, scoring, sides, asked, column)
+    comparer = replace(comparer, with_shifts=with_shifts)
     if any(table.weights for table in tables):
-        work = replace(work, weighted_by=options.weight)
-    pairs: Iterator[tuple[Side, Side]] = ((sides[0], side) for side in sides[1:])
-    if len(sides) > 2 and not _names_reference(asked):
-        rests = (Side.union(f"not {s.name}", [e for e in sides if e is not s]) for s in sides)
-        pairs = zip(rests, sides, strict=True)
-    return [gap for a, b in pairs for gap in work.gaps(a, b)]
+        comparer = replace(comparer, weighted_by=options.weight)
+    return [gap for a, b in _pairs_to_compare(sides, asked) for gap in comparer.gaps(a, b)]
 
 
-def _names_reference(asked: GapParameters) -> bool:
+def _pairs_to_compare(sides: list[Side], asked: GapParameters) -> Iterator[tuple[Side, Side]]:
+    """Yield each A and B: the first side and every later one, or each level's rest and itself."""
+    if len(sides) > 2 and not _has_reference(asked):
+        for side in sides:
+            rest = [other for other in sides if other is not side]
+            yield Side.union(f"not {side.name}", rest), side
+    else:
+        for side in sides[1:]:
+            yield sides[0], side
+
+
+def _has_reference(asked: GapParameters) -> bool:
     """Whether the user said which group the others are compared with."""
     return asked.by is None or asked.against == "first" or asked.against_level is not None
 
 
-def _for_scores(sides: list[Side], asked: GapParameters) -> list[Side]:
+def _sides_to_score(sides: list[Side], asked: GapParameters) -> list[Side]:
     """The groups to compare when some may lack outcomes, as the latest period often does.
 
     Such levels are left out, unless shifts are checked: those need no outcomes, and a check must
@@ -119,8 +128,8 @@ def _for_scores(sides: list[Side], asked: GapParameters) -> list[Side]:
     return scored
 
 
-def _table(inputs: Inputs, source: Source, in_score: bool) -> Table:
-    """Its scan hands on the rows that `where` keeps."""
+def _open_table(inputs: Inputs, source: Source, in_score: bool) -> Table:
+    """A table whose scan yields the rows that `where` keeps, with their outcomes if `in_score`."""
     table = inputs.table_of(source)
     table.background_where = table.where
     if in_score:
@@ -128,7 +137,7 @@ def _table(inputs: Inputs, source: Source, in_score: bool) -> Table:
     return table
 
 
-def _levels(
+def _scan_levels(
     inputs: Inputs, table: Table, scoring: Scoring, asked: GapParameters
 ) -> tuple[str, list[Side]]:
     """The column's name as the table spells it, and its two or more levels, any reference first."""
@@ -137,7 +146,7 @@ def _levels(
     try:
         levels = Levels.of_table(table, column, scoring)
     except TooManyLevels:
-        table = _table(inputs, reader.source, scoring.metric is not None)
+        table = _open_table(inputs, reader.source, scoring.metric is not None)
         levels = Levels.of_table(table, column, scoring, find_cut(table, column))
     sides = levels.in_order(by_time=asked.against == "first")
     if len(sides) == 1:
@@ -152,20 +161,21 @@ def _levels(
 
 
 @dataclass(frozen=True)
-class _Work:
-    """What the comparisons share."""
+class _Comparer:
+    """Compares two sides at a time, with what all the comparisons of a run have in common."""
 
     scoring: Scoring
     players: Players
-    groups: int
-    limit: float | None
-    by: str | None
+    groups: int  # how many sides there are in all
+    limit: float | None  # on the shifts
+    by: str | None  # the column whose levels the sides are
     associations: list[float | None]  # for each player
     allows_unscored: bool  # A group with too few outcomes gets its shifts, and is no error.
     is_order_arbitrary: bool  # A is the first of two levels only by its spelling.
     weighted_by: str | None = None
     with_shifts: bool = True
-    _scored: dict[Side, Scored] = field(default_factory=dict)  # the last A
+    # The last A with its gains, since many sides may be compared with one reference.
+    _last_scored: dict[Side, ScoredSide] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -175,15 +185,16 @@ class _Work:
         sides: list[Side],
         asked: GapParameters,
         by: str | None,
-    ) -> "_Work":
+    ) -> "_Comparer":
+        """Settle the players, and measure each one's association with the column `by`."""
         rows = Side.union("", sides, ROWS_COMPARED).sample.typical(ROWS_COMPARED)
-        samples = (side.sample.smallest(side.held).frames[0] for side in sides)
+        samples = (side.sample.smallest(side.most_rows_held).frames[0] for side in sides)
         players = inputs.players(samples, rows.frames[0])
         associations: list[float | None] = [None] * len(players)
         if by is not None:
             weights = rows.weights_or_ones / rows.weights_or_ones.mean()
-            found = associations_with(pd.Series(rows.groups), rows.frames[0], weights)
-            associations = [float(found[list(members)].max()) for members in players.members]
+            by_column = associations_with(pd.Series(rows.groups), rows.frames[0], weights)
+            associations = [float(by_column[list(members)].max()) for members in players.members]
         return cls(
             scoring,
             players,
@@ -191,18 +202,15 @@ class _Work:
             limit=asked.fail_above,
             by=by,
             associations=associations,
-            allows_unscored=asked.fail_above is not None and any(s.can_score for s in sides),
-            is_order_arbitrary=len(sides) == 2 and not _names_reference(asked),
+            allows_unscored=asked.fail_above is not None and any(side.can_score for side in sides),
+            is_order_arbitrary=len(sides) == 2 and not _has_reference(asked),
         )
 
     def gaps(self, a: Side, b: Side) -> Iterator[Gap]:
-        scoring, options, metric = self.scoring, self.scoring.options, self.scoring.metric
-        outputs = list(metric.outputs if metric else range(len(scoring.labels)))
-        if options.class_ is not None:
-            outputs = [output_named(options.class_, scoring.labels)]
-        elif scoring.model.two_classes and not options.all_classes:
-            outputs = [1]
-        if metric:
+        """Yield the one gap in the score, or a gap in the mean prediction for each class."""
+        scoring = self.scoring
+        outputs = self._outputs()
+        if scoring.metric:
             shifts = self._no_shifts()
             if self.with_shifts:
                 shifts = TwoSides(scoring, self.players, a, b, outputs, self.groups).shifts()
@@ -215,60 +223,67 @@ class _Work:
         for place, output in enumerate(outputs):
             yield self._gap(a, b, output, splits[place], shifts.of_output(place))
 
+    def _outputs(self) -> list[int]:
+        """The places of the model's outputs that are compared."""
+        scoring = self.scoring
+        if scoring.options.class_ is not None:
+            return [output_named(scoring.options.class_, scoring.labels)]
+        if scoring.model.two_classes and not scoring.options.all_classes:
+            return [1]
+        return list(scoring.metric.outputs if scoring.metric else range(len(scoring.labels)))
+
     def _no_shifts(self, outputs: int = 1) -> Shifts:
         blank = np.full((outputs, len(self.players)), np.nan)
         return Shifts(blank, blank)
 
     def _gap_in_score(self, a: Side, b: Side, output: int | None, shifts: Shifts) -> Gap:
+        """The gap in the score, or the shifts alone if a side may lack outcomes and does."""
         if self.allows_unscored and not (a.can_score and b.can_score):
             split = Split.unknown(np.argsort(-shifts.sizes, kind="stable"))
             base_rate = Share(BASE_RATE, math.nan, math.nan, math.nan)
-            scores = [self._score_if_any(side) for side in (a, b)]
+            score_a = self._score_if_any(a)
+            score_b = self._score_if_any(b)
             error = math.nan
         else:
-            options = self.scoring.options
-            scored_a, scored_b = (
-                self._scored.get(side) or Scored.of(side, self.players, options, self.groups)
-                for side in (a, b)
-            )
-            self._scored.clear()
-            self._scored[a] = scored_a
+            scored_a = self._scored(a)
+            scored_b = self._scored(b)
+            self._last_scored.clear()
+            self._last_scored[a] = scored_a
             split = split_of_scores(scored_a, scored_b)
             base_rate = base_rate_share(scored_a, scored_b)
-            scores = [scored_a.scores.score, scored_b.scores.score]
+            score_a = scored_a.scores.score
+            score_b = scored_b.scores.score
             error = math.hypot(score_error(scored_a.scores), score_error(scored_b.scores))
         gap = self._gap(a, b, output, split, shifts)
-        groups = (gap.groups[0]._replace(score=scores[0]), gap.groups[1]._replace(score=scores[1]))
+        group_a, group_b = gap.groups
+        groups = (group_a._replace(score=score_a), group_b._replace(score=score_b))
         return replace(gap, groups=groups, base_rate=base_rate, gap_error=error)
 
+    def _scored(self, side: Side) -> ScoredSide:
+        if side in self._last_scored:
+            return self._last_scored[side]
+        return ScoredSide.of(side, self.players, self.scoring.options, self.groups)
+
     def _score_if_any(self, side: Side) -> float:
+        """The side's score, or NaN if it has too few outcomes."""
         if side.card is None or not side.can_score:
             return math.nan
         return side.card.scores(side.name, self.scoring.options).score
 
     def _gap(self, a: Side, b: Side, output: int | None, split: Split, shifts: Shifts) -> Gap:
+        """Assemble a `Gap` with no scores. `output` is None for a score over many classes."""
         scoring = self.scoring
         if self.limit is not None and np.isnan(shifts.sizes).any():
             problem = f"The predictions for {a.name} do not vary, so shifts cannot be measured"
             raise XplainError(problem, "compare with more rows")
         shares = self._shares(a, b, split, shifts)
-        group_a, group_b = (
-            Group(
-                side.name,
-                side.rows,
-                None if output is None else float(side.means[output]),
-                None,
-                Rate.of(side.past).share if scoring.threshold else None,
-            )
-            for side in (a, b)
-        )
         error = math.nan
         if output is not None:
             error = math.hypot(*(side.predictions.std_error[output] for side in (a, b)))
         return Gap(
             class_=None if output is None else scoring.labels[output],
             scale=scoring.model.scale,
-            groups=(group_a, group_b),
+            groups=(self._group(a, output), self._group(b, output)),
             shares=shares,
             tails=self._tails(split, shares),
             metric=scoring.metric,
@@ -280,6 +295,15 @@ class _Work:
             gap_error=error,
             ratio=self._ratio(b, a),
             inverse_ratio=self._ratio(a, b) if self.is_order_arbitrary else None,
+        )
+
+    def _group(self, side: Side, output: int | None) -> Group:
+        return Group(
+            name=side.name,
+            rows=side.rows,
+            mean_prediction=None if output is None else float(side.means[output]),
+            score=None,
+            share_past=Rate.of(side.past_threshold).share if self.scoring.threshold else None,
         )
 
     def _shares(self, a: Side, b: Side, split: Split, shifts: Shifts) -> list[Share]:
@@ -312,11 +336,15 @@ class _Work:
             )
         return tails
 
-    def _ratio(self, top: Side, bottom: Side) -> Ratio | None:
+    def _ratio(self, numerator: Side, denominator: Side) -> Ratio | None:
         """One group's share past the threshold over another's."""
         if self.scoring.threshold is None:
             return None
-        return rate_ratio(Rate.of(top.past), Rate.of(bottom.past), self.scoring.options.z)
+        return rate_ratio(
+            Rate.of(numerator.past_threshold),
+            Rate.of(denominator.past_threshold),
+            self.scoring.options.z,
+        )
 
 
 def _share_at(name: str, figures: Estimate, rank: int) -> Share:

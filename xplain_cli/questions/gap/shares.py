@@ -4,8 +4,11 @@ For predictions, a share is the mean, over the rows of B, of the feature's contr
 the background. The work is always done in one order of the two tables, so swapping them changes
 only signs.
 
-A score is a constant's score, bettered by each feature's gain. So its change is the change in the
-constant's score and in each gain, with each table as its own background.
+A model's score is that of a constant prediction, improved by each feature's gain. So a gap in the
+score is the change in the constant's score (the base rate) plus the change in each gain, with each
+table as its own background.
+
+A shift is how far the distribution of a feature's contributions moved from A to B.
 """
 
 import math
@@ -17,7 +20,7 @@ import numpy as np
 from xplain_cli.algorithms.form import OutputMap
 from xplain_cli.algorithms.table.breakdown import Breakdown
 from xplain_cli.algorithms.table.estimator import Estimate
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.options import Options
 from xplain_cli.engine import ModelView
@@ -34,24 +37,29 @@ BASE_RATE = "(base rate)"
 _ROUNDING = 1e-5  # of the predictions' size; some models compute in single precision
 _SAME_TOTALS = 1e-14  # Sums of the same predictions in another order differ by less.
 
+_LinearMap = Callable[[FloatArray], FloatArray]  # along the last axis, which is that of the players
+
 
 class Split(NamedTuple):
     """A gap split among the players. The figures are in `order`, which has the largest first."""
 
-    order: Array
-    alone: Estimate
+    order: IndexArray  # (players,)
+    alone: Estimate  # entry t is for the player `order[t]`
     tails: Estimate  # entry t is for the sum of the players `order[t:]`
 
     @classmethod
-    def of(cls, values: Array, estimate: Callable[[Callable[[Array], Array]], Estimate]) -> "Split":
-        """`estimate` gives the figures for any linear function of the (players,) `values`."""
+    def of(cls, values: FloatArray, estimate: Callable[[_LinearMap], Estimate]) -> "Split":
+        """Rank the players by the size of their (players,) `values`.
+
+        `estimate` gives the figures and errors for any linear function of those values.
+        """
         order = np.argsort(-np.abs(values), kind="stable")
         alone = estimate(lambda parts: parts[..., order])
         tails = estimate(lambda parts: tail_sums(parts[..., order]))
         return cls(order, alone, tails)
 
     @classmethod
-    def unknown(cls, order: Array) -> "Split":
+    def unknown(cls, order: IndexArray) -> "Split":
         """The split of a gap that cannot be measured, with the players in this order."""
         blank = np.full(len(order), np.nan)
         figures = Estimate(blank, blank, blank, blank)
@@ -59,22 +67,29 @@ class Split(NamedTuple):
 
 
 class Shifts(NamedTuple):
-    """(..., players), in standard deviations of A's predictions. NaN if those do not vary."""
+    """The players' shifts and their standard errors, each (outputs, players) or (players,).
 
-    sizes: Array
-    errors: Array
+    They are in standard deviations of A's predictions, and NaN if those do not vary.
+    """
+
+    sizes: FloatArray
+    errors: FloatArray
 
     def of_output(self, place: int) -> "Shifts":
         return Shifts(self.sizes[place], self.errors[place])
 
     def largest(self) -> "Shifts":
         """Each player's largest shift, over the outputs."""
-        places = (np.nan_to_num(self.sizes).argmax(axis=0), np.arange(self.sizes.shape[1]))
-        return Shifts(self.sizes[places], self.errors[places])
+        outputs = np.nan_to_num(self.sizes).argmax(axis=0)
+        players = np.arange(self.sizes.shape[1])
+        return Shifts(self.sizes[outputs, players], self.errors[outputs, players])
 
 
 class TwoSides:
-    """The comparison of B's predictions with A's, which are two of so many `groups`."""
+    """Compares B's predictions with A's, at some of the model's `outputs`.
+
+    `groups` is the number of groups that the whole run compares, which share its budget.
+    """
 
     def __init__(
         self, scoring: Scoring, players: Players, a: Side, b: Side, outputs: list[int], groups: int
@@ -85,21 +100,26 @@ class TwoSides:
         self._b = b
         self._outputs = outputs
         self._tables = {
-            side: ScannedTable(side.sample, side.held, side.rows, side.size) for side in (a, b)
+            side: ScannedTable(side.sample, side.most_rows_held, side.rows, side.effective_rows)
+            for side in (a, b)
         }
 
         contents_a = self._contents(a)
         contents_b = self._contents(b)
-        has_same_totals = np.allclose(a.scores, b.scores, rtol=_SAME_TOTALS, atol=0)
+        has_same_totals = np.allclose(
+            a.prediction_sums, b.prediction_sums, rtol=_SAME_TOTALS, atol=0
+        )
         self._is_equal = contents_a == contents_b and has_same_totals
-        self._is_swapped = (*contents_a, *a.scores) > (*contents_b, *b.scores)
+        # Any order serves, so long as it does not depend on which table is called A.
+        self._is_swapped = (*contents_a, *a.prediction_sums) > (*contents_b, *b.prediction_sums)
 
-        first, second = (side.sample.typical(TRIAL_ROWS) for side in self._in_fixed_order)
-        view = ModelView.of(scoring.model, players, first.then([second]).frames[0], scoring.options)
+        first, second = self._in_fixed_order
+        trial_rows = first.sample.typical(TRIAL_ROWS).then([second.sample.typical(TRIAL_ROWS)])
+        view = ModelView.of(scoring.model, players, trial_rows.frames[0], scoring.options)
         self._comparison = Comparison(view, outputs, scoring.options, groups)
 
     def shifts(self) -> Shifts:
-        """(outputs, players)."""
+        """The (outputs, players) shifts from A to B."""
         distances = self._comparison.shifts(self._tables[self._a], self._tables[self._b])
         spreads = self._a.spreads[self._outputs, None]
         spreads = np.where(spreads > 0, spreads, np.nan)
@@ -124,9 +144,10 @@ class TwoSides:
         return splits
 
     def _split(self, shares: Breakdown, is_known: bool) -> Split:
+        """Rank shares that were found in the fixed order, and give them the sign of B - A."""
         sign = -1 if self._is_swapped else 1
 
-        def estimate(function: Callable[[Array], Array]) -> Estimate:
+        def estimate(function: _LinearMap) -> Estimate:
             figures = shares.mapped(function).estimate()
             return figures._replace(
                 values=sign * figures.values + 0.0,  # Adding 0 turns -0 into 0.
@@ -141,29 +162,34 @@ class TwoSides:
 
     def _contents(self, side: Side) -> tuple[bytes, bytes, int]:
         """A key that is the same for tables that are equal in the columns that the model reads."""
-        rows = side.sample.typical(side.held)
-        cells = rows.frames[0].iloc[:, self._scoring.used]
+        rows = side.sample.typical(side.most_rows_held)
+        cells = rows.frames[0].iloc[:, self._scoring.feature_columns]
         keys = Frame(cells, np.zeros(cells.shape[1], np.intp)).keys(1)
         return keys.tobytes(), rows.weights_or_ones.tobytes(), side.rows
 
-    def _known_shares(self, a: Side, b: Side, gaps: Array) -> Array | None:
-        """The whole tables' (outputs, players) shares, if they are equal or the model is linear."""
+    def _known_shares(self, a: Side, b: Side, gaps: FloatArray) -> FloatArray | None:
+        """The exact (outputs, players) shares, if the tables are equal or the model is linear.
+
+        They rest on every row. The result is None otherwise, or if they do not add up to `gaps`.
+        """
         if self._is_equal:
             return np.zeros((len(self._outputs), len(self._players)))
-        if not (a.terms.ndim and b.terms.ndim):
+        if not (a.term_sums.ndim and b.term_sums.ndim):  # The model is not linear.
             return None
-        by_column = (b.terms / b.mass - a.terms / a.mass)[self._scoring.players.of_column]
+        mean_term_changes = b.term_sums / b.total_weight - a.term_sums / a.total_weight
+        by_column = mean_term_changes[self._scoring.players.of_column]
         members = self._players.members
         by_sum = np.array([by_column[list(columns)].sum(axis=0) for columns in members]).T
         shares = OutputMap.of(self._scoring.model, len(by_sum)).changes(by_sum, self._outputs)
         scale = np.abs(shares).sum() + np.abs(a.means).max() + np.abs(b.means).max()
-        return shares if (np.abs(shares.sum(axis=1) - gaps) <= _ROUNDING * scale).all() else None
+        misses = np.abs(shares.sum(axis=1) - gaps)
+        return shares if (misses <= _ROUNDING * scale).all() else None
 
 
 def _check_total(shares: Breakdown, gap: float, size_of_means: float) -> None:
-    """Shares that rest on every row must add up to the gap, but for rounding."""
+    """Stop if shares that rest on every row miss the gap by more than rounding."""
     if any(table.sizes.variance_factor for table in shares.tables):
-        return
+        return  # They rest on a sample of the rows, so some miss is expected.
     largest_step = max(np.abs(table.first).max() for table in shares.tables)
     scale = size_of_means + np.abs(shares.values).sum() + largest_step
     miss = abs(gap - shares.values.sum())
@@ -174,26 +200,28 @@ def _check_total(shares: Breakdown, gap: float, size_of_means: float) -> None:
         )
 
 
-class Scored(NamedTuple):
+class ScoredSide(NamedTuple):
+    """One side's score, and the features' gains with that side as its own background."""
+
     scores: Scores
     gains: TableGains
 
     @classmethod
-    def of(cls, side: Side, players: Players, options: Options, groups: int) -> "Scored":
+    def of(cls, side: Side, players: Players, options: Options, groups: int) -> "ScoredSide":
         assert side.card is not None
         scores = side.card.scores(side.name, options)
         return cls(scores, gains_of(side.card, scores, side.sample, players, options, groups))
 
 
-def split_of_scores(a: Scored, b: Scored) -> Split:
+def split_of_scores(a: ScoredSide, b: ScoredSide) -> Split:
     """The change in each feature's gain, with the sign of its effect on the score."""
-    sign = 1 if a.scores.metric.is_auc else -1
+    sign = 1 if a.scores.metric.is_auc else -1  # A gain raises an AUC, and lowers a loss.
 
-    def estimate(function: Callable[[Array], Array]) -> Estimate:
+    def estimate(function: _LinearMap) -> Estimate:
         in_a = a.gains.breakdown.mapped(function).estimate()
         in_b = b.gains.breakdown.mapped(function).estimate()
         return Estimate(
-            values=sign * (in_b.values - in_a.values) + 0.0,
+            values=sign * (in_b.values - in_a.values) + 0.0,  # Adding 0 turns -0 into 0.
             sampling_error=np.hypot(in_a.sampling_error, in_b.sampling_error),
             std_error=np.hypot(in_a.std_error, in_b.std_error),
             population_error=np.hypot(in_a.population_error, in_b.population_error),
@@ -202,9 +230,9 @@ def split_of_scores(a: Scored, b: Scored) -> Split:
     return Split.of(b.gains.breakdown.values - a.gains.breakdown.values, estimate)
 
 
-def base_rate_share(a: Scored, b: Scored) -> Share:
-    """The change in the score of a constant: each table's mean prediction."""
+def base_rate_share(a: ScoredSide, b: ScoredSide) -> Share:
+    """How the score would change from A to B, if every row got its side's mean prediction."""
     metric = a.scores.metric
     change = metric.score(b.gains.baseline_loss) - metric.score(a.gains.baseline_loss)
     errors = (side.scores.error_of(side.gains.baseline_losses) for side in (a, b))
-    return Share(BASE_RATE, change, 0.0, math.hypot(*errors))
+    return Share(BASE_RATE, change, std_error=0.0, population_error=math.hypot(*errors))

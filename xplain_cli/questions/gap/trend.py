@@ -1,6 +1,6 @@
 """The gaps from a column's first level to each later one, as one table and one plot."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,10 @@ from xplain_cli.render.layout import Block, Cell, figures, framed, signed_cell, 
 from xplain_cli.render.result import Overview
 from xplain_cli.render.wording import LEVEL_COLOURS, Digits, capitalised, titled
 
-_MOST_LINES = 5
-_MARKERS = "osD^v"
+_MARKERS = "osD^v"  # matplotlib's codes, so that the lines differ without colour too
+_MOST_LINES = len(_MARKERS)
+_MOST_TICKS = 25  # With more levels, only some are named under the axis.
+_MOST_UPRIGHT_CHARACTERS = 50  # If the levels' names are longer than this in all, they are slanted.
 
 
 def _title(gaps: list[Gap]) -> str:
@@ -113,62 +115,76 @@ def trend_table(gaps: list[Gap], options: Options) -> list[Block]:
 
 
 def trend_lines(gaps: list[Gap], options: Options, top: int) -> list[Panel]:
-    """The level, the leading features' shares of the gap, and the largest shifts."""
+    """Three line charts over the levels: the mean or score, the contributions and the shifts."""
     groups = [gaps[0].groups[0], *(gap.groups[1] for gap in gaps)]
+    contributions = _by_feature(gaps, "contribution")
+    shifts = _by_feature(gaps, "shift")
+    # Both panels have the same features, so that a colour means one thing.
+    features = _leading_features(contributions, shifts, min(top, _MOST_LINES))
 
-    def lay_out(axes: Any, title: str) -> None:
-        places = np.arange(0, len(groups), -(-len(groups) // 25))
-        names = [shorten(label(groups[each].name, 99), 24) for each in places]
-        slanted = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 50 else {}
-        axes.set_xticks(places, names, size=8, **slanted)
-        axes.set_xlim(-0.2, len(groups) - 0.8)  # The panels line up, also where one lacks a level.
-        axes.grid(axis="y")
-        plain_ticks(axes.yaxis)
-        set_title(axes, title)
-
-    def levels(axes: Any) -> None:
+    def draw_levels(axes: Any) -> None:
         axes.plot([group.level for group in groups], "o-", color="black", markersize=4)
         axes.set_ylabel(label(explained(gaps[0]), 24), size=9)
-        lay_out(axes, _title(gaps))
+        _lay_out(axes, groups, _title(gaps))
 
-    def figures_of(field: str) -> pd.DataFrame:
-        lines = [{each.feature: getattr(each, field) for each in gap.lines(None)} for gap in gaps]
-        return pd.DataFrame(lines, dtype=float).dropna(axis=1, how="all")
+    def draw_contributions(axes: Any) -> None:
+        _draw_features(axes, contributions.reindex(columns=features))
+        _lay_out(axes, groups, "Largest contributions to the gap")
 
-    # Both panels have the same features, so that a colour means one thing.
-    sizes = pd.concat([figures_of(each).abs().max() for each in ("contribution", "shift")], axis=1)
-    shown = (sizes / sizes.max()).max(axis=1).fillna(0).nlargest(min(top, _MOST_LINES)).index
+    def draw_shifts(axes: Any) -> None:
+        _draw_features(axes, shifts.reindex(columns=features), limit=gaps[0].limit)
+        axes.set_xlabel(label(gap_caption(gaps, options), 90), size=9)
+        _lay_out(axes, groups, "Largest shifts")
 
-    def by_feature(field: str, title: str, below: str = "") -> Callable[[Any], None]:
-        found = figures_of(field).reindex(columns=shown)
+    return [(2.4, draw_levels), (2.8, draw_contributions), (2.8, draw_shifts)]
 
-        def draw(axes: Any) -> None:
-            styles = zip(shown, LEVEL_COLOURS, _MARKERS, strict=False)
-            drawn = [
-                axes.plot([0, *found[n]], color=c, marker=m, markersize=4)[0] for n, c, m in styles
-            ]
-            axes.axhline(0, color=GREY, lw=0.8)
-            if field == "shift" and gaps[0].limit is not None:
-                axes.axhline(gaps[0].limit, color=GREY, ls="--", lw=1)
-            place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False}
-            axes.legend(drawn, [label(name, 22) for name in shown], fontsize=9, **place)
-            axes.set_xlabel(label(below, 90), size=9)
-            lay_out(axes, title)
 
-        return draw
+def _by_feature(gaps: list[Gap], field: str) -> pd.DataFrame:
+    """One field of `Share`, with a row for each gap and a column for each feature that has it."""
+    rows = [{share.feature: getattr(share, field) for share in gap.lines(None)} for gap in gaps]
+    return pd.DataFrame(rows, dtype=float).dropna(axis=1, how="all")
 
-    shifts = by_feature("shift", "Largest shifts", gap_caption(gaps, options))
-    return [
-        (2.4, levels),
-        (2.8, by_feature("contribution", "Largest contributions to the gap")),
-        (2.8, shifts),
-    ]
+
+def _leading_features(contributions: pd.DataFrame, shifts: pd.DataFrame, count: int) -> pd.Index:
+    """The features that come nearest to the largest contribution, or to the largest shift."""
+    peaks = pd.concat([contributions.abs().max(), shifts.abs().max()], axis=1)
+    relative_peaks = (peaks / peaks.max()).max(axis=1).fillna(0)
+    return relative_peaks.nlargest(count).index
+
+
+def _draw_features(axes: Any, by_feature: pd.DataFrame, limit: float | None = None) -> None:
+    """Draw a line for each column, from 0 at the first level, and a dashed line at any limit."""
+    lines = []
+    for feature, colour, marker in zip(by_feature.columns, LEVEL_COLOURS, _MARKERS, strict=False):
+        lines += axes.plot([0, *by_feature[feature]], color=colour, marker=marker, markersize=4)
+    axes.axhline(0, color=GREY, lw=0.8)
+    if limit is not None:
+        axes.axhline(limit, color=GREY, ls="--", lw=1)
+    names = [label(feature, 22) for feature in by_feature.columns]
+    axes.legend(lines, names, fontsize=9, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+
+
+def _lay_out(axes: Any, groups: list[Group], title: str) -> None:
+    """Name the levels along the x axis, and add the grid and the title."""
+    places = np.arange(0, len(groups), math.ceil(len(groups) / _MOST_TICKS))
+    names = [shorten(label(groups[place].name, 99), 24) for place in places]
+    is_crowded = sum(map(len, names)) > _MOST_UPRIGHT_CHARACTERS
+    slant = {"rotation": 40, "ha": "right"} if is_crowded else {}
+    axes.set_xticks(places, names, size=8, **slant)
+    axes.set_xlim(-0.2, len(groups) - 0.8)  # The panels line up, also where one lacks a level.
+    axes.grid(axis="y")
+    plain_ticks(axes.yaxis)
+    set_title(axes, title)
 
 
 def as_trend(gaps: list[Gap], options: Options) -> Overview:
-    """A table and a plot for each class."""
-    parts = [[g for g in gaps if g.class_ == c] for c in dict.fromkeys(g.class_ for g in gaps)]
-    return Overview(
-        [trend_table(part, options) for part in parts],
-        lambda top: [panel for part in parts for panel in trend_lines(part, options, top)],
-    )
+    """A table and a plot for each class, to be shown in place of the separate gaps."""
+    by_class: dict[str | None, list[Gap]] = {}
+    for gap in gaps:
+        by_class.setdefault(gap.class_, []).append(gap)
+    trends = list(by_class.values())
+
+    def panels(top: int) -> list[Panel]:
+        return [panel for trend in trends for panel in trend_lines(trend, options, top)]
+
+    return Overview([trend_table(trend, options) for trend in trends], panels)

@@ -1,3 +1,5 @@
+"""The options of `interactions`."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
