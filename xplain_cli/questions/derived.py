@@ -1,6 +1,9 @@
 """Stop before a column is changed without the columns that are tied to it by a formula.
 
 Such a change makes a row that cannot occur, and the model's answer for it promises nothing.
+
+A `Relation` says that one column, its result, is determined by others, its sources. The doubt
+offers `--derive` where the formula is known, and otherwise `--group`.
 """
 
 from collections.abc import Collection, Sequence
@@ -25,13 +28,14 @@ _MOST_COMBINATIONS = 50
 
 
 def doubt_changes(job: Job, searched: Collection[int], given: Collection[int]) -> None:
-    """Stop if `whatif` would break a relation, by searching or by setting the model's columns.
+    """Stop if `whatif` would break a relation between columns.
 
-    A result whose value is given, along with a source's, is the user's own to keep right. A search
-    keeps a relation whose columns are in one group.
+    `searched` has the places of the model's columns that its search may change, and `given` those
+    that the user sets. A result that is set along with a source is the user's own to keep right. A
+    search keeps a relation whose columns are in one group.
     """
     players = job.engine.game.players
-    table = _table(players, job.sample)
+    table = _sample_table(players, job.sample)
     searched_names = {players.labels[column] for column in searched}
     given_names = {players.labels[column] for column in given}
 
@@ -45,25 +49,34 @@ def doubt_changes(job: Job, searched: Collection[int], given: Collection[int]) -
 
     relations = find_relations(table, searched_names | given_names)
     by_setting = list(filter(is_broken_by_setting, relations))
-    broken = [r for r in relations if r in by_setting or is_broken_by_search(r)]
+    broken = [
+        relation
+        for relation in relations
+        if relation in by_setting or is_broken_by_search(relation)
+    ]
     if not broken:
         return
 
     fix: dict[str, Any] = {}
     advice = []
     # A result that is set cannot be computed, and a result with few values could leave them.
-    derivable = [r for r in broken if _has_formula(r, table) and r.result not in given_names]
+    derivable = [
+        relation
+        for relation in broken
+        if _has_formula(relation, table) and relation.result not in given_names
+    ]
     if derivable:
-        fix["derive"] = _with_formulas(job, derivable, table)
+        fix["derive"] = _derive_option(job, derivable, table)
         advice.append(f"With {option('derive')}, a computed column follows its sources.")
     rest = [relation for relation in broken if relation not in derivable]
-    if unset := [relation for relation in rest if relation in by_setting]:
-        advice.append(_advice_on_setting(unset[0], given_names))
+    partly_set = [relation for relation in rest if relation in by_setting]
+    if partly_set:
+        advice.append(_advice_on_setting(partly_set[0], given_names))
         doubt("derived", _message(broken, advice))
         return
     if rest:
         computed = {relation.result for relation in derivable}
-        fix["group"] = _with_groups(job, rest, computed)
+        fix["group"] = _group_option(job, rest, computed)
         advice.append(
             f"With {option('group')}, they change only to values that a row has together."
         )
@@ -72,34 +85,26 @@ def doubt_changes(job: Job, searched: Collection[int], given: Collection[int]) -
 
 
 def doubt_effect(job: Job, sample: Sample, player: int, needs_order: bool) -> None:
-    """Stop if moving this player alone, as `effect` does, would break a relation."""
+    """Stop if moving this player alone, as `effect` does, would break a relation.
+
+    `needs_order` says that a direction is to be checked. No other feature or group is then offered
+    in the player's place.
+    """
     players = job.engine.game.players
-    table = _table(players, sample)
+    table = _sample_table(players, sample)
     moved = {players.labels[column] for column in players.members[player]}
     relations = find_relations(table, moved)
     broken = [relation for relation in relations if not moved.issuperset(relation.columns)]
     if not broken:
         return
-
-    name = players.names[player]
-    results = {relation.result for relation in broken}
-    if all(_has_formula(relation, table) for relation in broken):
-        advice = [f"With {option('derive')}, a computed column follows its sources."]
-        fix: Fix = {"derive": _with_formulas(job, broken, table)}
-        if not moved & results:
-            doubt("derived", _message(broken, advice), fix)
-            return
-        # The computed column is then no feature, so it is a source that can be moved.
-        sources = [source for relation in broken for source in relation.sources]
-        features = [source for source in dict.fromkeys(sources) if source not in results]
-        fixes = [] if needs_order else [{**fix, "feature": source} for source in features]
-        advice.append(f"Then ask for the effect of a source, in place of {quote(name)}.")
-        doubt("derived", _message(broken, advice), *fixes)
+    without_formula = [relation for relation in broken if not _has_formula(relation, table)]
+    if not without_formula:
+        _offer_formulas(job, broken, table, player, needs_order)
         return
 
-    groups = _with_groups(job, broken, computed=set())
+    groups = _group_option(job, broken, computed=set())
     group = next(group for group, columns in groups.items() if moved.issubset(columns))
-    advice = [_advice_on_formula(next(r for r in broken if not _has_formula(r, table)))]
+    advice = [_advice_on_formula(without_formula[0])]
     if needs_order or len(table[groups[group]].astype(str).drop_duplicates()) > _MOST_COMBINATIONS:
         doubt("derived", _message(broken, advice))
         return
@@ -107,20 +112,41 @@ def doubt_effect(job: Job, sample: Sample, player: int, needs_order: bool) -> No
     doubt("derived", _message(broken, advice), {"group": groups, "feature": group})
 
 
-def _table(players: Players, sample: Sample) -> pd.DataFrame:
-    """Some rows of the columns that play, under the table's names."""
+def _offer_formulas(
+    job: Job, broken: Sequence[Relation], table: pd.DataFrame, player: int, needs_order: bool
+) -> None:
+    """Raise the doubt for an effect, where `--derive` can keep all the broken relations."""
+    players = job.engine.game.players
+    results = {relation.result for relation in broken}
+    advice = [f"With {option('derive')}, a computed column follows its sources."]
+    fix: Fix = {"derive": _derive_option(job, broken, table)}
+    if not any(players.labels[column] in results for column in players.members[player]):
+        doubt("derived", _message(broken, advice), fix)
+        return
+    # The computed column is then no feature, so it is a source that can be moved.
+    sources = [source for relation in broken for source in relation.sources]
+    features = [source for source in dict.fromkeys(sources) if source not in results]
+    fixes = [] if needs_order else [{**fix, "feature": source} for source in features]
+    name = quote(players.names[player])
+    advice.append(f"Then ask for the effect of a source, in place of {name}.")
+    doubt("derived", _message(broken, advice), *fixes)
+
+
+def _sample_table(players: Players, sample: Sample) -> pd.DataFrame:
+    """Some rows of the features' columns, under the table's names."""
     frame = sample.smallest(MOST_ROWS).frames[0].set_axis(list(players.labels), axis=1)
     return frame.iloc[:, sorted(column for members in players.members for column in members)]
 
 
 def _players_of(players: Players, columns: Collection[str]) -> set[int]:
+    """The players that the columns with these names belong to."""
     return {int(players.of_column[players.labels.index(column)]) for column in columns}
 
 
 def _has_formula(relation: Relation, table: pd.DataFrame) -> bool:
-    """Whether `--derive` would mend it.
+    """Whether the relation has a formula that `--derive` could follow.
 
-    It would not mend dummies. Each is one less the others, but setting two would make that -1.
+    One-hot columns have none. Each is one less the others, but setting two would make that -1.
     """
     are_flags = all(table[column].nunique() <= 2 for column in relation.columns)
     return relation.expression is not None and not are_flags
@@ -130,7 +156,7 @@ def _formula(relation: Relation) -> str:
     return f"{in_formula(relation.result)}={relation.expression}"
 
 
-def _with_formulas(job: Job, relations: Sequence[Relation], table: pd.DataFrame) -> list[str]:
+def _derive_option(job: Job, relations: Sequence[Relation], table: pd.DataFrame) -> list[str]:
     """The value for `--derive`: the relations' formulas, and then the user's own.
 
     The relations were found in floats, but a formula computes in the file's types. There, the sum
@@ -139,22 +165,25 @@ def _with_formulas(job: Job, relations: Sequence[Relation], table: pd.DataFrame)
     columns = list(dict.fromkeys(source for relation in relations for source in relation.sources))
     conversions = to_file_types(columns, [reader.source for reader in job.schemas[0].readers])
     types = {column: convert(table[column]).dtype for column, convert in conversions.items()}
-    narrow = [
+    to_convert = [
         column
         for column, dtype in types.items()
         if dtype.kind != "f" and str(dtype).lower() != "int64"
     ]
     formulas = [
-        _formula(replace(relation, expression=with_floats(str(relation.expression), narrow)))
+        _formula(replace(relation, expression=with_floats(str(relation.expression), to_convert)))
         for relation in relations
     ]
     return [*formulas, *job.options.derive]
 
 
-def _with_groups(
+def _group_option(
     job: Job, relations: Sequence[Relation], computed: Collection[str]
 ) -> dict[str, list[str]]:
-    """The groups that play now, joined and added to so that each relation lies within one."""
+    """The value for `--group`: the present groups, merged so that each relation lies within one.
+
+    The `computed` columns are left out, since `--derive` will make them.
+    """
     players = job.engine.game.players
     groups = {
         name: [players.labels[column] for column in members]
@@ -165,8 +194,12 @@ def _with_groups(
         columns = [column for name in joined for column in groups.pop(name)]
         # On the command line, = ends a group's name.
         groups[f"{relation.sources[0]} etc.".replace("=", ":")] = columns
-    playing = {name: [c for c in group if c not in computed] for name, group in groups.items()}
-    return {name: columns for name, columns in playing.items() if columns and columns != [name]}
+    named_groups = {}
+    for name, columns in groups.items():
+        remaining = [column for column in columns if column not in computed]
+        if remaining and remaining != [name]:  # A lone column under its own name is no group.
+            named_groups[name] = remaining
+    return named_groups
 
 
 def _advice_on_formula(relation: Relation) -> str:
@@ -184,6 +217,7 @@ def _advice_on_setting(relation: Relation, given: Collection[str]) -> str:
 
 
 def _message(relations: Sequence[Relation], advice: Sequence[str]) -> str:
+    """The doubt's text: the relations, why they matter, and then the advice."""
     facts = [
         f"{quote(relation.result)} is determined by {names(relation.sources)}"
         if relation.expression is None

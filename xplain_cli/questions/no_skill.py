@@ -1,4 +1,4 @@
-"""The doubt that a model has no skill on these outcomes, so that it is probably being fed wrongly.
+"""Stop if a model has no skill on these outcomes, since its inputs are then probably wrong.
 
 A score that is no better than a constant's does not show that. A classifier that was trained on
 reweighted classes loses to a constant while it ranks the rows well, and so may any model on a few
@@ -8,21 +8,22 @@ within chance of 0, and clearly below that of a model that is any use.
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array, effective_size, quantiles
+from xplain_cli.core.arrays import FloatArray, effective_size, quantiles
 from xplain_cli.core.feedback import doubt
 from xplain_cli.core.text import number
 from xplain_cli.games.metrics import share_below
 from xplain_cli.questions.scoring import Scorecard, Scores
 from xplain_cli.runtime.job import Job
 
-# Standard errors. Chance passes this, on a given side, once in about 330 times.
-_CLEARLY = 2.75
+# In standard errors. Chance passes this, on a given side, once in about 330 times.
+_ERRORS_BEYOND_CHANCE = 2.75
 # The weakest classifiers that are put to use have about this AUC.
 _USEFUL_AUC = 0.65
 # A regressor keeps this share of the correlation that its spread implies, unless badly overfitted.
 _LEFT_BY_OVERFITTING = 0.6
-# What is asked of it lies between that AUC's correlation and the one for an R² of a fifth.
-_USEFUL_CORRELATIONS = (0.2, 0.45)
+# Bounds on the correlation that is asked of a regressor.
+_LEAST_USEFUL_CORRELATION = 0.2  # about that of a classifier with the AUC above
+_MOST_USEFUL_CORRELATION = 0.45  # that for an R² of a fifth
 # With fewer rows than this, the predictions may all miss the outcomes' range by chance.
 _FEWEST_ROWS_FOR_RANGE = 20
 # Outcomes rise by about 1 for each unit of a sound prediction, or by 2 or 3 for a timid one.
@@ -35,7 +36,7 @@ def doubt_if_no_skill(job: Job, card: Scorecard, scores: Scores, who: str = "The
     """Stop if the model cannot rank the rows, or if it predicts another quantity altogether."""
     problem = _problem(scores)
     if problem and job.table.where.conditions:
-        # The rows that `where` keeps may be a weak segment, which is no fault in the feeding.
+        # The rows that `where` keeps may be a weak segment, which is no fault in the inputs.
         background = card.scores_of(job.sample.smallest(np.inf))
         if background is not None and not _problem(background):
             return
@@ -48,8 +49,8 @@ def doubt_if_no_skill(job: Job, card: Scorecard, scores: Scores, who: str = "The
 
 
 def _problem(scores: Scores) -> str | None:
-    """The evidence against the model, as the rest of a sentence about it."""
-    if not scores.can_rank:  # One outcome says nothing of the feeding.
+    """The evidence against the model, as the rest of a sentence about it. None if there is none."""
+    if not scores.can_rank:  # One outcome says nothing of the inputs.
         return None
     constant = scores.best_constant_loss
     if scores.loss < constant and not scores.metric.is_auc:
@@ -63,14 +64,17 @@ def _problem(scores: Scores) -> str | None:
             )
         return f"does no better than a constant, and cannot rank the rows: {figure}"
     if _is_on_another_scale(scores):
+        predictions = _range_words(scores.predictions)
+        outcomes = _range_words(scores.truth)
         return (
-            f"does no better than a constant: its predictions run {_span(scores.predictions)}, and "
-            f"the outcomes {_span(scores.truth)}, as if the target was transformed for training"
+            f"does no better than a constant: its predictions run {predictions}, and "
+            f"the outcomes {outcomes}, as if the target was transformed for training"
         )
     return None
 
 
 def _cannot_rank(scores: Scores) -> bool:
+    """Whether the rank correlation is within chance of 0, and clearly below a useful one."""
     varies = np.ptp(scores.truth, axis=1) > 0
     outputs = scores.predictions[varies]
     if len(outputs) > 1 and not scores.has_probabilities:
@@ -86,10 +90,10 @@ def _cannot_rank(scores: Scores) -> bool:
 
 def _chance_correlation(scores: Scores) -> float:
     """How far chance may move a rank correlation over these rows."""
-    return float(_CLEARLY / np.sqrt(max(effective_size(scores.weights) - 1, 1)))
+    return float(_ERRORS_BEYOND_CHANCE / np.sqrt(max(effective_size(scores.weights) - 1, 1)))
 
 
-def _leads(raw_scores: Array) -> Array:
+def _leads(raw_scores: FloatArray) -> FloatArray:
     """(classes, rows): how far each class's raw score is above the best of the others.
 
     That is what decides a row's class. A raw score alone need not rank the rows, as for a linear
@@ -99,7 +103,7 @@ def _leads(raw_scores: Array) -> Array:
     return np.asarray(raw_scores - np.where(raw_scores == first, second, first))
 
 
-def _rank_correlation(predictions: Array, truth: Array, weights: Array) -> float:
+def _rank_correlation(predictions: FloatArray, truth: FloatArray, weights: FloatArray) -> float:
     """Spearman's correlation, which is taken as 0 for predictions that do not vary."""
     if not np.ptp(predictions):
         return 0.0
@@ -108,14 +112,19 @@ def _rank_correlation(predictions: Array, truth: Array, weights: Array) -> float
     return float(covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1]))
 
 
-def _useful_correlation(predictions: Array, truth: Array, scores: Scores) -> float:
-    """The least rank correlation that this model should have, if it is fed as in training."""
-    variances = [scores.mean_of((row - scores.mean_of(row)) ** 2) for row in (predictions, truth)]
+def _useful_correlation(predictions: FloatArray, truth: FloatArray, scores: Scores) -> float:
+    """The least rank correlation that one output should have, with inputs as in training."""
+
+    def variance(values: FloatArray) -> FloatArray:
+        return scores.mean_of((values - scores.mean_of(values)) ** 2)
+
     if scores.has_classes:
-        return float((_USEFUL_AUC - 0.5) * np.sqrt(12 * variances[1]))
+        # For outcomes of 0 and 1, Spearman's correlation is this function of the AUC.
+        return float((_USEFUL_AUC - 0.5) * np.sqrt(12 * variance(truth)))
     # A calibrated regressor's correlation is the ratio of the two spreads.
-    claimed = np.sqrt(variances[0] / variances[1])
-    return float(np.clip(_LEFT_BY_OVERFITTING * claimed, *_USEFUL_CORRELATIONS))
+    implied = np.sqrt(variance(predictions) / variance(truth))
+    expected = _LEFT_BY_OVERFITTING * implied
+    return float(np.clip(expected, _LEAST_USEFUL_CORRELATION, _MOST_USEFUL_CORRELATION))
 
 
 def _is_on_another_scale(scores: Scores) -> bool:
@@ -141,5 +150,5 @@ def _is_on_another_scale(scores: Scores) -> bool:
     return bool(least_rise > _STEEPEST_SLOPE * predicted_rise)
 
 
-def _span(values: Array) -> str:
+def _range_words(values: FloatArray) -> str:
     return f"from {number(values.min())} to {number(values.max())}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.feedback import notice
 from xplain_cli.core.options import AUTO
 from xplain_cli.core.text import names, option, quote
@@ -17,12 +17,12 @@ _LEADING = 15
 
 
 def notice_related(
-    job: Job, features: Sequence[str], sizes: Array, advice: str | None = None
+    job: Job, features: Sequence[str], sizes: FloatArray, advice: str | None = None
 ) -> None:
-    """Say which of the leading features are closely related, and how to let them play as one.
+    """Say which of the leading features are closely related, and how to group them as one.
 
-    `sizes` has the importance of each of `features`, which is 0 or more. `advice` says how to join
-    them, for a run that cannot take groups as an option.
+    `sizes` has the importance of each of `features`, which is 0 or more. `advice` replaces the
+    usual advice, for a run that cannot take groups as an option.
     """
     table = ungrouped(job.engine.game.players, job.schemas[0].readers[0], job.compared[0])
     ranked = np.argsort(-sizes, kind="stable")[:_LEADING]

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array, effective_size
+from xplain_cli.core.arrays import Mask, effective_size
 from xplain_cli.core.moments import RunningMean
 from xplain_cli.core.uncertainty import student_widening
 from xplain_cli.questions.scoring import Scores
@@ -60,7 +60,7 @@ def _variance_expected_by_model(scores: Scores) -> float:
     return float(scores.mean_of((probabilities * (losses - expected) ** 2).sum(axis=0)))
 
 
-def _has_commonest_outcome(scores: Scores) -> Array:
+def _has_commonest_outcome(scores: Scores) -> Mask:
     """A mask of the rows whose outcome is the one that most rows have."""
     truth = scores.truth
     if len(truth) == 1:  # Two classes share one output.
@@ -69,10 +69,10 @@ def _has_commonest_outcome(scores: Scores) -> Array:
 
 
 def _auc_error(auc: float, rare_rows: float, common_rows: float) -> float:
-    """The error that an AUC of this size usually has, which needs no spread among the rows.
+    """The standard error that an AUC usually has, from its size and the numbers of rows alone.
 
     This is the formula of Hanley and McNeil (Radiology, 1982), in the symmetric form of Newcombe
-    (Statistics in Medicine, 2006). The AUC is first moved toward a half, since 1 would have none.
+    (Statistics in Medicine, 2006). The AUC is first moved toward a half, since 1 has no error.
     """
     auc = (auc * rare_rows + _ADDED_ROWS / 2) / (rare_rows + _ADDED_ROWS)
     mean_rows = (rare_rows + common_rows) / 2

@@ -192,7 +192,7 @@ def _weight_by_value(table: Table, column: Cells) -> pd.Series:
         is_kept = is_selected & (weights > 0) & (weights < np.inf)
         cells = raw.cells[column.position][is_kept]
         codes, distinct = pd.factorize(cells)
-        numbers = _as_numbers(column, list(distinct)) if len(distinct) else []
+        numbers = _as_numbers(column, list(distinct)) if len(distinct) else np.empty(0)
         values = np.append(numbers, np.nan)[codes]  # A blank has the code -1.
         _check_readable(column, cells, values)
         by_chunk.append(pd.Series(weights[is_kept]).groupby(values).sum())
