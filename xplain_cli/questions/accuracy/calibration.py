@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array, effective_size
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask, effective_size
 from xplain_cli.games.metrics import share_below
 from xplain_cli.questions.scoring import Scores
 
@@ -44,14 +44,14 @@ _MANY_ZEROS = 0.05
 _BANDS = 20  # of equal weight, as in a table of calibration
 
 
-class Calibration(NamedTuple):
+class MeanCalibration(NamedTuple):
     """The model's mean prediction beside the mean outcome, for one class or one amount."""
 
     class_: str | None  # of more than two, the one whose means differ most
     mean_prediction: float
     mean_outcome: float
     population_error: float  # of their difference, if the rows were drawn again
-    is_off: bool
+    is_off: bool  # The difference is beyond chance, and large enough to matter.
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -62,7 +62,7 @@ class Calibration(NamedTuple):
         }
 
 
-def calibration_of(scores: Scores, labels: Sequence[str | None]) -> Calibration:
+def calibration_of(scores: Scores, labels: Sequence[str | None]) -> MeanCalibration:
     """Compare the mean prediction with the mean outcome. `labels` name the model's outputs."""
     residuals = scores.truth - scores.predictions
     differences = np.abs(scores.mean_of(residuals))
@@ -70,12 +70,13 @@ def calibration_of(scores: Scores, labels: Sequence[str | None]) -> Calibration:
     error = scores.error_of(residuals[worst])
     mean_outcome = scores.mean_of(scores.truth[worst])
     deviation = np.sqrt(scores.mean_of((scores.truth[worst] - mean_outcome) ** 2))
-    return Calibration(
-        labels[scores.metric.outputs[worst]] if len(residuals) > 1 else None,
-        float(scores.mean_of(scores.predictions[worst])),
-        float(mean_outcome),
-        error,
-        bool(differences[worst] > max(_OFF_BY_ERRORS * error, _OFF_BY_DEVIATIONS * deviation)),
+    tolerance = max(_OFF_BY_ERRORS * error, _OFF_BY_DEVIATIONS * deviation)
+    return MeanCalibration(
+        class_=labels[scores.metric.outputs[worst]] if len(residuals) > 1 else None,
+        mean_prediction=float(scores.mean_of(scores.predictions[worst])),
+        mean_outcome=float(mean_outcome),
+        population_error=error,
+        is_off=bool(differences[worst] > tolerance),
     )
 
 
@@ -84,20 +85,25 @@ class ExpectedClasses:
     """The probabilities that the outcomes should follow, if no group of rows is special."""
 
     scores: Scores
-    probabilities: Array  # (classes, rows), with both of two classes
+    probabilities: FloatArray  # (classes, rows), with both of two classes
     is_recalibrated: bool
 
-    def loss(self, rows: Array) -> float:
+    def loss(self, rows: Mask) -> float:
         """The loss that the rows in this mask would have, with outcomes drawn in this way."""
         group = self.scores.only(rows)
         probabilities = self.probabilities[:, rows]
+        outputs = len(group.truth)  # Of two classes, only the last is an output.
         if group.metric.is_auc:
-            scored = probabilities[-len(group.truth) :]
-            pairs = zip(group.predictions, scored, strict=True)
-            return 1 - float(np.mean([_expected_auc(*pair, group.weights) for pair in pairs]))
+            aucs = [
+                _expected_auc(predictions, of_class, group.weights)
+                for predictions, of_class in zip(
+                    group.predictions, probabilities[-outputs:], strict=True
+                )
+            ]
+            return 1 - float(np.mean(aucs))
         losses = np.zeros(len(group))
         for outcome, probability in zip(np.eye(len(probabilities)), probabilities, strict=True):
-            truth = np.broadcast_to(outcome[-len(group.truth) :, None], group.truth.shape)
+            truth = np.broadcast_to(outcome[-outputs:, None], group.truth.shape)
             losses += probability * group.metric.losses(group.predictions, truth, group.weights)
         return float(np.average(losses, weights=group.weights))
 
@@ -107,11 +113,11 @@ class ExpectedErrors:
     """The loss that each row of a regressor should have, if no group of rows is special."""
 
     scores: Scores
-    losses: Array  # (rows,)
-    bands: Array  # (rows,) Those in one band have errors of the same shape.
+    losses: FloatArray  # (rows,)
+    bands: IndexArray  # (rows,) Those in one band have errors of the same shape.
     is_recalibrated: bool = False
 
-    def loss(self, rows: Array) -> float:
+    def loss(self, rows: Mask) -> float:
         """The loss that the rows in this mask should have."""
         return float(np.average(self.losses[rows], weights=self.scores.weights[rows]))
 
@@ -119,21 +125,22 @@ class ExpectedErrors:
 Expected = ExpectedClasses | ExpectedErrors
 
 
-def expected_of(scores: Scores, is_ordinary: Array | None = None) -> Expected:
+def expected_of(scores: Scores, is_ordinary: Mask | None = None) -> Expected:
     """What the model should score on any group of these rows.
 
-    Only the rows in the mask `is_ordinary` have a say in that, if it is given.
+    If the mask `is_ordinary` is given, that is fitted to those rows alone.
     """
     ordinary = scores
     if is_ordinary is not None:
         ordinary = replace(scores, weights=scores.weights * is_ordinary)
     if scores.has_classes:
-        return ExpectedClasses(scores, *_probabilities(ordinary))
+        probabilities, is_recalibrated = _probabilities(ordinary)
+        return ExpectedClasses(scores, probabilities, is_recalibrated)
     bands = _bands(scores)
     return ExpectedErrors(scores, _losses_by_size(ordinary, bands), bands)
 
 
-def _probabilities(scores: Scores) -> tuple[Array, bool]:
+def _probabilities(scores: Scores) -> tuple[FloatArray, bool]:
     """The (classes, rows) probabilities to expect, and whether they had to be recalibrated."""
     outcomes = every_class(scores.truth)
     floor = _LEAST_RELATIVE_RISK * np.maximum(scores.mean_of(outcomes), 1 / len(scores))[:, None]
@@ -145,25 +152,31 @@ def _probabilities(scores: Scores) -> tuple[Array, bool]:
     stated = _floored(every_class(scores.predictions), floor)
     log_odds = logit(stated[-len(scores.truth) :])
     fitted = _recalibrated(log_odds, scores, floor)
+    # The likelihood-ratio test of the fitted probabilities against the stated ones.
     log_ratios = (outcomes * np.log(fitted / stated)).sum(axis=0)
     statistic = 2 * effective_size(scores.weights) * scores.mean_of(log_ratios)
+    # For each class but one, an intercept and a slope on each log odds and on its rank.
     parameters = (len(outcomes) - 1) * (2 * len(log_odds) + 1)
     if statistic > chdtri(parameters, _SIGNIFICANCE):
         return fitted, True
     return stated, False
 
 
-def every_class(shares: Array) -> Array:
-    """(classes, rows). Where one class is scored against the rest, the rest come first."""
+def every_class(shares: FloatArray) -> FloatArray:
+    """(outputs, rows) probabilities or truths as (classes, rows).
+
+    Where one class is scored against the rest, a first row is added for the rest.
+    """
     return np.vstack([1 - shares, shares]) if len(shares) == 1 else shares
 
 
-def _floored(probabilities: Array, floor: Array) -> Array:
+def _floored(probabilities: FloatArray, floor: FloatArray) -> FloatArray:
+    """(classes, rows) probabilities, raised to a (classes, 1) floor and scaled to add up to 1."""
     raised = np.maximum(probabilities, floor)
     return np.asarray(raised / raised.sum(axis=0))
 
 
-def _recalibrated(predictions: Array, scores: Scores, floor: Array) -> Array:
+def _recalibrated(predictions: FloatArray, scores: Scores, floor: FloatArray) -> FloatArray:
     """(classes, rows): the probabilities from a logistic regression on these (outputs, rows).
 
     It is also given their ranks, which order the rows where the predictions are crowded at the
@@ -185,22 +198,26 @@ def _recalibrated(predictions: Array, scores: Scores, floor: Array) -> Array:
     return _floored(fitted, floor)
 
 
-def _expected_auc(predictions: Array, probabilities: Array, weights: Array) -> float:
+def _expected_auc(predictions: FloatArray, probabilities: FloatArray, weights: FloatArray) -> float:
     """The AUC if each row counted as a positive and as a negative, in these proportions."""
     negatives_below = share_below(predictions, weights * (1 - probabilities))
     return float(np.average(negatives_below, weights=weights * probabilities))
 
 
-def _bands(scores: Scores) -> Array:
-    """(rows,): each row's band of the predictions. Most outcomes need only one."""
+def _bands(scores: Scores) -> IndexArray:
+    """(rows,): each row's band by prediction. There is one band, unless many outcomes are 0."""
     outcomes = scores.truth[0]
     if outcomes.min() < 0 or scores.mean_of(outcomes == 0) < _MANY_ZEROS:
         return np.zeros(len(scores), np.intp)
     return (share_below(scores.predictions[0], scores.weights) * _BANDS).astype(np.intp)
 
 
-def _losses_by_size(scores: Scores, bands: Array) -> Array:
-    """(rows,): the power of the predictions that fits the losses best, by gamma likelihood."""
+def _losses_by_size(scores: Scores, bands: IndexArray) -> FloatArray:
+    """The (rows,) losses to expect of a regressor, given the size of each row's prediction.
+
+    They follow the power of the prediction that fits best by gamma likelihood, scaled to the real
+    losses within each band. If outcomes can be negative, every row gets the mean loss.
+    """
     mean_outcome = scores.mean_of(scores.truth[0])
     if scores.truth.min() < 0 or not mean_outcome > 0 or not scores.loss > 0:
         return np.full(len(scores), scores.loss)
@@ -210,9 +227,11 @@ def _losses_by_size(scores: Scores, bands: Array) -> Array:
     def misfit(power: float) -> float:
         return float(np.log(scores.mean_of(scores.losses / sizes**power)) + power * mean_log_size)
 
-    shape = sizes ** min(_VARIANCE_POWERS, key=misfit)
-    relative = scores.losses / shape
-    totals = np.bincount(bands, scores.weights * relative)
-    weights = np.bincount(bands, scores.weights)
-    overall = np.full(len(totals), scores.mean_of(relative))
-    return np.asarray(shape * np.divide(totals, weights, out=overall, where=weights > 0)[bands])
+    growth = sizes ** min(_VARIANCE_POWERS, key=misfit)
+    relative_losses = scores.losses / growth
+    band_totals = np.bincount(bands, scores.weights * relative_losses)
+    band_weights = np.bincount(bands, scores.weights)
+    # A band with no weight keeps the overall mean.
+    band_means = np.full(len(band_totals), scores.mean_of(relative_losses))
+    np.divide(band_totals, band_weights, out=band_means, where=band_weights > 0)
+    return np.asarray(growth * band_means[bands])

@@ -23,7 +23,7 @@ from xplain_cli.render.ranked import MARKS, Line, RankedTable, size_column
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, capitalised, caption
 
-_WITHIN = "~ marks a gain that is not significantly different from 0"
+_NOT_SIGNIFICANT = "~ marks a gain that is not significantly different from 0"
 _BASELINE = "(baseline)"
 
 
@@ -32,11 +32,12 @@ def _title(result: Accuracy) -> str:
 
 
 def _caption(result: Accuracy, options: Options) -> str:
-    method = "sampled" if any(each.std_error for each in result.gains) else "exact"
+    method = "sampled" if any(gain.std_error for gain in result.gains) else "exact"
     return caption(result.setting, method, options.confidence)
 
 
 def score_words(result: Accuracy, options: Options) -> str:
+    """A sentence that gives the score with its ±, beside the best constant's."""
     digits = Digits.fitting([result.score, result.constant_score])
     better = "higher" if result.metric.is_auc else "lower"
     score = digits.plain(result.score)
@@ -86,7 +87,7 @@ def leak_words(result: Accuracy, leak: Leak) -> str:
 
 
 def expected_words(result: Accuracy) -> str:
-    """What a weak segment's expected score is."""
+    """The end of a sentence that says what a weak segment's expected score means."""
     if result.auc is None:
         return "the model's usual error for predictions of that size."
     if result.is_recalibrated:
@@ -95,7 +96,7 @@ def expected_words(result: Accuracy) -> str:
 
 
 def segment_cells(result: Accuracy) -> list[list[str]]:
-    """Each weak segment's rows, score and expected score."""
+    """Three cells for each weak segment: its number of rows, its score and its expected score."""
     segments = result.segments
     digits = Digits.fitting(
         [result.score, *(max(segment.score or 0, segment.expected_score) for segment in segments)]
@@ -111,7 +112,7 @@ def segment_cells(result: Accuracy) -> list[list[str]]:
 
 
 def baseline_words(result: Accuracy) -> str | None:
-    """What the baseline's line among the gains is, or None if it is too small to be shown."""
+    """The note on the baseline's line among the gains, or None if that is too small to show."""
     digits = Digits.fitting(line.gain for line in result.gains)
     if digits.plain(result.baseline_gain) == digits.plain(0):
         return None
@@ -144,13 +145,14 @@ def _gains(result: Accuracy, options: Options, top: int) -> RankedTable:
 
 
 def accuracy_table(result: Accuracy, options: Options, top: int) -> list[Block]:
+    """The terminal's answer: the score, the gains, any leaks, the weak segments and the notes."""
     gains = _gains(result, options, top)
     sentences = [score_words(result, options), *calibration_words(result)]
     above = [*map(text, sentences), Text()]
     below: list[Block] = []
     for leak in result.leaks:
         below += [Text(), text(leak_words(result, leak), "bold")]
-    below += [Text(), *_segments(result)]
+    below += [Text(), *_segments_table(result)]
 
     notes = [
         "Gain: the part of the improvement over a constant that is due to the feature.",
@@ -162,11 +164,12 @@ def accuracy_table(result: Accuracy, options: Options, top: int) -> list[Block]:
     if result.segments:
         notes.append(f"Expected: {expected_words(result)}")
     if gains.has_mark("~"):
-        notes.append(f"{_WITHIN}.")
+        notes.append(f"{_NOT_SIGNIFICANT}.")
     return gains.as_blocks(notes, above, below)
 
 
-def _segments(result: Accuracy) -> list[Block]:
+def _segments_table(result: Accuracy) -> list[Block]:
+    """The weak segments, each written as the flags that would select it."""
     if not result.segments:
         return [text("No segment was found to score clearly worse than expected.", "bold")]
     rows = [
@@ -179,13 +182,14 @@ def _segments(result: Accuracy) -> list[Block]:
 
 
 def gain_bars(result: Accuracy, options: Options, top: int) -> list[Panel]:
+    """A bar chart of the gains, with the score written under it."""
     gains = _gains(result, options, top)
     under_axis = [f"gain in {result.gain_metric.title}", score_words(result, options)]
     baseline_note = baseline_words(result)
     if baseline_note:
         under_axis.append(baseline_note)
     if gains.has_mark("~"):
-        under_axis.append(_WITHIN)
+        under_axis.append(_NOT_SIGNIFICANT)
     return [gains.bar_chart([*under_axis, gains.caption])]
 
 

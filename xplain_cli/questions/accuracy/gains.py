@@ -1,4 +1,7 @@
-"""The features' gains for one table: the shares of its score's improvement on the baseline."""
+"""The features' gains for one table: their Shapley values in the model's score (SAGE).
+
+They add up to how much better the model scores than the baseline, which is its mean prediction.
+"""
 
 from dataclasses import dataclass
 
@@ -8,7 +11,7 @@ import pandas as pd
 from xplain_cli.algorithms.table.breakdown import Breakdown
 from xplain_cli.algorithms.table.loss_game import LossGame, Outcomes
 from xplain_cli.algorithms.table.rows import TableRows, batch_of, game_against
-from xplain_cli.core.arrays import Array, effective_size
+from xplain_cli.core.arrays import FloatArray, effective_size
 from xplain_cli.core.options import Options
 from xplain_cli.engine import ModelView
 from xplain_cli.games.players import Players
@@ -21,10 +24,10 @@ _TRIAL_ROWS = 192  # of the scored rows and of the background, to learn about th
 
 @dataclass(frozen=True)
 class TableGains:
-    game: LossGame
-    breakdown: Breakdown  # for every player
-    baseline_losses: Array  # for each of the table's rows
-    baseline_loss: float
+    game: LossGame  # gives the loss when only some features are known
+    breakdown: Breakdown  # the (players,) gains, with their errors
+    baseline_losses: FloatArray  # (rows,) of predicting the baseline for each scored row
+    baseline_loss: float  # their mean
 
 
 def gains_of(
@@ -35,13 +38,16 @@ def gains_of(
     options: Options,
     groups: int = 1,
 ) -> TableGains:
-    """Share out the `scores` of this card's rows, which are one of so many compared `groups`."""
+    """Each player's gain on the rows of a scorecard, whose `scores` these are.
+
+    `groups` is the number of tables that the whole run compares, which share its budget.
+    """
     scored = card.sample.typical(card.sample.population)
     rows = TableRows(scored.frames[0], scored.weights, len(scores), effective_size(scores.weights))
     trial = pd.concat([rows.frame[:_TRIAL_ROWS], background.typical(_TRIAL_ROWS).frames[0]])
     view = ModelView.of(card.model, players, trial, options)
-    others = background.smallest(np.inf)
-    game = game_against(view.encoder, players, others.frames[0], others.weights)
+    background_rows = background.smallest(np.inf)
+    game = game_against(view.encoder, players, background_rows.frames[0], background_rows.weights)
 
     metric = scores.metric
     baseline_losses = scores.constant_losses(game.background.baseline[list(metric.outputs)])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array, effective_size
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask, effective_size
 from xplain_cli.games.metrics import Metric
 from xplain_cli.questions.accuracy.calibration import every_class
 from xplain_cli.questions.accuracy.gains import TableGains
@@ -35,7 +35,7 @@ _UNSEEN_EXCEPTIONS = 3
 
 class Leak(NamedTuple):
     feature: str
-    share: float | None  # of a class, or of the rows, that a partial leak settles
+    share: float | None  # of a class, or of the rows, that it settles; None for a whole leak
 
 
 def possible_leaks(table: TableGains, features: Sequence[str], seed: int) -> list[Leak]:
@@ -48,6 +48,7 @@ def possible_leaks(table: TableGains, features: Sequence[str], seed: int) -> lis
     gains = table.breakdown.values.clip(0)
     leading = np.argsort(-gains)[:_FEATURES_TRIED].tolist()
 
+    # A sample of the rows, with their (outputs, rows) predictions from each leading player alone.
     rows, weights, by_player = table.game.known_alone(leading, classes, seed)
     truth = all_truth[:, rows]
     if len(rows) < _FEWEST_ROWS or not np.ptp(truth, axis=1).any():
@@ -59,8 +60,8 @@ def possible_leaks(table: TableGains, features: Sequence[str], seed: int) -> lis
     for player, predictions in zip(leading, by_player, strict=True):
         if has_classes:
             fit = _auc(predictions, truth, weights)
-            is_leading = gains[player] > _LEAST_SHARE_OF_GAIN * gains.sum()
-            share = _share_of_a_class_settled(predictions, truth, weights) if is_leading else 0
+            is_dominant = gains[player] > _LEAST_SHARE_OF_GAIN * gains.sum()
+            share = _share_of_a_class_settled(predictions, truth, weights) if is_dominant else 0
         else:
             fit = _correlation(predictions[0], truth[0], weights)
             share = _share_of_amounts_settled(predictions[0], truth[0], weights)
@@ -71,27 +72,28 @@ def possible_leaks(table: TableGains, features: Sequence[str], seed: int) -> lis
     return leaks
 
 
-def _auc(predictions: Array, truth: Array, weights: Array) -> float:
+def _auc(predictions: FloatArray, truth: FloatArray, weights: FloatArray) -> float:
     losses = Metric("auc", (), has_classes=False).losses(predictions, truth, weights)
     return 1 - float(np.average(losses, weights=weights))
 
 
-def _correlation(predictions: Array, truth: Array, weights: Array) -> float:
+def _correlation(predictions: FloatArray, truth: FloatArray, weights: FloatArray) -> float:
+    """Pearson's correlation of two (rows,) arrays, or 0 if either is constant."""
     covariance = np.cov(predictions, truth, aweights=weights, ddof=0)
     return float(covariance[0, 1] / (np.sqrt(covariance[0, 0] * covariance[1, 1]) or 1))
 
 
-def _share_of_a_class_settled(predictions: Array, truth: Array, weights: Array) -> float:
-    """The largest share of any class that a cut-off parts from nearly all the other rows."""
+def _share_of_a_class_settled(
+    predictions: FloatArray, truth: FloatArray, weights: FloatArray
+) -> float:
+    """The largest share of any class that lies above a cut-off with almost no other row."""
     largest = 0.0
     for scores, is_member in zip(every_class(predictions), every_class(truth) > 0, strict=True):
         if min(is_member.sum(), (~is_member).sum()) < _FEWEST_ROWS:
             continue
         ranks = np.unique(-scores, return_inverse=True)[1]
-        members, exceptions = (
-            np.bincount(ranks, weights * side).cumsum() / (weights @ side)
-            for side in (is_member, ~is_member)
-        )
+        members = _share_above_each_cut(ranks, weights, is_member)
+        exceptions = _share_above_each_cut(ranks, weights, ~is_member)
         unseen = _UNSEEN_EXCEPTIONS / effective_size(weights[~is_member])
         is_settled = members >= _LEAST_LIKELIHOOD_RATIO * exceptions
         is_settled &= members >= _LEAST_CAUTIOUS_RATIO * (exceptions + unseen)
@@ -99,7 +101,14 @@ def _share_of_a_class_settled(predictions: Array, truth: Array, weights: Array) 
     return float(largest)
 
 
-def _share_of_amounts_settled(predictions: Array, truth: Array, weights: Array) -> float:
+def _share_above_each_cut(ranks: IndexArray, weights: FloatArray, is_counted: Mask) -> FloatArray:
+    """For each rank, from the highest score down, the share of the counted rows at or above it."""
+    return np.asarray(np.bincount(ranks, weights * is_counted).cumsum() / (weights @ is_counted))
+
+
+def _share_of_amounts_settled(
+    predictions: FloatArray, truth: FloatArray, weights: FloatArray
+) -> float:
     """The share of rows where the feature is filled in, if it gives nearly their exact amounts.
 
     Its commonest value, usually a blank or 0, counts as not filled in.

@@ -42,37 +42,44 @@ def run(inputs: Inputs, _asked: AccuracyParameters) -> Result[Accuracy]:
 
 def accuracy_of(job: Job, options: Options) -> Accuracy:
     """Score the model of a job that has read its outcomes, and explain that score."""
-    table, players, outcomes = job.table, job.engine.game.players, job.table.outcomes
+    table = job.table
+    players = job.engine.game.players
+    outcomes = table.outcomes
     assert outcomes is not None
     metric = choose_metric(job.engine.model, outcomes, options)
     table.notice_unweighted(options)
     card = Scorecard(job.engine.model, metric, options.seed).read(job)
     scores = card.scores(table.name, options)
     doubt_if_no_skill(job, card, scores)
+
     auc = scores.under("auc").score if scores.has_classes and scores.can_rank else None
-    shared_out = scores.under("auc") if _only_ranks_well(scores, auc, options) else scores
-    gains = gains_of(card, shared_out, job.sample, players, options)
-    held, population = len(job.sample.smallest(np.inf)), job.sample.population
-    if held < min(population, _AMPLE_BACKGROUND):
-        notice(
-            f"The gains use only {held:,} of {population:,} rows as the background. The error "
-            "from that is not in the ±."
-        )
+    scores_for_gains = scores.under("auc") if _only_ranks_well(scores, auc, options) else scores
+    gains = gains_of(card, scores_for_gains, job.sample, players, options)
+    background_rows = len(job.sample.smallest(np.inf))
+    _notice_small_background(background_rows, job.sample.population)
+
     order = np.argsort(-np.abs(gains.breakdown.values), kind="stable")
     leaks = possible_leaks(gains, players.names, options.seed)
     leaking = {leak.feature for leak in leaks}
     features = [players.names[player] for player in order]
 
     ranked = gains.breakdown.mapped(lambda values: values[..., order])
-    rests = [others(len(order) - rank) for rank in range(len(order))]
+    tail_names = [others(len(order) - rank) for rank in range(len(order))]
+
     class_ = outcomes.labels[metric.outputs[0]] if len(metric.outputs) == 1 else None
     weighted_by = options.weight if table.weights else job.engine.weighted_by
-    baseline = gains.game.ends[:, 0, 0]
+    baseline = gains.game.ends[:, 0, 0]  # (outputs,) the prediction when no feature is known
     has_means = scores.has_probabilities or not metric.is_auc
-    weak = weak_segments(_searchable(job, card), scores, table.where.reader)
+    weak = weak_segments(_table_to_search(job, card), scores, table.where.reader)
     return Accuracy(
         setting=Setting(
-            class_, card.model.scale, "data", held, population, job.engine.lacks_offset, weighted_by
+            class_,
+            card.model.scale,
+            "data",
+            background_rows,
+            job.sample.population,
+            job.engine.lacks_offset,
+            weighted_by,
         ),
         metric=metric,
         target=outcomes.name,
@@ -84,13 +91,21 @@ def accuracy_of(job: Job, options: Options) -> Accuracy:
         calibration=calibration_of(scores, outcomes.labels) if has_means else None,
         rows=len(scores),
         blank_rows=card.blanks,
-        gain_metric=shared_out.metric,
+        gain_metric=scores_for_gains.metric,
         gains=_lines(features, ranked, leaking, options.z),
-        tails=_lines(rests, ranked.mapped(tail_sums), set(), options.z),
+        tails=_lines(tail_names, ranked.mapped(tail_sums), set(), options.z),
         leaks=leaks,
         segments=weak.segments,
         is_recalibrated=weak.is_recalibrated,
     )
+
+
+def _notice_small_background(rows: int, population: int) -> None:
+    if rows < min(population, _AMPLE_BACKGROUND):
+        notice(
+            f"The gains use only {rows:,} of {population:,} rows as the background. The error "
+            "from that is not in the ±."
+        )
 
 
 def _lines(names: list[str], gains: Breakdown, leaking: set[str], z: float) -> list[Gain]:
@@ -121,7 +136,7 @@ def _only_ranks_well(scores: Scores, auc: float | None, options: Options) -> boo
     return auc > _RANKS_WELL and scores.loss >= scores.best_constant_loss
 
 
-def _searchable(job: Job, card: Scorecard) -> pd.DataFrame:
+def _table_to_search(job: Job, card: Scorecard) -> pd.DataFrame:
     """The features' columns in a sample of the scored rows, as the table names and writes them."""
     players = job.engine.game.players
     frame = card.sample.smallest(np.inf).frames[0]

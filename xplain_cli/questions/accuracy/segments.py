@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask
 from xplain_cli.core.errors import XplainError
 from xplain_cli.games.metrics import share_below
 from xplain_cli.questions.accuracy.calibration import (
@@ -55,7 +55,7 @@ _CANDIDATES_CHECKED = 50  # of those with the most evidence, until one is large 
 
 
 class Segment(NamedTuple):
-    conditions: list[str]
+    conditions: list[str]  # as `where` reads them; a row must meet them all
     rows: int
     score: float | None  # None for an AUC where all have one outcome
     expected_score: float
@@ -66,13 +66,28 @@ class WeakSegments(NamedTuple):
     is_recalibrated: bool  # The expected scores allow for a miscalibration of the whole model.
 
 
+class _Split(NamedTuple):
+    """One of a column's conditions."""
+
+    column: Splits
+    place: int  # among that column's conditions
+
+    @property
+    def condition(self) -> str:
+        return self.column.conditions[self.place]
+
+
 class _Candidate(NamedTuple):
     evidence: float  # beyond what the number of segments tried calls for
-    conditions: list[tuple[Splits, int]]  # each one's column, and its place there
+    splits: list[_Split]
 
 
 def weak_segments(table: pd.DataFrame, scores: Scores, reader: Reader) -> WeakSegments:
-    """Find the weak segments. `table` has all the scored rows or a sample, under their numbers."""
+    """Find the weak segments.
+
+    `table` has the columns to search, for all the scored rows or a sample. Its index is the rows'
+    numbers.
+    """
     table = table.sort_index()
     sample = scores.only(scores.numbers.searchsorted(table.index))
     is_exact = scores.loss <= _ROUNDING * scores.best_constant_loss
@@ -80,16 +95,16 @@ def weak_segments(table: pd.DataFrame, scores: Scores, reader: Reader) -> WeakSe
         return WeakSegments([], False)
     expected = expected_of(scores)
     # Each row is one observation, whatever its weight. Weights count in the scores alone.
-    is_all_alike = len(sample) == len(scores) and not np.ptp(scores.weights)
+    can_reuse_fit = len(sample) == len(scores) and not np.ptp(scores.weights)
     observed = replace(sample, weights=np.ones(len(sample)))
-    evidence = _evidence_by_row(expected if is_all_alike else expected_of(observed))
+    evidence = _evidence_by_row(expected if can_reuse_fit else expected_of(observed))
 
     columns = [splits_of(str(name), cells, reader.decimal) for name, cells in table.items()]
     columns = [splits for splits in columns if splits.conditions]
     in_sample = np.isin(scores.numbers, sample.numbers)
     chosen = list(_search(columns, evidence, expected, in_sample))
 
-    located = list(_as_where_reads(chosen, scores.numbers, reader))
+    located = list(_rows_in_file(chosen, scores.numbers, reader))
     if located:  # Weak rows would otherwise pass for a fault of the whole model, and lower the bar.
         is_ordinary = ~np.any([rows for _, rows in located], axis=0)
         if is_ordinary.mean() >= 1 - _MOST_SHARE:
@@ -104,7 +119,7 @@ def weak_segments(table: pd.DataFrame, scores: Scores, reader: Reader) -> WeakSe
     return WeakSegments(segments, expected.is_recalibrated)
 
 
-def _evidence_by_row(expected: Expected) -> Array:
+def _evidence_by_row(expected: Expected) -> FloatArray:
     """(ways, rows): the log likelihood ratio of each way of doing worse than expected."""
     scores = expected.scores
     if isinstance(expected, ExpectedClasses):
@@ -128,94 +143,138 @@ def _evidence_by_row(expected: Expected) -> Array:
 
 
 def _search(
-    columns: list[Splits], evidence: Array, expected: Expected, in_sample: Array
+    columns: list[Splits], evidence: FloatArray, expected: Expected, in_sample: Mask
 ) -> Iterator[list[str]]:
-    """Each weak segment's conditions. `in_sample` marks the scored rows that are searched."""
-    is_left = np.ones(evidence.shape[1], bool)
-    for _ in range(_MOST_SEGMENTS if columns else 0):
-        candidates = sorted(_candidates(columns, evidence, is_left), key=lambda c: -c.evidence)
+    """Yield each weak segment's conditions, the strongest first.
+
+    `in_sample` is a mask over all the scored rows, of those that are searched. The `columns` and
+    the (ways, rows) `evidence` are for those rows alone.
+    """
+    if not columns:
+        return
+    is_left = np.ones(evidence.shape[1], bool)  # the rows that are in no segment yet
+    for _ in range(_MOST_SEGMENTS):
+        candidates = list(_candidates(columns, evidence, is_left))
+        candidates.sort(key=lambda candidate: -candidate.evidence)
         for candidate in candidates[:_CANDIDATES_CHECKED]:
-            inside = np.all([splits.rows(place) for splits, place in candidate.conditions], axis=0)
+            inside = np.all([split.column.rows(split.place) for split in candidate.splits], axis=0)
             rows = in_sample.copy()
             rows[in_sample] = inside & is_left
             if inside.mean() <= _MOST_SHARE and _is_clearly_worse(expected, rows):
-                yield [splits.conditions[place] for splits, place in candidate.conditions]
+                yield [split.condition for split in candidate.splits]
                 is_left &= ~inside
                 break
-        else:
+        else:  # No candidate matters.
             return
 
 
-def _candidates(columns: list[Splits], evidence: Array, is_left: Array) -> Iterator[_Candidate]:
-    """The best segment of each column and each pair, where its evidence is significant."""
+def _candidates(columns: list[Splits], evidence: FloatArray, is_left: Mask) -> Iterator[_Candidate]:
+    """Yield the best segment of each column and of each pair, where its evidence is significant.
+
+    Only the rows in the mask `is_left` count. Single conditions and pairs get half of the
+    significance each, which favours the simpler.
+    """
+    # (1 + ways, rows). The first line is a 1 for each row, so that its sums count the rows.
     by_row = np.vstack([np.ones(len(is_left)), evidence]) * is_left
     most_rows = _MOST_SHARE * len(is_left)
+    total_evidence = by_row[1:].sum(axis=1, keepdims=True)
 
-    # Single conditions and pairs get half of the significance each, which favours the simpler.
-    needed = np.log(2 * sum(len(splits.conditions) for splits in columns) / _SIGNIFICANCE)
-    promise = []
-    for splits in columns:
-        sums = _sums_by_bin(by_row, splits.bins, splits.meets.shape[1]) @ splits.meets.T
+    needed = np.log(2 * _count_conditions(columns) / _SIGNIFICANCE)
+    prominences = []  # for each column, how far its most unusual condition stands out
+    for column in columns:
+        sums = _sums_by_bin(by_row, column.bins, column.meets.shape[1]) @ column.meets.T
         strengths = _strengths(sums, most_rows) - needed
         if strengths.max() > 0:
-            yield _Candidate(strengths.max(), [(splits, int(strengths.argmax()))])
-        excess = sums[1:] - sums[0] * by_row[1:].sum(axis=1, keepdims=True) / is_left.sum()
-        promise.append((excess[0] / np.sqrt(sums[0] + 1)).max())
+            yield _Candidate(strengths.max(), [_Split(column, int(strengths.argmax()))])
+        row_counts = sums[0]
+        excess = sums[1:] - row_counts * total_evidence / is_left.sum()
+        prominences.append((excess[0] / np.sqrt(row_counts + 1)).max())
 
     # In a wide table, pairs are made of the columns whose own conditions stand out most.
     affordable = min(int(np.sqrt(2 * _CELLS_FOR_PAIRS / len(is_left))), _MOST_PAIRED_COLUMNS)
-    paired = [columns[place] for place in sorted(np.argsort(promise)[-affordable:])]
-    needed = np.log(sum(len(splits.conditions) for splits in paired) ** 2 / _SIGNIFICANCE)
-    for first, second in combinations_with_replacement(paired, 2):
-        shape = (first.meets.shape[1], second.meets.shape[1])
-        cells = _sums_by_bin(by_row, first.bins * shape[1] + second.bins, shape[0] * shape[1])
-        sums = first.meets @ cells.reshape(-1, *shape) @ second.meets.T
+    paired = [columns[place] for place in sorted(np.argsort(prominences)[-affordable:])]
+    yield from _pair_candidates(paired, by_row, most_rows)
+
+
+def _pair_candidates(
+    columns: list[Splits], by_row: FloatArray, most_rows: float
+) -> Iterator[_Candidate]:
+    """Yield the best two conditions for each pair of columns, if their evidence is significant.
+
+    A column is also paired with itself, which gives its ranges.
+    """
+    needed = np.log(_count_conditions(columns) ** 2 / _SIGNIFICANCE)
+    for first, second in combinations_with_replacement(columns, 2):
+        first_bins = first.meets.shape[1]
+        second_bins = second.meets.shape[1]
+        joint_bins = first.bins * second_bins + second.bins
+        by_bin = _sums_by_bin(by_row, joint_bins, first_bins * second_bins)
+        sums = first.meets @ by_bin.reshape(-1, first_bins, second_bins) @ second.meets.T
         strengths = _strengths(sums, most_rows) - needed
         if strengths.max() > 0:
-            places = np.unravel_index(strengths.argmax(), strengths.shape)
-            conditions = {first.conditions[places[0]]: (first, int(places[0]))}
-            conditions[second.conditions[places[1]]] = (second, int(places[1]))
-            yield _Candidate(strengths.max(), list(conditions.values()))
+            first_place, second_place = np.unravel_index(strengths.argmax(), strengths.shape)
+            splits = [_Split(first, int(first_place)), _Split(second, int(second_place))]
+            distinct = {split.condition: split for split in splits}
+            yield _Candidate(strengths.max(), list(distinct.values()))
 
 
-def _sums_by_bin(by_row: Array, bins: Array, size: int) -> Array:
-    return np.array([np.bincount(bins, values, size) for values in by_row])
+def _count_conditions(columns: list[Splits]) -> int:
+    return sum(len(column.conditions) for column in columns)
 
 
-def _strengths(sums: Array, most_rows: float) -> Array:
-    """Each segment's strongest evidence, from its (1 + ways, ...) rows and sums of evidence."""
-    is_allowed = (sums[0] >= FEWEST_ROWS) & (sums[0] <= most_rows)
+def _sums_by_bin(by_row: FloatArray, bins: IndexArray, bin_count: int) -> FloatArray:
+    """The (lines, bins) sums of (lines, rows) values."""
+    return np.array([np.bincount(bins, values, bin_count) for values in by_row])
+
+
+def _strengths(sums: FloatArray, most_rows: float) -> FloatArray:
+    """Each segment's evidence for its likeliest way, or -inf if it has too few or too many rows.
+
+    `sums` is (1 + ways, ...): the segments' numbers of rows, and then their evidence for each way.
+    """
+    row_counts = sums[0]
+    is_allowed = (row_counts >= FEWEST_ROWS) & (row_counts <= most_rows)
     return np.where(is_allowed, sums[1:].max(axis=0), -np.inf)
 
 
-def _is_clearly_worse(expected: Expected, rows: Array) -> bool:
+def _is_clearly_worse(expected: Expected, rows: Mask) -> bool:
     """Whether the score of the rows in this mask is far enough from the expected one to matter."""
     group = expected.scores.only(rows)
     if len(group) < FEWEST_ROWS:
         return False
     if group.metric.is_auc and not group.can_rank:  # There is no score, so the evidence decides.
         return True
-    loss = expected.loss(rows)
-    return group.loss > max(
-        _LEAST_RATIO * loss, loss + _LEAST_ERRORS * group.error_of(group.losses)
-    )
+    expected_loss = expected.loss(rows)
+    error = group.error_of(group.losses)
+    return group.loss > max(_LEAST_RATIO * expected_loss, expected_loss + _LEAST_ERRORS * error)
 
 
-def _as_where_reads(
-    segments: Sequence[list[str]], numbers: Array, reader: Reader
-) -> Iterator[tuple[list[str], Array]]:
-    """Each segment's conditions, with a mask of the rows with these `numbers` that meet them."""
-    header, tests = reader.source.header, {}
+def _rows_in_file(
+    segments: Sequence[list[str]], numbers: IndexArray, reader: Reader
+) -> Iterator[tuple[list[str], Mask]]:
+    """Read the file again, and yield each segment's conditions with the rows that meet them.
+
+    Those are a mask over the rows with these `numbers`. A segment is left out if `where` could not
+    read its conditions.
+    """
+    header = reader.source.header
+    tests = {}
     for text in {text for conditions in segments for text in conditions}:
-        with suppress(XplainError, ValueError):  # No condition can name it.
+        with suppress(XplainError, ValueError):  # No condition can name its column.
             condition = Condition.parse(text, "where", header)
             (position,) = match([condition.column], header)[0]
             tests[text] = CellTest(condition, reader, position)
-    parts: dict[str, list[Array]] = {text: [] for text in tests}
-    for raw in reader.source.chunks() if tests else ():
+    if not tests:
+        return
+
+    masks_by_chunk: dict[str, list[Mask]] = {text: [] for text in tests}
+    for raw in reader.source.chunks():
         cells = raw.cells[raw.cells.index.isin(numbers)]
-        for text, test in tests.items() if len(cells) else ():
-            parts[text].append(test(cells[test.position], lenient=True))
+        if not len(cells):
+            continue
+        for text, test in tests.items():
+            masks_by_chunk[text].append(test(cells[test.position], lenient=True))
     for conditions in segments:
         if all(text in tests for text in conditions):
-            yield conditions, np.all([np.concatenate(parts[text]) for text in conditions], axis=0)
+            masks = [np.concatenate(masks_by_chunk[text]) for text in conditions]
+            yield conditions, np.all(masks, axis=0)

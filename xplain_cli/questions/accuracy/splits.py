@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask
 from xplain_cli.core.records import plain
 from xplain_cli.core.text import number
 from xplain_cli.runtime.conditions import write_condition
@@ -21,19 +21,25 @@ _QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.9
 
 @dataclass(frozen=True)
 class Splits:
-    """One column's conditions. Rows that meet the same ones share a bin, so sums are quick."""
+    """The conditions on one column, and which rows meet each.
+
+    Rows that meet the same conditions share a bin, so that sums over them are quick.
+    """
 
     conditions: list[str]  # as `where` reads them
-    bins: Array  # (rows,)
-    meets: Array  # (conditions, bins): 1 where a bin's rows meet a condition, and otherwise 0
+    bins: IndexArray  # (rows,) each row's bin
+    meets: FloatArray  # (conditions, bins): 1 where a bin's rows meet a condition, and otherwise 0
 
-    def rows(self, condition: int) -> Array:
+    def rows(self, condition: int) -> Mask:
         """A mask of the rows that meet the condition at this place."""
         return np.asarray(self.meets[condition, self.bins] > 0)
 
 
 def splits_of(name: str, cells: pd.Series, decimal: str | None) -> Splits:
-    """The conditions on this column that enough rows meet. `decimal` is the file's mark."""
+    """The conditions on this column that enough rows meet, but not all.
+
+    `decimal` is the file's decimal mark, with which their numbers are written.
+    """
     cells = cells.infer_objects()
     is_ordered = cells.dtype.kind in "fiuM" and cells.nunique() > 2
     codes, values = pd.factorize(cells, sort=is_ordered)  # A blank has the code -1.
@@ -43,6 +49,7 @@ def splits_of(name: str, cells: pd.Series, decimal: str | None) -> Splits:
     def written(operator: str, value: Any) -> str:
         return write_condition(name, operator, _spelled(value, decimal))
 
+    # For each condition, a mask of the codes that meet it.
     meets = {write_condition(name, "=", ""): every_code == -1}
     if not is_ordered or _may_be_codes(values):
         for code in np.argsort(-counts[1:], kind="stable")[:_MOST_LEVELS]:
@@ -67,7 +74,7 @@ def _may_be_codes(values: pd.Index) -> bool:
     return is_few_numbers and bool((np.asarray(values, float) % 1 == 0).all())
 
 
-def _cuts(values: pd.Index, counts: Array) -> list[Any]:
+def _cuts(values: pd.Index, counts: IndexArray) -> list[Any]:
     """Values near the quantiles, from the sorted distinct `values` and their counts."""
     places = counts.cumsum().searchsorted(np.multiply(_QUANTILES, counts.sum()))
     cuts = list(values[np.unique(places)])
@@ -77,10 +84,11 @@ def _cuts(values: pd.Index, counts: Array) -> list[Any]:
     gaps = np.diff(np.array(cuts, float))
     nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
     decimals = -np.floor(np.log10(nearest.clip(1e-300, 1e300) / 2)).astype(int)
-    return [round(float(cut), int(count)) for cut, count in zip(cuts, decimals, strict=True)]
+    return [round(float(cut), int(digits)) for cut, digits in zip(cuts, decimals, strict=True)]
 
 
 def _spelled(cell: object, decimal: str | None) -> str:
+    """A value as a condition writes it: briefly, but with enough digits to match the same rows."""
     if isinstance(cell, pd.Timestamp) and cell != cell.normalize():
         return str(cell)
     value = plain(cell)
