@@ -1,6 +1,5 @@
-"""Do two models agree for the same reasons?"""
+"""The answer to `compare`: how two models' contributions differ, for one row or over a file."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -8,184 +7,237 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Mask
 from xplain_cli.core.records import Records, json_records, plain, select, split
 from xplain_cli.core.setting import Setting
 from xplain_cli.models.adapters.base import VALUE
 from xplain_cli.questions import RowCount
 from xplain_cli.questions.compare.decisions import BothScores, Swap
-from xplain_cli.questions.compare.features import features_of, side_by_side
-from xplain_cli.questions.totals import Figures, MeanSize, largest_then_rest
+from xplain_cli.questions.compare.features import SideBySide, features_of, side_by_side
+from xplain_cli.questions.totals import FigureWithErrors, MeanSize, largest_then_rest
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.passes import Choice
 from xplain_cli.runtime.sampling_rows import choose_rows
 
-_ROWS_LISTED = 10
+_ROWS_LISTED = 10  # of those whose contributions differ most
 _CLOSE = 0.02  # Two regressors agree within this share of the first one's range.
 
 
-class Line(NamedTuple):
-    """One feature, or several together. Over a file, the figures are means of absolute values."""
+class FeatureDifference(NamedTuple):
+    """Both models' contributions for one feature, or for several together.
+
+    Over a file, each of the three figures is a mean of absolute values.
+    """
 
     feature: str
-    value: Any
-    a: float
-    b: float
-    difference: float
-    errors: tuple[float, ...]  # the standard errors of those three, of both kinds together
-    std_error: float  # the difference's
-    background_error: float
-    within_error: bool
+    value: Any  # the feature's own, if one row is compared
+    a: FigureWithErrors
+    b: FigureWithErrors
+    difference: FigureWithErrors  # B - A
+    within_error: bool  # There is a difference, but it is within its margin of error.
 
 
 @dataclass(frozen=True)
 class Disagreement:
+    """A row on which the models' predictions agree, but their contributions do not."""
+
     row: int
     id: str | None
-    predictions: tuple[float, float]
-    distance: float  # the sum of absolute differences
+    predictions: tuple[float, float]  # A's and B's
+    distance: float  # the sum of the contributions' absolute differences
     feature: str  # the one that differs most
-    difference: float
+    difference: float  # that feature's B - A
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelComparison:
+    """Model A beside model B for one class, in one row or over a file."""
+
     setting: Setting
     features: list[str]
-    figures: list[Figures]  # for A, B and B - A
-    z: float
+    figures: SideBySide  # each (features,)
+    z: float  # the standard errors in half a confidence interval
     methods: list[str]  # of both models
-    pair: list[Records] | None = None  # for one row
-    rows: int = 1
+    pair: list[Records] | None = None  # A's and B's explanations, if one row is compared
+    rows: int = 1  # how many were explained
     rows_in_file: int = 1
-    rows_agreeing: int = 0
+    rows_agreeing: int = 0  # on the decision
     most_different: list[Disagreement] = field(default_factory=list)
     models: Sequence[str] = ("A", "B")  # their names
-    scores: BothScores | None = None
-    swaps: Sequence[Swap] = ()
+    scores: BothScores | None = None  # given a target
+    swaps: Sequence[Swap] = ()  # given a threshold
 
-    def largest(self, top: int | None) -> list[Line]:
-        """Largest difference first. Features past `top` become one last line, so totals hold."""
-        values = {n: plain(c.iloc[0]) for each in self.pair or () for n, c in each.values.items()}
-        named = largest_then_rest(self.features, self.figures[2].values, top)
-        return [self._line(name, values.get(name), indices) for name, indices in named]
+    def largest(self, top: int | None) -> list[FeatureDifference]:
+        """The `top` largest differences, and then the rest as one line, so that totals hold."""
+        values = {}
+        for records in self.pair or ():
+            for name, cells in records.values.items():
+                values[name] = plain(cells.iloc[0])
+        ranked = largest_then_rest(self.features, self.figures.difference.values, top)
+        return [self._line(name, values.get(name), places) for name, places in ranked]
 
-    def _line(self, name: str, value: Any, indices: list[int]) -> Line:
-        totals = [each.total(indices) for each in self.figures]
-        errors = tuple(math.hypot(*total[1:]) for total in totals)
-        (a, *_), (b, *_), (difference, std_error, background_error) = totals
-        within = 0 < abs(difference) <= self.z * errors[2]
-        return Line(name, value, a, b, difference, errors, std_error, background_error, within)
+    def _line(self, name: str, value: Any, places: list[int]) -> FeatureDifference:
+        difference = self.figures.difference.total(places)
+        return FeatureDifference(
+            feature=name,
+            value=value,
+            a=self.figures.a.total(places),
+            b=self.figures.b.total(places),
+            difference=difference,
+            within_error=0 < abs(difference.value) <= self.z * difference.combined_error,
+        )
 
     def to_frame(self) -> pd.DataFrame:
-        frame = pd.DataFrame(self.largest(None))
+        rows = [
+            {
+                "feature": line.feature,
+                "value": line.value,
+                "a": line.a.value,
+                "b": line.b.value,
+                "difference": line.difference.value,
+                "std_error": line.difference.std_error,
+                "background_error": line.difference.background_error,
+                "within_error": line.within_error,
+            }
+            for line in self.largest(None)
+        ]
+        frame = pd.DataFrame(rows)
         frame.insert(0, "class", self.setting.class_)
-        return frame.drop(columns=["errors"] if self.pair else ["errors", "value"])
+        return frame if self.pair else frame.drop(columns="value")
 
     def to_json(self, top: int | None) -> dict[str, Any]:
+        difference_key = "difference" if self.pair else "mean_abs_difference"
         differences = [
             {
                 "feature": line.feature,
-                "difference" if self.pair else "mean_abs_difference": line.difference,
-                "std_error": line.std_error,
-                "background_error": line.background_error,
+                difference_key: line.difference.value,
+                "std_error": line.difference.std_error,
+                "background_error": line.difference.background_error,
                 "within_error": line.within_error,
             }
             for line in self.largest(top)
         ]
         if self.pair:
-            models = [next(json_records(each, top)) for each in self.pair]
+            models = [next(json_records(records, top)) for records in self.pair]
             return {**self.setting.to_json(), "models": models, "differences": differences}
-        swaps = [each.to_json(top) for each in self.swaps]
-        return {
+        fields = {
             **self.setting.to_json(),
             "rows": self.rows,
             "differences": differences,
             "rows_agreeing": self.rows_agreeing,
             "most_different_rows": [asdict(row) for row in self.most_different],
-            **(self.scores.to_json() if self.scores else {}),
-            **({"swaps": swaps} if swaps else {}),
         }
+        if self.scores:
+            fields |= self.scores.to_json()
+        if self.swaps:
+            fields["swaps"] = [swap.to_json(top) for swap in self.swaps]
+        return fields
 
 
-def compare_row(job: Job) -> list[Comparison]:
-    """One result for each class asked for."""
-    features, results = features_of(job), []
-    for pair in map(list, zip(*map(split, job.explain_row()), strict=True)):
-        figures = [each[0] for each in side_by_side(pair, features)]
-        setting, methods = job.setting(pair[0].class_[0]), sorted({e.method[0] for e in pair})
-        results.append(Comparison(setting, features, figures, job.options.z, methods, pair))
-    return results
+def compare_row(job: Job) -> list[ModelComparison]:
+    """Explain the picked row with both models. There is a comparison for each class asked for."""
+    features = features_of(job)
+    by_class_a, by_class_b = map(split, job.explain_row())
+    comparisons = []
+    for record_a, record_b in zip(by_class_a, by_class_b, strict=True):
+        figures = side_by_side([record_a, record_b], features)
+        comparison = ModelComparison(
+            setting=job.setting(record_a.class_[0]),
+            features=features,
+            figures=SideBySide(figures.a[0], figures.b[0], figures.difference[0]),
+            z=job.options.z,
+            methods=sorted({record_a.method[0], record_b.method[0]}),
+            pair=[record_a, record_b],
+        )
+        comparisons.append(comparison)
+    return comparisons
 
 
 class _Tally:
-    """Running totals for one class."""
+    """Running totals over a file's rows, for one class."""
 
     def __init__(self, job: Job, choice: Choice, swaps: Sequence[Swap]) -> None:
-        self._job, self._choice, self._features = job, choice, features_of(job)
+        self._job = job
+        self._choice = choice
         self._swaps = swaps
-        self._agreeing = 0
-        self._means = [MeanSize(len(self._features)) for _ in range(3)]
+        self._features = features_of(job)
+        self._mean_a = MeanSize(len(self._features))
+        self._mean_b = MeanSize(len(self._features))
+        self._mean_difference = MeanSize(len(self._features))
+        self._rows_agreeing = 0
         self._methods: set[str] = set()
         self._most_different: list[Disagreement] = []
 
-    def add(self, pair: list[Records]) -> None:
-        first, second = pair
-        figures = side_by_side(pair, self._features)
-        for mean, each in zip(self._means, figures, strict=True):
-            mean.add(each, first)
-        self._methods.update(first.method, second.method)
-        agree = self._agree(first, second)
-        self._agreeing += int(agree.sum())
-        differences = figures[2].values
-        distance = np.abs(differences).sum(axis=1) * agree
-        for index in np.argsort(-distance, kind="stable")[:_ROWS_LISTED]:
-            if distance[index] > 0:
-                feature = np.abs(differences[index]).argmax()
-                self._most_different.append(
-                    Disagreement(
-                        int(first.row[index]),
-                        first.id[index],
-                        (float(first.prediction[index]), float(second.prediction[index])),
-                        float(distance[index]),
-                        self._features[feature],
-                        float(differences[index, feature]),
-                    )
+    def add(self, records_a: Records, records_b: Records) -> None:
+        """Add both models' explanations of a chunk of rows."""
+        figures = side_by_side([records_a, records_b], self._features)
+        self._mean_a.add(figures.a, records_a)
+        self._mean_b.add(figures.b, records_a)
+        self._mean_difference.add(figures.difference, records_a)
+        self._methods.update(records_a.method, records_b.method)
+        agrees = self._agreement(records_a, records_b)
+        self._rows_agreeing += int(agrees.sum())
+
+        differences = figures.difference.values
+        distances = np.abs(differences).sum(axis=1) * agrees  # 0 where the decisions differ
+        for row in np.argsort(-distances, kind="stable")[:_ROWS_LISTED]:
+            if distances[row] > 0:
+                feature = np.abs(differences[row]).argmax()
+                predictions = (float(records_a.prediction[row]), float(records_b.prediction[row]))
+                disagreement = Disagreement(
+                    row=int(records_a.row[row]),
+                    id=records_a.id[row],
+                    predictions=predictions,
+                    distance=float(distances[row]),
+                    feature=self._features[feature],
+                    difference=float(differences[row, feature]),
                 )
-        self._most_different.sort(key=lambda row: -row.distance)
+                self._most_different.append(disagreement)
+        self._most_different.sort(key=lambda disagreement: -disagreement.distance)
         del self._most_different[_ROWS_LISTED:]
 
-    def _agree(self, first: Records, second: Records) -> Array:
+    def _agreement(self, records_a: Records, records_b: Records) -> Mask:
         """A mask of the rows on which the models would make the same decision."""
         if self._swaps:  # The user has given the cut-off.
-            return ~np.isin(first.row, np.concatenate([swap.numbers for swap in self._swaps]))
-        if first.scale == VALUE or first.class_[0] is None:
-            close = _CLOSE * np.ptp(self._job.engine.game.background.scores)
-            return np.asarray(np.abs(first.prediction - second.prediction) <= close)
-        return np.asarray(first._predicted == second._predicted)
+            return ~np.isin(records_a.row, np.concatenate([swap.numbers for swap in self._swaps]))
+        if records_a.scale == VALUE or records_a.class_[0] is None:
+            tolerance = _CLOSE * np.ptp(self._job.engine.game.background.scores)
+            return np.asarray(np.abs(records_a.prediction - records_b.prediction) <= tolerance)
+        return np.asarray(records_a._predicted == records_b._predicted)
 
-    def result(self, class_: str | None) -> Comparison:
-        job, choice = self._job, self._choice
-        return Comparison(
-            job.setting(class_),
-            self._features,
-            [mean.result(choice.size / choice.of) for mean in self._means],
-            job.options.z,
-            sorted(self._methods),
-            rows=choice.size,
-            rows_in_file=choice.of,
-            rows_agreeing=self._agreeing,
+    def result(self, class_: str | None) -> ModelComparison:
+        share_of_file = self._choice.size / self._choice.of
+        return ModelComparison(
+            setting=self._job.setting(class_),
+            features=self._features,
+            figures=SideBySide(
+                self._mean_a.result(share_of_file),
+                self._mean_b.result(share_of_file),
+                self._mean_difference.result(share_of_file),
+            ),
+            z=self._job.options.z,
+            methods=sorted(self._methods),
+            rows=self._choice.size,
+            rows_in_file=self._choice.of,
+            rows_agreeing=self._rows_agreeing,
             most_different=self._most_different,
             swaps=self._swaps,
         )
 
 
-def compare_file(job: Job, rows: RowCount, swaps: Sequence[Swap]) -> list[Comparison]:
-    """One result for each class asked for, or one for each row's class by the first model."""
-    classes, choice = job.engine.classes or [None], choose_rows(job, rows)
+def compare_file(job: Job, rows: RowCount, swaps: Sequence[Swap]) -> list[ModelComparison]:
+    """Explain the file's rows, or a sample of them, with both models.
+
+    There is a comparison for each class asked for. If none is, there is a single one, in which each
+    row is explained for the class that model A predicts.
+    """
+    classes = job.engine.classes or [None]
+    choice = choose_rows(job, rows)
     tallies = [_Tally(job, choice, swaps) for _ in classes]
     for chunk in job.run(list, choice):
-        for start, tally in enumerate(tallies):
-            own = np.arange(start, len(chunk.result[0]), len(classes))
-            tally.add([select(each, own) for each in chunk.result])
+        records_a, records_b = chunk.result
+        for place, tally in enumerate(tallies):
+            # Each row has a record for each class in turn.
+            of_class = np.arange(place, len(records_a), len(classes))
+            tally.add(select(records_a, of_class), select(records_b, of_class))
     return [tally.result(class_) for tally, class_ in zip(tallies, classes, strict=True)]

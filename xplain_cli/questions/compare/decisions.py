@@ -6,24 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.games.metrics import Metric
 from xplain_cli.questions import RowCount
 from xplain_cli.questions.compare.features import features_of, side_by_side
 from xplain_cli.questions.no_skill import doubt_if_no_skill
 from xplain_cli.questions.scoring import Scorecard, choose_metric, is_scored
-from xplain_cli.questions.totals import Figures, MeanSize, largest_then_rest
+from xplain_cli.questions.totals import Figures, FigureWithErrors, MeanSize, largest_then_rest
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.sampling_rows import choose_rows
 from xplain_cli.runtime.scanning import Rows
 from xplain_cli.runtime.selection import Scorer, Threshold
 
-_ROWS_LISTED = 20
+_ROWS_LISTED = 20  # of those that swap sides, by their numbers in JSON
 
 
 class BothScores(NamedTuple):
     metric: Metric
-    scores: tuple[float, float]
+    scores: tuple[float, float]  # A's and B's
     error: float  # of their difference, if the rows were drawn again
 
     def to_json(self) -> dict[str, Any]:
@@ -35,12 +35,12 @@ class BothScores(NamedTuple):
 class Swap:
     """The rows that only one of the models puts past the threshold."""
 
-    model: str  # "A" or "B"
+    model: str  # that one: "A" or "B"
     threshold: Threshold
-    numbers: Array  # of those rows
+    numbers: IndexArray  # of those rows
     share: float  # of the table's weight
     features: list[str]
-    differences: Figures | None  # the means of B - A, if there are any rows
+    differences: Figures | None  # each feature's mean B - A over those rows, if there are any
 
     @property
     def rows(self) -> int:
@@ -50,21 +50,29 @@ class Swap:
     def first_rows(self) -> list[int]:
         return list(self.numbers[:_ROWS_LISTED].tolist())
 
-    def largest(self, top: int | None) -> list[tuple[str, float, float, float]]:
-        """Each feature, its mean difference and the two errors of that."""
-        if (found := self.differences) is None:
+    def largest(self, top: int | None) -> list[tuple[str, FigureWithErrors]]:
+        """The `top` features with their mean differences, and then the rest as one."""
+        if self.differences is None:
             return []
-        lines = largest_then_rest(self.features, found.values, top)
-        return [(name, *found.total(places)) for name, places in lines]
+        ranked = largest_then_rest(self.features, self.differences.values, top)
+        return [(name, self.differences.total(places)) for name, places in ranked]
 
     def to_json(self, top: int | None) -> dict[str, Any]:
-        keys = ("feature", "mean_difference", "std_error", "background_error")
+        differences = [
+            {
+                "feature": feature,
+                "mean_difference": difference.value,
+                "std_error": difference.std_error,
+                "background_error": difference.background_error,
+            }
+            for feature, difference in self.largest(top)
+        ]
         return {
             "past_in": self.model,
             "rows": self.rows,
             "share": self.share,
             "first_rows": self.first_rows,
-            "differences": [dict(zip(keys, each, strict=True)) for each in self.largest(top)],
+            "differences": differences,
         }
 
 
@@ -107,6 +115,7 @@ def _scorecards(job: Job) -> list[Scorecard]:
 
 
 def _both_scores(job: Job, cards: Sequence[Scorecard]) -> BothScores:
+    """Score both models, and stop if either has no skill."""
     by_model = []
     for model, card in zip("AB", cards, strict=True):
         scores = card.scores(job.table.name, job.options)
@@ -127,10 +136,10 @@ class _Crossings:
         self._outputs = [engine.labels.index(scorer.class_) for engine in job.engines]
         self._total_weight = 0.0
         # For each model, the rows that only it puts past the threshold, by chunk.
-        self._numbers: list[list[Array]] = [[], []]
-        self._weights: list[list[Array]] = [[], []]
+        self._numbers: list[list[IndexArray]] = [[], []]
+        self._weights: list[list[FloatArray]] = [[], []]
 
-    def add(self, rows: Rows, predictions: Sequence[Array]) -> None:
+    def add(self, rows: Rows, predictions: Sequence[FloatArray]) -> None:
         """Add a chunk, with each model's (rows, outputs) predictions."""
         is_past = [
             self._threshold.holds(of_model[:, output])
@@ -155,12 +164,11 @@ class _Crossings:
         return swaps
 
 
-def _mean_differences(job: Job, numbers: Array, asked: RowCount) -> Figures:
+def _mean_differences(job: Job, numbers: IndexArray, asked: RowCount) -> Figures:
     """Each feature's mean contribution in model B less that in A, over these rows or a sample."""
     features = features_of(job)
     choice = choose_rows(job, asked, among=numbers)
     mean = MeanSize(len(features), signed=True)
     for chunk in job.run(list, choice):
-        _, _, differences = side_by_side(chunk.result, features)
-        mean.add(differences, chunk.result[0])
+        mean.add(side_by_side(chunk.result, features).difference, chunk.result[0])
     return mean.result(choice.size / choice.of)

@@ -1,6 +1,5 @@
 """Two models' contributions as a table and a bar chart."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ from rich.text import Text
 
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count
-from xplain_cli.questions.compare.answer import Comparison
+from xplain_cli.questions.compare.answer import ModelComparison
 from xplain_cli.questions.compare.decisions import BothScores, Swap
 from xplain_cli.render.axes import (
     ERROR_BARS,
@@ -48,19 +47,25 @@ from xplain_cli.render.wording import (
     titled,
 )
 
-_FEATURES_IN_SWAP = 5
+_FEATURES_IN_SWAP = 5  # in each table of the rows that swap sides of the threshold
+_EXAMPLE_ROWS = 5  # named in such a table's title
 
 
-def _has_errors(result: Comparison, top: int) -> bool:
+def _has_errors(result: ModelComparison, top: int) -> bool:
     """Whether any figure that is shown has an error, be it a model's own or a difference."""
-    return any(any(feature.errors) for feature in result.largest(top))
+    return any(
+        line.a.combined_error or line.b.combined_error or line.difference.combined_error
+        for line in result.largest(top)
+    )
 
 
-def _difference_lines(result: Comparison, options: Options, top: int, digits: Digits) -> list[Line]:
+def _difference_lines(
+    result: ModelComparison, options: Options, top: int, digits: Digits
+) -> list[Line]:
     """A line for each feature's B − A. Its cells are the value, and A and B with their ±."""
     features = result.largest(top)
-    margins_a = margin_cells(digits, (options.z * feature.errors[0] for feature in features))
-    margins_b = margin_cells(digits, (options.z * feature.errors[1] for feature in features))
+    margins_a = margin_cells(digits, (options.z * feature.a.combined_error for feature in features))
+    margins_b = margin_cells(digits, (options.z * feature.b.combined_error for feature in features))
 
     def figure(size: float) -> Cell:
         return signed_cell(digits, size) if result.pair else digits.plain(size)
@@ -71,24 +76,36 @@ def _difference_lines(result: Comparison, options: Options, top: int, digits: Di
         value = cell(feature.value) if has_value else ""
         line = Line(
             feature.feature,
-            feature.difference,
-            [options.z * feature.errors[2]],
+            feature.difference.value,
+            [options.z * feature.difference.combined_error],
             mark="~" if feature.within_error else "",
-            cells=[value, figure(feature.a), margins_a[place], figure(feature.b), margins_b[place]],
+            cells=[
+                value,
+                figure(feature.a.value),
+                margins_a[place],
+                figure(feature.b.value),
+                margins_b[place],
+            ],
             label=with_value(feature.feature, feature.value) if has_value else None,
         )
         lines.append(line)
     return lines
 
 
-def _differences(result: Comparison, options: Options, top: int) -> RankedTable:
+def _differences(result: ModelComparison, options: Options, top: int) -> RankedTable:
     """The `top` features whose contributions differ most, for one row or over a table."""
     shown = result.largest(top)
-    digits = Digits.fitting(size for line in shown for size in (line.a, line.b, line.difference))
+    digits = Digits.fitting(
+        figure.value for line in shown for figure in (line.a, line.b, line.difference)
+    )
     has_errors = _has_errors(result, top)
-    a, b, difference = ("A", "B", "B − A") if result.pair else ("|A|", "|B|", "|B − A|")
-    columns = [words("Feature"), words("Value"), figures(a), figures(), figures(b), figures()]
-    columns += [size_column(difference), margin_column(""), MARKS, BARS]
+
+    def heading(name: str) -> str:
+        return name if result.pair else f"|{name}|"
+
+    columns = [words("Feature"), words("Value")]
+    columns += [figures(heading("A")), figures(), figures(heading("B")), figures()]
+    columns += [size_column(heading("B − A")), margin_column(""), MARKS, BARS]
     differences = RankedTable(
         columns,
         _difference_lines(result, options, top, digits),
@@ -118,7 +135,8 @@ def _differences(result: Comparison, options: Options, top: int) -> RankedTable:
     )
 
 
-def comparison_table(result: Comparison, options: Options, top: int) -> list[Block]:
+def comparison_table(result: ModelComparison, options: Options, top: int) -> list[Block]:
+    """The terminal's answer. Over a file, scores and rows of note go around the differences."""
     differences = _differences(result, options, top)
     notes = (
         ["~ marks a difference within its margin of error."] if differences.has_mark("~") else []
@@ -137,7 +155,8 @@ def comparison_table(result: Comparison, options: Options, top: int) -> list[Blo
 
 
 def _score_words(both: BothScores, options: Options) -> str:
-    (a, b), digits = both.scores, Digits.fitting(both.scores)
+    a, b = both.scores
+    digits = Digits.fitting(both.scores)
     return (
         f"{capitalised(both.metric.title)}: {digits.plain(a)} for A and {digits.plain(b)} for B, "
         f"a change of {digits.signed(b - a)} ±{digits.plain(options.z * both.error)}; "
@@ -148,15 +167,15 @@ def _score_words(both: BothScores, options: Options) -> str:
 def _swap_table(swap: Swap, options: Options, top: int) -> list[Block]:
     """The rows that only one model puts past the threshold, and the features that do it."""
     lines = [
-        Line(name, size, [options.z * math.hypot(std_error, background_error)])
-        for name, size, std_error, background_error in swap.largest(top)
+        Line(feature, difference.value, [options.z * difference.combined_error])
+        for feature, difference in swap.largest(top)
     ]
     if not lines:
         other = "B" if swap.model == "A" else "A"
         return [text(f"{swap.model} puts no row {swap.threshold} that {other} does not.", "bold")]
     columns = [words("Feature"), size_column("Mean B − A"), margin_column(""), BARS]
     differences = RankedTable(columns, lines, Digits.fitting(line.size for line in lines))
-    examples = ", ".join(map(str, swap.first_rows[:5]))
+    examples = ", ".join(map(str, swap.first_rows[:_EXAMPLE_ROWS]))
     noun = "row" if swap.rows == 1 else "rows"
     title = (
         f"Only {swap.model} puts {count(swap.rows, 'row')} {swap.threshold} "
@@ -165,8 +184,8 @@ def _swap_table(swap: Swap, options: Options, top: int) -> list[Block]:
     return [text(title, "bold"), Text(), differences.as_block()]
 
 
-def _most_different(result: Comparison, digits: Digits) -> list[Block]:
-    """The rows on which the predictions agree but the reasons differ most."""
+def _most_different(result: ModelComparison, digits: Digits) -> list[Block]:
+    """The rows on which the predictions agree but the contributions differ most."""
     agree = f"The predictions agree on {count(result.rows_agreeing, 'row')}."
     if result.swaps:
         agree = (
@@ -175,12 +194,14 @@ def _most_different(result: Comparison, digits: Digits) -> list[Block]:
         )
     if not result.most_different:
         return [text(agree, "bold")]
-    scores = Digits.fitting(n for row in result.most_different for n in row.predictions)
+    prediction_digits = Digits.fitting(
+        prediction for row in result.most_different for prediction in row.predictions
+    )
     rows: list[list[Cell]] = [
         [
             str(row.row),
             row.id or "",
-            *map(scores.plain, row.predictions),
+            *map(prediction_digits.plain, row.predictions),
             digits.plain(row.distance),
             row.feature,
             signed_cell(digits, row.difference),
@@ -193,39 +214,46 @@ def _most_different(result: Comparison, digits: Digits) -> list[Block]:
     return [text(title, "bold"), Text(), table(columns, rows)]
 
 
-def paired_bars(result: Comparison, options: Options, top: int) -> list[Panel]:
+def paired_bars(result: ModelComparison, options: Options, top: int) -> list[Panel]:
     """Model A's bar above model B's, for each feature."""
     lines = result.largest(top)
     names = [line.label or line.name for line in _differences(result, options, top).lines]
 
+    if result.pair:
+        title = record_title(result.pair[0])
+        quantity = "contribution"
+    else:
+        rows = rows_title(result.rows, result.rows_in_file)
+        title = titled(f"Over {rows}", result.setting.class_)
+        quantity = "mean absolute contribution"
+    method = file_caption(result, options, _has_errors(result, top))
+    by_model = ([line.a for line in lines], [line.b for line in lines])
+    styles = ((FIRST, ""), (SECOND, "////"))
+
     def draw(axes: Any) -> None:
-        for side, (colour, hatch) in enumerate(((FIRST, ""), (SECOND, "////"))):
-            errors = options.z * np.array([line.errors[side] for line in lines])
+        for side, (colour, hatch) in enumerate(styles):
+            margins = options.z * np.array([figure.combined_error for figure in by_model[side]])
             axes.barh(
                 np.arange(len(lines)) + 0.38 * side - 0.19,
-                [(line.a, line.b)[side] for line in lines],
-                0.36,
+                [figure.value for figure in by_model[side]],
+                height=0.36,
                 color=colour,
                 hatch=hatch,
                 edgecolor="white",
                 linewidth=0,
-                xerr=errors if errors.any() else None,
+                xerr=margins if margins.any() else None,
                 error_kw=ERROR_BARS,
                 label=label(f"{'AB'[side]}: {result.models[side]}"),
             )
         axes.axvline(0, color=GREY, lw=0.8)
         axes.use_sticky_edges = False
-        if result.pair:
-            title, what = record_title(result.pair[0]), "contribution"
-        else:
-            over = f"Over {rows_title(result.rows, result.rows_in_file)}"
-            title, what = titled(over, result.setting.class_), "mean absolute contribution"
-        how = file_caption(result, options, _has_errors(result, top))
-        by_rows(axes, names, title, f"{what} to {axis_label(result.setting)}\n{how}")
+        by_rows(axes, names, title, f"{quantity} to {axis_label(result.setting)}\n{method}")
         if not axes.figure.legends:
             axes.figure.legend(loc="outside upper right", ncols=2, frameon=False)
 
     return [(rows_height(len(lines)) + 0.3, draw)]
 
 
-COMPARISON = Display(Comparison.to_json, Comparison.to_frame, comparison_table, paired_bars)
+COMPARISON = Display(
+    ModelComparison.to_json, ModelComparison.to_frame, comparison_table, paired_bars
+)

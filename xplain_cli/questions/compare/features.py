@@ -1,16 +1,36 @@
 """Two models' contributions, lined up by feature."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from xplain_cli.core.records import Records
 from xplain_cli.questions.totals import Figures
 from xplain_cli.runtime.job import Job
 
 
+class SideBySide(NamedTuple):
+    """Figures for the same features, in the same order."""
+
+    a: Figures
+    b: Figures
+    difference: Figures  # B - A
+
+
 def features_of(job: Job) -> list[str]:
-    return list(dict.fromkeys(name for each in job.engines for name in each.game.players.names))
+    """The features of either model, each once. Model A's come first."""
+    names = (name for engine in job.engines for name in engine.game.players.names)
+    return list(dict.fromkeys(names))
 
 
-def side_by_side(pair: list[Records], features: list[str]) -> list[Figures]:
-    """A, B and B - A. A feature that a model does not take contributes nothing to it."""
-    place = {name: index for index, name in enumerate(features)}
-    a, b = (Figures.of(e).placed([place[name] for name in e.features], len(place)) for e in pair)
-    return [a, b, b - a]
+def side_by_side(pair: Sequence[Records], features: list[str]) -> SideBySide:
+    """Line up two models' (records, features) contributions for the same rows.
+
+    A feature that a model does not take contributes nothing to it.
+    """
+    places = {name: place for place, name in enumerate(features)}
+
+    def lined_up(records: Records) -> Figures:
+        return Figures.of(records).placed([places[name] for name in records.features], len(places))
+
+    a, b = map(lined_up, pair)
+    return SideBySide(a, b, b - a)

@@ -8,13 +8,13 @@ import pandas as pd
 
 from xplain_cli.algorithms.curves import Curves
 from xplain_cli.algorithms.form import CheckedForm
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.encoder import precision
 from xplain_cli.games.game import Game
-from xplain_cli.questions.effect.answer import Violations, Worst
+from xplain_cli.questions.effect.answer import Violations, WorstStep
 from xplain_cli.questions.effect.splits import TrialValues, values_between_splits
-from xplain_cli.questions.effect.values import Values, shown_values
+from xplain_cli.questions.effect.values import CurveValues, shown_values
 from xplain_cli.runtime.scanning import Rows
 
 # The largest step that rounding explains, as a share of the predictions' magnitude.
@@ -25,10 +25,14 @@ _MAGNITUDE_PER_RANGE = 100
 
 
 def trial_values(
-    form: CheckedForm | None, player: int, grid: Values, table: pd.DataFrame
+    form: CheckedForm | None, player: int, grid: CurveValues, table: pd.DataFrame
 ) -> TrialValues:
-    """The values between the trees' splits, or the curve's own, or both if the first miss some."""
-    on_grid = TrialValues(grid.rows[: grid.ordered], np.ones(grid.ordered, bool), False)
+    """The feature's values at which to check the rows' curves.
+
+    For trees, these are the values between their splits, and also the `grid` if those may miss
+    something. For any other model, they are the grid's.
+    """
+    on_grid = TrialValues(grid.rows[: grid.ordered], np.ones(grid.ordered, bool), is_complete=False)
     between = values_between_splits(form, player, table) if form else None
     if form is None or between is None:
         return on_grid
@@ -37,7 +41,7 @@ def trial_values(
     (column,) = form.game.players.members[player]
     rows = pd.concat([on_grid.rows, between.rows[between.is_plausible]])
     firsts = np.unique(rows.iloc[:, column].to_numpy(float), return_index=True)[1]
-    return TrialValues(rows.iloc[firsts], np.ones(len(firsts), bool), False)
+    return TrialValues(rows.iloc[firsts], np.ones(len(firsts), bool), is_complete=False)
 
 
 def rounding_of(game: Game, form: CheckedForm | None, output: int) -> float:
@@ -60,14 +64,17 @@ def rounding_of(game: Game, form: CheckedForm | None, output: int) -> float:
 
 @dataclass(frozen=True)
 class Falls:
-    """How some rows' curves go against what is expected. Adding two joins their rows."""
+    """Totals of how some rows' curves go the wrong way. Adding two joins their rows.
+
+    A curve that should decrease is turned upside down first, so a wrong step is always a fall.
+    """
 
     rows: int = 0
     weight: float = 0.0
-    wrong_rows: int = 0
+    wrong_rows: int = 0  # those that fall somewhere
     wrong_weight: float = 0.0
-    candidates: tuple[Worst, ...] = ()  # the worst step of each task that has one
-    is_wrong_elsewhere: bool = False  # at a value that is not plausible
+    candidates: tuple[WorstStep, ...] = ()  # the worst step of each task that has one
+    is_wrong_elsewhere: bool = False  # A curve falls, maybe only at a value that is not plausible.
     is_misread: bool = False  # The model's form has failed a check against its predict.
 
     def __add__(self, other: "Falls") -> "Falls":
@@ -91,7 +98,7 @@ class DirectionCheck:
     def __init__(
         self, expected: str, curves: Curves, trial: TrialValues, output: int, rounding: float
     ) -> None:
-        """`curves` gives the predictions at the `trial` values."""
+        """`curves` predicts at the `trial` values. A fall of no more than `rounding` is ignored."""
         self.curves = curves
         self._expected = expected
         self._sign = 1 if expected == "increasing" else -1
@@ -103,12 +110,12 @@ class DirectionCheck:
         )
 
     def measure(self, rows: Rows, encoded: Block, threads: int) -> Falls:
-        """The wrong steps of some rows, which are given also encoded."""
+        """Find the falls in the curves of some rows. `encoded` holds the same rows, encoded."""
         curves = self.curves.of(encoded, threads)
         rising = self._sign * curves.predictions[:, :, self._output]
         largest = _falls(rising).max(axis=1)
         is_wrong_elsewhere = largest.max() > self._rounding and not self._trial.is_plausible.all()
-        if is_wrong_elsewhere:
+        if is_wrong_elsewhere:  # Only falls between plausible values are violations.
             rising = rising[:, self._trial.is_plausible]
             largest = _falls(rising).max(axis=1)
         is_wrong = largest > self._rounding
@@ -143,18 +150,20 @@ class DirectionCheck:
             rows_checked=falls.rows,
         )
 
-    def _worst_step(self, row: int, rising: Array) -> Worst:
+    def _worst_step(self, row: int, rising: FloatArray) -> WorstStep:
         """The largest fall of one row's (values,) curve, which should rise."""
         end = self._first_of_largest(_falls(rising))
-        start = int(np.flatnonzero(rising[:end] >= rising[:end].max() - self._rounding / 2)[-1])
+        is_peak = rising[:end] >= rising[:end].max() - self._rounding / 2
+        start = int(np.flatnonzero(is_peak)[-1])
         change = self._sign * float(rising[end] - rising[start])
-        return Worst(row, self._values[start], self._values[end], change)
+        return WorstStep(row, self._values[start], self._values[end], change)
 
-    def _first_of_largest(self, falls: Array) -> int:
+    def _first_of_largest(self, falls: FloatArray) -> int:
         """The place of the first real fall that is within rounding of the largest."""
-        return int((falls >= max(falls.max() - self._rounding, self._rounding)).argmax())
+        least = max(falls.max() - self._rounding, self._rounding)
+        return int((falls >= least).argmax())
 
 
-def _falls(curves: Array) -> Array:
+def _falls(curves: FloatArray) -> FloatArray:
     """How far each point of (..., values) curves lies below the highest point before it."""
     return np.asarray(np.maximum.accumulate(curves, axis=-1) - curves)

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.checks import Check
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, number, shorten
-from xplain_cli.questions.effect.answer import Effect, Violations
+from xplain_cli.questions.effect.answer import Effect, Point, Violations
 from xplain_cli.render.axes import (
     DOWN,
     GREY,
@@ -23,6 +24,7 @@ from xplain_cli.render.axes import (
 from xplain_cli.render.layout import (
     BARS,
     Block,
+    Cell,
     bars,
     figures,
     framed,
@@ -36,6 +38,8 @@ from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, axis_label, cell, rows_title, titled, weight_words
 
 _TAIL = 3  # An end of the curve is cut off if it alone is this many times as wide as the rest.
+_FEW_POINTS = 20  # A curve with no more has each point marked, and is never cut off.
+_LEAST_WITH_COMMAS = 1e4  # Smaller values on the x axis get no commas, since they may be years.
 
 
 def _title(result: Effect) -> str:
@@ -44,7 +48,8 @@ def _title(result: Effect) -> str:
 
 def _caption(result: Effect, options: Options) -> str:
     rows = rows_title(result.rows, result.rows_in_file) + weight_words(result.weighted_by)
-    interval = f" · ± at {100 * options.confidence:g}%" * (result.rows < result.rows_in_file)
+    is_sample = result.rows < result.rows_in_file
+    interval = f" · ± at {100 * options.confidence:g}%" if is_sample else ""
     return f"{axis_label(result)} · {rows}{interval}"
 
 
@@ -93,7 +98,10 @@ def monotone_checks(result: Effect, _options: Options) -> list[Check]:
 
 
 def _places_shown(means: list[float], top: int) -> list[int]:
-    """Evenly spaced places on a curve, moved so that its highest and lowest are among them."""
+    """The places of at most `top` points on a curve, to show in a table.
+
+    They are evenly spaced, but two inner ones may be moved to the curve's highest and lowest.
+    """
     evenly = np.linspace(0, len(means) - 1, min(len(means), top)).round().astype(int)
     places: list[int] = evenly.tolist()
     movable = places[1:-1]
@@ -110,34 +118,40 @@ def _places_shown(means: list[float], top: int) -> list[int]:
 
 
 def effect_table(result: Effect, options: Options, top: int) -> list[Block]:
-    size = len(result.axis)
-    places = _places_shown([point.partial_dependence for point in result.points[:size]], top)
-    points = [result.points[each] for each in places] + result.points[size : size + top]
-    changes = [each.partial_dependence - result.mean_prediction for each in points]
+    """The terminal's answer: a line for each of `top` values, and the outcome of any check."""
+    ordered = result.points[: len(result.axis)]
+    unordered = result.points[len(result.axis) :]
+    places = _places_shown([point.partial_dependence for point in ordered], top)
+    points = [ordered[place] for place in places] + unordered[:top]
+    changes = [point.partial_dependence - result.mean_prediction for point in points]
     digits = Digits.fitting(changes)
-    cells = (
-        [cell(each.value) for each in points],
-        [digits.plain(each.partial_dependence) for each in points],
-        margin_cells(digits, (options.z * each.std_error for each in points)),
-        bars(changes, 15),
-        [digits.plain(each.low) for each in points],
-        [digits.plain(each.high) for each in points],
-        [
-            "" if e.accumulated_effect is None else signed_cell(digits, e.accumulated_effect)
-            for e in points
-        ],
-    )
+
+    def row(point: Point, margin: Cell, bar: Cell) -> list[Cell]:
+        local_effect = point.accumulated_effect
+        return [
+            cell(point.value),
+            digits.plain(point.partial_dependence),
+            margin,
+            bar,
+            digits.plain(point.low),
+            digits.plain(point.high),
+            "" if local_effect is None else signed_cell(digits, local_effect),
+        ]
+
+    margins = margin_cells(digits, (options.z * point.std_error for point in points))
+    rows = list(map(row, points, margins, bars(changes, 15)))
     columns = [words("Value"), figures("Mean"), figures("Error"), BARS]
-    columns += map(figures, ("5%", "95%", "ALE"))
-    body: list[Block] = [table(columns, list(zip(*cells, strict=True)))]
+    columns += [figures("5%"), figures("95%"), figures("ALE")]
+    body: list[Block] = [table(columns, rows)]
     for check in monotone_checks(result, options):
         body += [Text(), text(check.message, "bold")]
+
     notes = [
         "Mean: the mean prediction if every row had this value. With their real values, it is "
         f"{digits.plain(result.mean_prediction)}.",
         "5%, 95%: percentiles of the rows' predictions at this value.",
     ]
-    if size > 1:
+    if len(ordered) > 1:
         notes.append(
             "ALE: the accumulated local effect, which moves each row only near its real value."
         )
@@ -147,65 +161,82 @@ def effect_table(result: Effect, options: Options, top: int) -> list[Block]:
 
 
 def effect_plot(result: Effect, options: Options, top: int) -> list[Panel]:
+    """A curve over the feature's numbers or dates, or else a line for each of its levels."""
+    if len(result.axis) > 1:
+        return [(4.0, lambda axes: _draw_curve(axes, result, options))]
+    levels = min(len(result.points), 2 * top)
+    return [(rows_height(levels), lambda axes: _draw_levels(axes, result, options, levels))]
+
+
+def _means_and_ranges(points: list[Point]) -> FloatArray:
+    """(3, points): the points' means, their lows and their highs."""
+    return np.array([(point.partial_dependence, point.low, point.high) for point in points]).T
+
+
+def _draw_levels(axes: Any, result: Effect, options: Options, levels: int) -> None:
+    """Draw the first so many levels from the highest mean down, each with its range and dots."""
+    means, lows, highs = _means_and_ranges(result.points)
+    places = np.argsort(-means[:levels], kind="stable")
+    heights = np.arange(len(places))
+    jitter = np.linspace(-0.25, 0.25, len(result.examples))[:, None]
+    single_rows = result.examples[:, places]
+    axes.plot(single_rows.ravel(), (heights + jitter).ravel(), ".", color="#B0B0B0", ms=3)
+    axes.hlines(heights, lows[places], highs[places], DOWN, lw=1.5)
+    axes.plot(means[places], heights, "D", color=DOWN)
+    names = [cell(result.points[place].value) for place in places]
+    legend = "The mean, the 5th to 95th percentile, and some single rows"
+    by_rows(axes, names, _title(result), f"{legend}\n{_caption(result, options)}")
+
+
+def _draw_curve(axes: Any, result: Effect, options: Options) -> None:
+    """Draw the mean curve with its range, over single rows' curves, and the local effects."""
     size = len(result.axis)
-    means, lows, highs = np.array([(e.partial_dependence, e.low, e.high) for e in result.points]).T
+    is_date = result.axis.dtype.kind == "M"
+    x = (result.axis.dt.tz_localize(None) if is_date else result.axis.astype(float)).to_numpy()
+    means, lows, highs = _means_and_ranges(result.points)
+    local_effects = np.array([point.accumulated_effect for point in result.points[:size]], float)
 
-    def levels(axes: Any) -> None:
-        places = np.argsort(-means[: 2 * top], kind="stable")
-        lines = np.arange(len(places))
-        spread = np.linspace(-0.25, 0.25, len(result.examples))[:, None]
-        axes.plot(
-            result.examples[:, places].ravel(), (lines + spread).ravel(), ".", color="#B0B0B0", ms=3
-        )
-        axes.hlines(lines, lows[places], highs[places], DOWN, lw=1.5)
-        axes.plot(means[places], lines, "D", color=DOWN)
-        below = (
-            "The mean, the 5th to 95th percentile, and some single "
-            f"rows\n{_caption(result, options)}"
-        )
-        by_rows(axes, [cell(result.points[each].value) for each in places], _title(result), below)
+    single_rows = axes.plot(x, result.examples[:, :size].T, color=GREY, lw=0.5, alpha=0.3)
+    single_rows[0].set_label("Single rows (ICE)")
+    axes.fill_between(
+        x, lows[:size], highs[:size], color=DOWN, alpha=0.12, lw=0, label="5th–95th percentile"
+    )
+    style = "o-" if size <= _FEW_POINTS else "-"
+    axes.plot(x, means[:size], style, color=DOWN, lw=2.5, label="Mean (PDP)")
+    about_mean = local_effects + result.mean_prediction
+    axes.plot(x, about_mean, "--", color=UP, lw=1.8, label="Local effect (ALE)")
+    if len(means) > size:
+        axes.axhline(means[-1], color="black", lw=1, ls=":", label="Mean if blank")
 
-    def curve(axes: Any) -> None:
-        is_date = result.axis.dtype.kind == "M"
-        x = (result.axis.dt.tz_localize(None) if is_date else result.axis.astype(float)).to_numpy()
-        axes.plot(x, result.examples[:, :size].T, color=GREY, lw=0.5, alpha=0.3)[0].set_label(
-            "Single rows (ICE)"
-        )
-        axes.fill_between(
-            x, lows[:size], highs[:size], color=DOWN, alpha=0.12, lw=0, label="5th–95th percentile"
-        )
-        axes.plot(
-            x, means[:size], "o-" if size <= 20 else "-", color=DOWN, lw=2.5, label="Mean (PDP)"
-        )
-        path = np.array([each.accumulated_effect for each in result.points[:size]], float)
-        axes.plot(
-            x, path + result.mean_prediction, "--", color=UP, lw=1.8, label="Local effect (ALE)"
-        )
-        if len(means) > size:
-            axes.axhline(means[-1], color="black", lw=1, ls=":", label="Mean if blank")
-        below = label(result.feature, 60)
-        if size > 20 and not is_date:
-            width = x[-2] - x[1]
-            ends = [
-                1 if x[1] - x[0] > _TAIL * width else 0,
-                -2 if x[-1] - x[-2] > _TAIL * width else -1,
-            ]
-            axes.set_xlim(*x[ends])
-            below += f" (it runs from {number(x[0])} to {number(x[-1])})" * (ends != [0, -1])
-        if is_date:
-            axes.tick_params(axis="x", rotation=30)
-        else:
-            plain_ticks(axes.xaxis, "," * bool(np.abs(x).max() >= 1e4))
-        if room := 0.08 * (highs.max() - lows.min()):  # A few extreme rows would flatten the rest.
-            axes.set_ylim(lows.min() - room, highs.max() + room)
-        plain_ticks(axes.yaxis)
-        axes.grid(axis="y")
-        axes.set_xlabel(f"{below}\n{label(_caption(result, options), 90)}", size=9)
-        axes.set_ylabel(label(axis_label(result)), size=9)
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
-        set_title(axes, _title(result))
+    x_label = label(result.feature, 60)
+    if is_date:
+        axes.tick_params(axis="x", rotation=30)
+    else:
+        if size > _FEW_POINTS:
+            start, end = _range_without_tails(x)
+            axes.set_xlim(start, end)
+            if start != x[0] or end != x[-1]:
+                x_label += f" (it runs from {number(x[0])} to {number(x[-1])})"
+        plain_ticks(axes.xaxis, "," if np.abs(x).max() >= _LEAST_WITH_COMMAS else "")
 
-    return [(4.0, curve) if size > 1 else (rows_height(min(len(means), 2 * top)), levels)]
+    # The y axis fits the percentiles, since a few extreme rows would flatten the rest.
+    padding = 0.08 * (highs.max() - lows.min())
+    if padding:
+        axes.set_ylim(lows.min() - padding, highs.max() + padding)
+    plain_ticks(axes.yaxis)
+    axes.grid(axis="y")
+    axes.set_xlabel(f"{x_label}\n{label(_caption(result, options), 90)}", size=9)
+    axes.set_ylabel(label(axis_label(result)), size=9)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+    set_title(axes, _title(result))
+
+
+def _range_without_tails(x: FloatArray) -> tuple[float, float]:
+    """The range of rising values, less the first or the last if it lies far from the others."""
+    inner_width = x[-2] - x[1]
+    start = x[1] if x[1] - x[0] > _TAIL * inner_width else x[0]
+    end = x[-2] if x[-1] - x[-2] > _TAIL * inner_width else x[-1]
+    return start, end
 
 
 EFFECT = Display(Effect.to_json, Effect.to_frame, effect_table, effect_plot, monotone_checks)

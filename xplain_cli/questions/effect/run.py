@@ -40,7 +40,7 @@ class _Totals(NamedTuple):
 
 
 def run(inputs: Inputs, asked: EffectParameters) -> Result[Effect]:
-    """A part for each class."""
+    """Answer `effect`, with a curve for each class."""
     if asked.feature is None:
         raise UsageError("An effect needs a feature to move", f"add {option('feature', 'COL')}")
     job = inputs.prepare(Needs(background=BackgroundNeeds(Use.NOTHING)))
@@ -60,12 +60,11 @@ def find_effect(job: Job, feature: str, expect: str | None, asked: RowCount) -> 
     player = players.named(feature, "feature")
     name = players.names[player]
 
-    sample = Sample(_ROWS_FOR_VALUES, job.options.seed, None)
-    for rows in job.table.chunks(0, None):
-        sample.add(rows if rows.weights_or_ones.all() else rows.take(rows.weights_or_ones > 0))
+    sample = _sample_of_rows(job)
     doubt_effect(job, sample, player, needs_order=bool(expect))
-    few = sample.smallest(_ROWS_FOR_FORM).frames[0]
-    game = Game(players, BackgroundMasker.of(encoder, players, BackgroundRows(few, len(few))))
+    form_rows = sample.smallest(_ROWS_FOR_FORM).frames[0]
+    background = BackgroundRows(form_rows, len(form_rows))
+    game = Game(players, BackgroundMasker.of(encoder, players, background))
     form = form_for_curves(game)
     held = sample.smallest(np.inf)
     values = table_values(game, player, held)
@@ -83,15 +82,15 @@ def find_effect(job: Job, feature: str, expect: str | None, asked: RowCount) -> 
     check = None
     if expect:
         trial = trial_values(form, player, values, held.frames[0])
-        tried = Curves(game, form, player, encoder.encode(trial.rows), job.table.valid_rows)
+        trial_curves = Curves(game, form, player, encoder.encode(trial.rows), job.table.valid_rows)
         rounding = rounding_of(game, form, outputs[0])
-        check = DirectionCheck(expect, tried, trial, outputs[0], rounding)
+        check = DirectionCheck(expect, trial_curves, trial, outputs[0], rounding)
 
     if check is None or choice.size == choice.of:
-        totals, falls = _go_through(job, "Moving the feature", choice, mean_curve, check)
+        totals, falls = _pass_over(job, "Moving the feature", choice, mean_curve, check)
     else:
-        totals = _go_through(job, "Moving the feature", choice, mean_curve, None).curves
-        falls = _go_through(job, "Checking every row", choose_rows(job, "all"), None, check).falls
+        totals = _pass_over(job, "Moving the feature", choice, mean_curve, None).curves
+        falls = _pass_over(job, "Checking every row", choose_rows(job, "all"), None, check).falls
 
     return [
         Effect(
@@ -111,7 +110,15 @@ def find_effect(job: Job, feature: str, expect: str | None, asked: RowCount) -> 
     ]
 
 
-def _go_through(
+def _sample_of_rows(job: Job) -> Sample:
+    """A sample of the table's rows that have some weight."""
+    sample = Sample(_ROWS_FOR_VALUES, job.options.seed, None)
+    for rows in job.table.chunks(0, None):
+        sample.add(rows if rows.weights_or_ones.all() else rows.take(rows.weights_or_ones > 0))
+    return sample
+
+
+def _pass_over(
     job: Job, label: str, choice: Choice, mean_curve: MeanCurve | None, check: DirectionCheck | None
 ) -> _Totals:
     """One pass over the chosen rows, for the mean curve, the check or both."""
@@ -137,6 +144,7 @@ def _measure(
     rows: Rows,
     threads: int,
 ) -> _Totals:
+    """One task of a pass: encode some rows once, and measure what is asked for."""
     encoded, predictions = encoder.encode_and_predict(rows.frames[0])
     return _Totals(
         mean_curve.measure(rows, encoded, predictions, threads) if mean_curve else CurveTotals(),

@@ -1,4 +1,4 @@
-"""A value of one feature for each way through a model's trees.
+"""Find a value of one feature between each two neighbouring splits of a model's trees.
 
 Between two neighbouring splits on a feature, no prediction changes. So one value from each such
 interval shows all that the feature can do, and a check on those values is a proof.
@@ -15,7 +15,7 @@ import pandas as pd
 
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.form import CheckedForm
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray, Mask
 from xplain_cli.core.errors import ModelError
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.encoder import Encoder
@@ -39,7 +39,7 @@ class TrialValues(NamedTuple):
     rows: pd.DataFrame  # real rows, of which only the feature's cells count
     # False for a value that the column is not seen to take, such as a fraction among counts.
     # A wrong step at such a value is no violation, but it rules out a proof.
-    is_plausible: Array
+    is_plausible: Mask
     is_complete: bool  # Every other value gives the same predictions as one of these.
 
 
@@ -57,6 +57,7 @@ def values_between_splits(form: CheckedForm, player: int, rows: pd.DataFrame) ->
         return None
     nodes = form.forest.nodes
     splits = nodes[(nodes["player"] == player) & (form.forest.heights > 0)]
+    # The table's own distinct values, in rising order.
     seen = np.unique(cells.to_numpy(float, na_value=np.nan))
     seen = seen[np.isfinite(seen)]
     if splits["codes"].any() or not len(seen):
@@ -91,7 +92,10 @@ def values_between_splits(form: CheckedForm, player: int, rows: pd.DataFrame) ->
 
 
 class _Probe:
-    """Puts values into one column of a real row, and sees what the trees are given."""
+    """Puts values into one column of a real row, and sees what the trees are given.
+
+    `splits` are the forest's nodes that test that column, or inputs that are made from it.
+    """
 
     def __init__(
         self, encoder: Encoder, forest: Forest, splits: Array, row: pd.DataFrame, column: int
@@ -107,23 +111,25 @@ class _Probe:
             for tested in np.unique(splits["column"]).tolist()
         }
 
-    def representable(self, values: Array) -> Array:
+    def representable(self, values: FloatArray) -> FloatArray:
         """The values, rounded as the column holds them."""
         return values.astype(self._type).astype(float)
 
-    def as_rows(self, values: Array) -> pd.DataFrame:
+    def as_rows(self, values: FloatArray) -> pd.DataFrame:
+        """A copy of the row for each value, with that value in the column."""
         rows = self._row.iloc[np.zeros(len(values), np.intp)].reset_index(drop=True)
         rows[rows.columns[self._column]] = values.astype(self._type)
         return rows
 
     def is_predicted(self, value: float) -> bool:
+        """Whether the model accepts this value."""
         try:
             self._encoder.model.predict(self.as_rows(np.array([value])))
         except ModelError:
             return False
         return True
 
-    def intervals(self, values: Array) -> Array:
+    def intervals(self, values: FloatArray) -> IndexArray:
         """(inputs of the trees, values): how many splits lie below each value, or `_UNREAD`."""
         if len(values) <= _ROWS_AT_ONCE:
             try:
@@ -131,9 +137,10 @@ class _Probe:
             except ModelError:
                 if len(values) == 1:
                     return np.full((len(self._thresholds), 1), _UNREAD)
+        # There are too many at once, or one of them is refused.
         return np.hstack([self.intervals(half) for half in np.array_split(values, 2)])
 
-    def _intervals_of(self, block: Block) -> Array:
+    def _intervals_of(self, block: Block) -> IndexArray:
         table = self._forest.table(block)
         intervals = np.empty((len(self._thresholds), len(block)), np.intp)
         for place, (tested, thresholds) in enumerate(self._thresholds.items()):
@@ -141,27 +148,30 @@ class _Probe:
             intervals[place] = np.where(np.isfinite(cells), thresholds.searchsorted(cells), _UNREAD)
         return intervals
 
-    def values_encoded_as_zero(self, seen: Array, player: int) -> Array:
+    def values_encoded_as_zero(self, seen: FloatArray, player: int) -> FloatArray:
         """0 itself, and the plain numbers that a linear scaler turns into 0, such as its median."""
         ends = np.array([seen[0], max(seen[-1], seen[0] + 1)])
         try:
             block = self._encoder.encode(self.as_rows(ends))
-            images = block.numbers(np.flatnonzero(block.owners == player))
+            encoded_ends = block.numbers(np.flatnonzero(block.owners == player))
         except (ModelError, TypeError, ValueError):  # The steps are no scaler: they may make text.
-            images = np.empty((0, 2))
+            encoded_ends = np.empty((0, 2))
         zeros = [0.0]
-        for low, high in images:
+        for low, high in encoded_ends:
             if np.isfinite([low, high]).all() and low != high:
                 crossing = ends[0] - low * (ends[1] - ends[0]) / (high - low)
                 zeros.append(float(f"{crossing:.{_TYPED_DIGITS}g}"))
         return self.representable(np.array(zeros))
 
 
-def _bisect(probe: _Probe, values: Array, seen: Array) -> tuple[Array, Array] | None:
+def _bisect(
+    probe: _Probe, values: FloatArray, seen: FloatArray
+) -> tuple[FloatArray, IndexArray] | None:
     """Add to the rising `values` until no interval can lie between two neighbours.
 
-    Returns the values, and their intervals as `_Probe.intervals` gives them. Returns None if an
-    input of the trees both rises and falls, as the sine of an hour does: that would never end.
+    `seen` has the table's own distinct values. The result is the values, and their intervals as
+    `_Probe.intervals` gives them. It is None if an input of the trees both rises and falls, as the
+    sine of an hour does: that would never end.
     """
     intervals = probe.intervals(values)
     narrowest = _RESOLUTION * np.abs(seen[seen != 0]).min(initial=1)
@@ -173,7 +183,7 @@ def _bisect(probe: _Probe, values: Array, seen: Array) -> tuple[Array, Array] | 
             return None
         widths = np.diff(values)
         splits_between = np.abs(np.diff(intervals)).sum(axis=0)
-        is_open = splits_between > 1
+        is_open = splits_between > 1  # the gaps that are still to be halved
         if is_whole:  # The worst step can then name the very number at which it happens.
             is_open |= (splits_between == 1) & (widths > 1)
         # A value that is not read hides how many splits lie beside it.
@@ -188,7 +198,7 @@ def _bisect(probe: _Probe, values: Array, seen: Array) -> tuple[Array, Array] | 
         intervals = np.insert(intervals, places, probe.intervals(middles[is_new]), axis=1)
 
 
-def _round_middles(lows: Array, highs: Array) -> Array:
+def _round_middles(lows: FloatArray, highs: FloatArray) -> FloatArray:
     """A number with few digits from the middle half of each gap. It is whole in a gap of 2."""
     half_widths = (highs - lows) / 2
     middles = lows + half_widths
@@ -198,7 +208,7 @@ def _round_middles(lows: Array, highs: Array) -> Array:
     return np.asarray(middles)
 
 
-def _representatives(values: Array, intervals: Array, seen: Array) -> Array:
+def _representatives(values: FloatArray, intervals: IndexArray, seen: FloatArray) -> IndexArray:
     """The place of one value from each run of equal intervals.
 
     One that the table holds comes first, then a whole number, then the nearest to the table's.
@@ -209,5 +219,5 @@ def _representatives(values: Array, intervals: Array, seen: Array) -> Array:
     return np.asarray(order[np.unique(runs[order], return_index=True)[1]])
 
 
-def _are_whole(values: Array) -> Array:
+def _are_whole(values: FloatArray) -> Mask:
     return np.asarray(values % 1 == 0)

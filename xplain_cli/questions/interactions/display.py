@@ -2,14 +2,8 @@
 
 from xplain_cli.core.options import Options
 from xplain_cli.questions.interactions.answer import Interactions
-from xplain_cli.render.axes import (
-    Panel,
-)
-from xplain_cli.render.layout import (
-    BARS,
-    Block,
-    words,
-)
+from xplain_cli.render.axes import Panel
+from xplain_cli.render.layout import BARS, Block, words
 from xplain_cli.render.ranked import Line, RankedTable, Total, margin_column, size_column
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, axis_label, caption, row_title
@@ -18,8 +12,8 @@ from xplain_cli.render.wording import Digits, axis_label, caption, row_title
 def _interactions(result: Interactions, options: Options, top: int) -> RankedTable:
     """The `top` largest interactions, between the baseline and the prediction."""
     lines = [
-        Line(" × ".join(features), size, [options.z * error])
-        for features, size, error in result.largest(top)
+        Line(" × ".join(line.features), line.interaction, [options.z * line.background_error])
+        for line in result.largest(top)
     ]
     remainder = f"(remainder: sets of {result.order + 1}+ features)"
     lines.append(Line(remainder, result.remainder, [options.z * result.remainder_error]))

@@ -1,7 +1,8 @@
 """Which pairs of features act together, over a whole table?
 
-A pair's size is the mean of |I({i, j})| over the rows. H² is the share of the variance of their
-joint effect Δ({i, j}) that is interaction (Friedman and Popescu, 2008).
+In one row, a pair's interaction is the joint effect of its two features less their two separate
+effects. The pair's strength is the mean absolute value of that over the rows. H² is the share of
+the variance of the joint effect that is interaction (Friedman and Popescu, 2008).
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.setting import Setting
 from xplain_cli.games.players import Players
 from xplain_cli.questions import RowCount
@@ -34,12 +35,14 @@ class CloseUp(NamedTuple):
     """One pair's mean interaction, by buckets of its two features."""
 
     features: tuple[str, str]
-    buckets: tuple[list[str], list[str]]
-    means: Array  # NaN where no row lies
+    buckets: tuple[list[str], list[str]]  # their names, for each feature
+    means: FloatArray  # (first feature's buckets, second's); NaN where no row lies
 
 
 @dataclass(frozen=True)
 class Pairs:
+    """Every pair's strength over a table, for one class."""
+
     setting: Setting
     rows: int  # those that the leading pairs rest on
     rows_in_file: int
@@ -58,7 +61,10 @@ class Pairs:
 
 
 def table_pairs(job: Job, asked: RowCount, wanted: tuple[int, int] | None) -> list[Pairs]:
-    """One result for each class. The close-up is of the `wanted` players, or the largest pair."""
+    """Measure all the pairs, over the `asked` number of rows. There is a result for each class.
+
+    Its close-up is of the `wanted` players, or else of the strongest pair.
+    """
     engine = job.engine.for_every_class()
     players = engine.game.players
     outputs = engine.fixed_outputs or [0]
@@ -96,6 +102,7 @@ def _ranked(table: TablePairs, place: int, players: Players) -> list[Pair]:
 
 
 def _close_up(by_row: PairByRow, players: Players) -> CloseUp:
+    """Average one pair's interactions over the rows in each cell of a grid of buckets."""
     rows = by_row.rows
     weights = np.ones(len(rows.frame)) if rows.weights is None else rows.weights
     values = players.values(rows.frame).iloc[:, by_row.players]
@@ -104,7 +111,7 @@ def _close_up(by_row: PairByRow, players: Players) -> CloseUp:
     shape = (len(labels_down), len(labels_across))
     cells = places_down * len(labels_across) + places_across
     totals = np.bincount(cells, by_row.interactions * weights, np.prod(shape))
-    masses = np.bincount(cells, weights, np.prod(shape))
-    means = totals / np.where(masses > 0, masses, np.nan)
+    cell_weights = np.bincount(cells, weights, np.prod(shape))
+    means = totals / np.where(cell_weights > 0, cell_weights, np.nan)
     features = (values.columns[0], values.columns[1])
     return CloseUp(features, (labels_down, labels_across), means.reshape(shape))

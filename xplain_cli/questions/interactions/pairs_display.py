@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.options import Options
 from xplain_cli.core.text import count, printable, shorten
 from xplain_cli.questions.interactions.pairs import CloseUp, Pairs
@@ -21,7 +21,7 @@ from xplain_cli.render.ranked import Line, RankedTable, margin_column, size_colu
 from xplain_cli.render.result import Display
 from xplain_cli.render.wording import Digits, axis_label, file_caption, rows_title, titled
 
-_MOST_FEATURES = 12
+_MOST_FEATURES = 12  # in a heat map, so that each cell has room for its figure
 
 
 def _title(result: Pairs) -> str:
@@ -32,12 +32,12 @@ def _title(result: Pairs) -> str:
 
 
 def _caption(result: Pairs, options: Options) -> str:
-    return file_caption(
-        result, options, any(e.std_error or e.background_error for e in result.pairs)
-    )
+    has_errors = any(pair.std_error or pair.background_error for pair in result.pairs)
+    return file_caption(result, options, has_errors)
 
 
 def pairs_table(result: Pairs, options: Options, top: int) -> list[Block]:
+    """The terminal's answer: the `top` strongest pairs, of those that interact at all."""
     active = [pair for pair in result.pairs if pair.mean_abs_interaction]
     if not active:
         return framed(
@@ -68,66 +68,86 @@ def pairs_table(result: Pairs, options: Options, top: int) -> list[Block]:
         f"Of {count(len(result.pairs), 'pair')}, {len(active):,} interact and {len(lines):,} are "
         "shown.",
     ]
-    screened = [pair.rows for pair in result.pairs if pair.rows < result.rows]
-    if screened:
+    screened_rows = [pair.rows for pair in result.pairs if pair.rows < result.rows]
+    if screened_rows:
         notes.append(
-            f"{count(len(screened), 'pair')} looked weak early, and got fewer rows (at least "
-            f"{min(screened):,})."
+            f"{count(len(screened_rows), 'pair')} looked weak early, and got fewer rows (at least "
+            f"{min(screened_rows):,})."
         )
     return strongest.as_blocks(notes)
 
 
-def _heat_map(axes: Any, cells: Array, down: list[str], across: list[str], signed: bool) -> None:
+def _draw_heat_map(
+    axes: Any, cells: FloatArray, row_names: list[str], column_names: list[str], is_signed: bool
+) -> None:
+    """Colour (rows, columns) cells by sign and size, and write in their figures. NaN is grey."""
     from matplotlib.colors import LinearSegmentedColormap
 
     largest = float(np.nan_to_num(np.abs(cells)).max()) or 1.0
-    colours = LinearSegmentedColormap.from_list("", [DOWN, "white", UP]).with_extremes(
-        bad="#EEEEEE"
-    )
-    axes.pcolormesh(cells, cmap=colours, vmin=-1.3 * largest, vmax=1.3 * largest, ec="white", lw=1)
-    axes.set_yticks(np.arange(len(down)) + 0.5, [label(each, 24) for each in down], size=9)
-    names = [shorten(printable(each), 24) for each in across]
-    axes.set_xticks(np.arange(len(across)) + 0.5, names, size=9, rotation=35, ha="right")
+    gradient = LinearSegmentedColormap.from_list("", [DOWN, "white", UP])
+    colours = gradient.with_extremes(bad="#EEEEEE")
+    limit = 1.3 * largest  # No cell gets the darkest colour, so that its figure can be read.
+    axes.pcolormesh(cells, cmap=colours, vmin=-limit, vmax=limit, ec="white", lw=1)
+
+    y_labels = [label(name, 24) for name in row_names]
+    x_labels = [shorten(printable(name), 24) for name in column_names]
+    axes.set_yticks(np.arange(len(y_labels)) + 0.5, y_labels, size=9)
+    axes.set_xticks(np.arange(len(x_labels)) + 0.5, x_labels, size=9, rotation=35, ha="right")
     axes.invert_yaxis()
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
+
+    if len(column_names) > _MOST_FEATURES:
+        return
+    # Small figures get fewer decimals than in a table, to fit their cells.
     digits = Digits.fitting([10 * largest if largest < 100 else largest])
-    for (y, x), size in np.ndenumerate(cells) if len(across) <= _MOST_FEATURES else ():
-        if size == size:
-            figure = digits.signed(size) if signed else digits.plain(size)
+    for (y, x), size in np.ndenumerate(cells):
+        if not np.isnan(size):
+            figure = digits.signed(size) if is_signed else digits.plain(size)
             axes.text(x + 0.5, y + 0.5, figure, ha="center", va="center", size=7.5)
 
 
 def pairs_plot(result: Pairs, options: Options, top: int) -> list[Panel]:
-    names = list(dict.fromkeys(name for each in result.pairs for name in each.features))
-    places = {name: n for n, name in enumerate(names[: max(2, min(top, _MOST_FEATURES))])}
-    cells = np.full((len(places), len(places)), np.nan)
-    for each in result.pairs:
-        if set(each.features) <= places.keys():
-            one, two = (places[name] for name in each.features)
-            cells[one, two] = cells[two, one] = each.mean_abs_interaction
+    """A heat map of the pairs' strengths, and then any close-up of one pair."""
+    panels = [_overview(result, options, top)]
+    if result.close_up:
+        panels.append(_close_up(result.close_up, result.setting.class_))
+    return panels
 
-    def overview(axes: Any) -> None:
-        _heat_map(axes, cells, list(places), list(places), False)
+
+def _overview(result: Pairs, options: Options, top: int) -> Panel:
+    """A heat map of strengths, among the first features to appear in the strongest pairs."""
+    names = list(dict.fromkeys(name for pair in result.pairs for name in pair.features))
+    names = names[: max(2, min(top, _MOST_FEATURES))]
+    places = {name: place for place, name in enumerate(names)}
+    strengths = np.full((len(names), len(names)), np.nan)
+    for pair in result.pairs:
+        first, second = pair.features
+        if first in places and second in places:
+            strengths[places[first], places[second]] = pair.mean_abs_interaction
+            strengths[places[second], places[first]] = pair.mean_abs_interaction
+
+    def draw(axes: Any) -> None:
+        _draw_heat_map(axes, strengths, names, names, is_signed=False)
         set_title(axes, _title(result))
-        below = f"mean absolute interaction, in {axis_label(result.setting)}"
-        axes.set_xlabel(f"{label(below, 90)}\n{label(_caption(result, options), 90)}", size=9)
+        quantity = f"mean absolute interaction, in {axis_label(result.setting)}"
+        axes.set_xlabel(f"{label(quantity, 90)}\n{label(_caption(result, options), 90)}", size=9)
 
-    def close_up(pair: CloseUp) -> Panel:
-        def draw(axes: Any) -> None:
-            _heat_map(axes, pair.means, *pair.buckets, True)
-            set_title(
-                axes,
-                titled("Interaction of {} and {}".format(*pair.features), result.setting.class_),
-            )
-            axes.set_ylabel(label(pair.features[0]), size=9)
-            axes.set_xlabel(
-                f"{label(pair.features[1])}\nmean interaction; grey cells have no rows", size=9
-            )
+    return 2.4 + 0.3 * len(names), draw
 
-        return 2.2 + 0.3 * len(pair.means), draw
 
-    return [(2.4 + 0.3 * len(places), overview), *map(close_up, filter(None, [result.close_up]))]
+def _close_up(pair: CloseUp, class_: str | None) -> Panel:
+    """A heat map of one pair's mean interaction, by the values of its two features."""
+    first, second = pair.features
+    first_buckets, second_buckets = pair.buckets
+
+    def draw(axes: Any) -> None:
+        _draw_heat_map(axes, pair.means, first_buckets, second_buckets, is_signed=True)
+        set_title(axes, titled(f"Interaction of {first} and {second}", class_))
+        axes.set_ylabel(label(first), size=9)
+        axes.set_xlabel(f"{label(second)}\nmean interaction; grey cells have no rows", size=9)
+
+    return 2.2 + 0.3 * len(pair.means), draw
 
 
 PAIRS = Display(Pairs.to_json, Pairs.to_frame, pairs_table, pairs_plot)

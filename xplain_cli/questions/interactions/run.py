@@ -17,7 +17,7 @@ from xplain_cli.runtime.unused import no_effect, notice_unused
 
 
 def run(inputs: Inputs, asked: InteractionsParameters) -> Result[Any]:
-    """A table of one row needs none to be picked."""
+    """Answer `interactions`: for a picked row or a table of one row, and else for all pairs."""
     is_table = not inputs.options.picks_row and len(inputs.data_source.first.cells) > 1
     if is_table:
         job = inputs.prepare()
@@ -34,6 +34,7 @@ def run(inputs: Inputs, asked: InteractionsParameters) -> Result[Any]:
 
 
 def _over_table(inputs: Inputs, job: Job, asked: InteractionsParameters) -> Result[Any]:
+    """Measure every pair of features over the table's rows."""
     if asked.order != 2:
         fix = f"leave out {option('order')}, or pick a row with {option('row', 'N')}"
         raise UsageError("Over a table, only pairs are measured", fix)
