@@ -37,6 +37,8 @@ from xplain_cli.runtime.preparing import PLAIN, BackgroundNeeds, Needs
 from xplain_cli.runtime.unused import notice_unused
 
 Texts = str | Sequence[str] | None
+# A few background rows are explained at once, so that the first call need not wait for kernels.
+_WARM_UP_ROWS = 9
 
 
 class Explainer:
@@ -66,7 +68,7 @@ class Explainer:
     """
 
     def __init__(self, model: Any, background: Any, **keywords: Any) -> None:
-        models, options = _stated([model], keywords)
+        models, options = _read_arguments([model], keywords)
         for name in ("row", "id", "against_row"):
             if getattr(options, name) is not None:
                 hint = (
@@ -75,42 +77,49 @@ class Explainer:
                     else "give it to explain()"
                 )
                 raise UsageError(f"An Explainer takes no {option(name)}", hint)
-        with _call(options) as cleanup, _recording() as self._said:
+        with _call_context(options) as cleanup, _recording() as self._said:
+            # Each later call reuses the model and the background that these first inputs load.
             self._first = Inputs(models, None, background, options, cleanup)
-            notice_unused(self._first, job := self._first.prepare())
-            job.engine.warm_up(job.sample.smallest(9).frames[0])
-            self._prepared = [(PLAIN, job)]
+            job = self._first.prepare()
+            notice_unused(self._first, job)
+            job.engine.warm_up(job.sample.smallest(_WARM_UP_ROWS).frames[0])
+            self._prepared = [(PLAIN, job)]  # each job, with the needs that it was prepared for
             if options.words is not None:
                 by_words = Needs(background=BackgroundNeeds.by_words(options))
                 self._prepared.append((by_words, self._first.prepare(by_words)))
 
     def __getstate__(self) -> bytes:
-        """With the background's rows. Code that the model has from a script goes by value."""
+        """Pickle everything, with the background's rows and any code from a user's script."""
         return bytes(cloudpickle.dumps(vars(self)))
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
-        job = self._prepared[0][1]
+        _, job = self._prepared[0]
         with one_thread():
-            job.engine.warm_up(job.sample.smallest(9).frames[0])
+            job.engine.warm_up(job.sample.smallest(_WARM_UP_ROWS).frames[0])
 
     def __repr__(self) -> str:
-        engine = self._prepared[0][1].engine
+        _, job = self._prepared[0]
+        engine = job.engine
         return (
             f"<Explainer: {engine.model.description}, {engine.background_rows:,} background rows>"
         )
 
     @contextmanager
-    def _on(
+    def _inputs_for(
         self, rows: Any, row: int | None = None, id: Any = None, **scoring: Any
     ) -> Iterator[Inputs]:
-        """The inputs for one call. `scoring` has any `target` and `metric`."""
+        """The inputs for one call, which reuse the prepared model and background.
+
+        `scoring` has any `target` and `metric`.
+        """
         first = self._first
         options = replace(first.options, row=row, id=None if id is None else str(id))
-        if given := {name: value for name, value in scoring.items() if value is not None}:
-            read = Options.from_keywords(**given)
-            options = replace(options, **{name: getattr(read, name) for name in given})
-        with _call(options) as cleanup:
+        given = {name: value for name, value in scoring.items() if value is not None}
+        if given:
+            checked = Options.from_keywords(**given)
+            options = replace(options, **{name: getattr(checked, name) for name in given})
+        with _call_context(options) as cleanup:
             yield ReusedInputs(
                 first.models,
                 rows,
@@ -124,7 +133,7 @@ class Explainer:
     def _ask(
         self, asked: Parameters, rows: Any, row: int | None = None, id: Any = None
     ) -> Result[Any]:
-        with self._on(rows, row, id) as inputs:
+        with self._inputs_for(rows, row, id) as inputs:
             return asked.ask(inputs)
 
     def explain(self, rows: Any, *, row: int | None = None, id: Any = None) -> Explanation:
@@ -132,7 +141,7 @@ class Explainer:
 
         `row` picks only one by its position, from 0, and `id` by its text in `id_column`.
         """
-        with self._on(rows, row, id) as inputs:
+        with self._inputs_for(rows, row, id) as inputs:
             return _explanation(inputs)
 
     def summary(
@@ -183,7 +192,7 @@ class Explainer:
             metric: "log-loss", "brier" or "auc" for a classifier; "mse", "mae" or "poisson" for a
                 regressor. By default, the first of each.
         """
-        with self._on(rows, target=target, metric=metric) as inputs:
+        with self._inputs_for(rows, target=target, metric=metric) as inputs:
             return AccuracyParameters().ask(inputs)
 
     def interactions(
@@ -273,7 +282,7 @@ class Explainer:
             below=below,
             fail_above=fail_above,
         )
-        with self._on(a, target=target, metric=metric) as inputs:
+        with self._inputs_for(a, target=target, metric=metric) as inputs:
             return asked.ask(replace(inputs, second=b))
 
     def whatif(
@@ -328,8 +337,9 @@ class Explainer:
         `save` names a `.toml` file to write, which can then be given as the model.
         """
         first = self._first
-        data, background = (first.sources[0], None) if rows is None else (rows, first.sources[0])
-        with _call(first.options) as cleanup:
+        data = first.sources[0] if rows is None else rows
+        background = None if rows is None else first.sources[0]
+        with _call_context(first.options) as cleanup:
             inputs = Inputs(first.models, data, background, first.options, cleanup, earlier=first)
             return InspectParameters.from_keywords(save=save).ask(inputs)
 
@@ -370,11 +380,12 @@ class Explainer:
         )
 
         def said() -> feedback.Collected:
-            pairs = (self._said.warnings + now.warnings, self._said.notices + now.notices)
-            warnings, notices = (list(dict.fromkeys(map(as_keywords, each))) for each in pairs)
-            return feedback.Collected(warnings, notices)
+            """The messages for the page: those from preparing, and those from this call."""
+            warnings = map(as_keywords, self._said.warnings + now.warnings)
+            notices = map(as_keywords, self._said.notices + now.notices)
+            return feedback.Collected(list(dict.fromkeys(warnings)), list(dict.fromkeys(notices)))
 
-        with self._on(rows, target=target, metric=metric) as inputs, _recording() as now:
+        with self._inputs_for(rows, target=target, metric=metric) as inputs, _recording() as now:
             return asked.ask(replace(inputs, front=FrontEnd(said=said)))
 
 
@@ -384,8 +395,8 @@ def explain(model: Any, frame: Any, background: Any = None, **keywords: Any) -> 
     The background defaults to `frame`. The other arguments are those of `Explainer`, which is
     quicker for more than one call.
     """
-    models, options = _stated([model], keywords)
-    with _call(options) as cleanup:
+    models, options = _read_arguments([model], keywords)
+    with _call_context(options) as cleanup:
         return _explanation(Inputs(models, frame, background, options, cleanup))
 
 
@@ -406,8 +417,8 @@ def compare(
     `sample` is as for `Explainer.summary`, and the keywords are those of `explain`. With
     `target`, both are scored. `above` or `below` shows the rows that only one puts on that side.
     """
-    models, options = _stated([model_a, model_b], keywords)
-    with _call(options) as cleanup:
+    models, options = _read_arguments([model_a, model_b], keywords)
+    with _call_context(options) as cleanup:
         return CompareParameters(rows=sample, above=above, below=below).ask(
             Inputs(models, rows, background, options, cleanup)
         )
@@ -417,13 +428,21 @@ def _explanation(inputs: Inputs) -> Explanation:
     return as_explanation(explained(inputs, inputs.options.picks_row))
 
 
-def _stated(models: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[Stated], Options]:
+def _read_arguments(
+    models: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[list[Stated], Options]:
+    """The models and their options, with any `.toml` file read.
+
+    A request for another Python environment is refused, since only the command can start one.
+    """
     stated, keywords = read_models(models, keywords)
     options = Options.from_keywords(**keywords)
     if options.python not in (None, CURRENT) or options.requirements is not None:
-        own = {"python": options.python, "requirements": options.requirements}
-        paths = [str(each) for each in models if isinstance(each, str | Path)]
-        commands = [f"xplain inspect {shlex.quote(each)} {as_arguments(own)}" for each in paths]
+        environment = {"python": options.python, "requirements": options.requirements}
+        paths = [str(model) for model in models if isinstance(model, str | Path)]
+        commands = [
+            f"xplain inspect {shlex.quote(path)} {as_arguments(environment)}" for path in paths
+        ]
         raise XplainError(
             "A running Python cannot change its libraries",
             f"use the xplain command, or stay here with {option('python', CURRENT)}",
@@ -433,7 +452,8 @@ def _stated(models: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[list[St
 
 
 @contextmanager
-def _call(options: Options) -> Iterator[ExitStack]:
+def _call_context(options: Options) -> Iterator[ExitStack]:
+    """Apply `strict` and `accept`, show progress, and close what was opened after one call."""
     with (
         feedback.judging(options.strict, options.accept),
         showing_progress(),

@@ -102,4 +102,5 @@ class Explanation(Records):
 
 
 def as_explanation(records: Records) -> Explanation:
+    """The same records, sharing their arrays, as the public class."""
     return Explanation(**{field.name: getattr(records, field.name) for field in fields(records)})

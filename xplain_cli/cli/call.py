@@ -25,6 +25,8 @@ def _only_value(keyword: str, values: Sequence[Any], command: str) -> Any:
 
 @dataclass(frozen=True)
 class Call:
+    """One parsed command line."""
+
     question: type[Parameters]
     given: Mapping[str, Any]  # the arguments and flags that were typed, by keyword
     idle: Sequence[str] = ()  # the keywords of flags that were typed too, but cannot act
@@ -50,17 +52,19 @@ class Call:
         return CommandFlags.from_keywords(**self._values(list(CommandFlags.declared())))
 
     @property
-    def own(self) -> dict[str, Any]:
+    def question_keywords(self) -> dict[str, Any]:
+        """The values of the question's own parameters, with None for those not given."""
         return self._values(list(self.question.declared()))
 
     @property
     def tables(self) -> list[str]:
+        """The paths of all the tables that the command reads."""
         names = ("data", "second", "background", "wording")
         return [self.given[name] for name in names if name in self.given]
 
     def read_models(self) -> tuple[list[Stated], dict[str, Any]]:
         """The models, and the options' keywords. A `.toml` file fills in those not typed."""
-        taken = flags_of(self.question).keys() - self.own.keys()
+        taken = flags_of(self.question).keys() - self.question_keywords.keys()
         keywords = self._values([name for name in Options.declared() if name in taken])
         keywords["group"] = as_groups(keywords["group"] or ()) or None
         models = [self.given[name] for name in ("model", "model_b") if name in self.given]

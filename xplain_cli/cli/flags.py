@@ -85,19 +85,33 @@ class CommandFlags(Flags):
 
 
 def name_of(question: type[Parameters]) -> str:
+    """The question's command, which is the name of its folder."""
     return question.__module__.rpartition(".")[2]
 
 
 def flags_of(question: type[Parameters]) -> dict[str, Field[Any]]:
-    """By keyword, in the order of `--help`. The question's own replace any of the same name."""
-    top, *own = fields(question)
-    common = [each for each in fields(Options) if each.metadata["flag"].panel == COMMON]
-    found = {e.name: e for e in [*own, *common, top, *fields(CommandFlags), *fields(Options)]}
-    found |= {each.name: each for each in own}
-    ordered = sorted(found.values(), key=lambda each: PANELS.index(each.metadata["flag"].panel))
-    without = [*question.without, *["target", "metric"] * (not question.takes_target)]
-    without += ["words"] * (not question.takes_words)
-    return {each.name: each for each in ordered if each.name not in without}
+    """The fields of the flags that a command uses, by keyword and sorted by panel.
+
+    A question's own flag replaces a shared one of the same name.
+    """
+    top, *specific = fields(question)
+    common = [field for field in fields(Options) if _panel_of(field) == COMMON]
+    # A name keeps the place of its first mention here, and the field of its last.
+    mentions = [*specific, *common, top, *fields(CommandFlags), *fields(Options), *specific]
+    by_name = {field.name: field for field in mentions}
+    ordered = sorted(by_name.values(), key=lambda field: PANELS.index(_panel_of(field)))
+
+    unused = list(question.without)
+    if not question.takes_target:
+        unused += ["target", "metric"]
+    if not question.takes_words:
+        unused.append("words")
+    return {field.name: field for field in ordered if field.name not in unused}
+
+
+def _panel_of(field: Field[Any]) -> str:
+    declared: Flag = field.metadata["flag"]
+    return declared.panel
 
 
 def idle_flags_of(question: type[Parameters]) -> dict[str, Field[Any]]:
@@ -110,37 +124,47 @@ def idle_flags_of(question: type[Parameters]) -> dict[str, Field[Any]]:
         field.name: field
         for field in (*fields(CommandFlags), *fields(Options))
         if field.name in question.without
-        and (field.metadata["flag"].panel in (COMPUTING, BACKGROUND) or field.name == "all_classes")
+        and (_panel_of(field) in (COMPUTING, BACKGROUND) or field.name == "all_classes")
     }
 
 
 def spellings(keyword: str) -> list[str]:
-    return ["-o"] * (keyword == "output") + [flag_of(keyword)]
+    """The ways to type a keyword's flag, such as ["-o", "--output"]."""
+    if keyword == "output":
+        return ["-o", flag_of(keyword)]
+    return [flag_of(keyword)]
 
 
 def as_command(question: type[Parameters]) -> type:
-    """A dataclass for Typer to fill in. A flag that is not given stays None."""
-    found: list[Any] = []
+    """A dataclass of a command's arguments and flags, for Typer to fill in.
+
+    The class is named after the command. A flag that is not given stays None.
+    """
+    parameters: list[Any] = []
     for name, metavar in question.arguments.items():
-        is_optional = metavar.startswith("[")
         bare_metavar = metavar.strip("[]")  # Typer adds brackets of its own.
         argument = typer.Argument(metavar=bare_metavar, help=_ARGUMENTS[name], show_default=False)
-        found.append(
-            (name, Annotated[str | None, argument], None)
-            if is_optional
-            else (name, Annotated[str, argument])
-        )
+        is_optional = metavar.startswith("[")
+        if is_optional:
+            parameters.append((name, Annotated[str | None, argument], None))
+        else:
+            parameters.append((name, Annotated[str, argument]))
+
     command = name_of(question)
     flags = flags_of(question)
     for name in dict.fromkeys([*_ESSENTIAL_FLAGS[command], *flags]):
-        found.append((name, _annotation(flags[name], command), None))
+        parameters.append((name, _annotation(flags[name], command), None))
     for name, field in idle_flags_of(question).items():
-        found.append((name, _annotation(field, command, hidden=True), None))
-    return make_dataclass(name_of(question), found)
+        parameters.append((name, _annotation(field, command, hidden=True), None))
+    return make_dataclass(command, parameters)
 
 
 def _annotation(field: Field[Any], command: str, hidden: bool = False) -> Any:
-    """Every flag with a value is parsed as a list, since Typer would else keep only the last."""
+    """The annotated type from which Typer makes a flag and its line of help.
+
+    Every flag with a value is parsed as a list. Otherwise Typer would keep only the last of
+    several, and a flag that is given twice could not be refused.
+    """
     declared: Flag = field.metadata["flag"]
     value_type: Any = declared.kind
     kind: Any = list[value_type] if declared.metavar else bool
@@ -163,15 +187,18 @@ def _annotation(field: Field[Any], command: str, hidden: bool = False) -> Any:
 
 
 def as_groups(texts: Iterable[str]) -> dict[str, list[str]]:
-    """From the values of --group to the keyword's."""
+    """Parse the values of --group into each group's columns, by name. `auto` has no columns."""
     groups: dict[str, list[str]] = {}
     for text in texts:
-        if text.strip().lower() == AUTO and not groups.setdefault(AUTO, []):
+        # If a group of columns is already called auto, a bare auto is refused below.
+        if text.strip().lower() == AUTO and not groups.get(AUTO):
+            groups[AUTO] = []
             continue
         name, _, listed = text.partition("=")
         columns = [column for column in next(csv.reader([listed]), []) if column.strip()]
         if not name.strip() or not columns:
             raise UsageError(f"--group cannot be {quote(text)}", "write it as NAME=a,b,c or auto")
-        if groups.setdefault(name.strip(), columns) is not columns:
+        if name.strip() in groups:
             raise UsageError(f"Two groups are called {quote(name)}", "rename one")
+        groups[name.strip()] = columns
     return groups

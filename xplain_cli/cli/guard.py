@@ -21,38 +21,47 @@ class Terminated(BaseException):
 
 
 def run_guarded(call: Call, typed: Typed) -> int:
-    """Run a command, and return its exit status."""
-    messages, debug = Messages(call.flags.quiet), call.flags.debug
+    """Run a command, and return its exit status. An error becomes a message, with its fixes."""
+    messages = Messages(call.flags.quiet)
     try:
         with feedback.listening(messages), ExitStack() as cleanup:
             cleanup.callback(messages.clear)
-            cleanup.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _stop))
-            if PARENT in os.environ:
-                from xplain_cli.runtime.processes import die_with
-
-                die_with(int(os.environ.pop(PARENT)))
-                return _run_here(call, typed, messages)
-            if (launch := launch_for(call)) is None:
-                try:
-                    return _run_here(call, typed, messages)
-                except OtherLibraries:  # The sign of them may lie deep in a large file.
-                    if (launch := launch_for(call, whole=True)) is None:
-                        raise
-            return run_in_child(launch, typed.words)
-    except BrokenPipeError:  # The reader has what it wanted.
-        pass
+            earlier_handler = signal.signal(signal.SIGTERM, _stop)
+            cleanup.callback(signal.signal, signal.SIGTERM, earlier_handler)
+            return _run_here_or_in_child(call, typed, messages)
+    except BrokenPipeError:  # The reader of the output, such as `head`, has what it wanted.
+        return 0
     except (Exception, KeyboardInterrupt, Terminated) as error:
         message, status = _message_and_status(error)
-        if debug:
+        if call.flags.debug:
             traceback.print_exc()
         messages.say(" ".join([message, *getattr(error, "__notes__", ())]))
         for line in offered([typed.with_fix(fix) for fix in getattr(error, "fixes", ())]):
             messages.say(line)
         return status
-    return 0
+
+
+def _run_here_or_in_child(call: Call, typed: Typed, messages: Messages) -> int:
+    """Use a child process if the model needs other libraries, or may crash the interpreter."""
+    if PARENT in os.environ:  # This process is that child.
+        from xplain_cli.runtime.processes import die_with
+
+        die_with(int(os.environ.pop(PARENT)))
+        return _run_here(call, typed, messages)
+
+    launch = launch_for(call)
+    if launch is None:
+        try:
+            return _run_here(call, typed, messages)
+        except OtherLibraries:  # The sign of them may lie deep in a large file.
+            launch = launch_for(call, whole=True)
+            if launch is None:
+                raise
+    return run_in_child(launch, typed.words)
 
 
 def _run_here(call: Call, typed: Typed, messages: Messages) -> int:
+    """Answer in this process. Returns 3 if a check such as --expect failed, and otherwise 0."""
     with ExitStack() as cleanup:
         cleanup.callback(gc.unfreeze)
         with _loading():
@@ -61,7 +70,8 @@ def _run_here(call: Call, typed: Typed, messages: Messages) -> int:
         try:
             checks = answer(call, typed, messages, cleanup, _loading)
         except OtherLibraries as error:
-            if chosen := call.given.keys() & {"python", "requirements"}:
+            chosen = call.given.keys() & {"python", "requirements"}
+            if chosen:  # The user's environment does not fit, so offer the command without it.
                 raise XplainError(error.message, error.hint, [dict.fromkeys(chosen)]) from error
             raise
     failed = [check for check in checks if check.status == "failed"]
@@ -91,6 +101,7 @@ def _stop(*_: object) -> None:
 
 
 def _message_and_status(error: BaseException) -> tuple[str, int]:
+    """The line to print for an error, and the exit status. A signal's is 128 plus its number."""
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted.", 130
     if isinstance(error, Terminated):

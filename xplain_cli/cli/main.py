@@ -30,8 +30,8 @@ from xplain_cli.questions.whatif import WhatIfParameters
 from xplain_cli.version import __version__
 
 QUESTIONS = {
-    name_of(each): each
-    for each in (
+    name_of(question): question
+    for question in (
         ExplainParameters,
         BatchParameters,
         InspectParameters,
@@ -96,7 +96,10 @@ def _start(
 
 
 def make_app(with_flags: Collection[str] = QUESTIONS) -> typer.Typer:
-    """A command returns its arguments. Building flags is slow, so only those named get theirs."""
+    """The Typer app. Its commands only parse: each returns its arguments, for `run` to act on.
+
+    Building flags is slow, so only the commands named in `with_flags` get theirs.
+    """
     app = typer.Typer(
         cls=_Group,
         callback=_start,
@@ -123,7 +126,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run a command, and return its exit status."""
     app = make_app(arguments or QUESTIONS)  # A shell that asks for completions gives no arguments.
     try:
-        found = app(list(arguments), "xplain", standalone_mode=False)
+        parsed = app(list(arguments), "xplain", standalone_mode=False)
     except _UsageError as error:
         name = error.ctx.command_path if error.ctx else "xplain"
         message = printable(error.format_message())
@@ -132,15 +135,17 @@ def run(arguments: Sequence[str]) -> int:
         return 2
     except typer.Abort:
         return 130
-    if isinstance(found, int):
-        return found
+    if isinstance(parsed, int):  # from --help, --version or `compile`, which are already done
+        return parsed
+
+    # These are imported late, so that --help is quick.
     from xplain_cli.cli.call import Call
     from xplain_cli.cli.guard import run_guarded
     from xplain_cli.cli.suggestions import Typed
 
-    question = QUESTIONS[type(found).__name__]
+    question = QUESTIONS[type(parsed).__name__]
     try:
-        call = Call.of(question, vars(found))
+        call = Call.of(question, vars(parsed))
     except UsageError as error:
         print(f"Error: {printable(error.sentence)}", file=sys.stderr)
         return 2
@@ -149,7 +154,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     status = run(sys.argv[1:])
-    if status and any(each.name.startswith("ThreadPoolExecutor") for each in threading.enumerate()):
+    thread_names = [thread.name for thread in threading.enumerate()]
+    if status and any(name.startswith("ThreadPoolExecutor") for name in thread_names):
         sys.stderr.flush()
         os._exit(status)  # A kernel cannot be interrupted, and its result is no longer wanted.
     sys.exit(status)

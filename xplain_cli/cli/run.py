@@ -40,56 +40,42 @@ def answer(
     cleanup: ExitStack,
     loading: Callable[[], AbstractContextManager[None]],
 ) -> Sequence[Check]:
-    """Write the answer to the call's question, and return the checks that it asked for."""
-    flags, given, standard_output = call.flags, call.given, os.fstat(1)
+    """Write the answer to the call's question, and return the checks that it asked for.
+
+    `cleanup` closes what is opened. `loading` gives a context in which to load the models.
+    """
+    flags = call.flags
+    front = _front_end(call, typed, messages, loading)
     models, keywords = call.read_models()
-    asked, options = call.question.from_keywords(**call.own), Options.from_keywords(**keywords)
+    asked = call.question.from_keywords(**call.question_keywords)
+    options = Options.from_keywords(**keywords)
 
     pronoun = "it" if len(call.idle) == 1 else "them"
     no_effect(call.idle, f"{name_of(call.question)} does not use {pronoun}")
 
-    def spell(message: str, fixes: Sequence[Fix]) -> str:
-        return "\n".join([as_flags(message), *offered(list(map(typed.with_fix, fixes)))])
-
-    def protect(files: Sequence[str]) -> None:
-        check_standard_output(files, standard_output)
-        for name, flag in (("output", "-o"), ("save", "--save"), ("plot", "--plot")):
-            if name in given:
-                check_not_input(given[name], flag, files)
-
-    front = FrontEnd(False, flags.json, spell, lambda: messages.said, loading, protect)
     inputs = Inputs(
         models,
-        given.get("data"),
+        call.given.get("data"),
         flags.background,
         options,
         cleanup,
         front,
-        given.get("second"),
+        call.given.get("second"),
         call.tables,
     )
-    protect(inputs.files)
+    front.protect(inputs.files)
     if flags.plot is not None:
         check_destination(flags.plot, "--plot", (".png", ".svg", ".pdf"), inputs.files)
     answers = cleanup.enter_context(Answers(messages))
-    if isinstance(asked, StreamParameters) and asked.streams(options):
-        stream = Stream(inputs, asked.output, asked.resume, asked.scheduler, answers.write_data)
-        if stream.resumed:
-            keywords = with_saved_options(keywords | call.own, stream.resumed["options"], asked)
-            asked = asked.from_keywords(**{name: keywords.pop(name) for name in call.own})
-            options = Options.from_keywords(**keywords)
-            inputs = replace(
-                inputs,
-                options=options,
-                keeps_dropped=keeps_dropped(stream.resumed),
-                keeps_unread=keeps_unread(stream.resumed),
-            )
-        with judging(options.strict, options.accept):
-            asked.write(inputs, stream)
-        return ()
-    if isinstance(asked, StreamParameters) and (asked.output or asked.resume or asked.scheduler):
-        fix = "leave out -o, --resume and --scheduler, or pick rows with --where"
-        raise UsageError("One row's answer goes to standard output", fix)
+
+    if isinstance(asked, StreamParameters):
+        if asked.streams(options):
+            _stream_rows(call, asked, keywords, inputs, answers)
+            return ()
+        if asked.output or asked.resume or asked.scheduler:
+            fix = "leave out -o, --resume and --scheduler, or pick rows with --where"
+            raise UsageError("One row's answer goes to standard output", fix)
+
     with judging(options.strict, options.accept):
         result = asked.ask(inputs)
     if flags.plot is not None:
@@ -99,8 +85,57 @@ def answer(
             answers.write_data(b"".join(map(json_line, result._json_lines(asked.top))))
         else:
             tables = tables_of(result, asked.top or DEFAULT_TOP)
-            answers.write("\n".join(as_page(each, answers.width) for each in tables).encode())
+            answers.write("\n".join(as_page(blocks, answers.width) for blocks in tables).encode())
     return result.checks
+
+
+def _front_end(
+    call: Call,
+    typed: Typed,
+    messages: Messages,
+    loading: Callable[[], AbstractContextManager[None]],
+) -> FrontEnd:
+    """The command line's ways to word a message and to guard its input files."""
+    standard_output = os.fstat(1)  # Taken now, before `Answers` redirects it.
+
+    def spell(message: str, fixes: Sequence[Fix]) -> str:
+        """The message in terms of flags, followed by a whole command for each fix."""
+        return "\n".join([as_flags(message), *offered(list(map(typed.with_fix, fixes)))])
+
+    def protect(files: Sequence[str]) -> None:
+        """Refuse to write any output over one of these input files."""
+        check_standard_output(files, standard_output)
+        for name, flag in (("output", "-o"), ("save", "--save"), ("plot", "--plot")):
+            if name in call.given:
+                check_not_input(call.given[name], flag, files)
+
+    return FrontEnd(
+        is_python=False,
+        gives_json=call.flags.json,
+        spell=spell,
+        said=lambda: messages.said,
+        loading=loading,
+        protect=protect,
+    )
+
+
+def _stream_rows(
+    call: Call, asked: StreamParameters, keywords: dict[str, Any], inputs: Inputs, answers: Answers
+) -> None:
+    """Write a line for each row. A resumed run takes the options that were saved with its file."""
+    stream = Stream(inputs, asked.output, asked.resume, asked.scheduler, answers.write_data)
+    if stream.resumed:
+        typed_keywords = keywords | call.question_keywords
+        keywords = with_saved_options(typed_keywords, stream.resumed["options"], asked)
+        asked = asked.from_keywords(**{name: keywords.pop(name) for name in call.question_keywords})
+        inputs = replace(
+            inputs,
+            options=Options.from_keywords(**keywords),
+            keeps_dropped=keeps_dropped(stream.resumed),
+            keeps_unread=keeps_unread(stream.resumed),
+        )
+    with judging(inputs.options.strict, inputs.options.accept):
+        asked.write(inputs, stream)
 
 
 def _draw(result: Result[Any], top: int, path: Path) -> None:

@@ -25,7 +25,8 @@ REFERENCES = ("data", "uniform")
 ROUNDS = ("best", "all")
 NONE = "none"  # In `prepare` or `finish`, this says that there is no such step.
 CURRENT = "current"  # As `python`, this says to stay in this environment.
-# The options that state a model's chain. In a comparison, each model may have its own.
+# The options that say how to load a model and which steps go before and after it: its chain. In a
+# comparison, each model may have its own.
 CHAIN = ("imports", "trust", "key", "rounds", "derive", "prepare", "ignore", "finish", "classes")
 
 # The panels of `--help`. cli/flags.py chooses each command's flags for the first.
@@ -41,11 +42,13 @@ PANELS = (ESSENTIAL, COMMON, SELECTING, BACKGROUND, COMPUTING, READING, LOADING,
 
 
 class Flag(NamedTuple):
+    """How an option appears on the command line, and how its value is read."""
+
     metavar: str | None  # None for a switch
     help: str
     panel: str
-    kind: type  # what the command line reads
-    read: Callable[[Any], Any] | None  # from a value as a caller writes it
+    kind: type  # the type that the command line parses
+    read: Callable[[Any], Any] | None  # converts a value, as a caller writes it, to the field's
     repeatable: bool
 
 
@@ -68,12 +71,13 @@ def flag(
 
 
 def texts(value: Any) -> tuple[str, ...]:
-    """A repeatable option's values. In Python, one may be given bare."""
+    """A repeatable option's values as a tuple of text. In Python, one may be given bare."""
     is_list = isinstance(value, Iterable) and not isinstance(value, str)
     return tuple(map(str, value if is_list else [value]))
 
 
 def word(value: Any) -> str:
+    """Read a choice such as "auto", in any case."""
     return str(value).lower()
 
 
@@ -95,17 +99,20 @@ def _separator(value: Any) -> str:
 
 
 def _labels(value: Any) -> tuple[str, ...]:
-    is_text = isinstance(value, str)
-    return texts(next(csv.reader([value], skipinitialspace=True)) if is_text else value)
+    """Read class labels from a list, or from one line of CSV such as "a,b,c"."""
+    if isinstance(value, str):
+        value = next(csv.reader([value], skipinitialspace=True))
+    return texts(value)
 
 
 def _steps(value: Any) -> tuple[Any, ...]:
-    """In Python, a step may be the object itself."""
+    """Read one step or several as a tuple. In Python, a step may be the object itself."""
     steps = value if isinstance(value, list | tuple) else [value]
     return tuple(str(step) if isinstance(step, PathLike) else step for step in steps)
 
 
 def _groups(value: Any) -> dict[str, tuple[str, ...]]:
+    """Read `group` as a dict from each group's name to its columns."""
     if isinstance(value, str) and value.lower() == AUTO:
         return {AUTO: ()}
     if value and not isinstance(value, Mapping):
@@ -119,24 +126,34 @@ class Flags:
 
     @classmethod
     def declared(cls) -> dict[str, Flag]:
-        return {each.name: each.metadata["flag"] for each in fields(cls)}
+        """Each field's flag, by keyword."""
+        return {declared.name: declared.metadata["flag"] for declared in fields(cls)}
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> Self:
-        """From values as callers write them, such as one text for a list. None means not given."""
-        declared, given = cls.declared(), {}
+        """Build from values as callers write them, such as one text in place of a list.
+
+        None means that the option was not given. An unknown keyword raises TypeError.
+        """
+        declared = cls.declared()
+        given = {}
         for name, value in keywords.items():
             if name not in declared:
-                guess = f"; did you mean {close!r}?" if (close := nearest(name, declared)) else ""
+                closest = nearest(name, declared)
+                guess = f"; did you mean {closest!r}?" if closest else ""
                 raise TypeError(f"unexpected keyword argument {name!r}{guess}")
             if value is not None:
-                given[name] = read(value) if (read := declared[name].read) else value
+                read = declared[name].read
+                given[name] = read(value) if read else value
         return cls(**given)
 
 
 @dataclass(frozen=True)
 class Options(Flags):
-    """Checked when made. docs/reference.md says what each one means."""
+    """The options that every question shares. A bad value raises UsageError at once.
+
+    docs/reference.md says what each one means.
+    """
 
     row: int | None = flag(None, "N", "The row to explain, counted from 0.", kind=int)
     class_: str | None = flag(
@@ -275,13 +292,13 @@ class Options(Flags):
 
     @property
     def own_columns(self) -> list[tuple[str, str]]:
-        """The keywords that name a column for xplain's own use, each with that name."""
+        """(keyword, column) for each column that xplain itself reads, such as the weights."""
         keywords = ("id_column", "target", "weight", "exposure", "offset")
-        return [(each, getattr(self, each)) for each in keywords if getattr(self, each)]
+        return [(keyword, getattr(self, keyword)) for keyword in keywords if getattr(self, keyword)]
 
     @property
     def z(self) -> float:
-        """Standard errors in half an interval."""
+        """The half-width of a confidence interval, in standard errors: 1.96 at 95%."""
         from statistics import NormalDist  # `--help` need not wait for it.
 
         return -NormalDist().inv_cdf((1 - self.confidence) / 2)
@@ -291,6 +308,7 @@ class Options(Flags):
         self._check_pairs()
 
     def _check_values(self) -> None:
+        """Refuse a value that is out of range or of the wrong type."""
         for name in ("row", "against_row", "seed", "skip_rows"):
             check_whole(name, getattr(self, name), 0)
         check_whole("max_evals", self.max_evals, 1)
@@ -298,13 +316,14 @@ class Options(Flags):
         if self.jobs != -1:  # joblib's spelling of "all cores"
             check_whole("jobs", self.jobs, 1)
         check_whole("background_size", self.background_size, 1, ("all", "auto"))
-        for name in (each.name for each in fields(self) if each.default is False):
+        switches = [declared.name for declared in fields(self) if declared.default is False]
+        for name in switches:
             if getattr(self, name) not in (False, True):  # The text "false" would count as true.
                 refuse(name, getattr(self, name), "give true or false")
         if self.seed >= 2**63:
             refuse("seed", self.seed, "give a number below 2^63")
-        for name, allowed in (("method", METHODS), ("reference", REFERENCES)):
-            check_choice(name, getattr(self, name), allowed)
+        check_choice("method", self.method, METHODS)
+        check_choice("reference", self.reference, REFERENCES)
         if self.words is not None and self.reference == "uniform":
             why = "an absent word is deleted, and takes no other value"
             refuse("reference", self.reference, f"{why}, so leave out this or {option('words')}")
@@ -332,6 +351,7 @@ class Options(Flags):
             refuse("sep", self.sep, "give one character, or the word tab")
 
     def _check_pairs(self) -> None:
+        """Refuse two options that conflict, or one that lacks another that it needs."""
         if self.row is not None and self.id is not None:
             problem = f"{option('row')} and {option('id')} both pick the row"
             raise UsageError(problem, "give only one")
@@ -353,7 +373,7 @@ class Options(Flags):
 
 
 def check_whole(name: str, value: object, least: int, words: Sequence[str] = ()) -> None:
-    """Refuse all but None, a whole number from `least` up, and the `words`."""
+    """Raise UsageError unless the value is None, an integer of `least` or more, or in `words`."""
     is_whole = isinstance(value, Integral) and int(value) >= least
     if not (is_whole or value is None or (isinstance(value, str) and value in words)):
         refuse(name, value, ", or ".join([f"give a whole number of {least} or more", *words]))
@@ -365,5 +385,6 @@ def check_choice(name: str, value: object, allowed: Sequence[str]) -> None:
 
 
 def refuse(name: str, value: object, hint: str) -> NoReturn:
+    """Raise UsageError: the option with this keyword cannot have this value."""
     shown = quote(value) if isinstance(value, str) else value
     raise UsageError(f"{option(name)} cannot be {shown}", hint)

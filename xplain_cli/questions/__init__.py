@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from xplain_cli.runtime.inputs import Inputs
     from xplain_cli.runtime.streaming import Stream
 
-RowCount = int | Literal["all"] | None  # None leaves the choice to the cost.
-PICKING = ("row", "id")
+RowCount = int | Literal["all"] | None  # None means all, or a sample if all would take long.
+PICKING = ("row", "id")  # the options that pick one row
+# The options that choose the background.
 OF_BACKGROUND = ("background", "background_size", "background_where", "against_row", "reference")
 
 
@@ -37,21 +38,22 @@ class Parameters(Flags):
     # The command's arguments by name, with their metavars. Brackets mark an optional one.
     arguments: ClassVar[dict[str, str]] = {"model": "MODEL", "data": "DATA"}
     without: ClassVar[tuple[str, ...]] = ()  # the shared flags that cannot act on it
-    takes_target: ClassVar[bool] = False
-    takes_words: ClassVar[bool] = False
+    takes_target: ClassVar[bool] = False  # whether it has --target and --metric
+    takes_words: ClassVar[bool] = False  # whether it has --words
     examples: ClassVar[tuple[str, ...]]  # what follows the command's name
 
     def __post_init__(self) -> None:
         check_whole("top", self.top, 1)
 
     def ask(self, inputs: Inputs) -> Result[Any]:
+        """Answer the question, by calling `run` in its folder's `run` module."""
         answer: Result[Any] = import_module(f"{self.__module__}.run").run(inputs, self)
         return answer
 
 
 @dataclass(frozen=True)
 class FileParameters(Parameters):
-    """For a question about a whole file, which a sample of its rows can answer."""
+    """Parameters of a question about a whole file, which a sample of its rows can answer."""
 
     rows: RowCount = flag(
         None,
@@ -67,7 +69,10 @@ class FileParameters(Parameters):
 
 @dataclass(frozen=True)
 class StreamParameters(Parameters):
-    """For a question with a line for each row. Its `run` module also has `write`."""
+    """Parameters of a question that writes a line for each row as it goes.
+
+    Its `run` module also has `write(inputs, parameters, stream)`.
+    """
 
     output: Path | None = flag(
         None, "FILE", "Write to this .csv, .jsonl or .parquet file.", kind=Path
@@ -79,11 +84,12 @@ class StreamParameters(Parameters):
     stored_by_content: ClassVar[tuple[str, ...]] = ()
 
     def stored(self) -> dict[str, Any]:
-        """The options that bear on the file, as its provenance holds them for resuming."""
+        """The parameters that shape the output, which are saved with it for `--resume`."""
         of_destination = ("output", "resume", "scheduler")
         return {name: getattr(self, name) for name in self.declared() if name not in of_destination}
 
     def streams(self, options: Options) -> bool:
+        """Whether this call goes to `write`, for many rows, and not to `ask`."""
         return not options.picks_row
 
     def write(self, inputs: Inputs, stream: Stream) -> None:

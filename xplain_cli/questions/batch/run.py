@@ -12,6 +12,7 @@ from xplain_cli.runtime.unused import no_effect, notice_unused
 
 
 def write(inputs: Inputs, asked: BatchParameters, stream: Stream) -> None:
+    """Choose the layout, and write every row's contributions to the stream."""
     if stream.suffix == ".jsonl" and asked.layout is not None:
         if asked.layout == "long":
             raise UsageError("JSON Lines have only one layout", "leave out --layout")
@@ -21,7 +22,8 @@ def write(inputs: Inputs, asked: BatchParameters, stream: Stream) -> None:
         raise UsageError(
             "Each text has its own words, so they fit no wide table", "leave out --layout"
         )
-    layout = asked.layout or ("long" if by_words else "wide")
+    default_layout = "long" if by_words else "wide"
+    layout = asked.layout or default_layout
     stream.begin(inputs, replace(asked, layout=layout))
     job = inputs.prepare(Needs(background=BackgroundNeeds.by_words(inputs.options)))
     notice_unused(inputs, job)

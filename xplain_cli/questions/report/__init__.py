@@ -36,6 +36,7 @@ class ReportParameters(FileParameters):
 
     @property
     def expectations(self) -> list[tuple[str, str]]:
+        """(column, direction) for each `expect`, such as ("income", "decreasing")."""
         parts = (text.rpartition("=") for text in self.expect)
         return [(name.strip(), direction.strip().lower()) for name, _, direction in parts]
 
