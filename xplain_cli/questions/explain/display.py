@@ -36,7 +36,8 @@ from xplain_cli.render.wording import (
     record_title,
 )
 
-_RECORDS_SHOWN = 10
+_RECORDS_SHOWN = 10  # lines in the table of several records
+_PLACES = ("Largest", "Second", "Third")  # the contributions that each of those lines shows
 
 
 def _contributions(record: Records, options: Options, top: int) -> RankedTable:
@@ -65,10 +66,14 @@ def _contributions(record: Records, options: Options, top: int) -> RankedTable:
 
 
 def explanation_table(record: Records, options: Options, top: int) -> list[Block]:
+    """One record's table. With `--words`, its text comes first, coloured by contribution."""
     notes = []
     above: list[Block] = []
     if record._words is not None:
-        above = [Text.assemble(*(shaded(*piece) for piece in text_pieces(record))), Text()]
+        above = [
+            Text.assemble(*(shaded(piece, share) for piece, share in text_pieces(record))),
+            Text(),
+        ]
         notes.append(
             "In the text, orange words push up and blue ones down. Value is the word's count."
         )
@@ -83,54 +88,63 @@ def explanation_table(record: Records, options: Options, top: int) -> list[Block
 
 
 def text_pieces(record: Records) -> list[tuple[str, float]]:
-    """One record's text, with each piece's contribution as a share of the largest word's."""
+    """Cut one record's text into its words and what lies between them.
+
+    Each piece comes with its contribution, as a share from -1 to 1 of the largest word's.
+    """
     assert record._words is not None
-    words, sizes = (
-        record._words[0],
-        dict(zip(record.features, record.contributions[0].tolist(), strict=True)),
-    )
-    largest, pieces, end = max(abs(sizes.get(span.name, 0)) for span in words.spans) or 1, [], 0
-    for span in words.spans:
-        pieces += [
-            (words.text[end : span.start], 0.0),
-            (words.text[span.start : span.end], sizes.get(span.name, 0) / largest),
-        ]
+    document = record._words[0]
+    contributions = dict(zip(record.features, record.contributions[0].tolist(), strict=True))
+    largest = max(abs(contributions.get(span.name, 0)) for span in document.spans) or 1
+    pieces = []
+    end = 0
+    for span in document.spans:
+        share = contributions.get(span.name, 0) / largest
+        pieces.append((document.text[end : span.start], 0.0))
+        pieces.append((document.text[span.start : span.end], share))
         end = span.end
-    return [
-        (re.sub(r"\s+", " ", piece), size) for piece, size in [*pieces, (words.text[end:], 0.0)]
-    ]
+    pieces.append((document.text[end:], 0.0))
+    return [(re.sub(r"\s+", " ", piece), share) for piece, share in pieces]
 
 
 def records_table(explanation: Records, options: Options) -> list[Block]:
-    """The first few records, each with its largest contributions."""
+    """A line for each of the first few records, with its three largest contributions."""
     title = f"{count(len(explanation), 'record')}, {count(len(explanation.features), 'feature')}"
-    if not len(first := explanation[:_RECORDS_SHOWN]):
+    first = explanation[:_RECORDS_SHOWN]
+    if not len(first):
         return [text(title, "bold")]
-    ranking, rows = rank(first, None), []
-    digits, shown = Digits.fitting(ranking.contribution[:, 0]), min(3, len(first.features))
+    ranking = rank(first, None)
+    digits = Digits.fitting(ranking.contribution[:, 0])
+    places = _PLACES[: len(first.features)]
     errors = options.z * np.hypot(ranking.std_error, ranking.background_error)
-    for n, name in enumerate(first.index):
-        row: list[Cell] = [str(name), first.id[n] or "", first.class_[n] or ""]
-        row.append(digits.plain(first.prediction[n]))
-        for place in range(shown):
-            row.append(
-                shorten(f"{ranking.feature[n, place]} = {cell(ranking.value[n, place])}", 60)
-            )
-            row.append(signed_cell(digits, ranking.contribution[n, place]))
-            row.append(text(f"±{digits.plain(errors[n, place])}" * bool(errors.any()), "dim"))
+    has_errors = errors.any()
+
+    rows = []
+    for record, label in enumerate(first.index):
+        row: list[Cell] = [str(label), first.id[record] or "", first.class_[record] or ""]
+        row.append(digits.plain(first.prediction[record]))
+        for place in range(len(places)):
+            feature = f"{ranking.feature[record, place]} = {cell(ranking.value[record, place])}"
+            margin = f"±{digits.plain(errors[record, place])}" if has_errors else ""
+            row.append(shorten(feature, 60))
+            row.append(signed_cell(digits, ranking.contribution[record, place]))
+            row.append(text(margin, "dim"))
         rows.append(row)
     columns = [words("Index"), words("Id"), words("Class"), figures("Prediction")]
-    for name in ("Largest", "Second", "Third")[:shown]:
-        columns += [words(name), figures(), figures()]
+    for heading in places:
+        columns += [words(heading), figures(), figures()]
+
+    footers = []
+    if len(first) < len(explanation):
+        footers.append(f"And {len(explanation) - len(first):,} more.")
     setting = replace(Setting.of(first), class_=None)
     method = method_words(sorted(set(explanation.method)), setting.is_whole)
-    footers = [f"And {len(explanation) - len(first):,} more."] * (len(first) < len(explanation))
-    footers.append(caption(setting, method, options.confidence if errors.any() else None))
+    footers.append(caption(setting, method, options.confidence if has_errors else None))
     return framed(title, [table(columns, rows)], *footers)
 
 
 def waterfall(record: Records, options: Options, top: int) -> Panel:
-    """From the baseline to one record's prediction, a feature at a time."""
+    """A plot that steps from the baseline to one record's prediction, a feature at a time."""
     contributions = _contributions(record, options, top)
     return contributions.waterfall([axis_label(Setting.of(record)), contributions.caption])
 

@@ -15,15 +15,29 @@ from xplain_cli.render.wording import (
     method_words,
 )
 
+_Fact = tuple[str, str]  # a heading and its text
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs"}
 
 
 def inspection_table(report: dict[str, Any], _options: Options, _top: int) -> list[Block]:
+    """Facts about the model and the run, the model's columns, and any notices and problems."""
+    facts = _model_facts(report) + _run_facts(report)
+    rows: list[list[Cell]] = [[text(name, "bold"), value] for name, value in facts]
+    lines: list[Block] = [table([words(""), words("")], rows), Text(), _column_table(report)]
+    for title, key in (("Notice", "notices"), ("Problem", "problems")):
+        for message in report[key]:
+            sentence, *commands = message.split("\n")
+            lines += [Text(), Text.assemble((f"{title}: ", "bold"), text(sentence))]
+            lines += map(text, commands)
+    return lines
+
+
+def _model_facts(report: dict[str, Any]) -> list[_Fact]:
     facts = [("Model", report["model"] or "not determined (see the problems below)")]
-    if (chain := report["chain"]) and (chain["prepare"] or chain["finish"]):
-        facts.append(
-            ("Steps", " → ".join([*chain["prepare"], chain["key"] or "model", *chain["finish"]]))
-        )
+    chain = report["chain"]
+    if chain and (chain["prepare"] or chain["finish"]):
+        steps = [*chain["prepare"], chain["key"] or "model", *chain["finish"]]
+        facts.append(("Steps", " → ".join(steps)))
     if report["classes"]:
         facts.append(("Classes", listing(report["classes"], 30)))
     if report["threshold"] is not None:
@@ -31,58 +45,72 @@ def inspection_table(report: dict[str, Any], _options: Options, _top: int) -> li
     if report["scale"]:
         facts.append(("Scale", report["scale"]))
     versions = {"Python": report["environment"]["python"], **report["environment"]["versions"]}
-    facts.append(("Versions", ", ".join(f"{name} {each}" for name, each in versions.items())))
-    if data := report["data"]:
-        facts.append(("Data", _reading(data)))
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    facts.append(("Versions", listed))
+    return facts
+
+
+def _run_facts(report: dict[str, Any]) -> list[_Fact]:
+    """How the data is read and would be explained. There are none if no data was given."""
+    facts = []
+    data = report["data"]
+    if data:
+        facts.append(("Data", _how_it_is_read(data)))
         if data["extra_columns"]:
             facts.append(("Not used", names(data["extra_columns"])))
-    if cost := report["cost"]:
+    if report["cost"]:
         background = report["background"]
-        size = background_words(background["rows"], background["of"])
-        uniform = "uniform from " * (background["reference"] == "uniform")
+        rows = background_words(background["rows"], background["of"])
+        if background["reference"] == "uniform":
+            rows = f"uniform from {rows}"
         facts += [
-            ("Background", f"{uniform}{size}, because {background['reason']}"),
+            ("Background", f"{rows}, because {background['reason']}"),
             ("Method", method_words([report["method"]], background["rows"] == background["of"])),
-            ("Run time", _cost(cost)),
+            ("Run time", _run_time(report["cost"])),
         ]
-    rows: list[list[Cell]] = [[text(name, "bold"), value] for name, value in facts]
-    lines: list[Block] = [table([words(""), words("")], rows), Text(), _columns(report)]
-    for title, key in (("Notice", "notices"), ("Problem", "problems")):
-        for each in report[key]:
-            first, *commands = each.split("\n")
-            lines += [Text(), Text.assemble((f"{title}: ", "bold"), text(first))]
-            lines += map(text, commands)
-    return lines
+    return facts
 
 
-def _reading(data: dict[str, Any]) -> str:
-    parts = [data["format"]] + ([] if data["rows"] is None else [count(data["rows"], "row")])
+def _how_it_is_read(data: dict[str, Any]) -> str:
+    """A phrase such as "CSV, 1,309 rows, utf-8, commas, header on line 1"."""
+    parts = [data["format"]]
+    if data["rows"] is not None:
+        parts.append(count(data["rows"], "row"))
     if data["format"] == "CSV":
         parts += [data["encoding"], _SEPARATORS.get(data["sep"], quote(data["sep"]))]
-        parts += ["decimal commas"] * (data["decimal"] == ",")
+        if data["decimal"] == ",":
+            parts.append("decimal commas")
         parts.append(f"header on line {data['skip_rows'] + 1}")
     if "sheet" in data:
         parts.append(f"sheet {quote(data['sheet'])}")
     return ", ".join(parts)
 
 
-def _cost(cost: dict[str, Any]) -> str:
+def _run_time(cost: dict[str, Any]) -> str:
     time = f"{duration(cost['seconds_for_file'])} for the file, on one core"
     if cost["evaluations_per_row"]:
         time = f"about {amount(cost['evaluations_per_row'])} model evaluations per row; {time}"
     return time + ("; --raw is exact and far faster" if cost["exact_with_raw"] else "")
 
 
-def _columns(report: dict[str, Any]) -> Block:
+def _column_table(report: dict[str, Any]) -> Block:
+    """The model's columns, each with its type, its levels and whether the file has it."""
     if not report["columns"]:
         return text("The model does not say which columns it takes.")
     rows: list[list[Cell]] = []
     for index, column in enumerate(report["columns"]):
-        name, found = column["name"] or f"(column {index + 1})", column["file_column"]
-        in_file = "yes" if found == name else "no" if found is None else f"as {found}"
+        name = column["name"] or f"(column {index + 1})"
+        if not report["data"]:
+            in_file = ""
+        elif column["file_column"] is None:
+            in_file = "no"
+        elif column["file_column"] == name:
+            in_file = "yes"
+        else:
+            in_file = f"as {column['file_column']}"
         levels = [cell(level) for level in column["levels"] or ()]
         shown = f"{len(levels)}: {listing(levels, 6)}" if levels else ""
-        rows.append([name, column["type"], in_file * bool(report["data"]), shown])
+        rows.append([name, column["type"], in_file, shown])
     return table([words(title) for title in ("Column", "Type", "In the file", "Levels")], rows)
 
 

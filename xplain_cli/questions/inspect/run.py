@@ -31,21 +31,22 @@ from xplain_cli.schema.chains.settling import as_named, without_table
 from xplain_cli.schema.chains.trial import Chain
 from xplain_cli.schema.matching import match
 
+# The kinds of column that users know by another name than the code's.
 _TYPE_NAMES = {Kind.LEVELS: "category", Kind.LABEL: "category", Kind.AS_GIVEN: "unknown"}
 
 
 def run(inputs: Inputs, asked: InspectParameters) -> Result[dict[str, Any]]:
-    """The answer as JSON. What would stop another command is listed under `problems`.
+    """Describe the model and its data, in the dict that `--json` writes.
 
-    With `save` or `strict`, the first problem stops this one too.
+    What would stop another command is listed under `problems`. With `save` or `strict`, the first
+    problem stops this one too.
     """
-    save, spell = asked.save, inputs.front.spell
+    save = asked.save
+    spell = inputs.front.spell
     if save is not None:
         check_destination(save, option("save"), (".toml",), inputs.files)
     elif inputs.data is None:
-        given = changed(inputs.options) + ["background"] * bool(inputs.background)
-        about_model = ("raw", "strict", "python", "requirements", *CHAIN)
-        no_effect([name for name in given if name not in about_model], "no DATA is given")
+        _notice_options_about_data(inputs)
     (project,) = inputs.projects
     inputs.front.protect(inputs.files)
     report: dict[str, Any] = {
@@ -56,7 +57,10 @@ def run(inputs: Inputs, asked: InspectParameters) -> Result[dict[str, Any]]:
         "threshold": None,
         "scale": None,
         "columns": [],
-        **dict.fromkeys(("data", "method", "background", "cost")),
+        "data": None,
+        "method": None,
+        "background": None,
+        "cost": None,
         "environment": _environment(),
     }
     with feedback.collecting() as said:
@@ -78,7 +82,17 @@ def run(inputs: Inputs, asked: InspectParameters) -> Result[dict[str, Any]]:
     return Result([report], inputs.options, INSPECTION)
 
 
+def _notice_options_about_data(inputs: Inputs) -> None:
+    """With no data, say that every given option that is not about the model has no effect."""
+    given = list(changed(inputs.options))
+    if inputs.background:
+        given.append("background")
+    about_model = ("raw", "strict", "python", "requirements", *CHAIN)
+    no_effect([name for name in given if name not in about_model], "no DATA is given")
+
+
 def _environment() -> dict[str, Any]:
+    """This Python, and the versions of the core libraries and of any loaded model library."""
     here = Environment.here()
     loaded = [library.package for library in LIBRARIES if library.module in sys.modules]
     used = [*CORE, *loaded]
@@ -89,8 +103,12 @@ def _environment() -> dict[str, Any]:
 def _describe_table(
     report: dict[str, Any], inputs: Inputs, said: feedback.Collected
 ) -> Chain | None:
-    """Returns the chain, if one was found."""
-    (project,), source = inputs.projects, inputs.data_source
+    """Fill in the report for a model with its data, and add any problem to `said.stops`.
+
+    Returns the model's chain of steps, or None if none fits the data.
+    """
+    (project,) = inputs.projects
+    source = inputs.data_source
     try:
         ((chain, schema),) = inputs.settled
     except UsageError:
@@ -100,7 +118,8 @@ def _describe_table(
         wanted = []
         with feedback.collecting(), suppress(XplainError):  # Show what can be shown.
             chain = as_named(project)
-            _describe_model(report, model := chain.model(project, None), chain)
+            model = chain.model(project, None)
+            _describe_model(report, model, chain)
             wanted = [column.name for column in model.columns if model.named]
         _describe_file(report, source, wanted)
         return None
@@ -115,6 +134,7 @@ def _describe_table(
 
 
 def _describe_model(report: dict[str, Any], model: Model, chain: Chain) -> None:
+    """Fill in the model's name, steps, classes, threshold, scale and columns."""
     classes = model.adapter.classes
     report["model"] = model.description
     report["chain"] = {
@@ -123,15 +143,17 @@ def _describe_model(report: dict[str, Any], model: Model, chain: Chain) -> None:
         "finish": [label for label, _ in chain.finish],
     }
     report["classes"] = None if classes is None else [str(label) for label in classes]
-    report["threshold"], report["scale"] = plain(model.adapter.decision_threshold()), model.scale
+    report["threshold"] = plain(model.adapter.decision_threshold())
+    report["scale"] = model.scale
     report["columns"] = [_column(column) for column in model.columns]
 
 
 def _save(path: Path, project: Project, chain: Chain, is_settled: bool) -> None:
-    """With the chain spelled out, if a table has settled it."""
+    """Write the model's `.toml` file. It lists the steps if data has confirmed them."""
     options = project.options
     keywords = {name: getattr(options, name) for name in changed(options, *SAVED)}
-    keywords |= chain.as_fix(project) if is_settled else {}
+    if is_settled:
+        keywords |= chain.as_fix(project)
     steps = [*keywords.get("prepare", ()), *keywords.get("finish", ())]
     if project.given is None or not all(isinstance(step, str) for step in steps):
         raise UsageError("Only what is in files can be saved", "give the model and steps as paths")
@@ -139,34 +161,45 @@ def _save(path: Path, project: Project, chain: Chain, is_settled: bool) -> None:
 
 
 def _column(column: Column) -> dict[str, Any]:
+    """One entry of the report's `columns`. `_describe_file` fills in its `file_column`."""
     if not column.is_feature:
         column = Column(Kind.UNUSED, name=column.name)
     has_levels = column.kind in (Kind.LEVELS, Kind.CATEGORY) and column.levels
+    levels = None
+    if has_levels:
+        levels = [plain(level) for level in column.levels if not pd.isna(level)]
     return {
         "name": column.name or None,
         "type": _TYPE_NAMES.get(column.kind, column.kind.value),
-        "levels": [plain(v) for v in column.levels if not pd.isna(v)] if has_levels else None,
+        "levels": levels,
         "file_column": None,
     }
 
 
 def _describe_file(report: dict[str, Any], source: Source, wanted: list[str]) -> None:
+    """Fill in how the file is read, and which of its columns match the `wanted` names."""
     report["data"] = {"name": source.name, **source.details(), "decimal": None, "rows": None}
-    found = match(wanted, source.header)
-    for column, hits in zip(report["columns"], found, strict=False):
+    matches = match(wanted, source.header)
+    for column, hits in zip(report["columns"], matches, strict=False):
         column["file_column"] = source.header[hits[0]] if len(hits) == 1 else None
-    used = {hit for hits in found for hit in hits}
+    used = {hit for hits in matches for hit in hits}
     extras = [name for position, name in enumerate(source.header) if position not in used]
     report["data"]["extra_columns"] = extras if wanted else []
 
 
 def _describe_job(report: dict[str, Any], inputs: Inputs) -> None:
+    """Prepare the work as another command would, and fill in its method, background and cost.
+
+    Then raise XplainError for anything that would stop that command, such as an invalid row.
+    """
     reader = inputs.schemas[0].readers[0]
     report["columns"] = [_column(column) for column in reader.columns]
     _describe_file(report, reader.source, [column.name for column in reader.columns])
     report["data"]["decimal"] = None if reader.source.typed else reader.decimal or "."
-    notice_unused(inputs, job := inputs.prepare())
-    engine, seconds = job.engine, job.engine.seconds_per_row
+    job = inputs.prepare()
+    notice_unused(inputs, job)
+    engine = job.engine
+    seconds = engine.seconds_per_row
     report["data"]["rows"] = job.table.size
     report["method"] = engine.plan.typical.method
     report["background"] = job.setting(None).to_json()["background"]

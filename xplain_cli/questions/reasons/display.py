@@ -1,5 +1,6 @@
 """Reasons as tables."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,48 +29,56 @@ from xplain_cli.render.wording import (
     record_title,
 )
 
-_ROWS_SHOWN = 10
+_ROWS_SHOWN = 10  # in the printed form of a result with several rows
 
 
 def reasons_table(result: Reasons, options: Options, _top: int) -> list[Block]:
-    """For one row."""
-    found, (record,) = result.explanation, result.records()
+    """One row's prediction and reasons, with a note if the last is a close call."""
+    (record,) = result.records()
     reasons = record["reasons"]
-    page: list[Block] = [text(record_title(found), "bold"), text(result.opening), Text()]
+    page: list[Block] = [
+        text(record_title(result.explanation), "bold"),
+        text(result.opening),
+        Text(),
+    ]
     page += [text(f"Prediction: {number(record['prediction'])}", "bold"), Text()]
     if reasons:
-        sizes = [each["contribution"] for each in reasons]
-        digits = Digits.fitting(sizes)
-        errors = [abs(complex(each["std_error"], each["background_error"])) for each in reasons]
-        margins = digits.margins(options.z * error for error in errors)
-        rows: list[list[Cell]] = [
-            [
-                str(place + 1),
-                each["code"] or "",
-                each["wording"],
-                cell(each["value"]),
-                signed_cell(digits, sizes[place]),
-                text(margins[place], "dim"),
-                text("protected" * each["protected"], "bold"),
-            ]
-            for place, each in enumerate(reasons)
-        ]
-        columns = [figures(), words("Code"), words("Reason"), words("Value")]
-        page.append(table([*columns, figures("Contribution"), figures("Error"), words("")], rows))
+        page.append(_numbered(reasons, options))
     else:
         page.append(text("No feature pushes toward the adverse side by more than its error."))
     if record["close_call"]:
-        rival = result.said(0, result.runner_up[0]).text
+        rival = result.sentence_of(0, result.runner_up[0]).text
         near_tie = (
             f"Near tie: reason {len(reasons)} is within the margin of error of the next one, "
             f"which is left out: {rival}"
         )
         page += [Text(), text(near_tie)]
-    return [*page, Text(), text(record_caption(found, options), "dim")]
+    return [*page, Text(), text(record_caption(result.explanation, options), "dim")]
+
+
+def _numbered(reasons: list[dict[str, Any]], options: Options) -> Block:
+    """A table of one row's reasons, which come as `Reasons.records` gives them."""
+    digits = Digits.fitting(reason["contribution"] for reason in reasons)
+    errors = [math.hypot(reason["std_error"], reason["background_error"]) for reason in reasons]
+    margins = digits.margins(options.z * error for error in errors)
+    rows: list[list[Cell]] = [
+        [
+            str(place + 1),
+            reason["code"] or "",
+            reason["wording"],
+            cell(reason["value"]),
+            signed_cell(digits, reason["contribution"]),
+            text(margins[place], "dim"),
+            text("protected" if reason["protected"] else "", "bold"),
+        ]
+        for place, reason in enumerate(reasons)
+    ]
+    columns = [figures(), words("Code"), words("Reason"), words("Value")]
+    return table([*columns, figures("Contribution"), figures("Error"), words("")], rows)
 
 
 def _rows_table(result: Reasons) -> list[Block]:
-    """The first few of several rows, a line for each."""
+    """The first few of several rows, a line for record."""
     first = result[:_ROWS_SHOWN]
     digits = Digits.fitting(first.explanation.prediction)
     rows = [
@@ -77,17 +86,22 @@ def _rows_table(result: Reasons) -> list[Block]:
             str(label),
             record["id"] or "",
             digits.plain(record["prediction"]),
-            "; ".join(
-                each["wording"] + " (protected)" * each["protected"] for each in record["reasons"]
-            ),
-            "near tie for last reason" * record["close_call"],
+            "; ".join(map(_marked_wording, record["reasons"])),
+            "near tie for last reason" if record["close_call"] else "",
         ]
         for label, record in zip(first.explanation.index, first.records(), strict=True)
     ]
     columns = [words("Index"), words("Id"), figures("Prediction"), words("Reasons"), words("")]
+    page: list[Block] = [text(result.opening), Text(), table(columns, rows)]
     more = len(result) - len(rows)
-    ending = [text(f"And {count(more, 'more row')}; to_frame() has all.", "dim")] * bool(more)
-    return [text(result.opening), Text(), table(columns, rows), *ending]
+    if more:
+        page.append(text(f"And {count(more, 'more row')}; to_frame() has all.", "dim"))
+    return page
+
+
+def _marked_wording(reason: dict[str, Any]) -> str:
+    wording: str = reason["wording"]
+    return f"{wording} (protected)" if reason["protected"] else wording
 
 
 REASONS: Display[Reasons] = Display(
@@ -97,7 +111,7 @@ REASONS: Display[Reasons] = Display(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReasonsResult(Result[Reasons]):
-    """A part for each row. They stay in one `Reasons`, since there may be millions."""
+    """A result with a part for record row. They stay in one `Reasons`, as there may be millions."""
 
     _parts: Any
 
@@ -105,7 +119,7 @@ class ReasonsResult(Result[Reasons]):
         return replace(self, _parts=self._parts[index])
 
     def _json_lines(self, top: int | None) -> Iterator[dict[str, Any]]:
-        return (each | {"reasons": each["reasons"][:top]} for each in self._parts.records())
+        return (record | {"reasons": record["reasons"][:top]} for record in self._parts.records())
 
     def to_frame(self) -> pd.DataFrame:
         return self._parts.to_frame().set_axis(self._parts.explanation.index)

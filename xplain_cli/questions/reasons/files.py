@@ -21,24 +21,30 @@ class ReasonsFormat(Format):
 
     def __call__(self, explanations: list[Records]) -> Any:
         """A header and lines, followed by `Reasons.counts`."""
-        found = self.pick(explanations)
+        reasons = self.pick(explanations)
         if self.suffix == ".jsonl":
-            return b"", b"".join(map(json_line, found.records())), *found.counts()
-        frame = found.to_frame()
+            return b"", b"".join(map(json_line, reasons.records())), *reasons.counts()
+        frame = reasons.to_frame()
         if self.suffix == ".csv":
             for name in frame.select_dtypes("boolean"):
                 frame[name] = frame[name].to_numpy(object, na_value=None)
-        return *self.encode_table(frame), *found.counts()
+        return *self.encode_table(frame), *reasons.counts()
 
     def read(self, file: BinaryIO, rows: int) -> dict[tuple[int, str], SavedRecord]:
-        found = {}
+        """The first `rows` rows of a written file, by (row, ""), to check a resumed run.
+
+        Their contributions are keyed by the reasons' places, since a table names no feature.
+        """
+        saved = {}
         for line in islice(self._lines(file), rows):
-            places = [] if "reasons" in line else range(1, self.pick.top + 1)
-            sizes = [line[f"contribution_{place}"] for place in places]
-            sizes += [each["contribution"] for each in line.get("reasons", ())]
-            error = max((each["std_error"] for each in line.get("reasons", ())), default=0.0)
+            if "reasons" in line:  # JSON Lines
+                sizes = [reason["contribution"] for reason in line["reasons"]]
+                error = max((reason["std_error"] for reason in line["reasons"]), default=0.0)
+            else:
+                sizes = [line[f"contribution_{place + 1}"] for place in range(self.pick.top)]
+                error = 0.0
             by_place = {str(place): float(size) for place, size in enumerate(sizes) if size}
-            found[int(line["row"]), ""] = SavedRecord(
+            saved[int(line["row"]), ""] = SavedRecord(
                 float(line["prediction"]), 0.0, error, by_place
             )
-        return found
+        return saved

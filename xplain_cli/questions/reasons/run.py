@@ -1,6 +1,5 @@
 """Why is each of these rows on the wrong side of the cut-off?"""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -8,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.core import feedback
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.records import Records, join
 from xplain_cli.core.text import count, names, number, option
 from xplain_cli.engine import Engine, Request
 from xplain_cli.questions.reasons import DEFAULT_REASONS, ReasonsParameters
-from xplain_cli.questions.reasons.answer import BY_ROW, Picker, Reasons
+from xplain_cli.questions.reasons.answer import BY_ROW, Counts, Picker, Reasons
 from xplain_cli.questions.reasons.display import REASONS, ReasonsResult
 from xplain_cli.questions.reasons.files import ReasonsFormat
 from xplain_cli.questions.reasons.rules import Rules
@@ -30,30 +29,31 @@ from xplain_cli.runtime.selection import Scorer
 from xplain_cli.runtime.streaming import Stream
 from xplain_cli.runtime.unused import notice_unused
 
-_NEARLY_ALL = 0.9
-_ROWS_SAMPLED = 200
+_NEARLY_ALL = 0.9  # A background with this share of adverse rows is doubted.
+_ROWS_SAMPLED = 200  # background rows for a quick check
 
 
 def run(inputs: Inputs, asked: ReasonsParameters) -> Result[Reasons]:
-    """For the picked row, or for all the adverse ones."""
+    """Find the reasons for the picked row, or for every adverse row."""
     rules = Rules.of(inputs, asked)
     job, pick = _prepare(inputs, rules, asked.top)
     if inputs.front.gives_json:  # A table starts with this.
         feedback.notice(pick.opening)
-    found = _for_row(job, rules, pick) if job.options.picks_row else _for_table(job, pick)
-    if len(found) == 1:
+    reasons = _for_row(job, rules, pick) if job.options.picks_row else _for_table(job, pick)
+    if len(reasons) == 1:
         # For a single row, related features matter only if both are among its reasons.
-        is_reason = np.isin(range(len(found.wordings)), found.feature)
+        is_reason = np.isin(range(len(reasons.wordings)), reasons.feature)
         _notice_related(job, rules, is_reason.astype(float))
-    elif len(found):
-        _notice_related(job, rules, _adverse_push(found.explanation, pick))
+    elif len(reasons):
+        _notice_related(job, rules, _adverse_push(reasons.explanation, pick))
     if isinstance(inputs.data, pd.DataFrame):
-        index = inputs.data.index[found.explanation.row]
-        found = replace(found, explanation=replace(found.explanation, _index=index))
-    return ReasonsResult(found, inputs.options, REASONS)
+        index = inputs.data.index[reasons.explanation.row]
+        reasons = replace(reasons, explanation=replace(reasons.explanation, _index=index))
+    return ReasonsResult(reasons, inputs.options, REASONS)
 
 
 def write(inputs: Inputs, asked: ReasonsParameters, stream: Stream) -> None:
+    """Write every adverse row's reasons to the stream, and then give a notice of their counts."""
     rules = Rules.of(inputs, asked)
     lines = {feature: wording.stored() for feature, wording in rules.wording.items()}
     stream.begin(inputs, asked, wording=lines)
@@ -61,12 +61,16 @@ def write(inputs: Inputs, asked: ReasonsParameters, stream: Stream) -> None:
     feedback.notice(pick.opening)
     if job.table.head is not None:
         _notice_related(job, rules, _adverse_push(_first_records(job, job.table.head), pick))
-    _report_counts(stream.write(job, ReasonsFormat(stream.suffix, "wide", asked.top, pick)), rules)
+    totals = stream.write(job, ReasonsFormat(stream.suffix, "wide", asked.top, pick))
+    _report_counts(Counts(*totals), rules)
 
 
 @dataclass(frozen=True)
 class _ScoredEngine(Engine):
-    """Its records carry `@prediction`, which the cut-off refers to, in place of the raw score."""
+    """An engine for `--raw`, whose records hold the prediction that the cut-off refers to.
+
+    The contributions are still those of the raw score.
+    """
 
     scorer: Scorer | None = None
 
@@ -76,25 +80,36 @@ class _ScoredEngine(Engine):
 
 
 def _prepare(inputs: Inputs, rules: Rules, top: int) -> tuple[Job, Picker]:
-    notice_unused(inputs, job := inputs.prepare(rules.needs(inputs.options.picks_row)))
+    """Prepare the job and the picker of reasons, and check the background and the wording."""
+    job = inputs.prepare(rules.needs(inputs.options.picks_row))
+    notice_unused(inputs, job)
     _check_background(job, rules)
-    engine, players, sign = job.engine, job.engine.game.players, rules.threshold.sign
+    engine = job.engine
+    players = engine.game.players
+    sign = rules.threshold.sign
     if engine.model.scale != rules.scorer.model.scale:
-        same = {each.name: getattr(engine, each.name) for each in fields(Engine)}
+        same = {field.name: getattr(engine, field.name) for field in fields(Engine)}
         job = replace(job, engines=[_ScoredEngine(**same, scorer=rules.scorer)])
         sign *= _direction(job, rules.scorer)
+    # A feature with no line in a wording file is worded by its name.
     wordings = [
         rules.wording.get(name, Wording((), [Sentence(None, name)])) for name in players.names
     ]
-    marked = [any(players.labels[c] in rules.protected for c in own) for own in players.members]
+    is_protected = [
+        any(players.labels[column] in rules.protected for column in columns)
+        for columns in players.members
+    ]
     top = min(top, max(len(players), DEFAULT_REASONS))
-    pick = Picker(sign, top, job.options.z, wordings, np.array(marked), rules.opening(job))
+    pick = Picker(sign, top, job.options.z, wordings, np.array(is_protected), rules.opening(job))
     doubt_two_sided(job, rules, pick)
     return job, pick
 
 
 def _check_background(job: Job, rules: Rules) -> None:
-    """A file of only declined rows is easily left as its own background."""
+    """Doubt a background whose rows are nearly all adverse.
+
+    That happens when a file of only declined applications is left as its own background.
+    """
     if job.options.background_where or job.options.against_row is not None:
         return
     for size in (_ROWS_SAMPLED, np.inf):  # A few rows nearly always settle it.
@@ -111,27 +126,34 @@ def _check_background(job: Job, rules: Rules) -> None:
 
 
 def _direction(job: Job, scorer: Scorer) -> int:
-    """-1 if the raw score falls as the prediction rises, as under a gamma model's inverse link."""
-    rows = (
-        job.sample.typical(_ROWS_SAMPLED).then([job.table.head] if job.table.head else []).frames[0]
-    )
-    raw, scores = job.engine.model.predict(rows)[:, scorer.output], scorer(rows)
-    steps = np.diff(raw[np.argsort(scores)])
-    return -1 if steps.sum() < 0 and steps.max() <= -1e-6 * steps.sum() else 1
+    """1 if the raw score rises with the prediction, and -1 if it falls.
+
+    It falls under a gamma model's inverse link.
+    """
+    first_rows = [job.table.head] if job.table.head else []
+    rows = job.sample.typical(_ROWS_SAMPLED).then(first_rows).frames[0]
+    raw = job.engine.model.predict(rows)[:, scorer.output]
+    steps = np.diff(raw[np.argsort(scorer(rows))])
+    # A rise of a millionth of the whole fall is taken for rounding.
+    only_falls = steps.sum() < 0 and steps.max() <= -1e-6 * steps.sum()
+    return -1 if only_falls else 1
 
 
 def _for_table(job: Job, pick: Picker) -> Reasons:
+    """The reasons for every adverse row, joined from the chunks."""
     parts: list[Reasons] = [chunk.result for chunk in job.run(pick)]
-    found = join([part.explanation for part in parts])
+    explanation = join([part.explanation for part in parts])
     arrays: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in BY_ROW
     }
-    return replace(parts[0], explanation=found, **arrays)
+    return replace(parts[0], explanation=explanation, **arrays)
 
 
 def _for_row(job: Job, rules: Rules, pick: Picker) -> Reasons:
+    """The reasons for the picked row, which must be on the adverse side."""
     row = job.table.picked(job.options)
-    if not rules.threshold.holds(score := rules.scorer(row.frames[0]))[0]:
+    score = rules.scorer(row.frames[0])
+    if not rules.threshold.holds(score)[0]:
         raise XplainError(
             f"Row {row.numbers[0]} has a prediction of {number(score[0])}, which is not "
             f"{rules.threshold}, so it has no adverse reasons",
@@ -143,17 +165,17 @@ def _for_row(job: Job, rules: Rules, pick: Picker) -> Reasons:
 def _first_records(job: Job, head: Rows) -> Records:
     """Explain a few of the first adverse rows, to show which features lead before all are done."""
     rows = head.take(slice(rows_for_preview(job)))
-    # The run proper says what there is to say.
+    # Notices are held back, since the main run gives them.
     with feedback.collecting(), job.table.locating_faults(lambda: rows):
         return job.engine.explain(rows.frames[0], rows.ids, Request(False, len(rows), job.cores))
 
 
-def _adverse_push(records: Records, pick: Picker) -> Array:
+def _adverse_push(records: Records, pick: Picker) -> FloatArray:
     """Each feature's mean push toward the adverse side, where a push away from it counts as 0."""
     return np.asarray(np.maximum(pick.sign * records.contributions, 0).mean(axis=0))
 
 
-def _notice_related(job: Job, rules: Rules, sizes: Array) -> None:
+def _notice_related(job: Job, rules: Rules, sizes: FloatArray) -> None:
     """Say if features that tell the same story may each take up one of a row's reasons."""
     advice = None
     if rules.wording:  # It states the groups itself.
@@ -161,13 +183,15 @@ def _notice_related(job: Job, rules: Rules, sizes: Array) -> None:
     notice_related(job, job.engine.game.players.names, sizes, advice)
 
 
-def _report_counts(counts: Sequence[int], rules: Rules) -> None:
-    """From the sum of every chunk's `Reasons.counts`."""
-    rows, protected, close, lacking = counts
-    text = f"Rows {rules.threshold}: {rows:,}."
-    text += f" With a near tie for the last reason (close_call): {close:,}."
+def _report_counts(counts: Counts, rules: Rules) -> None:
+    text = f"Rows {rules.threshold}: {counts.rows:,}."
+    text += f" With a near tie for the last reason (close_call): {counts.with_close_call:,}."
     if rules.protected:
-        text += f" With a reason that involves {names(rules.protected)}: {protected:,}."
-    if lacking:
-        text += f" With no feature that pushes that way by more than its error: {lacking:,}."
+        protected = names(rules.protected)
+        text += f" With a reason that involves {protected}: {counts.with_protected_reason:,}."
+    if counts.without_reason:
+        text += (
+            " With no feature that pushes that way by more than its error: "
+            f"{counts.without_reason:,}."
+        )
     feedback.notice(text)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.core.feedback import collecting, doubt
 from xplain_cli.core.records import join, plain
 from xplain_cli.core.text import name_key, number, option, quote
@@ -39,9 +39,9 @@ class _Quantity:
 
     player: int
     column: int
-    background: Array  # its values there, in ascending order
+    background: FloatArray  # its values there, in ascending order
 
-    def ends(self, frame: pd.DataFrame) -> Array:
+    def ends(self, frame: pd.DataFrame) -> FloatArray:
         """For each row, `_LOW` or `_HIGH` if its value is unusual, and otherwise 0."""
         values = frame.iloc[:, self.column].to_numpy(float, na_value=np.nan)
         below = self.background.searchsorted(values)
@@ -55,11 +55,13 @@ class _Given(NamedTuple):
     """The reasons that some rows would be given."""
 
     frame: pd.DataFrame
-    features: Array  # (rows, reasons)
-    sentences: Array  # (rows, features) the place of each feature's sentence in its wording
+    features: IndexArray  # (rows, reasons)
+    sentences: IndexArray  # (rows, features) the place of each feature's sentence in its wording
 
 
 class _Clash(NamedTuple):
+    """A sentence that would be given for both low and high values."""
+
     evidence: str
     lines: list[str]  # for the wording file, which would settle it
 
@@ -142,7 +144,7 @@ def _reasons_beside_one(job: Job, pick: Picker, frame: pd.DataFrame) -> _Given:
     # Rows of two tables may share a number, and the engine sorts by it.
     renumbered = frame.reset_index(drop=True)
     request = Request(True, len(frame), job.cores)
-    with collecting():  # The run proper says what there is to say.
+    with collecting():  # The main run gives any notices.
         records = job.engine.explain(renumbered, np.full(len(frame), None), request)
     reasons = pick.choose(replace(records, row=frame.index.to_numpy()))
     return _Given(frame, reasons.feature, reasons.sentence)
@@ -160,7 +162,7 @@ def _reasons_at_ends(job: Job, pick: Picker, quantities: list[_Quantity]) -> _Gi
 
     unusual = sample.smallest(size)
     work = explaining(job.engines, Request(True, len(unusual)), itemgetter(0))
-    with collecting():  # The run proper says what there is to say.
+    with collecting():  # The main run gives any notices.
         answers = job.map(work, unusual)
         records = join([explained.result for _, explained in answers])
     reasons = pick.choose(records)

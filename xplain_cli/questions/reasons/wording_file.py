@@ -20,6 +20,8 @@ _HEADER = ("code", "wording", "columns")
 
 
 class Sentence(NamedTuple):
+    """One way to word a reason, and the condition under which it is used."""
+
     code: str | None
     text: str
     when: CellTest | None = None  # on one of the model's columns
@@ -27,100 +29,144 @@ class Sentence(NamedTuple):
 
 
 class Wording(NamedTuple):
+    """The sentences for one feature, which is one column or a group of them."""
+
     columns: tuple[str, ...]  # as the data names them
     sentences: list[Sentence]  # The first whose condition holds is used.
 
     def stored(self) -> list[str | None]:
-        """For a checkpoint."""
-        lines = (
-            (e.code, e.text, *([str(e.when.condition)] if e.when else ())) for e in self.sentences
-        )
-        return [cell for line in lines for cell in line]
+        """Each sentence's code, text and any condition, in one flat list for a checkpoint."""
+        cells: list[str | None] = []
+        for sentence in self.sentences:
+            cells += [sentence.code, sentence.text]
+            if sentence.when:
+                cells.append(str(sentence.when.condition))
+        return cells
+
+
+class _Line(NamedTuple):
+    """One line of the wording file, as text."""
+
+    code: str
+    wording: str
+    columns: str  # one name, or several separated by ";"
+    when: str
 
 
 def read_wording(table: Any, reader: Reader, cleanup: ExitStack) -> dict[str, Wording]:
-    """By feature, for the model that `reader` serves. Several columns are named `a;b`."""
+    """Read a wording file into each feature's wording, for the model that `reader` serves.
+
+    A line with several columns makes them one feature, named `a;b`. Every feature of the model
+    needs a line. Lines may repeat their columns only while the line before has a condition.
+    """
     source = open_source(table, "wording", _HEADER, Options(), cleanup)
     labels = [reader.label(index) for index in range(len(reader.columns))]
-    known = labels + [n for i, n in enumerate(reader.source.header) if i not in reader.positions]
-    found: dict[str, Wording] = {}
+    header = reader.source.header
+    only_in_file = [name for place, name in enumerate(header) if place not in reader.positions]
+    known = labels + only_in_file
+
+    wordings: dict[str, Wording] = {}
     seen: set[str] = set()
-    earlier: dict[frozenset[str], str] = {}
-    for code, text, listed, when in _lines(source):
-        parts = [listed] if match([listed], known)[0] else listed.split(";")
-        named = [
-            known[locate(n, known, source.name, reader.source.name)]
-            for n in map(str.strip, parts)
-            if n
-        ]
+    feature_names: dict[frozenset[str], str] = {}  # The first line for a group sets its name.
+    for line in _lines(source):
+        named = _named_columns(line, known, source.name, reader.source.name)
         columns = tuple(label for label in named if label in labels)
-        feature = earlier.setdefault(frozenset(named), ";".join(columns))
-        lines = found[feature].sentences if feature in found else []
-        is_alternative = (
-            lines[-1].when is not None if lines else not columns and bool(seen >= set(named))
-        )
+        feature = feature_names.setdefault(frozenset(named), ";".join(columns))
+        if feature in wordings:
+            may_repeat = wordings[feature].sentences[-1].when is not None
+        else:  # Lines about columns that the model does not take are not kept, so may repeat.
+            may_repeat = not columns and seen >= set(named)
         for label in named:
-            if (label in seen and not is_alternative) or named.count(label) > 1:
+            if (label in seen and not may_repeat) or named.count(label) > 1:
                 fix = "keep only one, or give every line for it but the last a condition under when"
                 raise XplainError(f"{source.name} names {quote(label)} twice", fix)
         seen.update(named)
         if columns:
-            sentence = Sentence(
-                code or None, text, *(_test(when, labels, reader, source.name) if when else ())
-            )
-            found.setdefault(feature, Wording(columns, [])).sentences.append(sentence)
-    needed = [n for n, each in zip(labels, reader.columns, strict=True) if each.is_feature]
-    if lacking := [label for label in needed if label not in seen]:
+            sentence = _sentence(line, labels, reader, source.name)
+            wordings.setdefault(feature, Wording(columns, [])).sentences.append(sentence)
+
+    needed = [
+        label for label, column in zip(labels, reader.columns, strict=True) if column.is_feature
+    ]
+    lacking = [label for label in needed if label not in seen]
+    if lacking:
         raise XplainError(
             f"{source.name} has no line for {names(lacking)}",
             "give every feature a wording, so that no reason can be left out",
         )
-    texts = [text for each in found.values() for text in {line.text for line in each.sentences}]
-    if repeated := [text for text in dict.fromkeys(texts) if texts.count(text) > 1]:
-        notice(
-            f"Several lines of {source.name} read {names(repeated)}, so a row may get that reason "
-            "twice. Put their columns on one line, separated by ';', to count them as one "
-            "feature."
-        )
-    if spare := sorted(seen - set(labels)):
+    _notice_shared_texts(wordings, source.name)
+    spare = sorted(seen - set(labels))
+    if spare:
         notice(f"{option('wording')} has lines for {names(spare)}, which the model does not take.")
-    return found
+    return wordings
 
 
-def _test(when: str, labels: list[str], reader: Reader, name: str) -> tuple[CellTest, str]:
-    try:
-        condition = replace(
-            Condition.parse(when, "wording", labels), named_by=f"{name}, under when,"
+def _named_columns(line: _Line, known: list[str], wording_file: str, data_file: str) -> list[str]:
+    """The line's columns, spelled as in `known`. A column's own name may hold a semicolon."""
+    (whole_matches,) = match([line.columns], known)
+    parts = [line.columns] if whole_matches else line.columns.split(";")
+    given = [part.strip() for part in parts]
+    return [known[locate(name, known, wording_file, data_file)] for name in given if name]
+
+
+def _notice_shared_texts(wordings: dict[str, Wording], file_name: str) -> None:
+    """Say if two features have the same text, since a row could get it twice."""
+    texts: list[str] = []
+    for wording in wordings.values():
+        texts += {sentence.text for sentence in wording.sentences}
+    repeated = [text for text in dict.fromkeys(texts) if texts.count(text) > 1]
+    if repeated:
+        notice(
+            f"Several lines of {file_name} read {names(repeated)}, so a row may get that reason "
+            "twice. Put their columns on one line, separated by ';', to count them as one feature."
         )
+
+
+def _sentence(line: _Line, labels: list[str], reader: Reader, file_name: str) -> Sentence:
+    """The line's sentence, with any condition parsed as a test of one of the model's columns."""
+    if not line.when:
+        return Sentence(line.code or None, line.wording)
+    try:
+        condition = Condition.parse(line.when, "wording", labels)
     except UsageError as error:
-        raise XplainError(f"{name} has {quote(when)} under when", error.hint) from None
-    column = locate(condition.column, labels, name, "the model")
-    if (position := reader.positions[column]) is None or not reader.columns[column].is_feature:
+        raise XplainError(f"{file_name} has {quote(line.when)} under when", error.hint) from None
+    condition = replace(condition, named_by=f"{file_name}, under when,")
+    column = locate(condition.column, labels, file_name, "the model")
+    position = reader.positions[column]
+    if position is None or not reader.columns[column].is_feature:
         raise condition.refusal("the model does not use that column", "name one that it does")
+
     test = CellTest(condition, reader, position)
+    # A value that no row has may be misspelt. Running the test shows whether any has it.
     test(reader.source.first.cells[position], lenient=True)
     if not test.has_met_value:
         test.doubt_spelling(f"cell of column {quote(condition.column)}")
-    return test, labels[column]
+    return Sentence(line.code or None, line.wording, test, labels[column])
 
 
-def _lines(source: Source) -> Iterator[tuple[str, str, str, str]]:
+def _lines(source: Source) -> Iterator[_Line]:
+    """The file's lines. One that is malformed, or lacks its wording or columns, is an error."""
     places = match((*_HEADER, "when"), source.header)
-    if any(len(found) != 1 for found in places[:3]):
+    if any(len(hits) != 1 for hits in places[: len(_HEADER)]):
         raise XplainError(
             f"The header of {source.name} reads {names(source.header, 5)}",
             f"start the file with the line {','.join(_HEADER)}",
         )
-    for raw in source.chunks():
-        cells = raw.cells[[found[0] for found in places if found]]
-        for row, *line in cells.itertuples():
-            code, text, listed, when = [*((as_text(plain(c)) or "").strip() for c in line), ""][:4]
-            where = f"The line of {source.name} for {quote(code or text or listed)}"
-            if "field" in (problem := raw.broken.get(row, "")):
+    for chunk in source.chunks():
+        table = chunk.cells[[hits[0] for hits in places if hits]]
+        for row, *cells in table.itertuples():
+            texts = [(as_text(plain(cell)) or "").strip() for cell in cells]
+            if len(texts) == len(_HEADER):  # The column `when` is optional.
+                texts.append("")
+            line = _Line(*texts)
+            where = (
+                f"The line of {source.name} for {quote(line.code or line.wording or line.columns)}"
+            )
+            problem = chunk.broken.get(row, "")
+            if "field" in problem:  # It has more or fewer fields than the header.
                 fix = f"put any cell that holds {quote(source.sep)} in double quotes"
                 raise XplainError(f"{where} {problem}", fix)
-            if not text or not listed.strip("; "):
-                raise XplainError(
-                    f"{where} has no {'columns' if text else 'wording'}", "fill it in"
-                )
-            yield code, text, listed, when
+            if not line.wording or not line.columns.strip("; "):
+                lacking = "columns" if line.wording else "wording"
+                raise XplainError(f"{where} has no {lacking}", "fill it in")
+            yield line

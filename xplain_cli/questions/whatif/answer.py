@@ -8,10 +8,15 @@ import pandas as pd
 from xplain_cli.core.records import SCHEMA, as_text
 from xplain_cli.runtime.selection import Threshold
 
-FOUND, NONE_EXISTS, NONE_FOUND = "found", "none_exists", "none_found"
+# A row's status.
+FOUND = "found"
+NONE_EXISTS = "none_exists"  # Every allowed candidate was tried.
+NONE_FOUND = "none_found"  # The search was partial, so a way may still exist.
 
 
-class Change(NamedTuple):
+class FeatureChange(NamedTuple):
+    """One feature's new value, and its share of the change in the prediction."""
+
     feature: str
     old: Any
     new: Any
@@ -19,23 +24,27 @@ class Change(NamedTuple):
 
 
 class Way(NamedTuple):
+    """A counterfactual: a set of changes to a row, and the prediction after them."""
+
     prediction: float  # on the result's scale
     score: float  # `@prediction`, which the threshold refers to
-    changes: list[Change]
+    changes: list[FeatureChange]
 
 
 @dataclass(frozen=True)
 class WhatIf:
+    """One row's answer: its present prediction, and the ways to change it."""
+
     row: int
     id: str | None
     class_: str | None
     scale: str
     prediction: float
-    score: float
+    score: float  # as in `Way`
     threshold: Threshold | None
     status: str
     complete: bool  # No better way exists.
-    evaluations: int
+    evaluations: int  # the candidates that the search tried
     nearest: float | None  # the `@prediction` that came closest, if no way was found
     options: list[Way]
 
@@ -52,13 +61,14 @@ class WhatIf:
             "options": [
                 {
                     "prediction": way.prediction,
-                    "changes": [dict(zip(keys, each, strict=True)) for each in way.changes],
+                    "changes": [dict(zip(keys, change, strict=True)) for change in way.changes],
                 }
                 for way in self.options
             ],
         }
 
     def to_frame(self) -> pd.DataFrame:
+        """A line for each change of each way."""
         lines = [
             (index, way.prediction, name, as_cell(old), as_cell(new), size)
             for index, way in enumerate(self.options, start=1)
@@ -69,4 +79,5 @@ class WhatIf:
 
 
 def as_cell(value: Any) -> Any:
+    """The value for one cell of a table. A group's dict of values becomes text."""
     return as_text(value) if isinstance(value, dict) else value

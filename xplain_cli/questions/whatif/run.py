@@ -27,6 +27,7 @@ from xplain_cli.runtime.selection import Scorer, Selection, Threshold
 from xplain_cli.runtime.streaming import Stream
 
 _ROWS_PER_TASK = 8  # A row takes up to about a second, so a stopped run loses little.
+# With many rows, `to_frame()` has the columns of the output file, which say whose line is whose.
 _FOR_MANY_ROWS = replace(WHATIF, frame=lambda answer: as_table([answer]))
 
 
@@ -91,6 +92,10 @@ def _keeps_one(inputs: Inputs) -> bool:
 
 
 def _prepare(inputs: Inputs, asked: WhatIfParameters, one_row: bool) -> _Prepared:
+    """Prepare the job and its finder.
+
+    Of many rows, those already past the threshold are left out.
+    """
     threshold = Threshold.of(asked.above, asked.below)
     if threshold is None and not asked.set:
         fixes = f"{option('set', 'COL=VALUE')}, {option('above', 'T')} or {option('below', 'T')}"

@@ -16,7 +16,7 @@ from xplain_cli.algorithms.counterfactuals.finder import (
     method_for_contributions,
 )
 from xplain_cli.algorithms.counterfactuals.limits import Limits
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.options import Options
 from xplain_cli.core.records import plain
@@ -24,7 +24,14 @@ from xplain_cli.core.text import option, quote
 from xplain_cli.engine import Engine, ModelView, Request
 from xplain_cli.games.encoder import Encoder
 from xplain_cli.games.players import Players
-from xplain_cli.questions.whatif.answer import FOUND, NONE_EXISTS, NONE_FOUND, Change, Way, WhatIf
+from xplain_cli.questions.whatif.answer import (
+    FOUND,
+    NONE_EXISTS,
+    NONE_FOUND,
+    FeatureChange,
+    Way,
+    WhatIf,
+)
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.scanning import Rows
 from xplain_cli.runtime.selection import Scorer, Threshold
@@ -43,7 +50,7 @@ class WayFinder:
     limits: Limits
     threshold: Threshold | None
     counterfactuals: CounterfactualFinder | None  # if there is a threshold
-    has_every_value: bool  # of the background's table
+    has_every_value: bool  # The search sees every row of the background, not only a sample.
     top: int
     seed: int
 
@@ -51,6 +58,7 @@ class WayFinder:
     def of(
         cls, job: Job, scorer: Scorer, limits: Limits, threshold: Threshold | None, top: int
     ) -> "WayFinder":
+        """A finder for this job, whose new values come from the job's background."""
         game = job.engine.game
         background = job.sample.smallest(np.inf)
         counterfactuals = None
@@ -139,6 +147,7 @@ class WayFinder:
             raise XplainError(problem, "leave out one of the two")
 
     def _is_wanted(self, score: float) -> bool:
+        """Whether the score is past the threshold. With no threshold, any will do."""
         return self.threshold is None or bool(self.threshold.holds(np.array(score)))
 
     def _changed(self, start: pd.DataFrame, score: float) -> Counterfactuals:
@@ -149,13 +158,14 @@ class WayFinder:
         changed = self.counterfactuals.find(start, self._margins, self.top)
         return changed._replace(is_complete=changed.is_complete and self.has_every_value)
 
-    def _margins(self, scores: Array) -> Array:
+    def _margins(self, scores: FloatArray) -> FloatArray:
         """How far each line of (n, outputs) scores is past the threshold."""
         assert self.threshold is not None
         past = scores[:, self.scorer.output] - self.threshold.value
         return np.asarray(self.threshold.sign * past)
 
     def _score_at(self, margin: float) -> float | None:
+        """The score that lies this far past the threshold, or None if there is no such figure."""
         if self.threshold is None or not np.isfinite(margin):
             return None
         return self.threshold.value + self.threshold.sign * margin
@@ -167,7 +177,10 @@ class WayFinder:
         players = self.players
         (old,) = self._values(original)
         new_values = self._values(changed)
-        moved = [[p for p in range(len(players)) if old[p] != new[p]] for new in new_values]
+        moved = [
+            [player for player in range(len(players)) if old[player] != new[player]]
+            for new in new_values
+        ]
 
         method = method_for_contributions(max(map(len, moved)))
         options = Options(class_=scorer.class_, method=method, seed=self.seed)
@@ -179,7 +192,10 @@ class WayFinder:
         ways = []
         for place, new in enumerate(new_values):
             sizes = records.contributions[place].tolist()
-            changes = [Change(players.names[p], old[p], new[p], sizes[p]) for p in moved[place]]
+            changes = [
+                FeatureChange(players.names[player], old[player], new[player], sizes[player])
+                for player in moved[place]
+            ]
             changes.sort(key=lambda change: -abs(change.contribution))
             ways.append(Way(float(records.prediction[place]), float(scores[place]), changes))
         return ways
