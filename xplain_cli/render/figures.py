@@ -27,7 +27,8 @@ from matplotlib.ft2font import FT2Font  # noqa: E402
 from matplotlib.text import Text  # noqa: E402
 from matplotlib.ticker import FixedLocator, MaxNLocator  # noqa: E402
 
-WIDTH = 8.0
+WIDTH = 8.0  # inches
+_MOST_PIXELS = 30_000  # in height; a very tall figure is saved at a lower resolution
 _BASE_FONT = "DejaVu Sans"
 # `_find_fonts` reports missing glyphs once, in its own words.
 _KNOWN_WARNINGS = "Glyph|Matplotlib currently|constrained_layout"
@@ -83,7 +84,8 @@ def draw(
         figure = _Picture((width, min(sum(heights), tallest)), layout="constrained")
         places = figure.add_gridspec(len(heights), 1, height_ratios=heights)
         for index, (_, draw_on) in enumerate(panels):
-            draw_on(axes := figure.add_subplot(places[index]))
+            axes = figure.add_subplot(places[index])
+            draw_on(axes)
             if width < WIDTH:
                 _fit_width(figure, axes)
             if sum(heights) > tallest:
@@ -124,22 +126,20 @@ def render(
 
 
 def _relabel(axes: Any, change: Callable[[str], str], size: float) -> None:
-    """The names of a plot's rows, if it has any."""
+    """Apply `change` to the name of each of a plot's rows, if it has any, and set their size."""
     if isinstance(axes.yaxis.get_major_locator(), FixedLocator):
         names = [
-            each.get_text().replace("_\n", "_").replace("\n", " ")
-            for each in axes.get_yticklabels()
+            tick.get_text().replace("_\n", "_").replace("\n", " ")
+            for tick in axes.get_yticklabels()
         ]
         axes.set_yticks(axes.get_yticks(), list(map(change, names)), size=size, linespacing=1.0)
 
 
 def _fit_width(figure: Figure, axes: Any) -> None:
-    """For a narrow figure of one panel: its title and caption take the whole width."""
-    letters = int(figure.get_figwidth() * 12.5)
-    title, lines = (
-        axes.get_title("left").replace("\nclass ", " · class ").replace("\n", " "),
-        axes.get_xlabel().split("\n"),
-    )
+    """Lay out a narrow figure of one panel, with its title and caption across it."""
+    letters = int(figure.get_figwidth() * 12.5)  # about as many as fit one line
+    title = axes.get_title("left").replace("\nclass ", " · class ").replace("\n", " ")
+    lines = axes.get_xlabel().split("\n")
     below = [part for line in lines for part in textwrap.wrap(line, letters + 4)]
     axes.set(xlabel="")
     axes.set_title("", loc="left")
@@ -149,9 +149,11 @@ def _fit_width(figure: Figure, axes: Any) -> None:
     figure.supxlabel("\n".join(below), size=8.5)
     _relabel(axes, lambda text: label(text, 20), 8.5)
     axes.tick_params(labelsize=8.5)
-    if isinstance(locator := axes.xaxis.get_major_locator(), MaxNLocator):
+    locator = axes.xaxis.get_major_locator()
+    if isinstance(locator, MaxNLocator):
         locator.set_params(nbins=3)
-    if legend := axes.get_legend():
+    legend = axes.get_legend()
+    if legend:
         legend.remove()
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize=8)
     if len(axes.patches) and axes.texts:  # The figures beside the bars need more of the room.
@@ -160,29 +162,27 @@ def _fit_width(figure: Figure, axes: Any) -> None:
     figure.set_figheight(figure.get_figheight() + 0.14 * max(len(below) - 2, 0))
 
 
-def _saved(figure: Figure, kind: str, dots: float) -> bytes:
-    picture, dots = io.BytesIO(), min(dots, 30_000 / figure.get_figheight())
-    figure.savefig(picture, format=kind, dpi=dots, metadata=_WITHOUT_DATE.get(kind))
+def _saved(figure: Figure, kind: str, dpi: float) -> bytes:
+    picture = io.BytesIO()
+    dpi = min(dpi, _MOST_PIXELS / figure.get_figheight())
+    figure.savefig(picture, format=kind, dpi=dpi, metadata=_WITHOUT_DATE.get(kind))
     return picture.getvalue()
 
 
 def _find_fonts(texts: list[Text], kind: str) -> None:
     """Add installed fonts for any script that the usual one lacks."""
     base = FT2Font(font_manager.findfont(_BASE_FONT))
-    lacking = {
-        c
-        for text in texts
-        for c in text.get_text()
-        if c != "\n" and not base.get_char_index(ord(c))
-    }
+    characters = {character for text in texts for character in text.get_text()} - {"\n"}
+    lacking = characters - _drawable(base, characters)
     families = [_BASE_FONT]
     for path in _installed_fonts() if lacking else ():
         with suppress(RuntimeError, OSError, ValueError):
             font = FT2Font(path)
-            if found := {each for each in lacking if font.get_char_index(ord(each))}:
+            covered = _drawable(font, lacking)
+            if covered:
                 font_manager.fontManager.addfont(path)
                 families.append(font.family_name)
-                lacking -= found
+                lacking -= covered
         if not lacking:
             break
     if lacking and kind != "svg":  # An SVG file leaves the fonts to its viewer.
@@ -193,8 +193,13 @@ def _find_fonts(texts: list[Text], kind: str) -> None:
         text.set_fontfamily([*families, "sans-serif"])
 
 
+def _drawable(font: FT2Font, characters: set[str]) -> set[str]:
+    return {character for character in characters if font.get_char_index(ord(character))}
+
+
 @cache
 def _installed_fonts() -> list[str]:
+    """The paths of the system's fonts, with regular sans-serif ones first."""
     paths = [path for path in font_manager.findSystemFonts() if "emoji" not in path.lower()]
     return sorted(
         paths, key=lambda path: ("sans" not in path.lower(), "regular" not in path.lower(), path)

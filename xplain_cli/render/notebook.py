@@ -38,9 +38,13 @@ def as_html(blocks: Sequence[Block]) -> str:
             html.append(f"<div>{spans(block)}</div>")
             continue
         html.append('<table style="margin: .5em 0">')
-        for line in range(len(block[0][1])):
+        kinds = [kind for kind, _ in block]
+        for line, row in enumerate(zip(*(cells for _, cells in block), strict=True)):
             tag = "td" if line else "th"
-            cells = (f'<{tag} style="{looks[k]}">{spans(c[line])}</{tag}>' for k, c in block)
+            cells = (
+                f'<{tag} style="{looks[kind]}">{spans(cell)}</{tag}>'
+                for kind, cell in zip(kinds, row, strict=True)
+            )
             html.append(f"<tr>{''.join(cells)}</tr>")
         html.append("</table>")
     # The classes keep MathJax from reading a name with dollar signs as a formula.
@@ -53,18 +57,22 @@ class ProgressBar:
     delay = 2
 
     def __init__(self) -> None:
-        self._label, self._due, self._width = "", 0.0, 0
+        self._label = ""
+        self._due = 0.0  # the time of the next update
+        self._width = 0  # of the line on the screen, which the next must cover
 
     def __call__(self, label: str, done: int, total: int | None) -> None:
-        """One plain line, since rich's display needs ipywidgets in a notebook."""
+        """Redraw the bar as one plain line, since rich's would need ipywidgets in a notebook."""
         if label != self._label:
             self.close()
-            self._label, self._due = label, time.monotonic() + self.delay
+            self._label = label
+            self._due = time.monotonic() + self.delay
         if time.monotonic() >= self._due:
             bar = f"/{total:,} {'█' * (20 * done // total):░<20}" if total else ""
             line = f"{printable(label)} {done:,}{bar}".ljust(self._width)
             print(f"\r{line}", end="", file=sys.stderr, flush=True)
-            self._due, self._width = time.monotonic() + 0.2, len(line)
+            self._due = time.monotonic() + 0.2
+            self._width = len(line)
 
     def close(self) -> None:
         if self._width:
@@ -74,7 +82,7 @@ class ProgressBar:
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    """In a notebook or a terminal."""
+    """Show a progress bar for the work inside, if this is a notebook or a terminal."""
     if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
         with closing(ProgressBar()) as bar, watching(bar):
             yield

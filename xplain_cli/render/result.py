@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Part = TypeVar("Part")
-_PARTS_SHOWN = 10
-_MOST_PANELS = 30
+_PARTS_SHOWN = 10  # when a result is printed in Python
+_MOST_PANELS = 30  # `plot` refuses a result with more parts.
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Result(Generic[Part]):
         return lines[0] if len(lines) == 1 else lines
 
     def to_records(self, top: int | None = None) -> list[dict[str, Any]]:
-        """The same, as a list of any number of dicts."""
+        """What the command's `--json` writes, always as a list of dicts."""
         check_whole("top", top, 1)
         lines = list(self._json_lines(top))
         return list(orjson.loads(orjson.dumps(lines, option=orjson.OPT_SERIALIZE_NUMPY)))
@@ -112,6 +112,7 @@ class Result(Generic[Part]):
         return draw(panels) if ax is None else draw_into(panels, ax)
 
     def _pages(self) -> list[list[Block]]:
+        """The tables that Python prints: the overview, or those of the first few parts."""
         if self._overview:
             return self._overview.tables
         pages = tables_of(self[:_PARTS_SHOWN], DEFAULT_TOP)
@@ -127,14 +128,17 @@ class Result(Generic[Part]):
 
 
 def tables_of(result: Result[Any], top: int) -> list[list[Block]]:
+    """The result's overview if it has one, and otherwise the table of each part."""
     if result._overview:
         return result._overview.tables
     return [result._display.table(part, result._options, top) for part in result._parts]
 
 
 def panels_of(result: Result[Any], top: int) -> list[Panel]:
+    """The plots of the result's overview if it has one, and otherwise those of each part."""
     if result._overview:
         return result._overview.panels(top)
-    if (panels := result._display.panels) is None or not len(result):
+    panels = result._display.panels
+    if panels is None or not len(result):
         raise UsageError("This result has no picture", "use to_frame()")
     return [panel for part in result._parts for panel in panels(part, result._options, top)]

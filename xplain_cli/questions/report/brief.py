@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.labels import Target, label_words, matching_label
 from xplain_cli.core.text import count, listing, shorten
 from xplain_cli.models.adapters.base import PROBABILITY, VALUE
@@ -37,7 +37,10 @@ class OutcomeColumn(NamedTuple):
 
 
 def outcome_column(job: Job) -> OutcomeColumn:
-    """The target, or else the only spare column that the predictions fit, if there is one."""
+    """The target if one was given, or else the only spare column that the predictions fit.
+
+    A spare column is one of the file's that the model does not take.
+    """
     table = job.table
     if table.outcomes is not None:
         return OutcomeColumn(table.outcomes.name, is_known=True)
@@ -60,7 +63,7 @@ def outcome_column(job: Job) -> OutcomeColumn:
     return OutcomeColumn(fitting[0] if len(fitting) == 1 else None, is_known=False)
 
 
-def _readings(column: SpareColumn, model: Model, predictions: Array) -> Iterator[Outcome]:
+def _readings(column: SpareColumn, model: Model, predictions: FloatArray) -> Iterator[Outcome]:
     """The ways to read a column as the outcome of these (rows, outputs) predictions."""
     yield from as_outcomes(column, model, predictions)
     # Where these rows lack a rare class, only the model's labels can place the other classes.
@@ -76,7 +79,7 @@ def _readings(column: SpareColumn, model: Model, predictions: Array) -> Iterator
         yield Outcome(column.name, is_known, np.eye(len(labels))[known], are_classes=True)
 
 
-def _fits(outcome: Outcome, predictions: Array) -> bool:
+def _fits(outcome: Outcome, predictions: FloatArray) -> bool:
     """Whether most rows have this outcome, and the (rows, outputs) predictions account for it."""
     # Under log loss, a few confident mistakes, such as a tree's, would hide a good fit.
     by_squared_error = replace(outcome, are_classes=False).fit(predictions)
@@ -112,8 +115,10 @@ def what_is_predicted(summary: Summary, outcome: OutcomeColumn) -> str:
 
 def which_rows(job: Job, summary: Summary, name: str) -> str:
     """A phrase, such as "1,695 of the 7,043 rows of a.csv, those where …"."""
-    size, kept = job.table.size, summary.rows_in_file
-    phrase = f"{'all' if kept == size else f'{kept:,} of the'} {count(size, 'row')} of {name}"
+    size = job.table.size
+    kept = summary.rows_in_file
+    how_many = "all" if kept == size else f"{kept:,} of the"
+    phrase = f"{how_many} {count(size, 'row')} of {name}"
     if job.table.where.conditions:
         phrase += f", those where {job.table.where}"
     if summary.rows < kept:
@@ -123,8 +128,9 @@ def which_rows(job: Job, summary: Summary, name: str) -> str:
 
 def drivers(summary: Summary) -> list[str]:
     """A sentence for each of the leading features."""
-    sizes, first = summary.sizes.values, summary.classes[0]
-    digits, sentences = Digits.fitting(sizes), []
+    sizes = summary.sizes.values
+    digits = Digits.fitting(sizes)
+    sentences = []
     for feature in np.argsort(-sizes, kind="stable")[:_LEADING].tolist():
         size = digits.plain(sizes[feature])
         if summary.setting.scale == "probability":
@@ -132,11 +138,12 @@ def drivers(summary: Summary) -> list[str]:
         text = (
             f"{shorten(summary.features[feature], 80)} moves the prediction by {size} on average."
         )
-        effects = strongest(first.effects[feature])
+        effects = strongest(summary.classes[0].effects[feature])
         values = shorten_apart([effect.value if effect else "" for effect in effects], 60)
         pushes = zip(("up", "down"), values, effects, strict=True)
         parts = [f"{way} most by “{value}”" for way, value, effect in pushes if effect]
         if parts and len(summary.classes) == 1:
             text += f" It is pushed {', and '.join(parts)}."
-        sentences += [text] * bool(sizes[feature])
+        if sizes[feature]:
+            sentences.append(text)
     return sentences

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import IndexArray
 from xplain_cli.core.records import plain
 from xplain_cli.core.text import printable
 from xplain_cli.questions.buckets import as_float32_prints, as_numbers, members
@@ -27,7 +27,7 @@ LONGEST_TEXT = 300  # a few lines, so that a column of documents does not swell 
 @dataclass(frozen=True)
 class PageColumn:
     description: dict[str, Any]  # for the header, with the distinct values in rising order
-    codes: Array  # for each cell, 0 if it is blank, or else its value's place, from 1
+    codes: IndexArray  # for each cell, 0 if it is blank, or else its value's place, from 1
 
 
 def page_column(cells: pd.Series, reader: Reader) -> PageColumn:
@@ -35,7 +35,7 @@ def page_column(cells: pd.Series, reader: Reader) -> PageColumn:
     name = str(cells.name)
     (positions,) = match([name], reader.source.header)
     is_in_file = len(positions) == 1 and not members(cells[:1])
-    is_single = is_in_file and holds_float32(reader, positions[0])
+    is_float32 = is_in_file and holds_float32(reader, positions[0])
     description: dict[str, Any] = {
         "name": printable(name),
         "writtenName": written_name(name) if is_in_file and name.isprintable() else None,
@@ -44,24 +44,24 @@ def page_column(cells: pd.Series, reader: Reader) -> PageColumn:
     numbers = as_numbers(cells)
     if numbers is not None:
         codes, distinct = pd.factorize(numbers, sort=True)
-        values = as_float32_prints(distinct) if is_single else distinct
-        description.update(kind="number", values=values, isSingle=is_single)
+        values = as_float32_prints(distinct) if is_float32 else distinct
+        description.update(kind="number", values=values, isSingle=is_float32)
     elif pd.api.types.infer_dtype(cells, skipna=True).startswith("date"):
         codes, distinct = pd.factorize(cells, sort=True)
         description.update(kind="date", values=[plain(date) for date in distinct])
     else:
-        texts = [_level_text(value, is_single, reader.decimal) for value in cells.tolist()]
+        texts = [_level_text(value, is_float32, reader.decimal) for value in cells.tolist()]
         levels = sorted(set(texts) - {""}, key=_natural_order)
         codes = pd.Index(levels, dtype=object).get_indexer(pd.Index(texts, dtype=object))
         description.update(kind="level", **_described_levels(levels))
     return PageColumn(description, codes + 1)
 
 
-def _level_text(value: Any, is_single: bool, decimal: str | None) -> str:
+def _level_text(value: Any, is_float32: bool, decimal: str | None) -> str:
     """A cell with all of its digits, as the file would write it. A blank is the empty text."""
     value = plain(value)
     if isinstance(value, float):
-        digits = str(np.float32(value)) if is_single else repr(value)
+        digits = str(np.float32(value)) if is_float32 else repr(value)
         return digits.replace(".", decimal or ".")
     text = "" if value is None else cell(value)
     return text if text.strip() else ""

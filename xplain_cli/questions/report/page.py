@@ -23,6 +23,7 @@ from xplain_cli.questions.report.explore import Explorable
 from xplain_cli.questions.report.names import name_markup, shorten_apart, wrapping_markup
 from xplain_cli.questions.report.pictures import Picture, draw_all
 from xplain_cli.questions.report.sections import (
+    Section,
     accuracy_section,
     by_section,
     effect_section,
@@ -47,8 +48,11 @@ from xplain_cli.render.wording import (
 from xplain_cli.runtime.job import Job
 from xplain_cli.runtime.scanning import Rows
 
-_MOST_FEATURES, _MOST_IN_BEESWARM = 40, 20
+# These limits keep the page short enough to read.
+_MOST_FEATURES = 40
+_MOST_IN_BEESWARM = 20
 _MOST_CLASSES = 12
+_MOST_MESSAGES = 50  # warnings, and as many notices
 # The page shows scatter plots two to a line: three lines, or one for each of several classes.
 _SCATTERS = 6
 _SCATTERS_FOR_ONE_OF_SEVERAL = 2
@@ -56,6 +60,8 @@ _SCATTERS_FOR_ONE_OF_SEVERAL = 2
 
 @dataclass(frozen=True)
 class Report:
+    """Everything that was computed for the page."""
+
     job: Job
     summary: Summary
     chosen: list[Records]  # to show as waterfalls; with none, three notable rows are
@@ -69,21 +75,23 @@ class Report:
     def of(
         cls, job: Job, chosen: Sequence[Rows], asked: RowCount, top: int, explore: bool
     ) -> "Report":
-        """Explains the rows, and gives every notice that the page should hold."""
+        """Explain the `asked` number of rows and the `chosen` ones, and give any notices."""
         if min(top, len(job.engine.game.players)) > _MOST_FEATURES:
             notice(
                 f"The page shows at most {_MOST_FEATURES} features, whatever {option('top')} is."
             )
-        top, explorable = min(top, _MOST_FEATURES), None
+        top = min(top, _MOST_FEATURES)
         named = [job.for_every_class().explain_row(rows)[0] for rows in chosen]
         by_prediction = job.engine.classes is None
         singles = [
-            e for row in named for e in split(row) if not by_prediction or e.class_ == e._predicted
+            record
+            for row in named
+            for record in split(row)
+            if not by_prediction or record.class_ == record._predicted
         ]
         summary = summarise(job, asked)
         notice_related(job, summary.features, summary.sizes.values)
-        if explore:
-            explorable = Explorable.of(summary, named, job, top)
+        explorable = Explorable.of(summary, named, job, top) if explore else None
         return cls(job, summary, singles, explorable, top)
 
     def page(
@@ -93,30 +101,22 @@ class Report:
         messages: Collected,
         separate_background: bool,
     ) -> bytes:
-        """`command` is the shell's line, or the Python, that makes the page again."""
-        summary, options, top, setting = (
-            self.summary,
-            self.job.options,
-            self.top,
-            self.summary.setting,
-        )
-        waterfalls: list[dict[str, Any]] = [
-            {
-                "why": why,
-                "title": record_title(record),
-                "text": [] if record._words is None else text_pieces(record),
-                "picture": Picture(waterfall(record, options, top), record_title(record)),
-            }
-            for why, record in [("", each) for each in self.chosen] or _notable(summary)
-        ]
-        more = [accuracy_section(self.accuracy, options, top)] if self.accuracy else []
-        more += [by_section(each, options, top) for each in self.gaps]
-        more += [effect_section(each, options, top) for each in self.effects]
-        largest = np.argsort([-each.importance.sum() for each in summary.classes])[:_MOST_CLASSES]
-        sections = [_section(summary, summary.classes[n], options, top) for n in sorted(largest)]
-        pictures = [each["picture"] for each in waterfalls]
-        pictures += [part for each in more for part in each.parts if isinstance(part, Picture)]
-        draw_all(pictures + [p for e in sections for p in (*e["beeswarms"], *e["scatters"])])
+        """The page's HTML. `command` is the shell's line, or the Python, that makes it again."""
+        summary = self.summary
+        setting = summary.setting
+        options = self.job.options
+        waterfalls = self._waterfalls()
+        extra_sections = self._extra_sections()
+        class_sections = self._class_sections()
+
+        # If the page runs out of room, the last of these are left out.
+        pictures = [shown.picture for shown in waterfalls]
+        for section in extra_sections:
+            pictures += [part for part in section.parts if isinstance(part, Picture)]
+        for class_section in class_sections:
+            pictures += class_section.beeswarms + class_section.scatters
+        draw_all(pictures)
+
         exact = setting.is_whole and summary.rows == summary.rows_in_file
         names = {role: file["name"] for role, file in provenance["files"].items()}
         page = _TEMPLATES.get_template("report.html").render(
@@ -133,16 +133,48 @@ class Report:
             weighted=weight_words(setting.weighted_by),
             methods=method_words(summary.methods, exact),
             confidence=f"{100 * options.confidence:g}%",
-            sections=sections,
-            more=more,
+            sections=class_sections,
+            extra_sections=extra_sections,
             waterfalls=waterfalls,
             explorable=self.explorable,
-            warnings=messages.warnings[:50],
-            notices=messages.notices[:50],
+            warnings=messages.warnings[:_MOST_MESSAGES],
+            notices=messages.notices[:_MOST_MESSAGES],
             provenance=provenance,
             command=shorten(command, 20_000),
         )
         return page.encode()
+
+    def _waterfalls(self) -> list["_Waterfall"]:
+        """One for each chosen row, or else for three notable ones."""
+        rows = [("", record) for record in self.chosen] or _notable(self.summary)
+        return [
+            _Waterfall(
+                why=why,
+                title=record_title(record),
+                text=[] if record._words is None else text_pieces(record),
+                picture=Picture(
+                    waterfall(record, self.job.options, self.top), record_title(record)
+                ),
+            )
+            for why, record in rows
+        ]
+
+    def _extra_sections(self) -> list[Section]:
+        """The sections that `target`, `by` and `expect` ask for."""
+        options = self.job.options
+        sections = [accuracy_section(self.accuracy, options, self.top)] if self.accuracy else []
+        sections += [by_section(gaps, options, self.top) for gaps in self.gaps]
+        sections += [effect_section(effect, options, self.top) for effect in self.effects]
+        return sections
+
+    def _class_sections(self) -> list["_ClassSection"]:
+        """A section for each class with the largest contributions, in the model's order."""
+        classes = self.summary.classes
+        largest = np.argsort([-of_class.importance.sum() for of_class in classes])[:_MOST_CLASSES]
+        return [
+            _class_section(self.summary, classes[place], self.job.options, self.top)
+            for place in sorted(largest)
+        ]
 
 
 _TEMPLATES = jinja2.Environment(
@@ -157,15 +189,24 @@ _TEMPLATES.filters.update(label_words=label_words, name=name_markup, wrapping=wr
 
 
 def _notable(summary: Summary) -> list[tuple[str, Records]]:
-    """Rows with a high, a middling and a low prediction."""
+    """Rows with a high, a middling and a low prediction, each after the words that say which."""
     records = summary.classes[0].sample
     if len(summary.classes) > 1:
-        records = join([each.sample for each in summary.classes])
+        records = join([of_class.sample for of_class in summary.classes])
         records = select(records, records.class_ == records._predicted)
     order = np.argsort(records.prediction, kind="stable")
     picks = {order[-1]: "A high", order[len(order) // 2]: "A middling", order[0]: "A low"}
     what = "score for its predicted class" if len(summary.classes) > 1 else "prediction"
     return [(f"{why} {what}", select(records, np.array([index]))) for index, why in picks.items()]
+
+
+class _Waterfall(NamedTuple):
+    """One row's part of the page."""
+
+    why: str  # it was picked, such as "A high prediction"; empty if the user chose it
+    title: str
+    text: list[tuple[str, float]]  # with --words, as `text_pieces` gives it
+    picture: Picture
 
 
 class _Push(NamedTuple):
@@ -183,6 +224,18 @@ class _TableRow(NamedTuple):
     margin: str
     percent: float  # the length of its bar
     pushes: list[_Push | None]  # up, and then down
+
+
+class _ClassSection(NamedTuple):
+    """One class's part of the page."""
+
+    class_: str | None
+    score: str  # what is predicted, such as "probability of class 1"
+    baseline: str
+    lines: list[_TableRow]
+    swarmed: int  # the number of features in the beeswarm
+    beeswarms: list[Picture]  # one, or none
+    scatters: list[Picture]
 
 
 def _pushes(line: Line) -> list[_Push | None]:
@@ -209,9 +262,9 @@ def _table_rows(sizes: RankedTable, top: int) -> list[_TableRow]:
     return rows
 
 
-def _section(
+def _class_section(
     summary: Summary, of_class: ClassSummary, options: Options, top: int
-) -> dict[str, Any]:
+) -> _ClassSection:
     """One class's table and pictures. With several classes, each gets fewer pictures."""
     sizes = feature_sizes(summary, of_class, options, top)
     shown = of_class.ranked[:top]
@@ -230,12 +283,12 @@ def _section(
         )
         for feature in scattered
     ]
-    return {
-        "class": of_class.class_,
-        "score": axis_label(replace(summary.setting, class_=of_class.class_)),
-        "baseline": sizes.digits.plain(of_class.sample.baseline[0]),
-        "lines": _table_rows(sizes, top),
-        "swarmed": swarmed,
-        "beeswarms": beeswarms,
-        "scatters": scatters,
-    }
+    return _ClassSection(
+        class_=of_class.class_,
+        score=axis_label(replace(summary.setting, class_=of_class.class_)),
+        baseline=sizes.digits.plain(of_class.sample.baseline[0]),
+        lines=_table_rows(sizes, top),
+        swarmed=swarmed,
+        beeswarms=beeswarms,
+        scatters=scatters,
+    )

@@ -13,21 +13,25 @@ _TALLEST = 10.0  # so that a picture and its heading fit one page of A4 or Lette
 
 @dataclass
 class Picture:
+    """A plot on the page. `draw_all` fills in its SVG, as a data URL, where there is room."""
+
     panel: Panel
-    description: str
+    description: str  # its alternative text
     is_small: bool = False  # It is drawn narrow for every reader.
     source: str | None = None
     for_phone: str | None = None
 
 
 def draw_all(pictures: list[Picture]) -> None:
-    """In order, until there is no room for more."""
+    """Draw the pictures in order, and then their versions for a phone, until the page is full."""
     room = _BYTES
-    drawings = [(each, "source", each.is_small) for each in pictures]
-    drawings += [(each, "for_phone", True) for each in pictures if not each.is_small]
+    drawings = [(picture, "source", picture.is_small) for picture in pictures]
+    drawings += [(picture, "for_phone", True) for picture in pictures if not picture.is_small]
     for picture, field, is_narrow in drawings:
-        sizes = (_NARROW, float("inf")) if is_narrow else (WIDTH, _TALLEST)
-        content = base64.b64encode(render([picture.panel], "svg", *sizes)).decode()
-        if (room := room - len(content)) < 0:
+        width = _NARROW if is_narrow else WIDTH
+        tallest = float("inf") if is_narrow else _TALLEST
+        content = base64.b64encode(render([picture.panel], "svg", width, tallest)).decode()
+        room -= len(content)
+        if room < 0:
             return
         setattr(picture, field, f"data:image/svg+xml;base64,{content}")

@@ -114,12 +114,15 @@ def _as_call(origin: dict[str, Any], asked: dict[str, Any]) -> str:
         repr(names[role]) if role in names else role for role in ("model", "background", "data")
     )
     defaults = stored_options(Options())
-    given = {k: v for k, v in origin["options"].items() if v != defaults.get(k)}
+    given = {
+        name: value for name, value in origin["options"].items() if value != defaults.get(name)
+    }
     given["imports"] = [name for role, name in names.items() if role.startswith("import")] or None
     given["class_"] = given.pop("class", None)
-    first = "".join(f", {name}={value!r}" for name, value in given.items() if value is not None)
-    second = "".join(f", {name}={value!r}" for name, value in asked.items() if value)
-    second = second.replace(", rows=", ", sample=")
-    return (
-        f"xplain_cli.Explainer({model}, {background}{first}).report({rows}, 'report.html'{second})"
+    for_explainer = "".join(
+        f", {name}={value!r}" for name, value in given.items() if value is not None
     )
+    for_report = "".join(f", {name}={value!r}" for name, value in asked.items() if value)
+    for_report = for_report.replace(", rows=", ", sample=")
+    explainer = f"xplain_cli.Explainer({model}, {background}{for_explainer})"
+    return f"{explainer}.report({rows}, 'report.html'{for_report})"

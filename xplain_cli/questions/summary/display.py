@@ -54,6 +54,7 @@ def feature_sizes(
 
 
 def summary_table(summary: Summary, options: Options, top: int) -> list[Block]:
+    """A table of the `top` features for each class, under one title."""
     tables = [feature_sizes(summary, of_class, options, top) for of_class in summary.classes]
     body: list[Block] = []
     for of_class, sizes in zip(summary.classes, tables, strict=True):
@@ -73,6 +74,7 @@ def summary_table(summary: Summary, options: Options, top: int) -> list[Block]:
 
 
 def dependence_table(result: Dependence, options: Options, _top: int) -> list[Block]:
+    """One feature's mean contribution and its range, for each bucket of its values."""
     summary = result.summary
     digits = Digits.fitting(end for group in result.by_value for end in (group.low, group.high))
     lines = [
@@ -115,7 +117,7 @@ def dependence_table(result: Dependence, options: Options, _top: int) -> list[Bl
 def _beeswarms(summary: Summary, options: Options, top: int) -> list[Panel]:
     from xplain_cli.questions.summary.plots import beeswarm
 
-    return [beeswarm(summary, each, options, top) for each in summary.classes]
+    return [beeswarm(summary, of_class, options, top) for of_class in summary.classes]
 
 
 def _scatter(result: Dependence, options: Options, _top: int) -> list[Panel]:

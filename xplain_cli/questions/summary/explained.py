@@ -46,6 +46,7 @@ def dependences_of(explanation: Records, feature: str, color: str | None) -> lis
 
 
 def _summary(records: Records) -> Summary:
+    """The summary of records that hold each row once, perhaps each for its own class."""
     setting = Setting.of(records)
     if len(set(records.class_)) > 1:
         setting = replace(setting, class_=None, scale=f"{records.scale} of the predicted class")

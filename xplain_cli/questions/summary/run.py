@@ -16,17 +16,21 @@ from xplain_cli.runtime.unused import changed, no_effect, notice_unused
 
 
 def run(inputs: Inputs, asked: SummaryParameters) -> Result[Any]:
+    """Summarise every feature, or with `feature` give that one's dependence for each class."""
     if inputs.options.words is not None and asked.feature is not None:
         raise UsageError(f"{option('feature')} and {option('words')} conflict", "give only one")
     job = inputs.prepare(Needs(background=BackgroundNeeds.by_words(inputs.options)))
-    parts = [] if asked.feature is None else dependence(job, asked.rows, asked.feature, asked.color)
-    summary = parts[0].summary if parts else summarise(job, asked.rows)
+    dependences = (
+        [] if asked.feature is None else dependence(job, asked.rows, asked.feature, asked.color)
+    )
+    summary = dependences[0].summary if dependences else summarise(job, asked.rows)
     notice_unused(inputs, job, draws_rows=summary.rows < summary.rows_in_file)
-    # Without names, the option keeps its column from the model.
+    # If the model has no column names, --id-column still acts: it keeps its column from the model.
     if job.engine.model.named and not inputs.is_reused:
         no_effect(changed(job.options, "id_column"), "a summary shows no single row")
-    if parts:
-        no_effect(["top"] * (asked.top is not None), "one feature is shown")
-        return Result(parts, inputs.options, DEPENDENCE)
+    if dependences:
+        if asked.top is not None:
+            no_effect(["top"], "one feature is shown")
+        return Result(dependences, inputs.options, DEPENDENCE)
     notice_related(job, summary.features, summary.sizes.values)
     return Result([summary], inputs.options, SUMMARY)
