@@ -87,7 +87,7 @@ def dependence_table(result: Dependence, options: Options, _top: int) -> list[Bl
         for group in result.by_value
     ]
     columns = [words("Value"), figures("Rows"), size_column("Mean"), margin_column(), BARS]
-    columns += [figures("5th pct"), figures("95th pct")]
+    columns += [figures("5%"), figures("95%")]
     name = shorten(summary.features[result.feature], 60)
     rows_used = rows_title(summary.rows, summary.rows_in_file)
     by_value = RankedTable(
@@ -106,7 +106,7 @@ def dependence_table(result: Dependence, options: Options, _top: int) -> list[Bl
             "of the variance in contribution."
         )
     notes = [
-        "Mean and percentiles are of the contributions of the rows with that value.",
+        "Mean, 5%, 95%: the mean and percentiles of those rows' contributions.",
         spread,
         "This is no test of monotonicity, since other features differ between these rows too.",
         "For what happens when only this feature moves, use xplain effect.",
