@@ -47,7 +47,17 @@ MOST_ROWS = 20_000
 MOST_CONTRIBUTIONS = 2_000_000  # rows × features × classes
 _FEWEST_ROWS = 100  # however many features and classes there are
 # The scripts are joined in this order, and share one scope.
-_SCRIPTS = ("explore_data.js", "explore_conditions.js", "explore_scatter.js", "explore_view.js")
+_SCRIPTS = (
+    "explore_data.js",
+    "explore_elements.js",
+    "explore_conditions.js",
+    "explore_state.js",
+    "explore_scatter.js",
+    "explore_rows.js",
+    "explore_segment.js",
+    "explore_feature.js",
+    "explore_view.js",
+)
 _MOST_COLOURED = 600  # features, over all classes, for which the best colouring is sought
 
 

@@ -1,6 +1,8 @@
 // The conditions that choose a segment. They keep the rows that `--where` keeps, by the rules of
 // runtime/conditions.py, and each can be written as that flag.
-// A condition is a field's name, a test, a value, and for a prediction also its class.
+// A condition is { name, test, value, chosenClass }: a field's name, a key of TESTS, the value as
+// text, and the class that a condition on the prediction is about.
+
 const PREDICTION = "(prediction)";
 const PREDICTED = "(predicted class)";
 const TESTS = new Map([
@@ -17,13 +19,13 @@ const isOrdering = (test) => !["=", "!="].includes(TESTS.get(test).op);
 
 // What a condition can be about: a column or the prediction. `read` gives a row's value in the
 // form in which it is compared, and `readLimit` gives the condition's own value in that form.
-function fieldNamed(name, chosen) {
+function fieldNamed(name, chosenClass) {
   if (name === PREDICTION) {
     return {
-      name: scoreWords(chosen),
+      name: scoreWords(chosenClass),
       kind: "number",
-      writtenName: chosen === firstClass ? data.writtenPrediction : null,
-      read: (row) => prediction(row, chosen),
+      writtenName: chosenClass === defaultClass ? data.writtenPrediction : null,
+      read: (row) => prediction(row, chosenClass),
       readLimit: Number,
     };
   }
@@ -45,8 +47,8 @@ function fieldNamed(name, chosen) {
 }
 
 // Whether a condition from a link can be tested on this page.
-function fitsPage([name, test, value, chosen]) {
-  const field = fieldNamed(name, chosen);
+function fitsPage({ name, test, value, chosenClass }) {
+  const field = fieldNamed(name, chosenClass);
   if (!field || !TESTS.has(test)) return false;
   if (TESTS.get(test).isAboutBlanks) return true;
   if (field.kind === "level") return !isOrdering(test);
@@ -59,15 +61,16 @@ function fitsPage([name, test, value, chosen]) {
 function alternativesIn(conditions) {
   const groups = new Map();
   for (const condition of conditions) {
-    const [name, test] = condition;
+    const { name, test } = condition;
     const key = TESTS.get(test).op === "=" && name !== PREDICTION ? name : condition;
     groups.set(key, [...(groups.get(key) ?? []), condition]);
   }
   return [...groups.values()];
 }
 
-function rowTest([name, test, value, chosen]) {
-  const field = fieldNamed(name, chosen);
+// A function that says whether a row meets the condition.
+function rowTest({ name, test, value, chosenClass }) {
+  const field = fieldNamed(name, chosenClass);
   const limit = field.readLimit(value);
   const { holds } = TESTS.get(test);
   return (row) => holds(field.read(row), limit);
@@ -79,7 +82,7 @@ function rowsMeeting(conditions) {
 }
 
 // A condition's value as `--where` takes it, or null if no flag would keep the same rows.
-function writtenValue([name, test, value], field) {
+function writtenValue({ name, test, value }, field) {
   if (TESTS.get(test).isAboutBlanks) return "";
   if (field.kind === "date") return value;
   if (field.kind === "level") {
@@ -92,23 +95,24 @@ function writtenValue([name, test, value], field) {
   return name === PREDICTION ? digits : digits.replace(".", data.decimal);
 }
 
+// The condition as `--where` takes it, such as "age>=30", or null if no flag can say it.
 function writtenCondition(condition) {
-  const [name, test, , chosen] = condition;
-  const field = fieldNamed(name, chosen);
+  const { name, test, chosenClass } = condition;
+  const field = fieldNamed(name, chosenClass);
   const value = field.writtenName ? writtenValue(condition, field) : null;
   return value === null ? null : field.writtenName + TESTS.get(test).op + value;
 }
 
-// As a POSIX shell takes a word.
+// The text as one word of a POSIX shell, quoted if it must be.
 const shellWord = (text) =>
   /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`;
 
 // The flags that keep this segment of the whole table, or null if there are none.
 function whereFlags(conditions) {
-  const isEquality = ([, test]) => TESTS.get(test).op === "=";
+  const isEquality = ({ test }) => TESTS.get(test).op === "=";
   const narrowed = conditions
     .filter(isEquality)
-    .map(([name, , , chosen]) => fieldNamed(name, chosen).writtenName);
+    .map(({ name, chosenClass }) => fieldNamed(name, chosenClass).writtenName);
   // The command would take the report's own `=` on such a column as one more alternative. An
   // alternative that the report's conditions had ruled out must not come back either.
   const inherited = data.where.filter(({ equates }) => !equates || !narrowed.includes(equates));
