@@ -31,7 +31,7 @@ from xplain_cli.questions.report.names import shorten_apart
 from xplain_cli.questions.report.pictures import Picture
 from xplain_cli.render.wording import Digits, capitalised
 
-_LEADING = 3
+_LEADING = 3  # features that are named as the source of a level's difference
 _METRIC_MEANINGS = {
     "log-loss": "Log loss measures how little probability the model gave to what really happened. "
     "It is 0 for a perfect model, and a confident mistake costs the most.",
@@ -42,7 +42,7 @@ _METRIC_MEANINGS = {
     "mse": "Mean squared error is the average squared difference between the prediction and the "
     "true value, so large misses count the most. It is 0 for a perfect model.",
     "mae": "Mean absolute error is the average distance between the prediction and the true value, "
-    "in that value's own units.",
+    "in that value's group units.",
     "poisson": "Poisson deviance measures how far the predicted counts are from the true ones, "
     "allowing for large counts to vary more. It is 0 for a perfect model.",
 }
@@ -54,17 +54,25 @@ _BASE_RATE_MEANING = (
 
 
 class Grid(NamedTuple):
+    """A table of text, as report.html takes it."""
+
     titles: Sequence[str]
     rows: Sequence[Sequence[str]]
     figures: Sequence[int] = ()  # the columns that hold numbers
 
 
+_Part = str | Grid | Picture
+
+
 class Section(NamedTuple):
+    """A heading, and the paragraphs, tables and pictures under it."""
+
     title: str
-    parts: list[str | Grid | Picture]
+    parts: list[_Part]
 
 
 def score_sentence(result: Accuracy) -> str:
+    """The model's score beside the best constant's, what the metric means, and calibration."""
     digits = Digits.fitting([result.score, result.constant_score])
     score = (
         f"Checked against the true {shorten(result.target, 60)} in {count(result.rows, 'row')}, "
@@ -76,6 +84,7 @@ def score_sentence(result: Accuracy) -> str:
 
 
 def accuracy_section(result: Accuracy, options: Options, top: int) -> Section:
+    """Each feature's gain, any possible leaks, and the segments where the model is weak."""
     gains = (
         f"A feature's gain is its share of the model's improvement in {result.gain_metric.title} "
         "on the best constant prediction."
@@ -87,7 +96,7 @@ def accuracy_section(result: Accuracy, options: Options, top: int) -> Section:
             " “(baseline)” is no feature. The gains start from the model's mean prediction, and "
             "this is what that mean loses to the best constant."
         )
-    parts: list[str | Grid | Picture] = [gains]
+    parts: list[_Part] = [gains]
     parts += [leak_words(result, leak) for leak in result.leaks]
     parts.append(Picture(gain_bars(result, options, top)[0], "Each feature's gain"))
     rows = [
@@ -109,42 +118,68 @@ def accuracy_section(result: Accuracy, options: Options, top: int) -> Section:
 
 
 def by_section(answers: Sequence[list[Gap]], options: Options, top: int) -> Section:
-    """`answers` has the gaps in the prediction, and perhaps then those in the score."""
+    """How the groups in one column differ, and which features could stand in for that column.
+
+    `answers` has the gaps in the prediction, and with a target then those in the score.
+    """
     first = answers[0][0]
-    column, parts = shorten(str(first.by), 60), list[str | Grid | Picture]()
+    column = shorten(str(first.by), 60)
+    parts: list[_Part] = []
     for gaps in answers:
         if len(gaps) == 1:
-            (a, b), digits = gaps[0].groups, Digits.fitting(each.level for each in gaps[0].groups)
-            name_a, name_b = shorten_apart([a.name, b.name], 60)
-            parts.append(
-                f"The {explained(gaps[0])} is {digits.plain(a.level)} for {name_a} "
-                f"({count(a.rows, 'row')}) and {digits.plain(b.level)} for {name_b} "
-                f"({count(b.rows, 'row')}). {gap_sentence(gaps[0], digits, options)} "
-                "The picture shares out the difference."
-            )
-            parts.append(Picture(gap_waterfall(gaps[0], options, top)[0], f"The gap by {column}"))
-            continue
-        for class_ in dict.fromkeys(gap.class_ for gap in gaps):
-            own = [gap for gap in gaps if gap.class_ == class_]
-            parts += [
-                f"The {explained(own[0])}, beside that of all the other rows. The ± gives each "
-                f"difference's {100 * options.confidence:g}% confidence interval."
-            ]
-            parts += [_levels(own, column, options)]
+            parts += _one_gap(gaps[0], column, options, top)
+        else:
+            parts += _many_gaps(gaps, column, options)
     if any(gap.base_rate is not None for gaps in answers for gap in gaps):
         parts.append(_BASE_RATE_MEANING)
-    proxies = sorted(first.shares, key=lambda each: -(each.association or 0))
-    proxies = [each for each in proxies if (each.association or 0) >= NOTABLE_ASSOCIATION]
-    if named := [f"{e.feature} ({e.association:.2f})" for e in proxies if e.feature != first.by]:
+    proxies = _proxies(first)
+    if proxies:
         parts.append(
             f"These features carry information about {column}, on a scale from 0 to 1, so the "
-            f"model could use them in its place: {listing(named, 8)}."
+            f"model could use them in its place: {listing(proxies, 8)}."
         )
     return Section(f"Differences by {column}", parts)
 
 
+def _one_gap(gap: Gap, column: str, options: Options, top: int) -> list[_Part]:
+    """A paragraph and a waterfall for the difference between two groups."""
+    a, b = gap.groups
+    digits = Digits.fitting([a.level, b.level])
+    name_a, name_b = shorten_apart([a.name, b.name], 60)
+    paragraph = (
+        f"The {explained(gap)} is {digits.plain(a.level)} for {name_a} "
+        f"({count(a.rows, 'row')}) and {digits.plain(b.level)} for {name_b} "
+        f"({count(b.rows, 'row')}). {gap_sentence(gap, digits, options)} "
+        "The picture shares out the difference."
+    )
+    return [paragraph, Picture(gap_waterfall(gap, options, top)[0], f"The gap by {column}")]
+
+
+def _many_gaps(gaps: list[Gap], column: str, options: Options) -> list[_Part]:
+    """For each class, a paragraph and a table with a line for each level."""
+    parts: list[_Part] = []
+    for class_ in dict.fromkeys(gap.class_ for gap in gaps):
+        of_class = [gap for gap in gaps if gap.class_ == class_]
+        parts.append(
+            f"The {explained(of_class[0])}, beside that of all the other rows. The ± gives each "
+            f"difference's {100 * options.confidence:g}% confidence interval."
+        )
+        parts.append(_levels(of_class, column, options))
+    return parts
+
+
+def _proxies(gap: Gap) -> list[str]:
+    """The features most associated with the groups, such as "fare (0.31)", from the strongest."""
+    ranked = sorted(gap.shares, key=lambda share: -(share.association or 0))
+    return [
+        f"{share.feature} ({share.association:.2f})"
+        for share in ranked
+        if (share.association or 0) >= NOTABLE_ASSOCIATION and share.feature != gap.by
+    ]
+
+
 def page_check(result: Effect, options: Options) -> Check:
-    """The effect's check. Its message first says what was expected, for one who did not ask."""
+    """The check of `--expect`, with a message that first says what was expected."""
     assert result.violations is not None
     (check,) = monotone_checks(result, options)
     way = "lower" if result.violations.expected == "increasing" else "raise"
@@ -160,18 +195,20 @@ def effect_section(result: Effect, options: Options, top: int) -> Section:
 
 
 def _levels(gaps: list[Gap], column: str, options: Options) -> Grid:
-    digits, rows = Digits.fitting(gap.gap for gap in gaps), []
+    """A line for each level: its rows, its mean or score, its gap and that gap's main sources."""
+    digits = Digits.fitting(gap.gap for gap in gaps)
+    rows = []
     names = shorten_apart([gap.groups[1].name for gap in gaps], 60)
     for gap, name in zip(gaps, names, strict=True):
-        shares = sorted(gap.lines(None), key=lambda each: -abs(each.contribution))
+        shares = sorted(gap.lines(None), key=lambda share: -abs(share.contribution))
         leading = [
-            f"{shorten(each.feature, 60)} ({digits.signed(each.contribution)})"
-            for each in shares[:_LEADING]
-            if not is_chance(each, options)
+            f"{shorten(share.feature, 60)} ({digits.signed(share.contribution)})"
+            for share in shares[:_LEADING]
+            if not is_chance(share, options)
         ]
-        own = gap.groups[1]
+        group = gap.groups[1]
         difference = f"{digits.signed(gap.gap)} {gap_margin(gap, digits, options)}".rstrip()
-        figures = (f"{own.rows:,}", digits.plain(own.level), difference)
+        figures = (f"{group.rows:,}", digits.plain(group.level), difference)
         rows.append([name, *figures, ", ".join(leading) or "Nothing beyond chance"])
     level = capitalised(gaps[0].metric.title) if gaps[0].metric else "Mean"
     return Grid([column, "Rows", level, "Difference", "Mainly from"], rows, [1, 2, 3])
