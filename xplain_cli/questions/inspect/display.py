@@ -33,6 +33,7 @@ def inspection_table(report: dict[str, Any], _options: Options, _top: int) -> li
 
 
 def _model_facts(report: dict[str, Any]) -> list[_Fact]:
+    """What is known without data: the model, its steps, its outputs and its libraries."""
     facts = [("Model", report["model"] or "not determined (see the problems below)")]
     chain = report["chain"]
     if chain and (chain["prepare"] or chain["finish"]):

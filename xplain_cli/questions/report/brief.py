@@ -143,7 +143,7 @@ def drivers(summary: Summary) -> list[str]:
         pushes = zip(("up", "down"), values, effects, strict=True)
         parts = [f"{way} most by “{value}”" for way, value, effect in pushes if effect]
         if parts and len(summary.classes) == 1:
-            text += f" It is pushed {', and '.join(parts)}."
+            text += f" The prediction is pushed {', and '.join(parts)}."
         if sizes[feature]:
             sentences.append(text)
     return sentences

@@ -47,9 +47,8 @@ _METRIC_MEANINGS = {
     "allowing for large counts to vary more. It is 0 for a perfect model.",
 }
 _BASE_RATE_MEANING = (
-    "“(base rate)” is no feature. It is the part of a difference that comes from the outcomes "
-    "themselves being more mixed in one group, which changes the score even of a model that gives "
-    "every row the same prediction."
+    "“(base rate)” is no feature. It is the difference that would remain if every row got its "
+    "group's mean prediction, as when the outcome is rarer in one group."
 )
 
 
@@ -105,14 +104,14 @@ def accuracy_section(result: Accuracy, options: Options, top: int) -> Section:
     ]
     if rows:
         parts.append(
-            "The model does clearly worse than expected on these kinds of row, allowing for the "
-            f"number of kinds that were tried. Expected is {expected_words(result)}"
+            "The model does clearly worse than expected on these segments, allowing for the "
+            f"number of segments that were tried. Expected is {expected_words(result)}"
         )
-        titles = ["Kind of row", "Rows", capitalised(result.metric.title), "Expected"]
+        titles = ["Segment", "Rows", capitalised(result.metric.title), "Expected"]
         parts.append(Grid(titles, rows, [1, 2, 3]))
     else:
         parts.append(
-            "No kind of row was found on which the model does clearly worse than expected."
+            "No segment of the rows was found on which the model does clearly worse than expected."
         )
     return Section("How accurate it is", parts)
 
@@ -150,7 +149,7 @@ def _one_gap(gap: Gap, column: str, options: Options, top: int) -> list[_Part]:
         f"The {explained(gap)} is {digits.plain(a.level)} for {name_a} "
         f"({count(a.rows, 'row')}) and {digits.plain(b.level)} for {name_b} "
         f"({count(b.rows, 'row')}). {gap_sentence(gap, digits, options)} "
-        "The picture shares out the difference."
+        "The picture shows each feature's contribution to the difference."
     )
     return [paragraph, Picture(gap_waterfall(gap, options, top)[0], f"The gap by {column}")]
 
@@ -209,6 +208,6 @@ def _levels(gaps: list[Gap], column: str, options: Options) -> Grid:
         group = gap.groups[1]
         difference = f"{digits.signed(gap.gap)} {gap_margin(gap, digits, options)}".rstrip()
         figures = (f"{group.rows:,}", digits.plain(group.level), difference)
-        rows.append([name, *figures, ", ".join(leading) or "Nothing beyond chance"])
+        rows.append([name, *figures, ", ".join(leading) or "No significant contribution"])
     level = capitalised(gaps[0].metric.title) if gaps[0].metric else "Mean"
     return Grid([column, "Rows", level, "Difference", "Mainly from"], rows, [1, 2, 3])
