@@ -61,7 +61,7 @@ def test_an_accepted_doubt_is_shown_and_recorded(xplain):
     xplain("batch", *files, "--accept", "scale", "-o", "out.parquet")
     assert b'"accept":["scale"]' in pyarrow.parquet.read_schema("out.parquet").metadata[b"xplain"]
     xplain("report", *files, "--accept", "scale", "-o", "report.html")
-    assert "Accepted as scale" in Path("report.html").read_text("utf-8")
+    assert "because you gave --accept scale" in Path("report.html").read_text("utf-8")
     assert "--accept scale" in xplain("inspect", *files, "--json").json["problems"][0]
     assert xplain("inspect", *files, "--strict").fails("--accept scale")
 
