@@ -164,3 +164,19 @@ def test_a_few_rows_that_happen_to_hold_no_mistake_get_no_narrow_interval(rows, 
     groups = [scores_of(rows) for _ in range(400)]
     held = [abs(group.score - true_score) <= Z * score_error(group) for group in groups]
     assert np.mean(held) >= 0.93
+
+
+def test_a_trend_with_a_threshold_fits_eighty_columns(in_a_terminal, save):
+    files = save(MODEL, TABLE.assign(age=np.arange(300)))
+    flags = ("--by", "age", "--against", "first", "--above", 0.5, "--jobs", 1)
+    lines = in_a_terminal("gap", *files, *flags).splitlines()
+    gap_line, rate_line = (line for line in lines if line.startswith("60 to 119"))
+    assert "±" in gap_line
+    assert f"{(RISK[60:120] > 0.5).mean():.1%}" in rate_line
+
+
+def test_none_and_na_are_levels_and_long_ids_stay_apart(xplain, save):
+    levels = ["9007199254740992", "9007199254740993", "NA", "None"]
+    files = save(MODEL, TABLE.assign(plan=levels * 75))
+    records = xplain("gap", *files, "--by", "plan", "--jobs", 1, "--json").records
+    assert [names[1] for names in group_names(records)] == levels

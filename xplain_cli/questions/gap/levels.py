@@ -30,7 +30,7 @@ _MOST_PERIODS = 24  # for a column with more dates than that: two years by month
 _PERIODS = {"D": "%Y-%m-%d", "W": "week to %Y-%m-%d", "M": "%Y-%m", "Q": "%Y Q%q", "Y": "%Y"}
 # Ways to write a month that do not sort by the calendar, such as Jan, March 2024 and 03/2024.
 _MONTH_FORMATS = ("%b", "%B", "%b %Y", "%B %Y", "%b-%y", "%b-%Y", "%m/%Y")
-_BLANK_TEXTS = MISSING - {"None", "NA"}  # Those two may well be real levels.
+_BLANK_TEXTS = MISSING - {"None", "NA"}  # Those may be real levels: no plan, North America.
 _EXACT_INTEGERS = 2**53  # Past this, two different ids can be the same float.
 
 # The kinds of level, in the order in which they sort.
