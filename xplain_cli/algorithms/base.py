@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask
 from xplain_cli.core.options import Options
 from xplain_cli.core.uncertainty import Uncertainty
 from xplain_cli.games.game import Batch, Game
@@ -18,9 +18,9 @@ from xplain_cli.models.sums import LinkedSum
 class Attribution:
     """Shapley values for n rows, c outputs of each, and p players. No error given means none."""
 
-    values: Array  # (n, c, p)
-    evaluations: Array | int = 0  # (n,)
-    converged: Array | bool = True  # (n,)
+    values: FloatArray  # (n, c, p)
+    evaluations: IndexArray | int = 0  # (n,)
+    converged: Mask | bool = True  # (n,)
     sampling_error: Uncertainty | None = None
     background_error: Uncertainty | None = None
 
@@ -33,20 +33,21 @@ class Algorithm:
     reads_form = False  # It works from the model's form, so a failed check means a misreading.
 
     @property
-    def baseline(self) -> Array:
+    def baseline(self) -> FloatArray:
         """(outputs,) the value of the empty coalition."""
         return self.game.background.baseline
 
-    def tolerance(self, predictions: Array) -> Array:
+    def tolerance(self, predictions: FloatArray) -> FloatArray:
         """How far the values' total may be from these (n, outputs) predictions by rounding."""
         # A float32 model rounds a row differently from one batch to the next.
         last = self.game.background.scores[:200, -1]
         with np.errstate(over="ignore"):
+            # Round numbers, such as votes, fit float32 without having been computed in it.
             is_single = (last == last.astype(np.float32)).all() and (last * 1024 % 1).any()
         relative = 1e-5 if is_single else 1e-9
         return np.asarray(relative * np.maximum(np.abs(predictions), self.game.magnitudes))
 
-    def cost_of_rows(self, batch: Batch) -> Array:
+    def cost_of_rows(self, batch: Batch) -> FloatArray:
         """The model rows that each row will need, where that is known beforehand."""
         return np.zeros(len(batch))
 
@@ -57,8 +58,8 @@ class Algorithm:
     def expect_single_rows(self) -> None:
         """Do now what would otherwise be repeated for each row. The kernels are in use."""
 
-    def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
-        """`outputs` is (n, c): which of the model's outputs to explain for each row."""
+    def explain(self, batch: Batch, outputs: IndexArray, background_error: bool) -> Attribution:
+        """The batch's Shapley values. `outputs` is (n, c): the outputs to explain for each row."""
         raise NotImplementedError
 
 
@@ -83,8 +84,11 @@ class Offer(NamedTuple):
     per_output: float = 0.25  # the share of the time that each further output adds
 
 
-def with_totals(values: Array, totals: Array) -> Array:
-    """Scale (..., players) values to add up. What is lacking goes by size, so that 0 stays 0."""
+def with_totals(values: FloatArray, totals: FloatArray) -> FloatArray:
+    """Return (..., players) values adjusted to add up to `totals`.
+
+    What is lacking is shared out in proportion to their sizes, so that 0 stays 0.
+    """
     sizes = np.abs(values)
     whole = sizes.sum(axis=-1)
     sizes *= ((totals - values.sum(axis=-1)) / np.where(whole > 0, whole, 1))[..., None]

@@ -45,15 +45,17 @@ def cache_folder() -> str | None:
 
 
 def kernel(function: Function) -> Function:
-    """One that makes no arrays, so it can do without reference counts, which compile slowly."""
+    """Compile a function that makes no arrays, without the reference counts that compile slowly."""
     return _cached(function, counts_references=False)
 
 
 def allocating_kernel(function: Function) -> Function:
+    """Compile a function that makes arrays of its own."""
     return _cached(function, counts_references=True)
 
 
 def _cached(function: Function, counts_references: bool) -> Function:
+    """Have numba compile a function at its first call, and keep the result on disk if it can."""
     global _can_cache, _folder
     # numba watches only a kernel's own file, and would miss a change to a helper that it inlines.
     # The cache goes by the kernel's name, so the name carries the sources.
@@ -68,18 +70,19 @@ def _cached(function: Function, counts_references: bool) -> Function:
 
 
 def inlined(function: Function, **options: Any) -> Function:
-    """A helper for kernels' inner loops."""
+    """Compile a helper into each kernel that calls it. Python cannot call the result."""
     options |= _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
     return cast(Function, numba.njit(**options)(function))
 
 
 def in_any_order(function: Function) -> Function:
-    """A helper whose sums may be reordered, so that they compile to vector instructions."""
+    """As `inlined`, but sums may be reordered, so that they compile to vector instructions."""
     return inlined(function, fastmath={"reassoc"})
 
 
 @cache
 def _announce() -> None:
+    """Tell the user, once, why there will be a wait."""
     if _can_cache:
         aside("Compiling the fast methods. This takes some seconds, and is then cached.")
     else:

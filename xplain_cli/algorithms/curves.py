@@ -15,7 +15,7 @@ from xplain_cli.algorithms.base import in_threads
 from xplain_cli.algorithms.fallback import with_fallback
 from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.form import CheckedForm, Features, read_form
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray
 from xplain_cli.core.options import Options
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Game
@@ -41,14 +41,14 @@ def form_for_curves(game: Game) -> CheckedForm | None:
 
 
 class RowCurves(NamedTuple):
-    predictions: Array  # (rows, values, outputs)
+    predictions: FloatArray  # (rows, values, outputs)
     is_misread: bool  # The form failed its check on these rows, so the model itself predicted.
 
 
 class _Splits(NamedTuple):
     """The trees' splits on the player that moves."""
 
-    places: Array  # (nodes,) each node's place among those splits, or -1
+    places: IndexArray  # (nodes,) each node's place among those splits, or -1
     lefts: Array  # (splits, words) a bit for each value that goes left
 
 
@@ -94,6 +94,7 @@ class Curves:
         return with_fallback(partial(self._compute, rows, threads), self._form)
 
     def _compute(self, rows: Block, threads: int, form: CheckedForm | None) -> RowCurves:
+        """The curves from the form, checked on random cells, or else from the model itself."""
         size = len(self._values)
         if form is None or not _can_walk(form):
             row, value = np.divmod(np.arange(len(rows) * size, dtype=np.int32), size)
@@ -108,7 +109,7 @@ class Curves:
         predictions = form.outputs(sums.reshape(len(rows) * size, -1))
         return RowCurves(predictions.reshape(len(rows), size, -1), is_misread=False)
 
-    def _predict(self, rows: Block, row: Array, value: Array) -> Array:
+    def _predict(self, rows: Block, row: IndexArray, value: IndexArray) -> FloatArray:
         """The model's own (n, outputs), for n pairs of a place in `rows` and one in the values."""
         pool = rows.then(self._values)
         predictions = []
@@ -119,8 +120,8 @@ class Curves:
             predictions.append(self.game.encoder.predict_mixes(pool, sources))
         return np.vstack(predictions)
 
-    def _sums(self, form: CheckedForm, rows: Block, threads: int) -> Array:
-        """(rows, values, sums)."""
+    def _sums(self, form: CheckedForm, rows: Block, threads: int) -> FloatArray:
+        """The form's (rows, values, sums), with the player at each of its values."""
         features = form.features(rows)
         sums = np.zeros((len(form.intercept), len(self._values), len(rows)))
         # A link reads every sum. Without one, an output may follow from another's sum.
@@ -140,7 +141,7 @@ class Curves:
         return sums.T
 
     def _fill_leaves(
-        self, forest: Forest, tested: Array, sums: Array, task: tuple[int, slice]
+        self, forest: Forest, tested: FloatArray, sums: FloatArray, task: tuple[int, slice]
     ) -> None:
         """Write the total of the leaves into (sums, values, rows), for one sum and some rows."""
         from xplain_cli.algorithms.treeshap.curves import add_steps  # This starts numba.
@@ -163,6 +164,7 @@ class Curves:
 
     @cached_property
     def _splits(self) -> _Splits:
+        """The splits on the player, and which of its values go left at each."""
         assert self._form is not None and self._form.forest is not None
         forest = self._form.forest
         splits = np.flatnonzero((forest.nodes["player"] == self.player) & (forest.heights > 0))

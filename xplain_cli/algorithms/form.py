@@ -19,7 +19,7 @@ from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.linear import player_terms
 from xplain_cli.algorithms.prediction import sum_of_leaves
 from xplain_cli.algorithms.treeshap.fixed_point import weight_rounding
-from xplain_cli.core.arrays import Array, dense
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask, dense
 from xplain_cli.core.options import Options
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.encoder import Encoder
@@ -70,9 +70,9 @@ class OutputMap:
     Without a link, the scores are the sums. Each array is (outputs,).
     """
 
-    index: Array
-    sign: Array
-    offset: Array
+    index: IndexArray
+    sign: IndexArray
+    offset: FloatArray
 
     @classmethod
     def of(cls, model: Model, scores: int) -> "OutputMap":
@@ -87,14 +87,16 @@ class OutputMap:
         """For two classes whose outputs add up to `total`, and of which the second is `score`."""
         return cls(np.array([score, score]), np.array([-1, 1]), np.array([total, 0.0]))
 
-    def level(self, scores: Array, output: int) -> Array:
+    def level(self, scores: FloatArray, output: int) -> FloatArray:
         """One output's values, (...), from (scores, ...). The float type is kept."""
         score = scores[self.index[output]]
         if self.sign[output] > 0:
             return np.asarray(score)
         return np.asarray(float(self.offset[output]) - score)
 
-    def changes(self, score_changes: Array, outputs: Array | list[int], axis: int = 0) -> Array:
+    def changes(
+        self, score_changes: FloatArray, outputs: IndexArray | list[int], axis: int = 0
+    ) -> FloatArray:
         """Changes in the `outputs`, from changes in the scores, which lie along `axis`.
 
         It serves anything that is linear in differences, such as Shapley values and interactions.
@@ -107,11 +109,11 @@ class OutputMap:
 class Features(NamedTuple):
     """Rows as the form reads them. A part that the model lacks is empty."""
 
-    tested: Array  # (columns, rows) what the trees compare with their thresholds
-    terms: Array  # (players, rows, sums) each measured from the first background row's
-    inputs: tuple[Array, ...]  # (features, rows) for each head
+    tested: FloatArray  # (columns, rows) what the trees compare with their thresholds
+    terms: FloatArray  # (players, rows, sums) each measured from the first background row's
+    inputs: tuple[FloatArray, ...]  # (features, rows) for each head
 
-    def take(self, rows: Array) -> "Features":
+    def take(self, rows: IndexArray) -> "Features":
         return Features(
             self.tested.take(rows, axis=1),
             self.terms.take(rows, axis=1),
@@ -123,7 +125,7 @@ class CheckedRows(NamedTuple):
     """Rows on which the form has matched the model's own predict."""
 
     features: Features
-    sums: Array  # (rows, sums)
+    sums: FloatArray  # (rows, sums)
 
 
 class CheckedForm:
@@ -138,7 +140,7 @@ class CheckedForm:
         self.game = game
         background = game.background
         self.forest: Forest | None = None
-        self.intercept: Array = np.zeros(1) + stated.constant  # (sums,)
+        self.intercept: FloatArray = np.zeros(1) + stated.constant  # (sums,)
         self._precision = _FLOAT32_PRECISION if stated.heads else _FLOAT64_PRECISION
         if stated.trees is not None:
             self.forest = Forest(stated.trees, background.pool.input_owners(stated.trees.sources))
@@ -187,7 +189,7 @@ class CheckedForm:
         predictions = self.game.encoder.predict_mixed(mixed)
         self.compare(self.predict(self.features(mixed)), predictions, "mixed rows")
 
-    def compare(self, sums: Array, predictions: Array, where: str) -> None:
+    def compare(self, sums: FloatArray, predictions: FloatArray, where: str) -> None:
         """Check (rows, sums) against the model's own (rows, outputs) for the same rows."""
         outputs = self.outputs(sums)
         if outputs.shape != predictions.shape:
@@ -204,30 +206,31 @@ class CheckedForm:
         inputs = tuple(_head_inputs(head, block) for head, _ in self.stated.heads)
         return Features(tested, terms, inputs)
 
-    def predict(self, rows: Features) -> Array:
+    def predict(self, rows: Features) -> FloatArray:
         """The (rows, sums)."""
         pairs = zip(self.stated.heads, rows.inputs, strict=True)
         heads = sum(head.predict(inputs.T) @ mix for (head, mix), inputs in pairs)
         return np.asarray(self.without_heads(rows) + heads)
 
-    def without_heads(self, rows: Features) -> Array:
+    def without_heads(self, rows: Features) -> FloatArray:
         """The part of the (rows, sums) that the intercept, terms and trees make."""
         leaves = 0.0 if self.forest is None else sum_of_leaves(self.forest, rows.tested)
         return np.asarray(self.intercept + rows.terms.sum(axis=0) + leaves)
 
-    def link(self, sums: Array) -> Array:
+    def link(self, sums: FloatArray) -> FloatArray:
         """(scores, ...) from (sums, ...). Without a link, the result is `sums` itself."""
         return sums if self.stated.link is None else self.stated.link(sums)
 
-    def outputs(self, sums: Array) -> Array:
+    def outputs(self, sums: FloatArray) -> FloatArray:
         """(rows, outputs) from (rows, sums)."""
         return self.game.encoder.model.both_classes(self.link(sums.T).T)
 
-    def rounding(self, sums: Array) -> Array:
+    def rounding(self, sums: FloatArray) -> FloatArray:
         """How far the model's own arithmetic may take these (rows, sums)."""
         return np.asarray(np.maximum(self._rounding, self._precision * np.abs(sums)))
 
-    def _map_outputs(self, background_sums: Array) -> OutputMap:
+    def _map_outputs(self, background_sums: FloatArray) -> OutputMap:
+        """Which score gives each output, with one sum for two classes where that is enough."""
         model = self.game.encoder.model
         scores = len(self.link(background_sums[:1].T))
         # A forest has a sum for each of two classes' probabilities, and one of them is enough.
@@ -237,7 +240,7 @@ class CheckedForm:
                 return OutputMap.sharing(score=1, total=1.0)
         return OutputMap.of(model, scores)
 
-    def _tolerance(self, sums: Array, outputs: Array) -> Array:
+    def _tolerance(self, sums: FloatArray, outputs: FloatArray) -> FloatArray:
         """(rows, outputs): how far rounding, in these sums and the link, moves their outputs."""
         rounding = self.rounding(sums)
         relative = _FLOAT64_PRECISION if self.stated.link is None else _FLOAT32_PRECISION
@@ -247,7 +250,7 @@ class CheckedForm:
             total += np.abs(np.array(moved) - outputs).max(axis=0)
         return np.asarray(total)
 
-    def _terms(self, block: Block) -> Array:
+    def _terms(self, block: Block) -> FloatArray:
         """(players, rows, sums), with no players if the form has no linear terms."""
         linear = self.stated.terms
         if linear is None:
@@ -257,7 +260,7 @@ class CheckedForm:
             raise UnsupportedModel("its coefficients do not match its columns")
         return player_terms(linear, block, owners, len(self.game.players))
 
-    def _rounding_of_terms(self, linear: LinearTerms) -> Array:
+    def _rounding_of_terms(self, linear: LinearTerms) -> FloatArray:
         """(sums,): how far rounding may move the total of the linear terms."""
         sizes = np.abs(self.pool.terms + self._origin).sum(axis=0).max(axis=0)
         sizes += np.abs(linear.intercept)
@@ -266,7 +269,7 @@ class CheckedForm:
         return np.asarray(precision * sizes)
 
 
-def used_players(form: LinkedSum | None, game: Game) -> Array:
+def used_players(form: LinkedSum | None, game: Game) -> Mask:
     """A mask of the players that some split or coefficient reads. The rest are provably null."""
     if form is None:
         return np.ones(len(game.players), bool)
@@ -283,8 +286,8 @@ def used_players(form: LinkedSum | None, game: Game) -> Array:
     return used
 
 
-def _head_inputs(head: Head, block: Block) -> Array:
-    """(features, rows)."""
+def _head_inputs(head: Head, block: Block) -> FloatArray:
+    """The (features, rows) that a head reads, for some encoded rows."""
     assert head.recode is not None
     numbers = head.recode(block.whole())
     if not numbers.shape[1] == head.width == len(block.input_owners(head.sources)):

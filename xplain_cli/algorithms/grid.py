@@ -14,16 +14,18 @@ import numpy as np
 from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
 from xplain_cli.algorithms.refusals import check_exact
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.games.background import UniformBackground
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.games.masker import BackgroundMasker
 
-MAX_GRID = 1 << 24
+MAX_GRID = 1 << 24  # the most cells, even if exact values are asked for
 
 
 def offer(problem: Problem) -> Offer | None:
-    game, options = problem.samples.game, problem.options
+    """Offer to evaluate the whole grid, under the uniform reference and if it is small enough."""
+    game = problem.samples.game
+    options = problem.options
     space = game.masker.space
     if space is None:
         return None
@@ -41,6 +43,8 @@ def offer(problem: Problem) -> Offer | None:
 
 
 class GridEnumeration(Algorithm):
+    """Its `game` has the grid's cells as background rows, so their scores are found only once."""
+
     name = "enumerate"
 
     def __init__(self, game: Game, space: UniformBackground) -> None:
@@ -48,59 +52,71 @@ class GridEnumeration(Algorithm):
         self._keys = [keys for keys, _, _ in space.axes]
         self._shares = [counts / counts.sum() for _, _, counts in space.axes]
 
-    def cost_of_rows(self, batch: Batch) -> Array:
-        """Model rows beyond the shared grid."""
+    def cost_of_rows(self, batch: Batch) -> FloatArray:
+        """The model rows that each row needs beyond the shared grid, for values that the grid
+        lacks.
+        """
         pairs = zip(self._keys, batch.keys.T, strict=True)
-        sizes = np.array([len(keys) + ~np.isin(own, keys) for keys, own in pairs], float)
+        sizes = np.array([len(keys) + ~np.isin(row_keys, keys) for keys, row_keys in pairs], float)
         with np.errstate(over="ignore"):
             return np.asarray(sizes.prod(axis=0) - len(self.game.background))
 
-    def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
+    def explain(self, batch: Batch, outputs: IndexArray, background_error: bool) -> Attribution:
         values = np.zeros((*outputs.shape, len(self._keys)))
         for row in range(len(batch)):
             table, players = self.coalition_values(batch, row, outputs[row])
             values[row][:, players] = _shapley(table, len(players))
         return Attribution(values, self.cost_of_rows(batch))
 
-    def coalition_values(self, batch: Batch, row: int, outputs: Array) -> tuple[Array, list[int]]:
+    def coalition_values(
+        self, batch: Batch, row: int, outputs: IndexArray
+    ) -> tuple[FloatArray, list[int]]:
         """The (2^players, c) values of every coalition of the players that vary, and those players.
 
-        The first of them is the highest bit.
+        A coalition's number has a bit for each member, and the first player's is the highest.
         """
         pairs = zip(self._keys, batch.keys[row], strict=True)
         matches = [np.flatnonzero(keys == key) for keys, key in pairs]
-        table = self._extended(batch, row, outputs, [not len(hit) for hit in matches])
+        table = self._extended(batch, row, outputs, [not len(level) for level in matches])
         players: list[int] = []
-        for player, (shares, hit) in enumerate(zip(self._shares, matches, strict=True)):
-            if len(shares) == 1 and len(hit):
+        for player, (shares, level) in enumerate(zip(self._shares, matches, strict=True)):
+            if len(shares) == 1 and len(level):
                 continue
-            table = table.reshape(2 ** len(players), len(shares) + (not len(hit)), -1)
-            own = table[:, hit[0] if len(hit) else -1]
+            table = table.reshape(2 ** len(players), len(shares) + (not len(level)), -1)
+            at_row = table[:, level[0] if len(level) else -1]
             # Measured from the row's own level, so that an unused feature gets exactly 0.
-            mean = own + np.einsum("l,alb->ab", shares, table[:, : len(shares)] - own[:, None])
-            table = np.stack([mean, own], axis=1)
+            mean = at_row + np.einsum(
+                "l,alb->ab", shares, table[:, : len(shares)] - at_row[:, None]
+            )
+            table = np.stack([mean, at_row], axis=1)
             players.append(player)
         return table.reshape(-1, len(outputs)), players
 
-    def _extended(self, batch: Batch, row: int, outputs: Array, new: list[bool]) -> Array:
-        """The grid's scores, with one more level wherever the row's value is not among them."""
+    def _extended(self, batch: Batch, row: int, outputs: IndexArray, new: list[bool]) -> FloatArray:
+        """The grid's (cells, c) scores, with one more level along each axis that is marked `new`.
+
+        That level is the row's own value, and the model is called for its cells.
+        """
         scores = self.game.background.scores[:, outputs]
         if not any(new):
             return scores
         size = stride = prod(len(keys) + extra for keys, extra in zip(self._keys, new, strict=True))
-        cell, coalition = np.zeros(size, np.intp), np.zeros((len(new), size), bool)
+        cell = np.zeros(size, np.intp)
+        coalition = np.zeros((len(new), size), bool)
         for player, levels in enumerate(map(len, self._keys)):
             stride //= levels + new[player]
             level = np.arange(size) // stride % (levels + new[player])
             coalition[player] = level == levels
             cell = cell * levels + level % levels
-        table, fresh = scores[cell], coalition.any(axis=0)
+        table = scores[cell]
+        fresh = coalition.any(axis=0)
         table[fresh] = batch.values(row, cell[fresh], coalition[:, fresh])[:, outputs]
         return table
 
 
-def _shapley(table: Array, players: int) -> Array:
-    """(c, players) from the value of every coalition."""
+def _shapley(table: FloatArray, players: int) -> FloatArray:
+    """The (c, players) Shapley values, from the (2^players, c) values of every coalition."""
+    # The size of each coalition of the other players.
     size = np.zeros(1, np.intp)
     for _ in range(players - 1):
         size = np.concatenate([size, size + 1])

@@ -20,7 +20,7 @@ from xplain_cli.algorithms.mobius import Subsets, count_sets
 from xplain_cli.algorithms.planner import Plan
 from xplain_cli.algorithms.refusals import raw_is_exact
 from xplain_cli.algorithms.sums import ExactSums
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.core.errors import XplainError
 from xplain_cli.core.text import amount, duration, option
 from xplain_cli.games.background import UniformBackground
@@ -28,14 +28,14 @@ from xplain_cli.games.game import Batch
 from xplain_cli.games.masker import MaskedSamples
 from xplain_cli.models.sums import LinkedSum
 
-MAX_SETS = 1_000_000
-_VALUES_HELD = 1_000_000
+MAX_SETS = 1_000_000  # An order that makes more is refused.
+_VALUES_HELD = 1_000_000  # background rows times sets, in one part of the work
 _COALITIONS_AT_ONCE = 256  # Each has an entry for every player, so this bounds the memory.
 
 
 def find_interactions(
-    plan: Plan, batch: Batch, outputs: Array, order: int
-) -> tuple[Subsets, Array]:
+    plan: Plan, batch: Batch, outputs: IndexArray, order: int
+) -> tuple[Subsets, FloatArray]:
     """The sets of up to `order` players, and their interactions for the one row of `batch`."""
     players = len(batch.game.players)
     sets = count_sets(players, order)
@@ -47,7 +47,7 @@ def find_interactions(
         )
     subsets = Subsets(players, order)
 
-    def compute(form: LinkedSum | None) -> Array:
+    def compute(form: LinkedSum | None) -> FloatArray:
         exact = plan.exact
         if form is not None and isinstance(exact, ExactSums) and _is_affordable(exact, order):
             return _from_sums(exact, batch, outputs, subsets)
@@ -56,7 +56,8 @@ def find_interactions(
     return subsets, with_fallback(compute, plan.problem.form)
 
 
-def _by_predicting(plan: Plan, batch: Batch, outputs: Array, subsets: Subsets) -> Array:
+def _by_predicting(plan: Plan, batch: Batch, outputs: IndexArray, subsets: Subsets) -> FloatArray:
+    """The interactions from the model's own predict, unless that would cost too much."""
     space = batch.game.masker.space
     if space is not None:
         return _on_grid(plan, batch, space, outputs, subsets)[None]
@@ -66,6 +67,7 @@ def _by_predicting(plan: Plan, batch: Batch, outputs: Array, subsets: Subsets) -
 
 
 def _is_affordable(exact: ExactSums, order: int) -> bool:
+    """Whether interactions from the model's sums would be done within the limit on time."""
     forest = exact.form.forest
     background = exact.game.background
     if forest is None or exact.game.masker.space is not None:
@@ -75,12 +77,13 @@ def _is_affordable(exact: ExactSums, order: int) -> bool:
     return seconds < cost.LONGEST_INTERACTIONS_SECONDS
 
 
-def _shares(batch: Batch) -> Array:
-    """(weightings, background rows)."""
+def _shares(batch: Batch) -> FloatArray:
+    """The (weightings, background rows) weights, which add up to 1 for each weighting."""
     background = batch.game.background
-    weights = np.vstack(
-        [background.weights, *([background.folds] if background.variance_factor else [])]
-    )
+    weightings = [background.weights]
+    if background.variance_factor:
+        weightings.append(background.folds)
+    weights = np.vstack(weightings)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
@@ -102,7 +105,8 @@ def _check_cost(plan: Plan, evaluations: float, order: int) -> None:
             )
 
 
-def _from_sums(exact: ExactSums, batch: Batch, outputs: Array, subsets: Subsets) -> Array:
+def _from_sums(exact: ExactSums, batch: Batch, outputs: IndexArray, subsets: Subsets) -> FloatArray:
+    """The interactions from the model's trees and linear terms. Terms add only to sets of one."""
     form = exact.form
     background = batch.game.background
     row = form.check(batch).features
@@ -127,11 +131,14 @@ def _from_sums(exact: ExactSums, batch: Batch, outputs: Array, subsets: Subsets)
 
 
 def _on_grid(
-    plan: Plan, batch: Batch, space: UniformBackground, outputs: Array, subsets: Subsets
-) -> Array:
+    plan: Plan, batch: Batch, space: UniformBackground, outputs: IndexArray, subsets: Subsets
+) -> FloatArray:
+    """The (sets, outputs) interactions under the uniform reference, from the grid of its space."""
+
     def check(size: float) -> None:
+        """Refuse so many model rows if they are past the grid's limit, or cost too much."""
         if size > MAX_GRID:
-            raw = f"{option('raw')} or " * raw_is_exact(plan.problem)
+            raw = f"{option('raw')} or " if raw_is_exact(plan.problem) else ""
             raise XplainError(
                 f"Under the uniform reference, exact interactions for this model need "
                 f"{amount(size)} model rows, and the limit is {amount(MAX_GRID)}",
@@ -145,42 +152,61 @@ def _on_grid(
         grid = GridEnumeration(batch.game, space)
     check(grid.cost_of_rows(batch)[0])
     table, varying = grid.coalition_values(replace(batch, game=grid.game), 0, outputs)
+
+    # Each player's bit in a coalition's number. The padding, -1, reads the 0 at the end.
     bits = np.zeros(subsets.players + 1, np.int64)
     bits[varying] = 2 ** np.arange(len(varying))[::-1]
     return subsets.to_interactions(table[bits[subsets.members].sum(axis=1)])
 
 
-def _against_rows(batch: Batch, outputs: Array, subsets: Subsets) -> Array:
-    """Against one background row, only sets of the players that differ can interact."""
-    background, differing, shares = batch.game.background, batch.differing(0), _shares(batch)
-    sizes, starts = differing.sum(axis=1), background.scores[:, outputs]
+def _against_rows(batch: Batch, outputs: IndexArray, subsets: Subsets) -> FloatArray:
+    """The interactions against each background row by the model's predict, and then their means.
+
+    Against one background row, only sets of the players that differ can interact.
+    """
+    background = batch.game.background
+    differing = batch.differing(0)
+    shares = _shares(batch)
+    sizes = differing.sum(axis=1)
+    starts = background.scores[:, outputs]
     total = np.zeros((len(shares), len(subsets), len(outputs)))
     for size in np.unique(sizes[sizes > 0]).tolist():
-        local, alike = Subsets(size, subsets.order), np.flatnonzero(sizes == size)
+        local = Subsets(size, subsets.order)
+        alike = np.flatnonzero(sizes == size)
         parts = min(len(alike), 1 + len(alike) * len(local) // _VALUES_HELD)
-        for others in np.array_split(alike, parts):
+        for background_rows in np.array_split(alike, parts):
             # Each background row's own players, and a -1 at the end for the padding to pick.
-            players = np.nonzero(differing[others])[1].reshape(len(others), size)
+            players = np.nonzero(differing[background_rows])[1].reshape(len(background_rows), size)
             members = np.pad(players, ((0, 0), (0, 1)), constant_values=-1)[:, local.members[1:]]
-            blocks = _blocks(batch, subsets, others, members)
-            scores = np.vstack(list(batch.stream(blocks, len(others) * (len(local) - 1))))
-            scores = scores[:, outputs].reshape(len(others), -1, len(outputs))
-            values = np.concatenate([starts[others, None], scores], axis=1)
-            found = local.to_interactions(values.transpose(1, 0, 2).copy()).transpose(1, 0, 2)
+            blocks = _blocks(batch, subsets, background_rows, members)
+            scores = np.vstack(list(batch.stream(blocks, len(background_rows) * (len(local) - 1))))
+            scores = scores[:, outputs].reshape(len(background_rows), -1, len(outputs))
+            values = np.concatenate([starts[background_rows, None], scores], axis=1)
+            interactions = local.to_interactions(values.transpose(1, 0, 2).copy()).transpose(
+                1, 0, 2
+            )
             numbers = subsets.number(members)
-            for own, weights in zip(total, shares[:, others], strict=True):
-                some = np.flatnonzero(weights)
-                np.add.at(own, numbers[some], found[some, 1:] * weights[some, None, None])
+            for weighting_total, weights in zip(total, shares[:, background_rows], strict=True):
+                weighted = np.flatnonzero(weights)
+                np.add.at(
+                    weighting_total,
+                    numbers[weighted],
+                    interactions[weighted, 1:] * weights[weighted, None, None],
+                )
     total[:, 0] = shares @ starts
     total[0, 0] = background.baseline[outputs]
     return total
 
 
 def _blocks(
-    batch: Batch, subsets: Subsets, others: Array, members: Array
+    batch: Batch, subsets: Subsets, background_rows: IndexArray, members: IndexArray
 ) -> Iterator[MaskedSamples]:
-    other, flat = np.repeat(others, members.shape[1]), members.reshape(-1, members.shape[2])
+    """Yield the masked samples of (background rows, sets, order) `members`, one model call each."""
+    background_row = np.repeat(background_rows, members.shape[1])
+    flat = members.reshape(-1, members.shape[2])
     for start in range(0, len(flat), batch.game.rows_per_call):
         part = slice(start, start + batch.game.rows_per_call)
         coalition = np.ascontiguousarray(subsets.as_coalitions(flat[part]).T)
-        yield MaskedSamples(np.zeros(len(other[part]), np.intp), other[part], coalition)
+        yield MaskedSamples(
+            np.zeros(len(background_row[part]), np.intp), background_row[part], coalition
+        )

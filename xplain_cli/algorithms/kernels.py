@@ -24,12 +24,14 @@ def source_digest() -> str:
 
 
 @cache
-def _is_filled() -> bool:
-    """Looks where numba keeps its cache. A wrong answer costs time, and changes no result."""
+def _are_kernels_cached() -> bool:
+    """Whether numba's cache seems to hold these kernels. A wrong answer costs only time."""
     home = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "numba").expanduser()
     chosen = os.environ.get("NUMBA_CACHE_DIR")
     folders = [Path(chosen)] if chosen else [_FOLDER / "treeshap", home]
-    return any(any(each.glob(f"*/*against_background_{source_digest()}*.nbi")) for each in folders)
+    return any(
+        any(folder.glob(f"*/*against_background_{source_digest()}*.nbi")) for folder in folders
+    )
 
 
 def in_use(seconds: float) -> bool:
@@ -38,7 +40,7 @@ def in_use(seconds: float) -> bool:
     They start where that costs less than the work, and once started they do all such work.
     """
     is_worth = seconds > cost.COMPILING_SECONDS or (
-        seconds > cost.LOADING_KERNELS_SECONDS and _is_filled()
+        seconds > cost.LOADING_KERNELS_SECONDS and _are_kernels_cached()
     )
     if _is_broken or not (is_worth or f"{__package__}.compiling" in sys.modules):
         return False

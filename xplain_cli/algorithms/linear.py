@@ -11,13 +11,18 @@ feature contributions, KAIS 41 (2014). Terms are arrays of (players, rows, sums)
 import numpy as np
 from scipy import sparse
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.games.blocks import Block, Sparse
 from xplain_cli.models.sums import LinearTerms
 
 
-def player_terms(linear: LinearTerms, block: Block, player_of: Array, players: int) -> Array:
-    """(players, rows, sums). `player_of` gives the player behind each of the model's features."""
+def player_terms(
+    linear: LinearTerms, block: Block, player_of: IndexArray, players: int
+) -> FloatArray:
+    """Each player's term t_j for these rows, as (players, rows, sums).
+
+    `player_of` gives the player behind each of the model's features.
+    """
     features = np.arange(len(player_of))
     if linear.recode is not None:
         numbers = linear.recode(block.whole()).T

@@ -16,7 +16,7 @@ from xplain_cli.algorithms.form import used_players
 from xplain_cli.algorithms.link import sampler as link_sampler
 from xplain_cli.algorithms.refusals import check_exact
 from xplain_cli.algorithms.sampling import sampler
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import IndexArray, Mask
 from xplain_cli.games.game import Batch
 from xplain_cli.models.sums import LinkedSum
 
@@ -26,6 +26,8 @@ SAMPLERS = (link_sampler.offer, sampler.offer)
 
 @dataclass(frozen=True)
 class Plan:
+    """An exact algorithm, if any offered, and a sampler for the rows that are past its limit."""
+
     problem: Problem
     exact: Algorithm | None
     row_limit: float  # the most model rows that `exact` spends on a row
@@ -37,7 +39,8 @@ class Plan:
         return self.sampling.make()
 
     @cached_property
-    def used(self) -> Array:
+    def used(self) -> Mask:
+        """A mask of the players that the model may read."""
         return used_players(self.problem.form, self.problem.samples.game)
 
     def for_form(self, form: LinkedSum | None, rows: int) -> "Plan":
@@ -51,7 +54,7 @@ class Plan:
     def fallback(self) -> "Plan":
         return make_plan(self.problem._replace(form=None, has_quick_sampler=False))
 
-    def assign(self, batch: Batch) -> list[tuple[Algorithm, Array]]:
+    def assign(self, batch: Batch) -> list[tuple[Algorithm, IndexArray]]:
         """Algorithms, each with the rows that it is to explain."""
         if self.exact is None:
             return [(self.sampler, np.arange(len(batch)))]
@@ -59,8 +62,12 @@ class Plan:
         if self.problem.options.wants_exact:
             check_exact(self.problem, costs.max(), 1, self.row_limit)
         fits = costs <= self.row_limit
-        shares = [(self.exact, np.flatnonzero(fits))] if fits.any() else []
-        return shares if fits.all() else [*shares, (self.sampler, np.flatnonzero(~fits))]
+        assigned = []
+        if fits.any():
+            assigned.append((self.exact, np.flatnonzero(fits)))
+        if not fits.all():
+            assigned.append((self.sampler, np.flatnonzero(~fits)))
+        return assigned
 
     def check_affordable(self, rows: int) -> None:
         """Refuse at once a run of exact enumeration that would take hours."""
@@ -71,18 +78,23 @@ class Plan:
 
 
 def make_plan(problem: Problem) -> Plan:
-    """Raises `UnsupportedModel` if the model, read in its form, fails a check."""
+    """Gather the algorithms' offers, and choose among them.
+
+    Raises `UnsupportedModel` if the model, read in its form, fails a check.
+    """
     offers = filter(None, (offer(problem) for offer in SAMPLERS))
-    sampling = min(offers, key=lambda each: (not each.compiled, each.seconds))
-    problem, method = problem._replace(has_quick_sampler=sampling.compiled), problem.options.method
-    exact = next(filter(None, (offer(problem) for offer in EXACT if method != "sample")), None)
+    sampling = min(offers, key=lambda offer: (not offer.compiled, offer.seconds))
+    problem = problem._replace(has_quick_sampler=sampling.compiled)
+    method = problem.options.method
+    exact = None
+    if method != "sample":
+        exact = next(filter(None, (offer(problem) for offer in EXACT)), None)
     if exact is None:
         plan = Plan(problem, None, 0, sampling, sampling)
     else:
         is_typical = exact.evaluations <= exact.row_limit or method != "auto"
-        plan = Plan(
-            problem, exact.make(), exact.row_limit, sampling, exact if is_typical else sampling
-        )
+        typical = exact if is_typical else sampling
+        plan = Plan(problem, exact.make(), exact.row_limit, sampling, typical)
     if plan.typical is sampling:
         plan.sampler  # noqa: B018 - Its checks come before any output.
     return plan

@@ -7,12 +7,12 @@ import numpy as np
 
 from xplain_cli.algorithms import cost, kernels
 from xplain_cli.algorithms.forest import Forest
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 
 _CELLS_AT_ONCE = 1 << 14  # of (trees, rows), so that they stay in the processor's cache
 
 
-def sum_of_leaves(forest: Forest, table: Array) -> Array:
+def sum_of_leaves(forest: Forest, table: FloatArray) -> FloatArray:
     """(rows, outputs), without the intercept, for a `Forest.table`."""
     levels = int(forest.heights[forest.roots].sum())
     if kernels.in_use(cost.predict_by_rows_seconds(levels, table.shape[1])):
@@ -20,7 +20,8 @@ def sum_of_leaves(forest: Forest, table: Array) -> Array:
     return _by_rows(forest, table).T
 
 
-def _compiled(forest: Forest, table: Array) -> Array:
+def _compiled(forest: Forest, table: FloatArray) -> FloatArray:
+    """(outputs, rows), from the kernel."""
     from xplain_cli.algorithms.treeshap.nodes import add_leaves  # This starts numba.
 
     sums = np.zeros((forest.outputs, table.shape[1]))
@@ -30,7 +31,7 @@ def _compiled(forest: Forest, table: Array) -> Array:
     return sums
 
 
-def _by_rows(forest: Forest, table: Array) -> Array:
+def _by_rows(forest: Forest, table: FloatArray) -> FloatArray:
     """(outputs, rows), from stepping each row down each tree in numpy."""
     sums = np.zeros((forest.outputs, table.shape[1]))
     for start in range(0, table.shape[1], _CELLS_AT_ONCE):

@@ -37,5 +37,6 @@ def check_exact(problem: Problem, evaluations: float, rows: int, limit: float) -
 
 def raw_is_exact(problem: Problem) -> bool:
     """Whether the score before the model's link would be exact and fast."""
-    form, adapter = problem.form, problem.samples.game.encoder.model.adapter
+    form = problem.form
+    adapter = problem.samples.game.encoder.model.adapter
     return form is not None and form.link is not None and not form.heads and adapter.has_link()

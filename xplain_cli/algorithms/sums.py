@@ -12,7 +12,7 @@ from xplain_cli.algorithms import cost
 from xplain_cli.algorithms.base import Algorithm, Attribution, Offer, Problem
 from xplain_cli.algorithms.form import CheckedForm, Features
 from xplain_cli.algorithms.treeshap.explainer import TreeSHAP
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Batch
 from xplain_cli.models.sums import LinkedSum
@@ -21,7 +21,7 @@ from xplain_cli.models.sums import LinkedSum
 class Weighted:
     """The exact values of the trees and terms, against the background or its rows reweighted."""
 
-    def __init__(self, form: CheckedForm, weights: Array | None = None) -> None:
+    def __init__(self, form: CheckedForm, weights: FloatArray | None = None) -> None:
         background = form.game.background
         players = len(form.game.players)
         terms = form.pool.terms
@@ -36,13 +36,13 @@ class Weighted:
         if form.forest is not None:
             self.trees = TreeSHAP(form.forest, players, background, form.pool.tested, weights)
 
-    def linear_shapley(self, rows: Features, index: int) -> Array:
+    def linear_shapley(self, rows: Features, index: int) -> FloatArray:
         """The terms' (rows, players) Shapley values in the sum of this `index`."""
         if not len(rows.terms):
             return np.zeros((rows.tested.shape[1], len(self.means)))
         return np.ascontiguousarray(rows.terms[:, :, index].T - self.means[:, index])
 
-    def shapley(self, rows: Features, index: int, threads: int) -> Array:
+    def shapley(self, rows: Features, index: int, threads: int) -> FloatArray:
         """The (rows, players) Shapley values in the sum of this `index`."""
         values = self.linear_shapley(rows, index)
         return values + self.trees.shapley(rows.tested, index, threads) if self.trees else values
@@ -56,6 +56,7 @@ class Weighted:
 
 
 def offer(problem: Problem) -> Offer | None:
+    """Offer exact values for a form that has no link and no heads."""
     form = problem.form
     if form is None or not form.is_plain:
         return None
@@ -83,15 +84,15 @@ class ExactSums(Algorithm):
             self._baseline = self.coalition_values(samples.rows, nobody)[0]
 
     @property
-    def baseline(self) -> Array:
+    def baseline(self) -> FloatArray:
         return self._baseline
 
-    def tolerance(self, predictions: Array) -> Array:
+    def tolerance(self, predictions: FloatArray) -> FloatArray:
         sums = predictions[:, -len(self.form.intercept) :]
         rounding = self.form.rounding(sums) + self.form.weight_rounding * self.game.magnitudes
         return np.asarray(super().tolerance(predictions) + rounding)
 
-    def coalition_values(self, rows: Block, coalitions: Array) -> Array:
+    def coalition_values(self, rows: Block, coalitions: Mask) -> FloatArray:
         """(coalitions, outputs) for the first of `rows`. Trees need the uniform reference."""
         row = self.form.features(rows.rows(np.zeros(1, np.intp)))
         sums = np.tile(self.form.intercept, (len(coalitions), 1))
@@ -117,7 +118,8 @@ class ExactSums(Algorithm):
         for weighting in self.weightings(bool(self.game.background.variance_factor)):
             weighting.expect_single_rows()
 
-    def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
+    def explain(self, batch: Batch, outputs: IndexArray, background_error: bool) -> Attribution:
+        """The exact values and, for the background's error, the same against each of its folds."""
         # The engine checks the rows themselves: their values must add up to their predictions.
         self.form.check_masked_samples(batch)
         rows = self.form.features(batch.rows)
@@ -128,7 +130,9 @@ class ExactSums(Algorithm):
         error = self.game.background.error_from(np.stack(by_fold, axis=2))
         return Attribution(values, background_error=error)
 
-    def _values(self, rows: Features, outputs: Array, against: Weighted, threads: int) -> Array:
+    def _values(
+        self, rows: Features, outputs: IndexArray, against: Weighted, threads: int
+    ) -> FloatArray:
         """(rows, c, players) for (rows, c) `outputs`. A sum is explained where a row needs it."""
         values = np.empty((*outputs.shape, len(self.game.players)))
         wanted_sums = self.form.output_map.index[outputs]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from xplain_cli.algorithms.counterfactuals.limits import Limits
 from xplain_cli.algorithms.counterfactuals.thresholds import SplitThresholds
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray
 from xplain_cli.games.blocks import Block, Frame
 from xplain_cli.games.encoder import Encoder
 from xplain_cli.games.players import Players
@@ -59,7 +59,7 @@ class _Quantiles(NamedTuple):
     share_below: Array  # the share of the weight before each place in `numbers`, and then 1
 
     @classmethod
-    def of(cls, numbers: Array, weights: Array) -> "_Quantiles":
+    def of(cls, numbers: Array, weights: FloatArray) -> "_Quantiles":
         filled = np.count_nonzero(~np.isnan(numbers))
         order = numbers.argsort()[:filled]  # NaN sorts last.
         below = np.append(0, weights[order].cumsum())
@@ -77,7 +77,7 @@ class _Column(NamedTuple):
 
     place: int  # among the model's columns
     distinct: pd.Index
-    codes: Array  # places in `distinct`; -1 for a blank
+    codes: IndexArray  # places in `distinct`; -1 for a blank
     permitted: Array
     numbers: Array | None  # see `Limits.in_order`
     quantiles: _Quantiles | None
@@ -98,7 +98,7 @@ class MoveCatalogue:
         encoder: Encoder,
         players: Players,
         background: pd.DataFrame,
-        weights: Array,
+        weights: FloatArray,
         limits: Limits,
         trees: TreeEnsemble | None,
     ) -> None:
@@ -158,7 +158,7 @@ class MoveCatalogue:
             distance=np.concatenate(distances),
         )
 
-    def _column(self, place: int, cells: pd.Series, weights: Array, rows: Array) -> _Column:
+    def _column(self, place: int, cells: pd.Series, weights: FloatArray, rows: Array) -> _Column:
         """Describe a column from its `cells` in the background. `rows` hold the distinct values."""
         limits = self._limits
         kind = self._encoder.model.columns[place].kind
@@ -177,6 +177,7 @@ class MoveCatalogue:
         return _Column(place, pd.Index(distinct), codes, permitted, numbers[rows], quantiles)
 
     def _changes(self, column: _Column, cell: pd.Series) -> _Changes:
+        """Which of a column's values the row's `cell` may take, and how far each is from it."""
         if cell.isna().all():
             differs = column.codes >= 0
         else:

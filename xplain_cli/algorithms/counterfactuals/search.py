@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, IndexArray
 
 _BLOCK = 8192  # candidates tried between two looks at whether the search is done
 # Where not every candidate can be tried, the exhaustive stage gets this share of the budget.
@@ -78,6 +78,7 @@ class _Search:
         self._best: dict[FeatureSet, _Crossing] = {}  # by the features that it changes
 
     def run(self) -> SearchResult:
+        """Search exhaustively as far as the budget allows, and then by the guided search."""
         moves_per_feature = np.unique(self._owner, return_counts=True)[1]
         all_fit = np.log(moves_per_feature + 1.0).sum() <= np.log(self._budget + 1.0)
         reserve = 0 if all_fit else int((1 - _EXHAUSTIVE_SHARE) * self._budget)
@@ -257,7 +258,7 @@ class _Search:
         return list(candidates[self._distances(candidates).argmin()].tolist())
 
 
-def _concatenated_ranges(starts: Array, counts: Array) -> Array:
+def _concatenated_ranges(starts: IndexArray, counts: Array) -> Array:
     """So many consecutive numbers from each start: [3, 7] and [2, 1] give [3, 4, 7]."""
     places = counts.cumsum() - counts
     return np.asarray(np.arange(counts.sum()) + np.repeat(starts - places, counts))

@@ -14,20 +14,20 @@ import numpy as np
 from xplain_cli.algorithms.form import CheckedForm, Features
 from xplain_cli.algorithms.link.paths import Ends, Paths
 from xplain_cli.algorithms.sums import Weighted
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.models.links import Link
 from xplain_cli.models.trees import UnsupportedModel
 
-_STRATA = 5
-_ROWS_CLUSTERED = 2000
-_PLACES = (np.arange(4) + 0.5) / 4  # on the line from f(b) to f(x)
-_SMOOTHING = 0.7
+_STRATA = 5  # at most. Each costs one run of the exact method.
+_ROWS_CLUSTERED = 2000  # The centres are found from at most so many background rows.
+_PLACES = (np.arange(4) + 0.5) / 4  # where slopes are taken, on the line from f(b) to f(x)
+_SMOOTHING = 0.7  # A central difference reaches at least so many spreads to each side.
 
 
 class ExactPart:
     """Each stratum's share of the sums' Shapley values, with guesses in place of any heads."""
 
-    def __init__(self, form: CheckedForm, paths: Paths, stratum: Array) -> None:
+    def __init__(self, form: CheckedForm, paths: Paths, stratum: IndexArray) -> None:
         self._form = form
         background = form.game.background
         in_strata = [background.weights * (stratum == index) for index in range(stratum.max() + 1)]
@@ -38,49 +38,60 @@ class ExactPart:
         self._guesses = within @ paths.guesses  # (sums, strata, players)
         self._rounding = form.weight_rounding * np.abs(paths.starts).max(axis=0)
 
-    def shapley(self, rows: Features, ends: Ends, threads: int) -> Array:
-        """(strata, sums, rows, players that are used)."""
+    def shapley(self, rows: Features, ends: Ends, threads: int) -> FloatArray:
+        """The (strata, sums, rows, used players) Shapley values, times each stratum's share.
+
+        Raises `UnsupportedModel` if they do not add up to the change in the sums.
+        """
         form = self._form
         allowed = form.rounding(ends.sums.T) + self._rounding
         total = np.zeros((len(self.strata), *ends.sums.shape, form.used.sum()))
-        for each, index in np.ndindex(total.shape[:2]):
-            values = self.strata[each].shapley(rows, index, threads)
-            gap = np.abs(ends.plain[index] - self._starts[each, index] - values.sum(axis=1))
+        for stratum, index in np.ndindex(total.shape[:2]):
+            values = self.strata[stratum].shapley(rows, index, threads)
+            gap = np.abs(ends.plain[index] - self._starts[stratum, index] - values.sum(axis=1))
             if not (gap <= allowed[:, index] + 1e-9 * np.abs(values).sum(axis=1)).all():
                 raise UnsupportedModel(f"as read, its sums' contributions miss by {gap.max():.2g}")
             values = values[:, form.used]
             if len(ends.guesses):
-                values += ends.guesses[index].T - self._guesses[index, each]
-            total[each, index] = self._shares[each] * values
+                values += ends.guesses[index].T - self._guesses[index, stratum]
+            total[stratum, index] = self._shares[stratum] * values
         return total
 
 
-def stratify(sums: Array, weights: Array) -> tuple[Array, Array]:
-    """k-means on (background rows, sums). Returns each row's stratum, and the strata's centres."""
+def stratify(sums: FloatArray, weights: FloatArray) -> tuple[IndexArray, FloatArray]:
+    """Cluster (background rows, sums) by k-means. Returns each row's stratum, and the centres."""
     step = 1 + len(sums) // _ROWS_CLUSTERED
-    some, mass = sums[::step], weights[::step]
-    centres = np.average(some, axis=0, weights=mass)[None]
+    sample = sums[::step]
+    sample_weights = weights[::step]
+    centres = np.average(sample, axis=0, weights=sample_weights)[None]
     for _ in range(_STRATA - 1):  # Starting from far-apart rows gives the tails their own strata.
-        centres = np.vstack([centres, some[_distances(some, centres).min(axis=0).argmax()]])
+        centres = np.vstack([centres, sample[_distances(sample, centres).min(axis=0).argmax()]])
     for _ in range(8):
-        centres = _centres(some, mass, _distances(some, centres).argmin(axis=0))[1]
+        centres = _centres(sample, sample_weights, _distances(sample, centres).argmin(axis=0))[1]
     return _centres(sums, weights, _distances(sums, centres).argmin(axis=0))
 
 
-def _distances(sums: Array, centres: Array) -> Array:
+def _distances(sums: FloatArray, centres: FloatArray) -> FloatArray:
+    """The (centres, rows) squared distances."""
     return np.array([((sums - centre) ** 2).sum(axis=1) for centre in centres])
 
 
-def _centres(sums: Array, weights: Array, nearest: Array) -> tuple[Array, Array]:
+def _centres(
+    sums: FloatArray, weights: FloatArray, nearest: IndexArray
+) -> tuple[IndexArray, FloatArray]:
+    """Number the clusters that have rows. Returns each row's number, and their weighted means."""
     stratum = np.unique(nearest, return_inverse=True)[1]
     totals = np.column_stack([np.bincount(stratum, weights * column) for column in sums.T])
     return stratum, totals / np.bincount(stratum, weights)[:, None]
 
 
-def mean_slopes(link: Link, ends: Array, centres: Array, spread: Array) -> Array:
-    """(sums, outputs, strata, rows): w for (rows, sums) `ends`, by central differences.
+def mean_slopes(
+    link: Link, ends: FloatArray, centres: FloatArray, spread: FloatArray
+) -> FloatArray:
+    """The link's mean slope w from each stratum's centre to each of the (rows, sums) `ends`.
 
-    The differences are wide, since a permutation strays from the line by about the sums' `spread`.
+    Returns (sums, outputs, strata, rows), by central differences. Those are wide, since a
+    permutation strays from the line by about the sums' `spread`.
     """
     starts = centres.T[:, :, None]
     moves = ends.T[:, None] - starts

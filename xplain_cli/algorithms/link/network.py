@@ -1,8 +1,11 @@
 """A network along permutations. A step adds one player's change to the first layer's sums.
 
 The same change, taken from the explained row's sums, gives the complement, and so the reverse
-permutation. A step that changes nothing is skipped, and so is each unit whose activation is 0.
-A draw's mixed rows go through the later layers together, so that a layer's weights stay at hand.
+permutation. A step that changes nothing is skipped, and so is each unit whose activation is 0. A
+draw's mixed rows go through the later layers together, so that a layer's weights stay at hand.
+
+A player's *term* is its features times their weights, for each unit of the first layer. `Heads`
+holds the walk to the plain version, `Network.predict`, on every run.
 """
 
 from functools import partial
@@ -23,29 +26,43 @@ from xplain_cli.algorithms.link.floats import (
     sum_of_lanes,
 )
 from xplain_cli.algorithms.treeshap.intrinsics import lowest_bit, store
-from xplain_cli.core.arrays import Array, aligned, aligned_zeros
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray, aligned, aligned_zeros
 from xplain_cli.models.heads import ACTIVATIONS, Layer, Network
 
-_IDENTITY, _RELU, _TANH, _LOGISTIC, _EXP = range(-len(ACTIVATIONS), 0)  # From 0 on, a power.
+# The kernel's codes for `ACTIVATIONS`, in that order. A code from 0 on means that power.
+_IDENTITY, _RELU, _TANH, _LOGISTIC, _EXP = range(-len(ACTIVATIONS), 0)
+# The fields of a line in the table of layers.
+_UNITS = 0
+_ACTIVATION = 1
+_START = 2  # of its weights, among the later layers' numbers
 _RUN = 4 * WIDTH  # units whose sums are held in registers
-_FEW_UNITS = 8  # Each of so few is a dot product.
+_FEW_UNITS = 8  # In a layer of so few, each unit is worked out as a dot product.
 _MOST_UNITS = 256  # A wider hidden layer goes in parts, which stay in the processor's cache.
 
 
-class Space(NamedTuple):
-    terms: Array  # (draws + 1, players + 1, units) the background rows', then the explained row's
-    ends: Array  # (draws + 1, outputs) their scores
-    players: Array  # (features,)
-    differs: Array  # (players,) whether a draw's two rows do
-    moved: Array  # the players on which they differ, in the draw's order
-    changes: Array  # (players,) how many of those come before each step
-    sums: Array  # (2, 2 · players, units) one layer's and the next's, for each mixed row
-    scores: Array  # (2 · players + 2, outputs) after each change, forward and for the complement
+class NetworkScratch(NamedTuple):
+    """Working space for `_walk`."""
+
+    terms: (
+        FloatArray  # (draws + 1, players + 1, units) the background rows', then the explained row's
+    )
+    ends: FloatArray  # (draws + 1, outputs) their scores
+    players: IndexArray  # (features,) each one's player
+    differs: IndexArray  # (players,) 1 where a draw's two rows differ
+    moved: IndexArray  # the players on which they differ, in the draw's order
+    changes: IndexArray  # (players,) how many of those come before each step
+    sums: FloatArray  # (2, 2 · players, units) one layer's and the next's, for each mixed row
+    scores: (
+        FloatArray  # (2 · players + 2, outputs) after each change, forward and for the complement
+    )
 
 
 class NetworkWalk:
-    def __init__(self, head: Network, features: Array, starts: Array) -> None:
-        self._starts, self._outputs = starts, len(head.intercept)
+    """The walk for a network, as `heads` describes walks."""
+
+    def __init__(self, head: Network, features: IndexArray, starts: IndexArray) -> None:
+        self._starts = starts
+        self._outputs = len(head.intercept)
         first, *later = head.layers
         first = first._replace(weights=first.weights[features])
         if len(later) != 1:
@@ -53,49 +70,62 @@ class NetworkWalk:
             return
         self._parts = []
         for start in range(0, len(first.bias), _MOST_UNITS):
-            some, (last,) = slice(start, start + _MOST_UNITS), later
-            own = first._replace(weights=first.weights[:, some], bias=first.bias[some])
-            rest = last._replace(weights=last.weights[some], bias=last.bias * (not start))
-            self._parts.append(_packed(own, [rest]))
+            units = slice(start, start + _MOST_UNITS)
+            (last,) = later
+            hidden = first._replace(weights=first.weights[:, units], bias=first.bias[units])
+            # The parts' scores are added up, so only the first has the bias.
+            bias = last.bias if start == 0 else np.zeros_like(last.bias)
+            output = last._replace(weights=last.weights[units], bias=bias)
+            self._parts.append(_packed(hidden, [output]))
 
-    def __call__(self, own: Array, theirs: Array, orders: Array) -> Array:
+    def __call__(
+        self, explained: FloatArray, background: FloatArray, orders: IndexArray
+    ) -> FloatArray:
+        """The (rows, 2, draws, players + 1, outputs) scores after each step, both ways."""
         draws, players = orders.shape
-        out = np.zeros((own.shape[1], 2, draws, players + 1, self._outputs), np.float32)
-        rows = np.ascontiguousarray(np.hstack([theirs, own]).T, np.float32)
+        out = np.zeros((explained.shape[1], 2, draws, players + 1, self._outputs), np.float32)
+        rows = np.ascontiguousarray(np.hstack([background, explained]).T, np.float32)
         floats = partial(aligned_zeros, dtype=np.float32)
-        for first, table, numbers in self._parts:
-            space = Space(
-                floats((draws + 1, players + 1, first.shape[1])),
-                floats((draws + 1, self._outputs)),
-                np.arange(players, dtype=U).repeat(np.diff(self._starts)),
-                np.zeros(players, U),
-                np.zeros(players + 1, U),
-                np.zeros(players, U),
-                floats((2, 2 * players, -(-table[:, 0].max() // _RUN) * _RUN)),
-                floats((2 * players + 2, self._outputs)),
+        for first, layers, numbers in self._parts:
+            widest = -(-layers[:, _UNITS].max() // _RUN) * _RUN
+            scratch = NetworkScratch(
+                terms=floats((draws + 1, players + 1, first.shape[1])),
+                ends=floats((draws + 1, self._outputs)),
+                players=np.arange(players, dtype=U).repeat(np.diff(self._starts)),
+                differs=np.zeros(players, U),
+                moved=np.zeros(players + 1, U),
+                changes=np.zeros(players, U),
+                sums=floats((2, 2 * players, widest)),
+                scores=floats((2 * players + 2, self._outputs)),
             )
-            _walk(first, table, numbers, self._starts, rows, orders, space, out)
+            _walk(first, layers, numbers, self._starts, rows, orders, scratch, out)
         return out
 
 
-def _padded(array: Array, *multiples: int) -> Array:
+def _padded(array: FloatArray, *multiples: int) -> FloatArray:
+    """Pad each axis with zeros, up to a multiple of the number given for it."""
     return np.pad(
-        array, [(0, -size % each) for size, each in zip(array.shape, multiples, strict=True)]
+        array,
+        [(0, -size % multiple) for size, multiple in zip(array.shape, multiples, strict=True)],
     )
 
 
-def _packed(first: Layer, later: list[Layer]) -> tuple[Array, Array, Array]:
-    """The first weights above the bias; each layer's units, activation and start; the rest."""
+def _packed(first: Layer, later: list[Layer]) -> tuple[FloatArray, IndexArray, FloatArray]:
+    """Lay out a network for the kernel, in three arrays.
+
+    The first is (features + 1, units): the first layer's weights, and then its bias. The second is
+    (layers, 3): each layer's units, activation and start. The third holds the later layers'
+    numbers, flat, in the order in which `_dense` reads them.
+    """
     codes = dict(zip(ACTIVATIONS, range(_IDENTITY, 0), strict=True))
-    table, blocks = [], list[Array]()
+    layers = []
+    blocks = list[Array]()
     for weights, bias, activation, squares in (first, *later):
-        table.append(
-            (
-                max(len(bias), (_FEW_UNITS + 1) * bool(squares)),
-                codes.get(str(activation), activation),
-                sum(map(len, blocks[1:])),
-            )
-        )
+        # Only the wide form of `_dense` adds the sum of squares.
+        units = max(len(bias), _FEW_UNITS + 1) if squares else len(bias)
+        code = codes.get(str(activation), activation)
+        start = sum(map(len, blocks[1:]))
+        layers.append((units, code, start))
         if not blocks:
             blocks.append(_padded(np.vstack([weights, bias]), 1, WIDTH))
             continue
@@ -105,51 +135,70 @@ def _packed(first: Layer, later: list[Layer]) -> tuple[Array, Array, Array]:
         if len(bias) > _FEW_UNITS or squares:
             whole = _padded(whole, 1, _RUN).reshape(len(whole), -1, _RUN)
         blocks.append(whole.swapaxes(0, 1).ravel())
-    return aligned(blocks[0]), np.array(table, np.int64), aligned(np.concatenate([[], *blocks[1:]]))
+    return (
+        aligned(blocks[0]),
+        np.array(layers, np.int64),
+        aligned(np.concatenate([[], *blocks[1:]])),
+    )
 
 
 @inlined
-def _activate(sums: Array, units: int, kind: int) -> None:
-    zero, one = splat(0.0), splat(1.0)
+def _activate(sums: FloatArray, units: int, kind: int) -> None:
+    """Apply the activation with code `kind` to a layer's sums, in place."""
+    zero = splat(0.0)
+    ones = splat(1.0)
     for at in range(0, units, WIDTH):
-        found = value = load(sums, at)
+        activated = value = load(sums, at)
         if kind == _RELU:
-            found = larger(value, zero)
+            activated = larger(value, zero)
         elif kind == _EXP:
-            found = exp(value)
+            activated = exp(value)
         elif kind == _LOGISTIC:
-            found = one / (one + exp(zero - value))
+            activated = ones / (ones + exp(zero - value))
         elif kind == _TANH:
-            found = one - splat(2.0) / (one + exp(value + value))
+            activated = ones - splat(2.0) / (ones + exp(value + value))
         elif kind != _IDENTITY:
-            found = one
+            activated = ones
             for _ in range(kind):
-                found = found * value
-        store(sums, at, found)
+                activated = activated * value
+        store(sums, at, activated)
 
 
 @inlined
 def _dense(
-    source: Array, target: Array, inputs: int, units: int, numbers: Array, start: int
+    source: FloatArray, target: FloatArray, inputs: int, units: int, numbers: FloatArray, start: int
 ) -> None:
-    zero, size, squares = splat(0.0), inputs + WIDTH, splat(0.0)
+    """Write one layer's sums into `target`, from the activations in `source`, for one mixed row.
+
+    The layer's numbers begin at `start`. `inputs` is a multiple of `WIDTH`.
+    """
+    zero = splat(0.0)
+    size = inputs + WIDTH
+    squares = splat(0.0)
     if units <= _FEW_UNITS:
         store(target, 0, zero)  # The lanes past the units are read too.
         for unit in range(units):
-            total, first = zero, start + unit * size
+            total = zero
+            first = start + unit * size
             for at in range(0, inputs, WIDTH):
                 value = load(source, at)
                 total = multiply_add(value, load(numbers, first + at), total)
             target[U(unit)] = sum_of_lanes(total) + numbers[U(first + inputs)]
         return
+
+    # The sum of the inputs' squares, unless its weight is 0.
     for at in range(0, inputs * (numbers[start + (inputs + 1) * _RUN] != 0), WIDTH):
         squares = multiply_add(load(source, at), load(source, at), squares)
+
+    # `a` to `d` hold the sums of a run of units. Only inputs that are not 0 are added.
     for unit in range(0, units, _RUN):
         first = start + unit * size
         extra = splat(sum_of_lanes(squares) * numbers[first + (inputs + 1) * _RUN])
         at = first + inputs * _RUN
-        a, b = load(numbers, at) + extra, load(numbers, at + WIDTH) + extra
-        c, d = load(numbers, at + 2 * WIDTH) + extra, load(numbers, at + 3 * WIDTH) + extra
+        a = load(numbers, at) + extra
+        b = load(numbers, at + WIDTH) + extra
+        c = load(numbers, at + 2 * WIDTH) + extra
+        d = load(numbers, at + 3 * WIDTH) + extra
         for low in range(0, inputs, 64):
             active = 0
             for at in range(low, min(low + 64, inputs), WIDTH):
@@ -158,7 +207,8 @@ def _dense(
             while active:
                 index = low + lowest_bit(active)
                 active &= active - 1
-                value, at = broadcast(source, index), first + index * _RUN
+                value = broadcast(source, index)
+                at = first + index * _RUN
                 a = multiply_add(value, load(numbers, at), a)
                 b = multiply_add(value, load(numbers, at + WIDTH), b)
                 c = multiply_add(value, load(numbers, at + 2 * WIDTH), c)
@@ -170,9 +220,10 @@ def _dense(
 
 
 @inlined
-def _fill_terms(first: Array, starts: Array, row: Array, terms: Array) -> None:
-    """Each player's, and then their total with the bias."""
-    players, units = len(starts) - 1, first.shape[1]
+def _fill_terms(first: FloatArray, starts: IndexArray, row: FloatArray, terms: FloatArray) -> None:
+    """Fill `terms` (players + 1, units) with each player's term, and then their sum plus bias."""
+    players = len(starts) - 1
+    units = first.shape[1]
     for at in range(0, units, WIDTH):
         total = load(first, len(row) * units + at)
         for player in range(players):
@@ -187,98 +238,149 @@ def _fill_terms(first: Array, starts: Array, row: Array, terms: Array) -> None:
 
 
 @inlined
-def _list_changes(own: Array, theirs: Array, order: Array, space: Space) -> int:
-    size, differs, players = 0, space.differs, space.players
+def _list_changes(
+    row: FloatArray, background_row: FloatArray, order: IndexArray, scratch: NetworkScratch
+) -> int:
+    """Fill in one draw's `moved` and `changes`, and return how many players differ."""
+    size = 0
+    differs = scratch.differs
+    players = scratch.players
     for player in range(len(order)):
         differs[player] = 0
-    for feature in range(len(own)):
-        differs[players[feature]] |= own[feature] != theirs[feature]
+    for feature in range(len(row)):
+        differs[players[feature]] |= row[feature] != background_row[feature]
     for step in range(len(order)):
-        space.changes[step], space.moved[U(size)] = size, order[step]
+        scratch.changes[step] = size
+        scratch.moved[U(size)] = order[step]
         size += differs[U(order[step])]
     return size
 
 
 @inlined
-def _walk_shallow(own: Array, theirs: Array, changes: int, last: Array, space: Space) -> None:
-    """The commonest network, of one hidden layer with ReLU and one output, in a single pass."""
-    (players, units), zero = own.shape, splat(0.0)
-    sums, size = space.sums, space.sums.shape[2]
+def _walk_shallow(
+    row_terms: FloatArray,
+    draw_terms: FloatArray,
+    changes: int,
+    last: FloatArray,
+    scratch: NetworkScratch,
+) -> None:
+    """Fill in `scratch.scores` in a single pass, for one hidden layer with ReLU and one output.
+
+    That is the commonest network. `last` has the output's weights, and then its bias.
+    """
+    players, units = row_terms.shape
+    zero = splat(0.0)
+    sums = scratch.sums
+    size = scratch.sums.shape[2]
     for at in range(0, units, WIDTH):
-        store(sums, at, load(theirs, (players - 1) * units + at))
-        store(sums, size + at, load(own, (players - 1) * units + at))
+        store(sums, at, load(draw_terms, (players - 1) * units + at))
+        store(sums, size + at, load(row_terms, (players - 1) * units + at))
     for step in range(1, changes):
-        start, forward, reverse = space.moved[U(step - 1)] * units, zero, zero
+        start = scratch.moved[U(step - 1)] * units
+        forward = zero
+        reverse = zero
         for at in range(0, units, WIDTH):
-            change, weight = load(own, start + at) - load(theirs, start + at), load(last, at)
-            one, other = load(sums, at) + change, load(sums, size + at) - change
-            store(sums, at, one)
-            store(sums, size + at, other)
-            forward = multiply_add(larger(one, zero), weight, forward)
-            reverse = multiply_add(larger(other, zero), weight, reverse)
-        space.scores[U(2 * step), 0] = sum_of_lanes(forward) + last[U(units)]
-        space.scores[U(2 * step + 1), 0] = sum_of_lanes(reverse) + last[U(units)]
+            change = load(row_terms, start + at) - load(draw_terms, start + at)
+            weight = load(last, at)
+            mixed = load(sums, at) + change
+            complement = load(sums, size + at) - change
+            store(sums, at, mixed)
+            store(sums, size + at, complement)
+            forward = multiply_add(larger(mixed, zero), weight, forward)
+            reverse = multiply_add(larger(complement, zero), weight, reverse)
+        scratch.scores[U(2 * step), 0] = sum_of_lanes(forward) + last[U(units)]
+        scratch.scores[U(2 * step + 1), 0] = sum_of_lanes(reverse) + last[U(units)]
 
 
 @inlined
-def _mix_sums(own: Array, theirs: Array, changes: int, space: Space) -> None:
-    (players, units), sums, size = own.shape, space.sums, space.sums.shape[2]
+def _mix_sums(
+    row_terms: FloatArray, draw_terms: FloatArray, changes: int, scratch: NetworkScratch
+) -> None:
+    """Write the first layer's sums into `scratch.sums[0]`, after each change but the last.
+
+    Each mixed row is followed by its complement.
+    """
+    players, units = row_terms.shape
+    sums = scratch.sums
+    size = scratch.sums.shape[2]
     for at in range(0, units, WIDTH):
-        one = load(theirs, (players - 1) * units + at)
-        other = load(own, (players - 1) * units + at)
+        mixed = load(draw_terms, (players - 1) * units + at)
+        complement = load(row_terms, (players - 1) * units + at)
         for step in range(changes - 1):
-            start = space.moved[step] * units + at
-            change = load(own, start) - load(theirs, start)
-            one, other = one + change, other - change
-            store(sums, 2 * step * size + at, one)
-            store(sums, (2 * step + 1) * size + at, other)
+            start = scratch.moved[step] * units + at
+            change = load(row_terms, start) - load(draw_terms, start)
+            mixed = mixed + change
+            complement = complement - change
+            store(sums, 2 * step * size + at, mixed)
+            store(sums, (2 * step + 1) * size + at, complement)
 
 
 @inlined
-def _later_layers(table: Array, numbers: Array, sums: Array, out: Array) -> None:
-    """From the first layer's sums to the scores, for as many mixed rows as `out` has."""
-    for layer in range(len(table)):
-        source, target = sums[layer & 1], sums[~layer & 1]
+def _later_layers(
+    layers: IndexArray, numbers: FloatArray, sums: FloatArray, out: FloatArray
+) -> None:
+    """Take the first layer's sums, in `sums[0]`, to the (mixed rows, outputs) scores `out`."""
+    for layer in range(len(layers)):
+        source = sums[layer & 1]
+        target = sums[~layer & 1]
         for index in range(len(out)):
-            _activate(source[index], table[layer, 0], table[layer, 1])
-        for index in range(len(out) * (layer + 1 < len(table))):
-            inputs, later = -(-table[layer, 0] // WIDTH) * WIDTH, table[layer + 1]
-            _dense(source[index], target[index], inputs, later[0], numbers, later[2])
+            _activate(source[index], layers[layer, _UNITS], layers[layer, _ACTIVATION])
+        for index in range(len(out) * (layer + 1 < len(layers))):  # none after the last layer
+            inputs = -(-layers[layer, _UNITS] // WIDTH) * WIDTH
+            later = layers[layer + 1]
+            _dense(source[index], target[index], inputs, later[_UNITS], numbers, later[_START])
     for index in range(len(out)):
         for output in range(out.shape[1]):
-            out[index, output] = sums[~len(table) & 1, index, output]
+            out[index, output] = sums[~len(layers) & 1, index, output]
 
 
 @kernel
 def _walk(
-    first: Array,
-    table: Array,
-    numbers: Array,
-    starts: Array,
-    rows: Array,
-    orders: Array,
-    space: Space,
-    out: Array,
+    first: FloatArray,
+    layers: IndexArray,
+    numbers: FloatArray,
+    starts: IndexArray,
+    rows: FloatArray,
+    orders: IndexArray,
+    scratch: NetworkScratch,
+    out: FloatArray,
 ) -> None:
-    """Add to `out`. `rows` are the draws' background rows, and then the explained ones."""
-    (draws, players), (terms, ends, _, _, _, changes, sums, scores) = orders.shape, space
+    """Add the scores after each step to `out` (rows, 2, draws, players + 1, outputs), bar the ends.
+
+    `first`, `layers` and `numbers` are from `_packed`. `starts` says where each player's features
+    start. `rows` is (draws + rows, features): the draws' background rows, and then the explained
+    ones.
+    """
+    draws, players = orders.shape
+    terms = scratch.terms
+    ends = scratch.ends
+    changes = scratch.changes
+    sums = scratch.sums
+    scores = scratch.scores
     is_shallow = (
-        len(table) == 2 and table[0, 1] == _RELU and table[1, 0] == 1 and table[1, 1] == _IDENTITY
+        len(layers) == 2
+        and layers[0, _ACTIVATION] == _RELU
+        and layers[1, _UNITS] == 1
+        and layers[1, _ACTIVATION] == _IDENTITY
     )
+
+    # Below 0 come the background rows, which need only their own terms and scores.
     for row in range(-draws, len(out)):
-        own, place = rows[draws + row], draws + min(row, 0)
-        _fill_terms(first, starts, own, terms[place])
+        features = rows[draws + row]
+        place = draws + min(row, 0)
+        _fill_terms(first, starts, features, terms[place])
         for at in range(0, first.shape[1], WIDTH):
             store(sums, at, load(terms[place, players], at))
-        _later_layers(table, numbers, sums, ends[place : place + 1])
+        _later_layers(layers, numbers, sums, ends[place : place + 1])
         for draw in range(draws * (row >= 0)):
-            size = max(_list_changes(own, rows[draw], orders[draw], space), 1)
+            size = max(_list_changes(features, rows[draw], orders[draw], scratch), 1)
             if is_shallow:
-                _walk_shallow(terms[draws], terms[draw], size, numbers, space)
+                _walk_shallow(terms[draws], terms[draw], size, numbers, scratch)
             else:
-                _mix_sums(terms[draws], terms[draw], size, space)
-                _later_layers(table, numbers, sums, scores[2 : 2 * size])
-            forward, reverse = out[row, 0, draw], out[row, 1, draw]
+                _mix_sums(terms[draws], terms[draw], size, scratch)
+                _later_layers(layers, numbers, sums, scores[2 : 2 * size])
+            forward = out[row, 0, draw]
+            reverse = out[row, 1, draw]
             for output in range(out.shape[4]):
                 scores[0, output] = scores[2 * size + 1, output] = ends[draw, output]
                 scores[1, output] = scores[2 * size, output] = ends[draws, output]

@@ -9,12 +9,14 @@ sampling: Mitchell and others, JMLR 2022). With Δ_j the mean of player j's two 
 The first part is exact; see `control_variate`. Every row gets the same draws, which `steps` walks
 for many rows at once, so a row's result does not depend on the others. Rows stop one by one.
 
-Arrays hold the explained rows along their last axis while they are being sampled.
+Arrays hold the explained rows along their last axis while they are being sampled. A *block* is
+`GROUPS` draws, and c is the number of outputs explained for each row.
 """
 
 from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,27 +38,43 @@ from xplain_cli.algorithms.link.paths import Paths
 from xplain_cli.algorithms.link.steps import Draws, KnownRows, Steps
 from xplain_cli.algorithms.sampling.background_error import from_repeats
 from xplain_cli.algorithms.sampling.reference import game_and_rule
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask
 from xplain_cli.core.feedback import progress
 from xplain_cli.core.text import amount
 from xplain_cli.core.uncertainty import GROUPS, Uncertainty
 from xplain_cli.games.game import Batch
 from xplain_cli.models.trees import UnsupportedModel
 
+# A model past either of these goes to the model-agnostic sampler.
 _MOST_LEAVES = 2_000_000
-_MOST_INPUTS = 50_000_000
-_FIRST_DRAWS = 2 * GROUPS
+_MOST_INPUTS = 50_000_000  # background rows times the heads' inputs
+_FIRST_DRAWS = 2 * GROUPS  # two for each stratum, the fewest that give a variance
 # With few players, steps take few distinct values, and a short first round can miss the large one.
 _FIRST_EVALUATIONS = 1200
-_MOST_BLOCKS = 4096
-_BLOCKS_AHEAD = 8
-_GROWTH = 0.15
+_MOST_BLOCKS = 4096  # for one row, unless the user gives a budget
+_BLOCKS_AHEAD = 8  # A lone row's short rounds are walked together, until they make so many blocks.
+_GROWTH = 0.15  # Each round adds this share of the blocks so far,
+_MOST_BLOCKS_PER_ROUND = 128  # but no more than these.
 _BLOCKS_FOR_BACKGROUND_ERROR = 6
 
 
+class _Sampled(NamedTuple):
+    """What sampling found for a batch, in the unit of `Steps`."""
+
+    values: FloatArray  # (rows, c, players)
+    error: Uncertainty
+    blocks: IndexArray  # (rows,) the blocks of draws that each row had
+    converged: Mask  # (rows,) whether it came within the allowed error
+
+
 def offer(problem: Problem) -> Offer | None:
-    """A fixed or tiny budget of model rows goes further with the model-agnostic sampler."""
-    form, game, options = problem.form, problem.samples.game, problem.options
+    """Offer to sample a model that has a link or heads, or decline.
+
+    A fixed or tiny budget of model rows goes further with the model-agnostic sampler.
+    """
+    form = problem.form
+    game = problem.samples.game
+    options = problem.options
     if form is None or form.is_plain or options.error == 0 or not used_players(form, game).any():
         return None
     if form.trees is not None and len(form.trees.joined("left")) > 2 * _MOST_LEAVES:
@@ -65,13 +83,16 @@ def offer(problem: Problem) -> Offer | None:
     if (options.max_evals or np.inf) < 2 * _FIRST_DRAWS * len(game.players):
         return None
     costs = cost.of_link_sampling(game, form)
-    inputs = len(game.background) * sum(head.width for head, _ in form.heads)
-    if form.heads and (inputs > _MOST_INPUTS or costs[1] > 2 * cost.of_sampling(game, None)[1]):
-        return None
+    if form.heads:
+        inputs = len(game.background) * sum(head.width for head, _ in form.heads)
+        if inputs > _MOST_INPUTS or costs.seconds > 2 * cost.of_sampling(game, None).seconds:
+            return None
     return Offer(LinkSampler.name, partial(LinkSampler, problem), *costs, compiled=True)
 
 
 class LinkSampler(Algorithm):
+    """The `sample` method for a model whose form can be read."""
+
     name = "sample"
     reads_form = True
 
@@ -83,42 +104,50 @@ class LinkSampler(Algorithm):
         self._rule = rule
         self._form = CheckedForm(problem.form, self.game)
         self._paths = Paths(self._form)
-        starts, shares = self._paths.starts, background.shares
+        starts = self._paths.starts
+        shares = background.shares
         self._stratum, self._centres = stratify(starts, background.weights)
         self._exact = ExactPart(self._form, self._paths, self._stratum)
-        self._lowest, self._highest = background.scores.min(axis=0), background.scores.max(axis=0)
+        self._lowest = background.scores.min(axis=0)
+        self._highest = background.scores.max(axis=0)
         self._spread = np.sqrt(shares @ (starts - shares @ starts) ** 2)
         self._steps = Steps(self._paths, self._form.link, shares, self._stratum, rule.seed)
         self._evaluations_per_block = 2 * max(self._paths.players - 1, 1) * GROUPS
 
     def uncompiled_seconds(self, rows: int, outputs: int, background_error: bool) -> float:
-        exact = sum(each.uncompiled_seconds(rows) for each in self._exact.strata)
+        exact = sum(stratum.uncompiled_seconds(rows) for stratum in self._exact.strata)
         return len(self._form.intercept) * exact + self._paths.uncompiled_seconds(rows)
 
     def expect_single_rows(self) -> None:
-        for each in self._exact.strata:
-            each.expect_single_rows()
+        for stratum in self._exact.strata:
+            stratum.expect_single_rows()
 
-    def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
+    def explain(self, batch: Batch, outputs: IndexArray, background_error: bool) -> Attribution:
+        """Sample in the unit of `Steps`, and then scale the values and errors to the outputs'."""
         rows = self._checked(batch, outputs)
         units = self._steps.unit * self._form.output_map.sign[outputs]
         predictions = np.take_along_axis(batch.predictions, outputs, axis=1)
         totals = (predictions - self.baseline[outputs]) / units
         ranges = np.maximum(self._highest[outputs], predictions)
         ranges -= np.minimum(self._lowest[outputs], predictions)
-        values, error, blocks, converged = self._sample(batch, rows, totals.T, ranges)
-        errors = [error, self._background_error(rows, values)] if background_error else [error]
-        errors = [
-            Uncertainty(self._restored(v, units**2), self._restored(r, units[:, :, None]))
-            for v, r in errors
-        ]
-        spent = blocks * self._evaluations_per_block
-        # Where the draws' totals hardly vary, the regression on them has left a little noise.
-        return Attribution(
-            self._restored(with_totals(values, totals), units), spent, converged, *errors
-        )
+        sampled = self._sample(batch, rows, totals.T, ranges)
 
-    def _checked(self, batch: Batch, outputs: Array) -> KnownRows:
+        errors = [sampled.error]
+        if background_error:
+            errors.append(self._background_error(rows, sampled.values))
+        errors = [
+            Uncertainty(
+                self._restored(variances, units**2), self._restored(replicates, units[:, :, None])
+            )
+            for variances, replicates in errors
+        ]
+        spent = sampled.blocks * self._evaluations_per_block
+        # Where the draws' totals hardly vary, the regression on them has left a little noise.
+        values = self._restored(with_totals(sampled.values, totals), units)
+        return Attribution(values, spent, sampled.converged, *errors)
+
+    def _checked(self, batch: Batch, outputs: IndexArray) -> KnownRows:
+        """Check the form on these rows, and find their sums and the control variate's slopes."""
         checked = self._form.check(batch)
         ends = self._paths.ends(checked)
         wanted = self._form.output_map.index[outputs].T
@@ -126,14 +155,14 @@ class LinkSampler(Algorithm):
         slopes = np.take_along_axis(slopes, wanted[None, :, None], axis=1).astype(np.float32)
         return KnownRows(checked.features, ends, wanted, slopes)
 
-    def _restored(self, array: Array, factors: Array) -> Array:
+    def _restored(self, array: FloatArray, factors: FloatArray) -> FloatArray:
         """Scale (..., players) values, and add a zero for each player that the model ignores."""
         used = self._form.used
         array = array * factors[..., None].astype(array.dtype)
         return array if used.all() else np.asarray(array.take(used.cumsum() - 1, axis=-1) * used)
 
-    def _exact_part(self, rows: KnownRows, threads: int) -> Array:
-        """(c, players, rows): the mean of the control variate."""
+    def _exact_part(self, rows: KnownRows, threads: int) -> FloatArray:
+        """The (c, players, rows) mean of the control variate, which is known exactly."""
         values = self._exact.shapley(rows.features, rows.ends, threads) / self._steps.unit
         total = np.zeros((len(rows.wanted), self._paths.players, rows.wanted.shape[1]))
         for stratum, index in np.ndindex(values.shape[:2]):
@@ -143,22 +172,32 @@ class LinkSampler(Algorithm):
     @cached_property
     def _rounds(self) -> list[int]:
         """The blocks of draws made by the end of each round. They are the same for every row."""
-        budget, per_block = self._rule.max_evals, self._evaluations_per_block
+        budget = self._rule.max_evals
+        per_block = self._evaluations_per_block
         most = _MOST_BLOCKS if budget is None else budget // per_block
         ends = [max(_FIRST_DRAWS // GROUPS, min(most, _FIRST_EVALUATIONS // per_block))]
         while ends[-1] < most:
-            ends.append(min(most, ends[-1] + min(int(np.ceil(_GROWTH * ends[-1])), 128)))
+            more = min(int(np.ceil(_GROWTH * ends[-1])), _MOST_BLOCKS_PER_ROUND)
+            ends.append(min(most, ends[-1] + more))
         return ends
 
     def _sample(
-        self, batch: Batch, rows: KnownRows, totals: Array, ranges: Array
-    ) -> tuple[Array, Uncertainty, Array, Array]:
-        """Returns (rows, c, players) values, their errors, and each row's blocks and success."""
-        (outputs, size), players, unit = rows.wanted.shape, self._paths.players, self._steps.unit
-        exact, rounds = self._exact_part(rows, batch.threads), self._rounds
+        self, batch: Batch, rows: KnownRows, totals: FloatArray, ranges: FloatArray
+    ) -> _Sampled:
+        """Draw in rounds, until each row is within the allowed error or the budget is spent.
+
+        `totals` is (c, rows): what the values must add up to. `ranges` is (rows, c): those of the
+        outputs.
+        """
+        outputs, size = rows.wanted.shape
+        players = self._paths.players
+        unit = self._steps.unit
+        exact = self._exact_part(rows, batch.threads)
+        rounds = self._rounds
         values, variances = np.zeros((2, size, outputs, players))
         replicates = np.zeros((size, outputs, GROUPS, players), np.float32)
-        blocks, converged = np.zeros(size, np.int64), np.zeros(size, bool)
+        blocks = np.zeros(size, np.int64)
+        converged = np.zeros(size, bool)
         # Rows of one class go together, which makes their output quicker to pick.
         active = rows.wanted[0].argsort(kind="stable")
         moments = RunningSums.zeros(outputs, players, len(self._padded(active)))
@@ -166,50 +205,62 @@ class LinkSampler(Algorithm):
         for done, end in pairwise([0, *rounds]):
             lanes = self._padded(active)
             if ahead is None:
-                add = partial(
-                    self._add_round, rows, lanes, moments, self._steps.draw(done, end - done), done
-                )
+                draws = self._steps.draw(done, end - done)
+                add = partial(self._add_round, rows, lanes, moments, draws, done)
                 list(in_threads(add, self._parts(len(lanes), batch.threads), batch.threads))
             else:
-                with np.errstate(all="ignore"):
-                    for block, groups, residuals in ahead:
-                        moments.add(block, groups, residuals)
-                        if (block + 1, groups.stop) == (end, GROUPS):
-                            break
-            *found, shares = moments.estimate(end, exact[..., lanes], totals[:, lanes])
-            value, variance = (np.moveaxis(each, 2, 0)[: len(active)] for each in found)
-            if not np.isfinite(variance).all():
+                _add_up_to(end, ahead, moments)
+            estimate = moments.estimate(end, exact[..., lanes], totals[:, lanes])
+            round_values = np.moveaxis(estimate.values, 2, 0)[: len(active)]
+            round_variances = np.moveaxis(estimate.variances, 2, 0)[: len(active)]
+            if not np.isfinite(round_variances).all():
                 raise UnsupportedModel("its link gives no number for some mixed rows")
             scales = (ranges[active], np.array(1e-7 * unit))
-            close = self._rule.shortfall(value * unit, variance * unit**2, *scales) <= 1
-            values[active], variances[active] = value, variance
-            blocks[active], converged[active] = end, close
-            stopping = close | (end == rounds[-1])
-            leaving, staying = np.flatnonzero(stopping), np.flatnonzero(~stopping)
-            final = moments.rows(leaving).replicates(end, shares[..., leaving])
+            is_close = (
+                self._rule.shortfall(round_values * unit, round_variances * unit**2, *scales) <= 1
+            )
+            values[active] = round_values
+            variances[active] = round_variances
+            blocks[active] = end
+            converged[active] = is_close
+
+            # Rows that are done leave, and the others' sums close up.
+            stopping = is_close | (end == rounds[-1])
+            leaving = np.flatnonzero(stopping)
+            staying = np.flatnonzero(~stopping)
+            final = moments.rows(leaving).replicates(end, estimate.coefficients[..., leaving])
             replicates[active[leaving]] = np.moveaxis(final, 3, 0)
             if not len(staying):
                 break
             if len(leaving):
-                active, moments = active[staying], moments.rows(self._padded(staying))
+                active = active[staying]
+                moments = moments.rows(self._padded(staying))
             if batch.shows_progress:
                 progress("Explaining", size - len(active), size)
-        return values, Uncertainty(variances, replicates), blocks, converged
+        return _Sampled(values, Uncertainty(variances, replicates), blocks, converged)
 
     def _steps_ahead(
         self, rows: KnownRows, rounds: list[int]
-    ) -> Iterator[tuple[int, slice, Array]]:
-        """One row's steps. Short rounds go several at a time, unless draws are costly."""
-        first, drawn = 0, []
+    ) -> Iterator[tuple[int, slice, FloatArray]]:
+        """Yield a lone row's steps for every round, as `Steps.of` does.
+
+        Short rounds are walked several at a time, unless the model has heads, whose draws are
+        costly.
+        """
+        first = 0
+        drawn = []
         for done, end in pairwise([0, *rounds]):
             drawn.append(self._steps.draw(done, end - done))
             if end - first >= _BLOCKS_AHEAD or end == rounds[-1] or self._paths.heads:
                 joined = Draws(*map(np.concatenate, zip(*drawn, strict=True)))
                 yield from self._steps.of(rows, np.zeros(2, np.intp), joined, first)
-                first, drawn = end, []
+                first = end
+                drawn = []
 
     def _parts(self, lanes: int, threads: int) -> list[slice]:
-        """Cut a whole number of vectors into even runs, enough for the threads."""
+        """Cut the lanes into slices of whole vectors, of about equal size and enough for the
+        threads.
+        """
         vectors = -(-lanes // LANES)
         parts = min(vectors, -(-lanes // (self._paths.lanes * threads)) * threads)
         return [slice(*ends) for ends in pairwise(np.arange(parts + 1) * vectors // parts * LANES)]
@@ -217,34 +268,57 @@ class LinkSampler(Algorithm):
     def _add_round(
         self,
         rows: KnownRows,
-        lanes: Array,
+        lanes: IndexArray,
         moments: RunningSums,
         draws: Draws,
         done: int,
         part: slice,
     ) -> None:
-        own = moments.rows(part)
+        """Walk one round's draws for the rows `lanes[part]`, and add their steps to `moments`."""
+        part_moments = moments.rows(part)
         with np.errstate(all="ignore"):  # The caller looks for NaN.
             for block, groups, residuals in self._steps.of(rows, lanes[part], draws, done):
-                own.add(block, groups, residuals)
+                part_moments.add(block, groups, residuals)
 
-    def _background_error(self, rows: KnownRows, values: Array) -> Uncertainty:
-        """From plain steps, along two permutations for each of some background rows."""
-        rows, background = rows._replace(slopes=rows.slopes[:0]), self.game.background
-        others, weights, orders = self._steps.draw(_MOST_BLOCKS, _BLOCKS_FOR_BACKGROUND_ERROR)
-        again = self._steps.draw(_MOST_BLOCKS + 1, _BLOCKS_FOR_BACKGROUND_ERROR).orders
-        ones, parts = np.ones(others.shape), []
+    def _background_error(self, rows: KnownRows, values: FloatArray) -> Uncertainty:
+        """The error in (rows, c, players) `values` that comes from cutting the background.
 
-        def steps(index: Array, permutations: Array) -> Array:
-            runs = self._steps.of(rows, self._padded(index), Draws(others, ones, permutations), 0)
+        It is estimated from steps with no control variate, along two permutations for each of some
+        background rows.
+        """
+        rows = rows._replace(slopes=rows.slopes[:0])
+        background = self.game.background
+        background_rows, weights, orders = self._steps.draw(
+            _MOST_BLOCKS, _BLOCKS_FOR_BACKGROUND_ERROR
+        )
+        other_orders = self._steps.draw(_MOST_BLOCKS + 1, _BLOCKS_FOR_BACKGROUND_ERROR).orders
+        ones = np.ones(background_rows.shape)
+        parts = []
+
+        def steps(index: IndexArray, permutations: IndexArray) -> FloatArray:
+            runs = self._steps.of(
+                rows, self._padded(index), Draws(background_rows, ones, permutations), 0
+            )
             return np.moveaxis(np.hstack([run for *_, run in runs]), 3, 0)[: len(index)].copy()
 
         for index in np.split(np.arange(len(values)), range(2 * LANES, len(values), 2 * LANES)):
-            first, second = steps(index, orders), steps(index, again)
+            first = steps(index, orders)
+            second = steps(index, other_orders)
             parts.append(from_repeats(first, second, values[index], weights.ravel(), background))
         return Uncertainty(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _padded(self, index: Array) -> Array:
+    def _padded(self, index: IndexArray) -> IndexArray:
         """Repeat the last row, up to a whole number of vectors."""
         vector = 2 if len(index) == 1 else self._paths.vector
         return index.take(np.arange(len(index) + -len(index) % vector), mode="clip")
+
+
+def _add_up_to(
+    end: int, steps: Iterator[tuple[int, slice, FloatArray]], moments: RunningSums
+) -> None:
+    """Add steps to `moments` until it has `end` whole blocks. The rest stay in the iterator."""
+    with np.errstate(all="ignore"):  # The caller looks for NaN.
+        for block, groups, residuals in steps:
+            moments.add(block, groups, residuals)
+            if (block + 1, groups.stop) == (end, GROUPS):
+                break

@@ -13,12 +13,14 @@ import numpy as np
 from xplain_cli.algorithms.form import Features
 from xplain_cli.algorithms.link.paths import Ends, Paths
 from xplain_cli.algorithms.sampling.background_error import importance
-from xplain_cli.core.arrays import Array, stratified_sample
+from xplain_cli.core.arrays import FloatArray, IndexArray, stratified_sample
 from xplain_cli.core.uncertainty import GROUPS
 from xplain_cli.models.links import Link
 from xplain_cli.models.trees import UnsupportedModel
 
-_CELLS_KEPT = 1 << 18  # of the first draws, which every call repeats
+_CELLS_KEPT = (
+    1 << 18
+)  # Every call repeats the first draws, so about so many of their cells are kept.
 
 
 class KnownRows(NamedTuple):
@@ -26,24 +28,41 @@ class KnownRows(NamedTuple):
 
     features: Features
     ends: Ends
-    wanted: Array  # (c, rows) the link's outputs to explain
-    slopes: Array  # (sums, c, strata, rows) the control variate's; with no sums, it is left out
+    wanted: IndexArray  # (c, rows) the link's outputs to explain
+    slopes: (
+        FloatArray  # (sums, c, strata, rows) the control variate's; with no sums, it is left out
+    )
 
-    def take(self, index: Array) -> "KnownRows":
-        wanted, slopes = (each.take(index, axis=-1) for each in self[2:])
+    def take(self, index: IndexArray) -> "KnownRows":
+        wanted = self.wanted.take(index, axis=-1)
+        slopes = self.slopes.take(index, axis=-1)
         return KnownRows(self.features.take(index), self.ends.take(index), wanted, slopes)
 
 
 class Draws(NamedTuple):
-    others: Array  # (blocks, groups) background rows
-    weights: Array  # (blocks, groups) their importance weights
-    orders: Array  # (blocks, groups, players)
+    """Blocks of draws. A draw is a background row and a permutation of the players."""
+
+    background_rows: IndexArray  # (blocks, groups)
+    weights: FloatArray  # (blocks, groups) their importance weights
+    orders: IndexArray  # (blocks, groups, players)
 
 
 class Steps:
-    def __init__(self, paths: Paths, link: Link, shares: Array, stratum: Array, seed: int) -> None:
-        self._paths, self._link, self._shares, self._stratum = paths, link, shares, stratum
-        self._seed, scores = seed, link(paths.starts.T).T
+    """Makes the draws, and turns their walks into steps.
+
+    `shares` and `stratum` give each background row's weight, and its stratum in the control
+    variate.
+    """
+
+    def __init__(
+        self, paths: Paths, link: Link, shares: FloatArray, stratum: IndexArray, seed: int
+    ) -> None:
+        self._paths = paths
+        self._link = link
+        self._shares = shares
+        self._stratum = stratum
+        self._seed = seed
+        scores = link(paths.starts.T).T
         self.unit = float(np.abs(scores).max()) or 1.0
         if not 1e-25 < self.unit < 1e25:
             raise UnsupportedModel("its outputs are too large or too small for single precision")
@@ -52,53 +71,66 @@ class Steps:
         self._by_score = np.lexsort((paths.starts[:, 0], stratum))
 
     def draw(self, stream: int, blocks: int) -> Draws:
-        """The same for every row, and different for each `stream`."""
-        if (found := self._drawn.get((stream, blocks))) is None:
+        """Return so many blocks of draws, the same for every row and different for each `stream`.
+
+        A block has one background row from each of `GROUPS` equally likely strata.
+        """
+        draws = self._drawn.get((stream, blocks))
+        if draws is None:
             rng = np.random.default_rng([self._seed, stream])
             places = stratified_sample(self._chances[self._by_score], (blocks, GROUPS), rng)
-            others = self._by_score[places]
+            background_rows = self._by_score[places]
             orders = np.tile(np.arange(self._paths.players, dtype=np.int32), (blocks, GROUPS, 1))
-            found = Draws(
-                others, self._shares[others] / self._chances[others], rng.permuted(orders, axis=2)
+            draws = Draws(
+                background_rows,
+                self._shares[background_rows] / self._chances[background_rows],
+                rng.permuted(orders, axis=2),
             )
             if stream * self._paths.players < _CELLS_KEPT / GROUPS:
-                self._drawn[stream, blocks] = found
-        return found
+                self._drawn[stream, blocks] = draws
+        return draws
 
     def of(
-        self, rows: KnownRows, index: Array, draws: Draws, done: int
-    ) -> Iterator[tuple[int, slice, Array]]:
-        """Weighted steps, less the control variate's, for some rows that have had `done` blocks.
+        self, rows: KnownRows, index: IndexArray, draws: Draws, done: int
+    ) -> Iterator[tuple[int, slice, FloatArray]]:
+        """Yield the steps of these draws for the rows `index`, which have had `done` blocks.
 
-        Yields a block's number, a run of its draws, and their steps.
+        Each item is a block's number, a slice of its draws, and their (c, draws, players, rows)
+        steps. Steps have their importance weights, and the control variate's are taken out.
         """
-        rows, paths, size = rows.take(index), self._paths, self._paths.run
-        so_far, select = done * GROUPS + draws.others.size, _selector(rows.wanted)
-        walk = paths.to(rows.features, rows.ends, len(np.unique(index)), so_far)
+        rows = rows.take(index)
+        paths = self._paths
+        count = draws.background_rows.size
+        select = _selector(rows.wanted)
+        walk = paths.to(rows.features, rows.ends, len(np.unique(index)), done * GROUPS + count)
         guesses = np.ascontiguousarray(2 * rows.ends.guesses, np.float32)
-        flat = [each.reshape(draws.others.size, *each.shape[2:]) for each in draws]
-        for run in self._runs(draws.others.size, len(index)):
-            others, weights, orders = (each[run] for each in flat)
-            slopes = rows.slopes[:, :, self._stratum[others], None]
-            levels, control = walk(others, orders)
+        flat = [array.reshape(count, *array.shape[2:]) for array in draws]
+        for run in self._runs(count, len(index)):
+            background_rows, weights, orders = (array[run] for array in flat)
+            slopes = rows.slopes[:, :, self._stratum[background_rows], None]
+            levels, control = walk(background_rows, orders)
             scores = select(self._link(levels.transpose(2, 0, 1, 3, 4)))
-            # Read backwards, the reverse walk holds the forward one's complements.
+
+            # Read backwards, the reverse walk holds the forward one's complements. So a step in
+            # their difference is the sum of a player's two steps.
             odd = scores[:, 0] - scores[:, 1, :, ::-1]
             if control is not None:
-                for own, slope in enumerate(slopes):
-                    odd -= (control[0, :, own] - control[1, :, own, ::-1]) * slope
+                for which_sum, slope in enumerate(slopes):
+                    odd -= (control[0, :, which_sum] - control[1, :, which_sum, ::-1]) * slope
             steps = (odd[:, :, 1:] - odd[:, :, :-1]).astype(np.float32, copy=False)
             by_player = orders.argsort(axis=1) + paths.players * np.arange(len(orders))[:, None]
             steps = steps.reshape(len(steps), -1, len(index)).take(by_player, axis=1)
-            for own, slope in enumerate(slopes[: len(guesses)]):
-                theirs = 2 * paths.guesses[own, others, :, None].astype(np.float32)
-                steps -= (guesses[own] - theirs) * slope
+            for which_sum, slope in enumerate(slopes[: len(guesses)]):
+                before = 2 * paths.guesses[which_sum, background_rows, :, None].astype(np.float32)
+                steps -= (guesses[which_sum] - before) * slope
             steps *= (weights / (2 * self.unit)).astype(np.float32)[:, None, None]
+
             # Runs of one length for any number of rows, so that their sums round alike.
             start = run.start
             while start < run.start + len(orders):
                 block, group = divmod(start, GROUPS)
-                length, at = min(size, GROUPS - group), start - run.start
+                length = min(paths.run, GROUPS - group)
+                at = start - run.start
                 yield done + block, slice(group, group + length), steps[:, at : at + length]
                 start += length
 
@@ -115,18 +147,20 @@ class Steps:
         ]
 
 
-def _selector(wanted: Array) -> Callable[[Array], Array]:
+def _selector(wanted: IndexArray) -> Callable[[FloatArray], FloatArray]:
     """A function from (outputs, ..., rows) scores to the (c, ..., rows) that are `wanted`."""
+    # Start from the first row's outputs, and then mend the rows that want another.
     first = wanted[:, 0]
-    others = [
-        (c, out, own == out) for c, own in enumerate(wanted) for out in np.setdiff1d(own, own[0])
-    ]
+    exceptions = []
+    for place, by_row in enumerate(wanted):
+        for output in np.setdiff1d(by_row, by_row[0]):
+            exceptions.append((place, output, by_row == output))
 
-    def select(scores: Array) -> Array:
-        chosen = (
-            scores if np.array_equal(first, range(len(scores))) and not others else scores[first]
-        )
-        for place, output, mask in others:
+    def select(scores: FloatArray) -> FloatArray:
+        if not exceptions and np.array_equal(first, range(len(scores))):
+            return scores
+        chosen = scores[first]
+        for place, output, mask in exceptions:
             np.copyto(chosen[place], scores[output], where=mask)
         return chosen
 

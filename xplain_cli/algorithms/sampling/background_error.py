@@ -9,42 +9,56 @@ spread is real. That share is pooled over the players, since each one's own woul
 import numpy as np
 
 from xplain_cli.algorithms.sampling.instance import InstanceGame
-from xplain_cli.core.arrays import Array, stratified_sample
+from xplain_cli.core.arrays import FloatArray, IndexArray, stratified_sample
 from xplain_cli.core.uncertainty import FOLDS, Uncertainty, student_widening
 from xplain_cli.games.background import Background
 
 # Background rows to walk from. A standard deviation from 60 draws is good to about a tenth.
 _FEWEST_DRAWS = 60
-_MOST_DRAWS = 400
+_MOST_DRAWS = 400  # This bounds the cost for a row whose values took many model rows.
 
 
-def importance(scores: Array, shares: Array) -> Array:
-    """Chances of being drawn. Rows with unusual scores carry most of the variance."""
+def importance(scores: FloatArray, shares: FloatArray) -> FloatArray:
+    """Each background row's chance of being drawn, from its (rows, outputs) scores and its share.
+
+    Rows with unusual scores carry most of the variance, and so are drawn more often.
+    """
     distance = np.abs(scores - shares @ scores).max(axis=1)
     chances = shares * (1 + distance / (shares @ distance or 1.0))
     return np.asarray(chances / chances.sum())
 
 
 def from_repeats(
-    first: Array, second: Array, values: Array, weights: Array, background: Background
+    first: FloatArray,
+    second: FloatArray,
+    values: FloatArray,
+    weights: FloatArray,
+    background: Background,
 ) -> Uncertainty:
-    """`first` and `second` are (..., draws, players), with these importance `weights`."""
+    """The background's error in (..., players) `values`, from two permutations for each drawn row.
+
+    `first` and `second` are the (..., draws, players) steps, and `weights` the draws' importance
+    weights.
+    """
     size = background.size
     scale = np.sqrt(weights / len(weights) * background.variance_factor * size / (size - 1))
     scale = (scale * student_widening(size))[:, None].astype(first.dtype)
     first, second = (
-        (each - values[..., None, :].astype(each.dtype)) * scale for each in (first, second)
+        (steps - values[..., None, :].astype(steps.dtype)) * scale for steps in (first, second)
     )
     deviations = (first + second) / 2
-    spread, signal = (deviations**2).sum(axis=-2), (first * second).sum(axis=-2)
+    spread = (deviations**2).sum(axis=-2)
+    signal = (first * second).sum(axis=-2)
     total = spread.sum(axis=-1, keepdims=True)
-    real = np.clip(signal.sum(axis=-1, keepdims=True) / np.where(total > 0, total, 1), 0, 1)
+    real_share = np.clip(signal.sum(axis=-1, keepdims=True) / np.where(total > 0, total, 1), 0, 1)
     folds = [deviations[..., fold::FOLDS, :].sum(axis=-2) for fold in range(FOLDS)]
-    return Uncertainty(real * spread, np.stack(folds, axis=-2) * np.sqrt(real)[..., None])
+    return Uncertainty(
+        real_share * spread, np.stack(folds, axis=-2) * np.sqrt(real_share)[..., None]
+    )
 
 
 def by_permutations(
-    instance: InstanceGame, values: Array, budget: int, rng: np.random.Generator
+    instance: InstanceGame, values: FloatArray, budget: int, rng: np.random.Generator
 ) -> Uncertainty:
     """The error of one row's (outputs, players) `values`, from the model's own predict.
 
@@ -63,7 +77,9 @@ def by_permutations(
     return from_repeats(steps[:, :draws], steps[:, draws:], values, weights, background)
 
 
-def _antithetic_steps(instance: InstanceGame, drawn: Array, rng: np.random.Generator) -> Array:
+def _antithetic_steps(
+    instance: InstanceGame, drawn: IndexArray, rng: np.random.Generator
+) -> FloatArray:
     """(outputs, draws, players): each player's mean step along a permutation and its reverse.
 
     Each draw has its own permutation, which leads from its background row to the explained row.

@@ -14,12 +14,12 @@ the residuals are summed in this way. Values are (outputs, players).
 import numpy as np
 
 from xplain_cli.algorithms.sampling.control_variate import ControlVariate
-from xplain_cli.algorithms.sampling.design import Design, single
-from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
+from xplain_cli.algorithms.sampling.design import CoalitionDesign, single
+from xplain_cli.algorithms.sampling.instance import InstanceGame, RowEstimate
 from xplain_cli.algorithms.sampling.paired import PairedSample
 from xplain_cli.algorithms.sampling.shortcuts import without_error
 from xplain_cli.algorithms.sampling.surrogate import fit_surrogates
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.uncertainty import in_groups
 
 # Left-out residuals share most of a fit, so they are not quite independent. With this factor on
@@ -27,46 +27,64 @@ from xplain_cli.core.uncertainty import in_groups
 _WIDENING = 1.12
 # For n normal residuals the concentration is 3/n, and Student's t is about 1 + 1.2/n times z.
 _WIDENING_IF_CONCENTRATED = 0.5
-_HANDFUL = 100
-_TINY = 1e-20
+_HANDFUL = 100  # A sample of fewer pairs has its variance raised, by the outputs' ranges.
+_FEW_BACKGROUND_ROWS = 20  # With fewer visited, the control variate has too little to go by.
+_TINY = 1e-20  # keeps divisors above 0
 
 
-def estimate(instance: InstanceGame, pairs: PairedSample, control: ControlVariate) -> Estimate:
-    found = without_error(instance.even_split.copy())
+def estimate(instance: InstanceGame, pairs: PairedSample, control: ControlVariate) -> RowEstimate:
+    """Estimate one row's Shapley values and their errors, from the pairs sampled so far."""
+    result = without_error(instance.even_split.copy())
     if len(pairs):
-        design = Design(instance, pairs)
-        for output in range(len(found.values)):
+        design = CoalitionDesign(instance, pairs)
+        for output in range(len(result.values)):
             odd = (pairs.inside[:, output] - pairs.outside[:, output]) / 2
             odd -= (design.fraction - 0.5) * instance.totals[pairs.background_row, output]
             correction = _correction(instance, design, control, output, odd)
-            for total, part in zip(found, correction, strict=False):
+            for total, part in zip(result, correction, strict=False):
                 total[output] += part
     if len(pairs) < _HANDFUL:  # So few draws may well have missed what matters.
         unknown = (instance.shares * ~pairs.complete) @ instance.differing
-        found.variances[:] += (unknown * instance.ranges[:, None] / (2 + len(pairs))) ** 2
-    return found
+        result.variances[:] += (unknown * instance.ranges[:, None] / (2 + len(pairs))) ** 2
+    return result
 
 
 def _correction(
-    instance: InstanceGame, design: Design, control: ControlVariate, output: int, odd: Array
-) -> tuple[Array, ...]:
-    """What to add to the even split for one output and, unless exact, its errors."""
+    instance: InstanceGame,
+    design: CoalitionDesign,
+    control: ControlVariate,
+    output: int,
+    odd: FloatArray,
+) -> tuple[FloatArray, ...]:
+    """The (players,) values to add to the even split for one output, from its (pairs,) `odd` parts.
+
+    Unless the sample holds every pair, their variances and replicates follow.
+    """
     if design.complete.all() and design.covered.all():
         u = design.member - design.per_pair(design.differing) * design.fraction[:, None]
         return ((design.weight * odd) @ u,)
     # In this unit, no output is too large or too small for float32.
     unit = max(np.abs(odd).max(), np.abs(instance.totals[:, output]).max()) or 1.0
-    odd, shares = single(odd / unit), instance.shares[design.background_rows]
+    odd = single(odd / unit)
+    shares = instance.shares[design.background_rows]
+
+    # Explain what can be explained, first by the control variate and then by the surrogates.
     guesses, mean_guess = control.fit(design, output, odd)
     left = odd - design.odd_part(guesses)
     totals = single(instance.totals[design.background_rows, output] / design.sizes / unit)
     expected = guesses + design.differing * totals[:, None]
-    fit = fit_surrogates(design, left, _importance(design, shares, expected, left))
+    surrogates = fit_surrogates(design, left, _importance(design, shares, expected, left))
+
     # A drawn pair stands for itself, and for 1/π - 1 pairs that no fit has seen.
-    unseen = (1 - design.chance) * design.weight * fit.unseen_residuals
-    residuals = design.chance * design.weight * fit.residuals + unseen
-    values = mean_guess + single(shares) @ design.centred(fit.values) + single(residuals) @ design.u
-    squares = single(unseen * design.weight * fit.unseen_residuals)
+    unseen = (1 - design.chance) * design.weight * surrogates.unseen_residuals
+    residuals = design.chance * design.weight * surrogates.residuals + unseen
+    values = (
+        mean_guess
+        + single(shares) @ design.centred(surrogates.values)
+        + single(residuals) @ design.u
+    )
+
+    squares = single(unseen * design.weight * surrogates.unseen_residuals)
     variances = _WIDENING**2 * _variances(squares, design.u_squared)
     deviations = np.copysign(_WIDENING * np.sqrt(squares), single(unseen))[:, None] * design.u
     # The sums are in float32, so the last digits of the total are restored.
@@ -75,7 +93,7 @@ def _correction(
     return unit * values, unit**2 * variances, unit * in_groups(deviations).astype(float)
 
 
-def _variances(squares: Array, u_squared: Array) -> Array:
+def _variances(squares: FloatArray, u_squared: FloatArray) -> FloatArray:
     """(players,): sums over the pairs of (pairs,) `squares` times (pairs, players) `u_squared`.
 
     A sum that rests on a few large terms runs low whenever the sample misses one. So each is
@@ -89,29 +107,36 @@ def _variances(squares: Array, u_squared: Array) -> Array:
     return np.asarray(largest * sums * (1 + _WIDENING_IF_CONCENTRATED * concentration) ** 2)
 
 
-def _importance(design: Design, shares: Array, expected: Array, left: Array) -> Array:
-    """How much each player seems to matter at each visited background row."""
+def _importance(
+    design: CoalitionDesign, shares: FloatArray, expected: FloatArray, left: FloatArray
+) -> FloatArray:
+    """How much each player seems to matter at each visited background row, as (visited, players).
+
+    It mixes the size of the player's `expected` value at that row with its size over all rows.
+    `left` is what the control variate leaves of each pair's odd part.
+    """
     sizes = np.abs(expected)
     overall = np.sqrt(
         np.einsum("vp,vp->p", sizes, sizes) / np.maximum(np.einsum("vp->p", design.differing), 1)
     )
-    if (
-        len(shares) < 20
-    ):  # There are too few background rows for the control variate, so the draws must say.
-        rough = expected + design.sum_by_point(design.weight * left) / single(shares[:, None])
+    if len(shares) < _FEW_BACKGROUND_ROWS:  # The draws themselves must then say.
+        rough = expected + design.sum_by_background_row(design.weight * left) / single(
+            shares[:, None]
+        )
         overall = np.sqrt((rough**2).mean(axis=0))
     mixed = sizes * (2 * len(overall) / (np.einsum("vp->v", sizes)[:, None] + _TINY))
     mixed += overall / (overall.mean() + _TINY) + 1e-6
     return np.asarray(design.differing * mixed * np.sqrt(np.sqrt(mixed)))
 
 
-def average(batches: list[tuple[int, Estimate]]) -> Estimate:
-    """Of independent estimates, each given with its number of pairs."""
+def average(batches: list[tuple[int, RowEstimate]]) -> RowEstimate:
+    """The mean of independent estimates, each weighted by the number of pairs given with it."""
     if len(batches) == 1:
         return batches[0][1]
     total = sum(size for size, _ in batches)
-    values, variances, replicates = (
-        np.sum([(size / total) ** power * each[field] for size, each in batches], axis=0)
-        for field, power in enumerate((1, 2, 1))
+    weighted = [(size / total, batch) for size, batch in batches]
+    return RowEstimate(
+        values=np.sum([share * batch.values for share, batch in weighted], axis=0),
+        variances=np.sum([share**2 * batch.variances for share, batch in weighted], axis=0),
+        replicates=np.sum([share * batch.replicates for share, batch in weighted], axis=0),
     )
-    return Estimate(values, variances, replicates)

@@ -5,23 +5,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask
 from xplain_cli.games.encoder import precision
 from xplain_cli.games.game import Batch
 
-_CELLS_PER_BLOCK = 80_000
+_CELLS_PER_BLOCK = 80_000  # of (background rows, players), so that they stay in the cache
 
 
-class Estimate(NamedTuple):
-    values: Array  # (outputs, players)
-    variances: Array  # (outputs, players)
-    replicates: Array  # (outputs, groups, players); see `uncertainty`
+class RowEstimate(NamedTuple):
+    """One row's sampled Shapley values, with their errors."""
+
+    values: FloatArray  # (outputs, players)
+    variances: FloatArray  # (outputs, players)
+    replicates: FloatArray  # (outputs, groups, players); see `uncertainty`
 
 
 class InstanceGame:
-    def __init__(self, batch: Batch, row: int, outputs: Array) -> None:
+    """One row of a batch against the whole background, for some of the model's outputs.
+
+    Attributes:
+        shares: (background rows,) their weights, which add up to 1.
+        sizes: (background rows,) the number of players in which each differs from the row.
+        end: (outputs,) the row's own prediction.
+        spent: the model rows used so far.
+    """
+
+    def __init__(self, batch: Batch, row: int, outputs: IndexArray) -> None:
         background = batch.game.background
-        self.batch, self.row, self.outputs = batch, row, outputs
+        self.batch = batch
+        self.row = row
+        self.outputs = outputs
         self.shares = background.shares
         self.differing = batch.differing(row)  # (background rows, players)
         self.sizes = np.einsum("bp->b", self.differing.view(np.uint8), dtype=np.uint32).astype(int)
@@ -40,15 +53,17 @@ class InstanceGame:
         self.noise = precision(np.vstack([self.starts[:100], self.end])) * sizes / 100
 
     @property
-    def ranges(self) -> Array:
-        """Of each output over the background and the row or, if that is 0, the masked samples."""
+    def ranges(self) -> FloatArray:
+        """Each output's range over the background and the row, or if that is 0 over the samples."""
         return np.asarray(self._highest - self._lowest)
 
     @cached_property
-    def even_split(self) -> Array:
-        """(outputs, players), with each total split evenly among the players that differ."""
-        each = self.totals.T * (self.shares / np.maximum(self.sizes, 1))
-        return np.asarray(sum(each[:, some] @ self.differing[some] for some in self.blocks()))
+    def even_split(self) -> FloatArray:
+        """The (outputs, players) values if each total were split evenly among those that differ."""
+        per_player = self.totals.T * (self.shares / np.maximum(self.sizes, 1))
+        return np.asarray(
+            sum(per_player[:, block] @ self.differing[block] for block in self.blocks())
+        )
 
     def blocks(self) -> list[slice]:
         """The background, in runs that fit the processor's cache."""
@@ -56,8 +71,11 @@ class InstanceGame:
         step = 1 + _CELLS_PER_BLOCK // players
         return [slice(start, start + step) for start in range(0, rows, step)]
 
-    def values(self, background_row: Array, coalition: Array) -> Array:
-        """(m, outputs) for coalitions given as (m, players)."""
+    def values(self, background_row: IndexArray, coalition: Mask) -> FloatArray:
+        """The model's (m, outputs) scores for m background rows, each with a coalition.
+
+        `coalition` is (m, players), and marks the players that take the explained row's values.
+        """
         self.spent += len(background_row)
         scores = self.batch.values(self.row, background_row, np.ascontiguousarray(coalition.T))
         scores = scores[:, self.outputs]
@@ -66,7 +84,9 @@ class InstanceGame:
             np.maximum(self._highest, scores.max(axis=0), out=self._highest, where=self._flat)
         return scores
 
-    def both_sides(self, background_row: Array, coalition: Array) -> tuple[Array, Array]:
+    def both_sides(
+        self, background_row: IndexArray, coalition: Mask
+    ) -> tuple[FloatArray, FloatArray]:
         """The values of the coalitions, and of their complements."""
         scores = self.values(np.tile(background_row, 2), np.vstack([coalition, ~coalition]))
         return scores[: len(background_row)], scores[len(background_row) :]

@@ -2,17 +2,21 @@
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray
 from xplain_cli.games.blocks import Block
 from xplain_cli.games.game import Batch, Game
 
 
 class Positions:
-    """Numbers go by quantile, and other values by the mean score of the rows that have them."""
+    """The positions of a game's background rows, as (rows, players), and the scales for other rows.
+
+    Numbers go by quantile, and other values by the mean score of the rows that have them.
+    """
 
     def __init__(self, game: Game) -> None:
         background = game.background
-        scores, pool = background.scores, background.pool
+        scores = background.scores
+        pool = background.pool
         score = scores[:, scores.var(axis=0).argmax()]
         self.of_background = np.empty(game.masker.draw_keys.shape, np.float32)
         # For each player: its encoded column if it is one number, sorted values, and their places.
@@ -33,17 +37,18 @@ class Positions:
             self.of_background[:, player] = places[codes]
             self._scales.append((None if numbers is None else columns[0], values, places))
 
-    def of_rows(self, batch: Batch) -> Array:
-        """(rows, players). A value that no background row has takes a neighbour's place."""
-        found = np.empty(batch.keys.shape, np.float32)
+    def of_rows(self, batch: Batch) -> FloatArray:
+        """The (rows, players) positions. A value that no background row has takes a neighbour's."""
+        positions = np.empty(batch.keys.shape, np.float32)
         for player, (column, values, places) in enumerate(self._scales):
             cells = batch.keys[:, player] if column is None else _numbers(batch.rows, column)
             index = 0 if cells is None else np.searchsorted(values, cells)
-            found[:, player] = places.take(index, mode="clip")
-        return found
+            positions[:, player] = places.take(index, mode="clip")
+        return positions
 
 
-def _numbers(block: Block, column: int) -> Array | None:
+def _numbers(block: Block, column: int) -> FloatArray | None:
+    """An encoded column as numbers, or None if it holds anything else."""
     try:
         return np.asarray(block.numbers(np.array([column]))[0])
     except (TypeError, ValueError):

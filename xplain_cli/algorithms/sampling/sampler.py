@@ -18,11 +18,11 @@ from xplain_cli.algorithms.sampling import shortcuts
 from xplain_cli.algorithms.sampling.background_error import by_permutations
 from xplain_cli.algorithms.sampling.control_variate import ControlVariate
 from xplain_cli.algorithms.sampling.estimator import average, estimate
-from xplain_cli.algorithms.sampling.instance import Estimate, InstanceGame
+from xplain_cli.algorithms.sampling.instance import InstanceGame, RowEstimate
 from xplain_cli.algorithms.sampling.paired import PairedSample
 from xplain_cli.algorithms.sampling.positions import Positions
 from xplain_cli.algorithms.sampling.reference import game_and_rule
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray, Mask
 from xplain_cli.core.records import plain
 from xplain_cli.core.uncertainty import Uncertainty, stacked
 from xplain_cli.games.game import Batch
@@ -42,6 +42,7 @@ _CELLS_PER_BATCH = 12_000_000
 
 
 def offer(problem: Problem) -> Offer:
+    """Offer to sample from the model's own predict. This never declines."""
     budget = problem.options.max_evals if problem.options.error == 0 else None
     costs = cost.of_sampling(problem.samples.game, budget)
     return Offer(Sampler.name, partial(Sampler, problem), *costs)
@@ -61,14 +62,17 @@ class Sampler(Algorithm):
         return Positions(self.game)
 
     @cached_property
-    def _seemingly_null(self) -> Array:
+    def _seemingly_null(self) -> Mask:
         return shortcuts.seemingly_null(self.game)
 
-    def tolerance(self, predictions: Array) -> Array:
+    def tolerance(self, predictions: FloatArray) -> FloatArray:
         # A float32 model may pass for additive.
         return np.asarray(1e-5 * np.maximum(np.abs(predictions), self.game.magnitudes))
 
-    def explain(self, batch: Batch, outputs: Array, background_error: bool) -> Attribution:
+    def explain(self, batch: Batch, outputs: IndexArray, background_error: bool) -> Attribution:
+        """Explain the rows one at a time, each by enumeration if that is cheap and else by a
+        sample.
+        """
         positions = self._positions.of_rows(batch)
         estimates = []
         evaluations = []
@@ -98,13 +102,13 @@ class Sampler(Algorithm):
         digest = blake2b(text.encode(), digest_size=8).digest()
         return np.random.default_rng([self._rule.seed, int.from_bytes(digest, "big")])
 
-    def _shortfall(self, instance: InstanceGame, result: Estimate) -> float:
+    def _shortfall(self, instance: InstanceGame, result: RowEstimate) -> float:
         """The widest interval over the allowed error. Sampling may stop once it is at most 1."""
         return float(
             self._rule.shortfall(result.values, result.variances, instance.ranges, instance.noise)
         )
 
-    def _by_enumeration(self, instance: InstanceGame) -> Estimate | None:
+    def _by_enumeration(self, instance: InstanceGame) -> RowEstimate | None:
         """The exact values, or None if they would take longer than a sample."""
         needed = coalitions_between(instance.sizes).sum()
         affordable = np.inf if self._rule.error == 0 else self._most_enumerated
@@ -116,8 +120,8 @@ class Sampler(Algorithm):
         return shortcuts.without_error(np.einsum("b,bcp->cp", instance.shares, values))
 
     def _sample(
-        self, instance: InstanceGame, position: Array, rng: np.random.Generator
-    ) -> Estimate:
+        self, instance: InstanceGame, position: FloatArray, rng: np.random.Generator
+    ) -> RowEstimate:
         """One row's sampled values. `position` is the row's, as `Positions` gives it."""
         control = ControlVariate(instance, self._positions.of_background, position)
         result = self._by_pairs(instance, control, rng)
@@ -128,7 +132,7 @@ class Sampler(Algorithm):
 
     def _by_pairs(
         self, instance: InstanceGame, control: ControlVariate, rng: np.random.Generator
-    ) -> Estimate:
+    ) -> RowEstimate:
         """Sample pairs in growing rounds, until the error or the budget is reached."""
         suspects = self._seemingly_null.copy()
         suspects[suspects] = instance.differing[:, suspects].any(axis=0)
@@ -149,7 +153,7 @@ class Sampler(Algorithm):
         spent_on_additive_test = instance.spent - 2 * len(pairs)
         spends_whole_budget = self._rule.error == 0 or affordable_at_first < first_round
         wanted = budget if spends_whole_budget else 0  # model rows, by the end of the round
-        full_batches: list[tuple[int, Estimate]] = []
+        full_batches: list[tuple[int, RowEstimate]] = []
         while True:
             more = min((min(wanted, budget) - instance.spent) // 2, most_pairs - len(pairs))
             if more > 0:
@@ -175,11 +179,11 @@ class Sampler(Algorithm):
     def _with_null_players_zeroed(
         self,
         instance: InstanceGame,
-        result: Estimate,
+        result: RowEstimate,
         pairs: PairedSample,
-        suspects: Array,
+        suspects: Mask,
         rng: np.random.Generator,
-    ) -> Estimate:
+    ) -> RowEstimate:
         """Give 0 to each suspect that is near 0, and changes no score of the sampled pairs."""
         room = shortcuts.room_for_null_test(instance.spent, self._budget)
         near_zero = np.abs(result.values) <= 6 * np.sqrt(result.variances) + instance.noise[:, None]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray
 
 # The default error is the smaller of the first two, and no less than the third.
 SHARE_OF_RANGE = 0.005
@@ -22,7 +22,9 @@ class StoppingRule:
     max_evals: int | None
     seed: int
 
-    def shortfall(self, values: Array, variances: Array, ranges: Array, noise: Array) -> Array:
+    def shortfall(
+        self, values: FloatArray, variances: FloatArray, ranges: FloatArray, noise: FloatArray
+    ) -> FloatArray:
         """The widest interval over the allowed error, for (..., c, players) estimates.
 
         `ranges` are the outputs', and no error is asked for below the model's rounding `noise`.

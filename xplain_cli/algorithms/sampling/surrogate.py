@@ -13,30 +13,38 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from xplain_cli.algorithms.sampling.design import Design, single
-from xplain_cli.core.arrays import Array
+from xplain_cli.algorithms.sampling.design import CoalitionDesign, single
+from xplain_cli.core.arrays import FloatArray, IndexArray, Mask
 
 _REACH = 1.5  # Σ ρ
-_RIDGE = 0.02 * math.sinh(_REACH)
+_RIDGE = 0.02 * math.sinh(_REACH)  # a fiftieth of the kernel's diagonal
 _FEWEST_PAIRS = 7  # With fewer, a fit takes longer than the draws that it saves.
+# The numbers of pairs to which fits are padded, so that they can be done in batches.
 _SIZES = np.array([12, 22, 34, 48, 64, 82, 104, 130, 160, 200, 250, 320, 400])
-_CELLS_PER_BATCH = 200_000
+_CELLS_PER_BATCH = 200_000  # in the largest array of a batch of fits
+# The Gauss-Legendre rule for the integral in `_shapley`.
 _PLACES, _WEIGHTS = map(single, np.polynomial.legendre.leggauss(6))
 
 
-class Fit(NamedTuple):
-    values: Array  # (visited background rows, players) the surrogates' Shapley values
-    residuals: Array  # (pairs,)
-    unseen_residuals: Array  # (pairs,) each from a fit that left that pair out
+class SurrogateFit(NamedTuple):
+    values: FloatArray  # (visited background rows, players) their Shapley values
+    residuals: FloatArray  # (pairs,)
+    unseen_residuals: FloatArray  # (pairs,) each from a fit that left that pair out
 
 
-def fit_surrogates(design: Design, left: Array, importance: Array) -> Fit:
-    """Fit what is `left` of each pair's odd part. `importance` is (visited rows, players)."""
-    fit = Fit(np.zeros_like(importance), left.copy(), left.copy())
+def fit_surrogates(
+    design: CoalitionDesign, left: FloatArray, importance: FloatArray
+) -> SurrogateFit:
+    """Fit a surrogate for each visited background row, to what is `left` of its pairs' odd parts.
+
+    `importance` is (visited rows, players), and sets ρ. A row with few pairs, or with all of them,
+    gets no fit: its values are 0, and its residuals are `left` itself.
+    """
+    fit = SurrogateFit(np.zeros_like(importance), left.copy(), left.copy())
     # The cost is cubic in the pairs fitted, so a background row's later pairs only test its fit.
     most = int(np.clip(np.cbrt(1e9 / len(design.background_rows)), 64, _SIZES[-1]))
     used = np.minimum(design.counts, most) * (~design.complete & (design.counts >= _FEWEST_PAIRS))
-    # Points with about as many pairs are padded to one size, and fitted together.
+    # Background rows with about as many pairs are padded to one size, and fitted together.
     sizes = np.minimum(_SIZES[np.searchsorted(_SIZES, used)], most)
     for size in np.unique(sizes[used > 0]).astype(int).tolist():
         alike = np.flatnonzero((sizes == size) & (used > 0))
@@ -51,15 +59,18 @@ def fit_surrogates(design: Design, left: Array, importance: Array) -> Fit:
 
 
 def _fit_batch(
-    design: Design,
-    left: Array,
-    background_rows: Array,
-    used: Array,
+    design: CoalitionDesign,
+    left: FloatArray,
+    background_rows: IndexArray,
+    used: IndexArray,
     size: int,
-    rho: Array,
-    fit: Fit,
+    rho: FloatArray,
+    fit: SurrogateFit,
 ) -> None:
-    """Fit these background rows, each on its first `used` pairs, and write into `fit`."""
+    """Fit these background rows, each on its first `used` pairs, and write into `fit`.
+
+    Each is padded to `size` pairs. `rho` is (background rows, players).
+    """
     slots = np.arange(size + 1)
     real = slots < used[:, None]
     pair = np.where(real, design.bounds[background_rows, None] + slots, 0)
@@ -73,6 +84,8 @@ def _fit_batch(
     alpha, diagonal = _solve(kernel, left[pair] * real)
     fit.residuals[pair[real]] = _RIDGE * alpha[real]
     fit.unseen_residuals[pair[real]] = alpha[real] / diagonal[real]
+
+    # Pairs beyond those fitted are only predicted.
     for index in np.flatnonzero(design.counts[background_rows] > used):
         end = design.bounds[background_rows[index] + 1]
         for start in range(design.bounds[background_rows[index]] + size, end, 512):
@@ -82,18 +95,20 @@ def _fit_batch(
     fit.values[background_rows] = _shapley(z, alpha * (real | (slots == size)), rho)
 
 
-def _signs(member: Array) -> Array:
+def _signs(member: Mask) -> FloatArray:
+    """z: 1 for a member, and -1 for any other player."""
     return single(2 * member.view(np.int8) - 1)
 
 
-def _sinh(values: Array) -> Array:
+def _sinh(values: FloatArray) -> FloatArray:
+    """The sinh of `values`, which it overwrites."""
     grown = np.exp(values, out=values)
     grown -= 1 / grown
     grown *= 0.5
     return np.asarray(grown)
 
 
-def _solve(kernels: Array, targets: Array) -> tuple[Array, Array]:
+def _solve(kernels: FloatArray, targets: FloatArray) -> tuple[FloatArray, FloatArray]:
     """K⁻¹y and the diagonal of K⁻¹, for a stack of kernels."""
     if kernels.shape[1] < 16:  # A loop in Python would cost more than the arithmetic.
         inverses = np.linalg.inv(kernels)
@@ -105,7 +120,7 @@ def _solve(kernels: Array, targets: Array) -> tuple[Array, Array]:
     return alpha[:, :, 0], np.einsum("bij,bij->bi", kernels, kernels)
 
 
-def _shapley(z: Array, alpha: Array, rho: Array) -> Array:
+def _shapley(z: FloatArray, alpha: FloatArray, rho: FloatArray) -> FloatArray:
     """The Shapley values of Σ_i α_i K(z_i, ·).
 
     exp(Σ ρ z z') is a product over players, Π cosh ρ (1 + τ z z') with τ = tanh ρ. Its value

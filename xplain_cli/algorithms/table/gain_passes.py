@@ -20,7 +20,7 @@ from xplain_cli.algorithms.table.budget import Budget, Cost
 from xplain_cli.algorithms.table.estimator import Estimate, Statistic
 from xplain_cli.algorithms.table.loss_game import LossGame
 from xplain_cli.algorithms.table.walks import steps_of
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray
 
 _DEALS = 2  # in a pass; two independent estimates for each row give the population error
 _FIRST_DRAWS = 32  # enough for most models' bias to be lost in the sampling error
@@ -49,14 +49,14 @@ class _Pass(NamedTuple):
     gains: Array  # (players,)
     bias: Array  # (players,)
     by_row: Array  # (deals, rows, players); late passes keep no rows
-    shares: Array  # (rows,)
+    shares: FloatArray  # (rows,)
 
 
 class _Draws(NamedTuple):
     """A block's background rows, and how the losses of means over them are combined."""
 
     others: Array  # (m,)
-    shares: Array  # (means, m) the rows' weights in each mean
+    shares: FloatArray  # (means, m) the rows' weights in each mean
     combination: Array  # (2, means) from the means' losses to the corrected loss, and to its bias
 
 
@@ -109,6 +109,7 @@ class GainPasses(Statistic[_Pass, Breakdown]):
         self.most_passes = most_walks / walks_in_pass
 
     def run_pass(self, number: int, rng: np.random.Generator) -> _Pass:
+        """Sample rows, deal them into blocks by class, and find each row's gains for each deal."""
         walks = self._game.walks
         rows, shares = self._sample_rows(rng)
         classes = self._classes[rows]
@@ -134,6 +135,7 @@ class GainPasses(Statistic[_Pass, Breakdown]):
         )
 
     def combine(self, passes: Sequence[_Pass]) -> Breakdown:
+        """The passes' gains and mean bias, adjusted to add up to the known total gain."""
         outcomes = self._game.outcomes
         first, second = np.concatenate([done.by_row for done in passes], axis=1)
         shares = np.concatenate([done.shares for done in passes])
@@ -179,7 +181,9 @@ class GainPasses(Statistic[_Pass, Breakdown]):
             shares *= scales[classes[rows]]
         return rows, shares
 
-    def _steps(self, rows: Array, shares: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    def _steps(
+        self, rows: Array, shares: FloatArray, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
         """The fall in a block's losses at each step, and its bias. Both are (rows, players)."""
         outcomes = self._game.outcomes
         order = rng.permutation(self._game.walks.players).astype(np.int32)
@@ -191,6 +195,10 @@ class GainPasses(Statistic[_Pass, Breakdown]):
         return gains.T, biases.T
 
     def _draw(self, rng: np.random.Generator) -> _Draws:
+        """Draw background rows in four quarters, with the weightings of them that the loss needs.
+
+        A background of no more rows than the draws is taken whole.
+        """
         walks = self._game.walks
         background = walks.batch.game.background
         if self._draws >= len(background):  # The mean is then exact, and has no bias.
@@ -204,7 +212,7 @@ class GainPasses(Statistic[_Pass, Breakdown]):
             return _Draws(others, shares[:_WHOLE_AND_HALVES], combination)
         return _Draws(others, shares, np.array([_TO_LOSS, _TO_BIAS]))
 
-    def _mean_levels(self, rows: Array, draws: _Draws, order: Array) -> Array:
+    def _mean_levels(self, rows: Array, draws: _Draws, order: IndexArray) -> Array:
         """(outputs, 2, means, players + 1, rows): the mean predictions along both ways."""
         game = self._game
         walks = game.walks
@@ -222,7 +230,9 @@ class GainPasses(Statistic[_Pass, Breakdown]):
             self._predict_steep_levels(means, rows, draws, order)
         return means
 
-    def _predict_steep_levels(self, means: Array, rows: Array, draws: _Draws, order: Array) -> None:
+    def _predict_steep_levels(
+        self, means: Array, rows: Array, draws: _Draws, order: IndexArray
+    ) -> None:
         """Replace, by the model's own predict, the means whose loss would magnify rounding."""
         game = self._game
         walks = game.walks

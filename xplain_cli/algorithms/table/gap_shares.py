@@ -25,7 +25,7 @@ from xplain_cli.algorithms.table.drawing import draw_orders
 from xplain_cli.algorithms.table.estimator import Estimate, Statistic, Workers, estimate
 from xplain_cli.algorithms.table.rows import RowSource, TableRows, batch_of, game_against
 from xplain_cli.algorithms.table.walks import WalkPlan, Walks, plan_walks, steps_of
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray
 from xplain_cli.games.game import Batch
 from xplain_cli.models.sums import LinkedSum
 
@@ -56,12 +56,12 @@ class _Overlaps(NamedTuple):
 class _ByRow(NamedTuple):
     """(rows, outputs, players) figures for the rows that walks start from, and that they end at."""
 
-    starts: Array
+    starts: IndexArray
     ends: Array
 
 
 class _Pass(NamedTuple):
-    shares: Array  # (outputs, players)
+    shares: FloatArray  # (outputs, players)
     by_row: _ByRow | None  # each row's mean step over its pairs; late passes keep none
 
 
@@ -142,7 +142,7 @@ def _block_size(is_compiled: bool) -> int:
     return LANES if is_compiled else 1
 
 
-def _block_weights(weights: Array, block_size: int) -> Array:
+def _block_weights(weights: FloatArray, block_size: int) -> Array:
     return np.add.reduceat(weights, np.arange(0, len(weights), block_size))
 
 
@@ -223,6 +223,10 @@ class GapPasses(Statistic[_Pass, Breakdown]):
             self._largest_row_error = share * options.error / options.z
 
     def run_pass(self, number: int, rng: np.random.Generator) -> _Pass:
+        """Pair the two tables' rows at random, and add up each player's steps between them.
+
+        The sums by row are kept too, for the first two passes and then while memory allows.
+        """
         start_order = rng.permutation(len(self._start_weights))
         end_order = rng.permutation(len(self._end_weights))
         block_weights = _block_weights(self._end_weights[end_order], self._block_size)
@@ -244,6 +248,7 @@ class GapPasses(Statistic[_Pass, Breakdown]):
         return _Pass(shares, _ByRow(by_start, by_end))
 
     def combine(self, passes: Sequence[_Pass]) -> Breakdown:
+        """The passes' shares for all players, with each table's values by row for the errors."""
         shares = np.array([done.shares for done in passes])
         kept = [done.by_row for done in passes if done.by_row is not None]
         by_start = [by_row.starts for by_row in kept]

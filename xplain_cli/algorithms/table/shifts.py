@@ -20,7 +20,7 @@ from xplain_cli.algorithms.table.drawing import draw_orders
 from xplain_cli.algorithms.table.estimator import Estimate, Statistic, Workers, estimate
 from xplain_cli.algorithms.table.rows import RowSource, TableRows, batch_of, game_against
 from xplain_cli.algorithms.table.walks import LANES_AT_ONCE, Walks, plan_walks, steps_of
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray
 from xplain_cli.core.uncertainty import student_widening
 from xplain_cli.games.encoder import Encoder
 from xplain_cli.games.players import Players
@@ -76,7 +76,8 @@ def shifts_between(contributions: Array, a: TableRows, b: TableRows) -> Estimate
     )
 
 
-def _distribution_functions(values: Array, a: TableRows, b: TableRows) -> _Steps:
+def _distribution_functions(values: FloatArray, a: TableRows, b: TableRows) -> _Steps:
+    """Both tables' distribution functions between sorted `values`: (..., rows of A, then of B)."""
     order = values.argsort(axis=-1)
     shares_a = np.append(a.shares, np.zeros(len(b.frame)))
     shares_b = np.append(np.zeros(len(a.frame)), b.shares)
@@ -142,6 +143,7 @@ class ShiftPasses(Statistic[Array, Estimate]):
         self._draws = draws
 
     def run_pass(self, number: int, rng: np.random.Generator) -> Array:
+        """Each row's mean steps over one set of draws, as (outputs, players, rows)."""
         walks = self._walks
         rows = np.arange(len(walks.batch))
         others = walks.background_draws.draw((self._draws,), rng)

@@ -20,7 +20,7 @@ from xplain_cli.algorithms.form import CheckedForm, used_players
 from xplain_cli.algorithms.link.paths import Paths
 from xplain_cli.algorithms.table.budget import Cost
 from xplain_cli.algorithms.table.drawing import BackgroundDraws
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray, Mask
 from xplain_cli.games.game import Batch, Game
 from xplain_cli.games.masker import MaskedSamples
 from xplain_cli.models import links
@@ -61,7 +61,7 @@ def plan_walks(game: Game, stated: LinkedSum | None, expected_walks: float) -> W
     return WalkPlan(False, by_predict)
 
 
-def steps_of(levels: Array, orders: Array) -> Array:
+def steps_of(levels: Array, orders: IndexArray) -> Array:
     """(..., draws, players, rows): each player's step, as the mean over the two ways.
 
     `levels` are (..., 2, draws, players + 1, rows), and `orders` (draws, players).
@@ -130,7 +130,7 @@ class Walks:
         outputs = self.batch.predictions.shape[1]
         return max(1, _CELLS_AT_ONCE // (outputs * (self.players + 1)))
 
-    def levels(self, rows: Array, others: Array, orders: Array, outputs: list[int]) -> Array:
+    def levels(self, rows: Array, others: Array, orders: IndexArray, outputs: list[int]) -> Array:
         """(outputs, 2, draws, players + 1, rows): every row's walks from every draw.
 
         `others` is (draws,) and `orders` (draws, players). The second axis is forward and reverse.
@@ -146,7 +146,9 @@ class Walks:
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
-    def paired_steps(self, rows: Array, others: Array, orders: Array, outputs: list[int]) -> Array:
+    def paired_steps(
+        self, rows: Array, others: Array, orders: IndexArray, outputs: list[int]
+    ) -> Array:
         """(draws, outputs, players): the steps to each of (draws,) rows from a draw of its own.
 
         They come from the model's own predict, since compiled walks need rows that share draws.
@@ -154,7 +156,7 @@ class Walks:
         levels = self._predicted_levels(rows, np.arange(len(rows)), others, orders, outputs)
         return steps_of(levels[..., None], orders)[..., 0].swapaxes(0, 1)
 
-    def mean_over(self, rows: Array, coalitions: Array, others: Array, shares: Array) -> Array:
+    def mean_over(self, rows: Array, coalitions: Mask, others: Array, shares: FloatArray) -> Array:
         """(all outputs, means, n): mean predictions for n rows, by the model's own predict.
 
         Each row has its own of the (players, n) `coalitions`. `shares` are (means, others): the
@@ -165,7 +167,7 @@ class Walks:
         for start in range(0, len(rows), rows_at_once):
             size = min(rows_at_once, len(rows) - start)
 
-            def samples(places: Array, start: int = start) -> MaskedSamples:
+            def samples(places: IndexArray, start: int = start) -> MaskedSamples:
                 row, other = np.divmod(places, len(others))
                 return MaskedSamples(rows[start + row], others[other], coalitions[:, start + row])
 
@@ -173,15 +175,16 @@ class Walks:
             means.append(np.einsum("nbc,pb->cpn", scores.reshape(size, len(others), -1), shares))
         return np.concatenate(means, axis=2)
 
-    def for_all_players(self, values: Array) -> Array:
+    def for_all_players(self, values: FloatArray) -> Array:
         """(..., all players) from (..., players), with a zero for each that the model ignores."""
         restored = np.zeros((*values.shape[:-1], len(self.used)))
         restored[..., self.used] = values
         return restored
 
     def _compiled_levels(
-        self, rows: Array, others: Array, orders: Array, outputs: list[int]
+        self, rows: Array, others: Array, orders: IndexArray, outputs: list[int]
     ) -> Array:
+        """The (outputs, 2, draws, players + 1, rows) predictions after each step, from the form."""
         assert self._paths is not None and self.form is not None
         lanes = np.resize(rows, len(rows) + -len(rows) % self.vector)
         walk = self._paths.to(self._features.take(lanes), self._ends.take(lanes), len(rows), 0)
@@ -194,7 +197,7 @@ class Walks:
         return levels
 
     def _predicted_levels(
-        self, rows: Array, draws: Array, others: Array, orders: Array, outputs: list[int]
+        self, rows: Array, draws: Array, others: Array, orders: IndexArray, outputs: list[int]
     ) -> Array:
         """(outputs, 2, n, players + 1) for n rows, each walked from the draw at its own place.
 
@@ -214,7 +217,7 @@ class Walks:
         joins_at = np.stack([forward, self.players - 1 - forward], axis=1).astype(np.int32)
         joins_at = joins_at.reshape(self.players, -1)
 
-        def samples(places: Array) -> MaskedSamples:
+        def samples(places: IndexArray) -> MaskedSamples:
             draw = draws[walk[places]]
             joined = joins_at.take(way[places] * len(orders) + draw, axis=1)
             coalition = joined <= position[places].astype(np.int32)

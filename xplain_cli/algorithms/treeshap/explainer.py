@@ -22,7 +22,7 @@ from xplain_cli.algorithms.mobius import Subsets
 from xplain_cli.algorithms.treeshap import uncompiled
 from xplain_cli.algorithms.treeshap.bitsets import BitBackground
 from xplain_cli.algorithms.treeshap.fixed_point import FixedPoint, fixed_point
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, Mask
 from xplain_cli.games.background import Background
 from xplain_cli.models.trees import UnsupportedModel
 
@@ -30,27 +30,32 @@ if TYPE_CHECKING:
     from xplain_cli.algorithms.treeshap.compiled import Compiled
     from xplain_cli.algorithms.treeshap.one_row import LeafClasses, RowSets
 
-_FEW_ROWS = 8
-_MOST_PAIRS = 2e9  # for all of a background and all outputs: a few seconds, or 250 MB
+_FEW_ROWS = 8  # Up to so many go one at a time through `one_row`, if that has been prepared.
+# The most background rows times leaves, or times tests, that `one_row` prepares for a whole
+# background and all outputs: a few seconds, or 250 MB.
+_MOST_PAIRS = 2e9
 
 
 class TreeSHAP:
+    """The exact values of one forest against one background, by whichever way is quickest."""
+
     def __init__(
         self,
         forest: Forest,
         players: int,
         background: Background,
-        pool: Array,
-        weights: Array | None,
+        pool: FloatArray,
+        weights: FloatArray | None,
     ) -> None:
-        """`pool` is the table of the background's pool. `weights` replace those of its rows."""
-        self.forest, self._players, self._background = forest, players, background
-        self._pool, self._weights = pool, background.weights
+        """`pool` is the `Forest.table` of the background's pool. `weights` replace its own."""
+        self.forest = forest
+        self._players = players
+        self._background = background
+        self._pool = pool
+        self._weights = background.weights
         if weights is not None:
-            self._pool, self._weights = (
-                pool.take(np.flatnonzero(weights), axis=1),
-                weights[weights > 0],
-            )
+            self._pool = pool.take(np.flatnonzero(weights), axis=1)
+            self._weights = weights[weights > 0]
         self._for_one_row: dict[int, LeafClasses | RowSets | None] = {}  # by first output
 
     @cached_property
@@ -66,37 +71,38 @@ class TreeSHAP:
         return fixed_point(self._weights, self.forest.largest_sum, self.forest.players_on_path)
 
     def uncompiled_seconds(self, rows: int) -> float:
-        """For one output."""
-        leaves, on_path = (
-            self.forest.size_of(self.forest.roots_of(0)[0]),
-            self.forest.players_on_path,
-        )
+        """The time that numpy would take to explain one output of so many rows."""
+        leaves = self.forest.size_of(self.forest.roots_of(0)[0])
+        on_path = self.forest.players_on_path
         return cost.uncompiled_shapley_seconds(leaves, on_path, len(self._weights), rows)
 
     def expect_single_rows(self) -> None:
         """Do the background's share of the work now. It needs the kernels."""
         from xplain_cli.algorithms.treeshap.one_row import prepared
 
-        firsts = np.unique(self.forest.first_outputs).tolist() * self._background.is_listed
-        for first in firsts:
-            share = len(self._weights) / len(self._background) / len(firsts)
-            given = (self.forest.roots_of(first)[0], self._pool, self._fixed, share * _MOST_PAIRS)
+        if not self._background.is_listed:
+            return
+        first_outputs = np.unique(self.forest.first_outputs).tolist()
+        for first in first_outputs:
             if first not in self._for_one_row:
-                self._for_one_row[first] = prepared(self.forest, *given)
+                share = len(self._weights) / len(self._background) / len(first_outputs)
+                roots, _ = self.forest.roots_of(first)
+                self._for_one_row[first] = prepared(
+                    self.forest, roots, self._pool, self._fixed, share * _MOST_PAIRS
+                )
 
-    def shapley(self, table: Array, output: int, threads: int) -> Array:
-        """(rows, players)."""
-        rows, ready = (
-            table.shape[1],
-            self._for_one_row.get(output - output % len(self.forest.values)),
-        )
+    def shapley(self, table: FloatArray, output: int, threads: int) -> FloatArray:
+        """The (rows, players) Shapley values of one output, for a `Forest.table` of rows."""
+        rows = table.shape[1]
+        first_output = output - output % len(self.forest.values)
+        one_row_way = self._for_one_row.get(first_output)
         compiled = not self._background.is_listed or kernels.in_use(self.uncompiled_seconds(rows))
-        if compiled and not (ready and rows <= _FEW_ROWS):
+        if compiled and not (one_row_way and rows <= _FEW_ROWS):
             return self._compiled.shapley(table, output, threads)
         total = np.zeros((rows, self._players), np.int64)
-        if compiled and ready:
+        if compiled and one_row_way:
             for row, out in zip(np.ascontiguousarray(table.T), total, strict=True):
-                ready.add(row, self.forest.roots_of(output)[1], out, threads)
+                one_row_way.add(row, self.forest.roots_of(output)[1], out, threads)
         else:
             background = BitBackground(self.forest, self._pool, self._fixed.weights)
             for row, out in zip(table.T, total, strict=True):
@@ -105,15 +111,20 @@ class TreeSHAP:
                 )
         return np.asarray(total / self._fixed.unit)
 
-    def interactions(self, row: Array, subsets: Subsets) -> Array:
-        """(sets, outputs)."""
-        background = BitBackground(self.forest, self._pool, weights := self._fixed.weights)
+    def interactions(self, row: FloatArray, subsets: Subsets) -> FloatArray:
+        """One row's (sets, outputs) interactions I(S), with 0 for the empty set."""
+        weights = self._fixed.weights
+        background = BitBackground(self.forest, self._pool, weights)
         sums = [
             uncompiled.interactions(background, *self.forest.roots_of(output), row.ravel(), subsets)
             for output in range(self.forest.outputs)
         ]
         return np.asarray(np.column_stack(sums) / weights.sum())
 
-    def coalition_values(self, row: Array, coalitions: Array) -> Array:
-        """(coalitions, outputs) under the uniform reference, for (coalitions, players)."""
+    def coalition_values(self, row: FloatArray, coalitions: Mask) -> FloatArray:
+        """One row's (coalitions, outputs) values under the uniform reference, without the
+        intercept.
+
+        `coalitions` is (coalitions, players).
+        """
         return self._compiled.coalition_values(row, coalitions)

@@ -1,7 +1,12 @@
-"""Machine instructions that numba has no name for: bit tricks, and vectors of eight integers."""
+"""Machine instructions that numba has no name for: bit tricks, and vectors of eight integers.
+
+Each private function here defines a numba intrinsic. It is given the *types* of the arguments, and
+returns a signature and a function that emits the LLVM code. Its docstring says what a kernel gets
+by calling the public name, at the end of this file. Offsets count from the start of a contiguous
+array.
+"""
 
 import operator
-from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -9,33 +14,46 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 8
-_of = partial(ir.VectorType, count=LANES)
+LANES = 8  # 64-bit integers in a vector
 
 
 class Vector(types.Type):  # type: ignore[misc]
-    """Several numbers as one value. It takes the operators given, each by its instruction."""
+    """A numba type for `size` numbers as one value.
+
+    `element` and `number` are the LLVM and numba types of a lane. Each keyword names a function of
+    `operator` that the type supports, and the LLVM instruction for it.
+    """
 
     def __init__(self, element: Any, size: int, number: Any, **instructions: str) -> None:
         super().__init__(f"xplain_{size}_{number}")
-        self.vector, self.number = ir.VectorType(element, size), number
+        self.vector = ir.VectorType(element, size)
+        self.number = number
         for name, instruction in instructions.items():
             self._define(getattr(operator, name), instruction)
 
     def _define(self, function: Any, name: str) -> None:
+        """Make an operator on two of these vectors compile to the instruction of this name."""
         type_callable(function)(lambda _: lambda a, b: self if a == b == self else None)
         lower_builtin(function, self, self)(lambda _, to, __, args: getattr(to, name)(*args))
 
     def address(self, context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+        """Emit a pointer to the vector that starts at `offset` in an array of numba type `kind`."""
         start = context.make_array(kind)(context, builder, array).data
         return builder.bitcast(builder.gep(start, [offset]), self.vector.as_pointer())
 
     def repeated(self, builder: Any, value: Any) -> Any:
-        own, places = (ir.VectorType(e, self.vector.count)(None) for e in (value.type, _INDEX))
-        return builder.shuffle_vector(builder.insert_element(own, value, _INDEX(0)), own, places)
+        """Emit a vector with `value` in every lane."""
+        zeros = ir.VectorType(value.type, self.vector.count)(None)
+        first_lane = ir.VectorType(_INDEX, self.vector.count)(None)
+        inserted = builder.insert_element(zeros, value, _INDEX(0))
+        return builder.shuffle_vector(inserted, zeros, first_lane)
 
     def intrinsics(self) -> tuple[Any, Any, Any]:
-        """To load a vector, and to fill its lanes with a number or with one from memory."""
+        """Three intrinsics that make a vector of this type.
+
+        `load(array, offset)` reads one from memory. `splat(value)` puts a number in every lane, and
+        `broadcast(array, offset)` does so with a number from memory.
+        """
 
         def load(_typing: Any, array: Any, _offset: Any) -> Any:
             def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -60,10 +78,13 @@ register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind
 _lanes = Vector(
     ir.IntType(64), LANES, types.int64, and_="and_", or_="or_", xor="xor", add="add", mul="mul"
 )
-_INDEX, _VECTOR = ir.IntType(32), _lanes.vector
+_INDEX = ir.IntType(32)
+_VECTOR = _lanes.vector
 
 
 def _store(_typing: Any, array: Any, _offset: Any, value: Any) -> Any:
+    """Write a vector of any type into an array, from this offset on."""
+
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         builder.store(args[2], value.address(context, builder, array, *args[:2]), align=4)
 
@@ -84,10 +105,13 @@ def _prefetch(_typing: Any, array: Any, _offset: Any) -> Any:
 
 
 def _bit_count(_typing: Any, _bits: Any) -> Any:
+    """The number of set bits in an integer."""
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
 def _lowest_bit(_typing: Any, _bits: Any) -> Any:
+    """The place of the lowest set bit of an integer, which must not be 0."""
+
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.cttz(args[0], context.get_constant(types.boolean, True))
 
@@ -95,6 +119,8 @@ def _lowest_bit(_typing: Any, _bits: Any) -> Any:
 
 
 def _bit_counts(_typing: Any, _bits: Any) -> Any:
+    """The number of set bits in each lane."""
+
     def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
         kind = ir.FunctionType(_VECTOR, [_VECTOR])
         return builder.call(
@@ -105,6 +131,8 @@ def _bit_counts(_typing: Any, _bits: Any) -> Any:
 
 
 def _any_bit(_typing: Any, _bits: Any) -> Any:
+    """Whether any lane is not 0."""
+
     def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
         lanes = builder.bitcast(
             builder.icmp_unsigned("!=", args[0], _VECTOR(None)), ir.IntType(LANES)
@@ -115,7 +143,7 @@ def _any_bit(_typing: Any, _bits: Any) -> Any:
 
 
 def _add_lanes(_typing: Any, _sums: Any, array: Any, _offset: Any, _mask: Any) -> Any:
-    """sums + (mask & array.flat[offset : offset + LANES])"""
+    """Return sums + (mask & array.flat[offset : offset + LANES]), for one integer `mask`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         loaded = builder.load(_lanes.address(context, builder, array, args[1], args[2]), align=8)
@@ -125,10 +153,11 @@ def _add_lanes(_typing: Any, _sums: Any, array: Any, _offset: Any, _mask: Any) -
 
 
 def _scale_lanes(_typing: Any, array: Any, _offset: Any, _factor: Any) -> Any:
-    """Multiply array.flat[offset : offset + LANES] by a float, and round towards zero."""
+    """Multiply array.flat[offset : offset + LANES] in place by a float, and round towards zero."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address, floats = _lanes.address(context, builder, array, *args[:2]), _of(ir.DoubleType())
+        address = _lanes.address(context, builder, array, *args[:2])
+        floats = ir.VectorType(ir.DoubleType(), LANES)
         loaded = builder.sitofp(builder.load(address, align=8), floats)
         scaled = builder.fmul(loaded, _lanes.repeated(builder, args[2]))
         builder.store(builder.fptosi(scaled, _VECTOR), address, align=8)
@@ -138,8 +167,11 @@ def _scale_lanes(_typing: Any, array: Any, _offset: Any, _factor: Any) -> Any:
 
 
 load_lanes, all_lanes, _ = _lanes.intrinsics()
-store, prefetch, add_lanes, scale_lanes = map(
-    intrinsic, (_store, _prefetch, _add_lanes, _scale_lanes)
-)
-bit_count, lowest_bit = map(intrinsic, (_bit_count, _lowest_bit))
-bit_counts, any_bit = map(intrinsic, (_bit_counts, _any_bit))
+store = intrinsic(_store)
+prefetch = intrinsic(_prefetch)
+add_lanes = intrinsic(_add_lanes)
+scale_lanes = intrinsic(_scale_lanes)
+bit_count = intrinsic(_bit_count)
+lowest_bit = intrinsic(_lowest_bit)
+bit_counts = intrinsic(_bit_counts)
+any_bit = intrinsic(_any_bit)

@@ -1,17 +1,22 @@
-"""How a row moves through the node table of a `Forest`, in compiled code."""
+"""How a row moves through the node table of a `Forest`, in compiled code.
+
+Tests hold `goes_left` and `add_leaves` to the numpy versions, `Forest.goes_left` and
+`prediction._by_rows`. A `table` is (columns, rows) float32.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from xplain_cli.algorithms.compiling import U, allocating_kernel, inlined, kernel
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray
 
 _ROWS_AT_ONCE = 4096  # Their numbers and sums then stay in the processor's cache.
 
 
 @inlined
-def goes_left(node: Any, codes: Array, value: float) -> bool:
+def goes_left(node: Any, codes: IndexArray, value: float) -> bool:
+    """Whether a value goes left at a split. A missing value is NaN, which differs from itself."""
     if node.codes == 0:
         return bool((value <= node.threshold) | ((value != value) & (node.missing_left != 0)))
     if value != value:
@@ -20,9 +25,16 @@ def goes_left(node: Any, codes: Array, value: float) -> bool:
 
 
 @kernel
-def most_players(nodes: Array, root: int, path: Array, sides_done: Array, uses: Array) -> int:
-    """The most players on one path of a tree. `uses` is a 0 for each player, and is left so."""
-    path[0], sides_done[0] = root, 0
+def most_players(
+    nodes: Array, root: int, path: IndexArray, sides_done: IndexArray, uses: IndexArray
+) -> int:
+    """The most distinct players on any path from the root to a leaf.
+
+    `path` and `sides_done` are working space, with an entry for each depth. `uses` has a 0 for each
+    player, and is left so.
+    """
+    path[0] = root
+    sides_done[0] = 0
     depth = on_path = most = 0
     while depth >= 0:
         node = nodes[path[depth]]
@@ -46,7 +58,13 @@ def most_players(nodes: Array, root: int, path: Array, sides_done: Array, uses: 
 
 @allocating_kernel
 def add_leaves(
-    nodes: Array, codes: Array, values: Array, roots: Array, deepest: int, table: Array, sums: Array
+    nodes: Array,
+    codes: IndexArray,
+    values: FloatArray,
+    roots: IndexArray,
+    deepest: int,
+    table: FloatArray,
+    sums: FloatArray,
 ) -> None:
     """Add to `sums` the leaves that each row of `table` (columns, rows) reaches.
 
@@ -78,7 +96,7 @@ def add_leaves(
 
 
 @inlined
-def _push(waiting: Array, height: int, node: int, low: int, high: int) -> int:
+def _push(waiting: IndexArray, height: int, node: int, low: int, high: int) -> int:
     """Put a node on the stack unless it has no rows, and return the stack's new height."""
     waiting[height, 0] = node
     waiting[height, 1] = low
@@ -88,7 +106,13 @@ def _push(waiting: Array, height: int, node: int, low: int, high: int) -> int:
 
 @inlined
 def divide_rows(
-    node: Any, codes: Array, table: Array, rows: Array, spare: Array, low: int, high: int
+    node: Any,
+    codes: IndexArray,
+    table: FloatArray,
+    rows: IndexArray,
+    spare: IndexArray,
+    low: int,
+    high: int,
 ) -> int:
     """Reorder `rows[low:high]` so that those that go left come first, and return where they end."""
     cells = table[U(node.column)]

@@ -1,10 +1,12 @@
 """TreeSHAP for one row at a time, with the background's share of the work done beforehand.
 
-Both ways give the same integers as `masks`, whose docstring has the formula.
-
 In small trees, the background's rows fall into few classes at each leaf, by the players whose
 conditions they fail. `LeafClasses` lists those once. In large trees there would be too many, so
 `RowSets` holds the rows as bits, and counts those that fail each number of players.
+
+Tests hold both ways to the integers of `masks`, whose docstring has the formula and says what
+masks, slots and partners are. In the kernels, `path` is (depth, 5) with the fields below, `on_path`
+is the player in each slot, and `out` is (players,) in fixed point.
 """
 
 from typing import Any
@@ -27,71 +29,92 @@ from xplain_cli.algorithms.treeshap.intrinsics import (
     store,
 )
 from xplain_cli.algorithms.treeshap.nodes import goes_left
-from xplain_cli.core.arrays import Array, aligned_zeros
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray, aligned_zeros
 
-_MOST_ON_PATH, _MOST_CLASSES = 16, 1 << 22
-# What a walk keeps for each depth of the current path.
-_NODE, _SIDE, _PLAYERS, _SLOT, _MASK = range(5)
+_MOST_ON_PATH = 16  # `LeafClasses` keeps its masks in 16 bits.
+_MOST_CLASSES = 1 << 22  # over all the leaves, at 6 bytes each
+_MOST_LEAVES_PER_TREE = 300  # on average, for `LeafClasses`
+_COUNTABLE = 32  # `RowSets` counts a row's failures in five binary digits.
+# What a walk keeps for each depth of the current path:
+_NODE = 0
+_SIDE = 1  # how many of the node's children have been taken
+_PLAYERS = 2  # how many players the path above it has
+_SLOT = 3  # that of its own player
+_MASK = 4  # the explained row's
 # `RowSets` keeps two sets of rows for each depth: the partners, and after each vector of those,
 # the rows that have failed the last edge's player so far.
-_FAILING, _KEPT = LANES, 2
-_TESTS_SORTED_BY = 24
+_FAILING = LANES
+_KEPT = 2
+_TESTS_SORTED_BY = 24  # in `_like_rows_together`
 
 
 def prepared(
-    forest: Forest, roots: Array, table: Array, fixed: FixedPoint, most_pairs: float
+    forest: Forest, roots: IndexArray, table: FloatArray, fixed: FixedPoint, most_pairs: float
 ) -> "LeafClasses | RowSets | None":
-    """For the background in `table`, or None if both ways take too much time or memory.
+    """Prepare these trees against the background in `table`, in whichever way suits them.
 
-    `most_pairs` limits the background's rows times the leaves, or times the distinct tests.
+    Returns None if both ways take too much time or memory. `most_pairs` limits the background's
+    rows times the leaves, or times the distinct tests.
     """
-    on_path, leaves, rows = (
-        np.minimum(forest.heights[roots], forest.players_on_path),
-        forest.size_of(roots),
-        table.shape[1],
-    )
+    on_path = np.minimum(forest.heights[roots], forest.players_on_path)
+    leaves = forest.size_of(roots)
+    rows = table.shape[1]
     classes = (forest.nodes["leaves"][roots] * np.minimum(2.0**on_path, rows)).sum()
-    if on_path.max(initial=0) <= _MOST_ON_PATH and leaves <= min(
-        300 * len(roots), most_pairs / rows
-    ):
-        found = LeafClasses(forest, roots, table, fixed, int(min(classes, _MOST_CLASSES)))
-        if found.is_whole:
-            return found
-    if forest.players_on_path < 32 and len(forest.distinct_tests[0]) * rows < most_pairs:
+    most_leaves = min(_MOST_LEAVES_PER_TREE * len(roots), most_pairs / rows)
+    if on_path.max(initial=0) <= _MOST_ON_PATH and leaves <= most_leaves:
+        listed = LeafClasses(forest, roots, table, fixed, int(min(classes, _MOST_CLASSES)))
+        if listed.is_whole:
+            return listed
+    if forest.players_on_path < _COUNTABLE and len(forest.distinct_tests[0]) * rows < most_pairs:
         return RowSets(forest, roots, table, fixed)
     return None
 
 
-def _path(forest: Forest) -> tuple[Array, Array]:
+def _new_path(forest: Forest) -> tuple[IndexArray, IndexArray]:
+    """A new `path` and `on_path` for a walk."""
     return np.zeros((forest.deepest + 2, 5), np.int64), np.zeros(forest.deepest + 1, np.int64)
 
 
 class LeafClasses:
+    """For each leaf, the background's distinct masks and the weight of the rows that have each.
+
+    There is room for `most` classes in all. `is_whole` says whether that was enough.
+    """
+
     def __init__(
-        self, forest: Forest, roots: Array, table: Array, fixed: FixedPoint, most: int
+        self, forest: Forest, roots: IndexArray, table: FloatArray, fixed: FixedPoint, most: int
     ) -> None:
-        self._forest, self._fixed, self._roots = forest, fixed, roots
+        self._forest = forest
+        self._fixed = fixed
+        self._roots = roots
         spans = np.zeros((len(forest.nodes), 2), U)
-        masks, weights = np.zeros(most, np.uint16), np.zeros(most, U)
+        masks = np.zeros(most, np.uint16)
+        weights = np.zeros(most, U)
         space = (
             np.zeros((forest.deepest + 1, table.shape[1]), np.uint16),
             np.zeros(1 << _MOST_ON_PATH, np.int64),
         )
-        trees = (forest.nodes, forest.codes, self._roots, table, *_path(forest))
+        trees = (forest.nodes, forest.codes, self._roots, table, *_new_path(forest))
         size = _list_classes(*trees, fixed.weights, *space, spans, masks, weights)
-        self.is_whole, self._classes = (
-            size >= 0,
-            (spans, masks[:size].copy(), weights[:size].copy()),
+        self.is_whole = size >= 0
+        self._classes = (spans, masks[:size].copy(), weights[:size].copy())
+
+    def add(self, row: FloatArray, values: FloatArray, out: IndexArray, threads: int) -> None:
+        """Add one row's Shapley values to `out`, on one thread. `values` are the nodes'."""
+        forest = self._forest
+        trees = (forest.nodes, forest.codes, self._roots, row, *_new_path(forest))
+        lines = np.zeros(64, np.int64)
+        _from_classes(
+            *trees, values, self._fixed.factor, self._fixed.shares, *self._classes, lines, out
         )
 
-    def add(self, row: Array, values: Array, out: Array, threads: int) -> None:
-        forest, (_, shares, factor, _) = self._forest, self._fixed
-        trees = (forest.nodes, forest.codes, self._roots, row, *_path(forest))
-        _from_classes(*trees, values, factor, shares, *self._classes, np.zeros(64, np.int64), out)
 
+def _like_rows_together(forest: Forest, table: FloatArray) -> IndexArray:
+    """Order the background's rows so that those that reach the same nodes lie together.
 
-def _like_rows_together(forest: Forest, table: Array) -> Array:
-    """An order in which a node's partners fill few vectors: by the tests above the most leaves."""
+    A node's partners then fill few vectors. Rows are sorted by the tests with the most leaves
+    below.
+    """
     nodes, places = forest.distinct_tests
     splits = np.flatnonzero(forest.nodes["leaves"] > 1)
     leaves = np.bincount(places[splits], forest.nodes["leaves"][splits], len(nodes))
@@ -101,59 +124,56 @@ def _like_rows_together(forest: Forest, table: Array) -> Array:
 
 
 class RowSets:
-    def __init__(self, forest: Forest, roots: Array, table: Array, fixed: FixedPoint) -> None:
-        self._forest, self._fixed, self._roots = forest, fixed, roots
+    """For each distinct test, the background rows that go left, as bits; see `BitBackground`."""
+
+    def __init__(
+        self, forest: Forest, roots: IndexArray, table: FloatArray, fixed: FixedPoint
+    ) -> None:
+        self._forest = forest
+        self._fixed = fixed
+        self._roots = roots
         order = _like_rows_together(forest, table)
         rows = BitBackground(forest, table[:, order], fixed.weights[order])
         sets = np.vstack([rows.going_left, rows.everyone, rows.word_weights.astype(np.uint64)])
         self._sets = aligned_zeros((len(sets), -(-sets.shape[1] // LANES) * LANES), np.int64)
         self._sets[:, : sets.shape[1]] = sets.view(np.int64)
 
-    def add(self, row: Array, values: Array, out: Array, threads: int) -> None:
-        forest, (_, shares, factor, _) = self._forest, self._fixed
+    def add(self, row: FloatArray, values: FloatArray, out: IndexArray, threads: int) -> None:
+        """Add one row's Shapley values to `out`. `values` are the nodes'."""
+        forest = self._forest
+        fixed = self._fixed
+        depths = forest.deepest + 1
+        vectors = self._sets.shape[1] // LANES
 
-        def walk(roots: Array) -> Array:
-            levels = aligned_zeros(
-                (forest.deepest + 1, self._sets.shape[1] // LANES, _KEPT, LANES), np.int64
-            )
-            sums, total = aligned_zeros((32, LANES), np.int64), np.zeros_like(out)
-            trees = (
-                forest.nodes,
-                forest.codes,
-                roots,
-                row,
-                *_path(forest),
-                values,
-                factor,
-                shares,
-            )
-            _from_sets(
-                *trees,
-                self._sets,
-                forest.distinct_tests[1],
-                levels,
-                np.zeros((len(levels), levels.shape[1] + 1), np.int64),
-                sums,
-                np.zeros((2, 64), np.int64),
-                total,
-            )
+        def walk(roots: IndexArray) -> IndexArray:
+            levels = aligned_zeros((depths, vectors, _KEPT, LANES), np.int64)
+            live = np.zeros((depths, vectors + 1), np.int64)
+            sums = aligned_zeros((_COUNTABLE, LANES), np.int64)
+            numbers = np.zeros((2, 64), np.int64)
+            total = np.zeros_like(out)
+            trees = (forest.nodes, forest.codes, roots, row, *_new_path(forest))
+            scales = (values, fixed.factor, fixed.shares)
+            background = (self._sets, forest.distinct_tests[1])
+            _from_sets(*trees, *scales, *background, levels, live, sums, numbers, total)
             return total
 
-        out += sum(
-            in_threads(
-                walk, [self._roots[start::threads].copy() for start in range(threads)], threads
-            )
-        )
+        roots_by_thread = [self._roots[start::threads].copy() for start in range(threads)]
+        out += sum(in_threads(walk, roots_by_thread, threads))
 
 
 @inlined
-def _start(path: Array, root: int) -> int:
-    path[0, _NODE], path[0, _SIDE] = root, 0
+def _start(path: IndexArray, root: int) -> int:
+    """Begin a walk at `root`, and return its depth, 0.
+
+    The 0 is read from the array, since numba compiles a helper once more for a literal.
+    """
+    path[0, _NODE] = root
+    path[0, _SIDE] = 0
     return int(path[0, _SIDE])
 
 
 @inlined
-def _next_edge(nodes: Array, path: Array, on_path: Array, depth: int) -> int:
+def _next_edge(nodes: Array, path: IndexArray, on_path: IndexArray, depth: int) -> int:
     """Go on to the next edge of a depth-first walk, and return the depth above it, or -1.
 
     `path` then has that split's slot and side, and the child below it.
@@ -161,18 +181,24 @@ def _next_edge(nodes: Array, path: Array, on_path: Array, depth: int) -> int:
     while depth >= 0 and (path[depth, _SIDE] == 2 or nodes[path[depth, _NODE]].leaves == 1):
         depth -= 1
     if depth >= 0:
-        node, slot = nodes[path[depth, _NODE]], 0
+        node = nodes[path[depth, _NODE]]
+        slot = 0
         while slot < path[depth, _PLAYERS] and on_path[slot] != node.player:
             slot += 1
-        on_path[slot], path[depth, _SLOT] = node.player, slot
+        on_path[slot] = node.player
+        path[depth, _SLOT] = slot
         path[depth + 1, _NODE] = node.right if path[depth, _SIDE] else node.left
-        path[depth + 1, _SIDE], path[depth + 1, _PLAYERS] = 0, max(path[depth, _PLAYERS], slot + 1)
+        path[depth + 1, _SIDE] = 0
+        path[depth + 1, _PLAYERS] = max(path[depth, _PLAYERS], slot + 1)
         path[depth, _SIDE] += 1
     return depth
 
 
 @inlined
-def _row_fails(nodes: Array, codes: Array, row: Array, path: Array, depth: int) -> None:
+def _extend_row_mask(
+    nodes: Array, codes: IndexArray, row: FloatArray, path: IndexArray, depth: int
+) -> None:
+    """Set the explained row's mask below the edge that `_next_edge` has just taken."""
     node = nodes[path[depth, _NODE]]
     fails = goes_left(node, codes, row[node.column]) != (path[depth, _SIDE] == 1)
     path[depth + 1, _MASK] = path[depth, _MASK] | np.int64(fails) << path[depth, _SLOT]
@@ -181,19 +207,26 @@ def _row_fails(nodes: Array, codes: Array, row: Array, path: Array, depth: int) 
 @kernel
 def _list_classes(
     nodes: Array,
-    codes: Array,
-    roots: Array,
-    table: Array,
-    path: Array,
-    on_path: Array,
-    weights: Array,
-    row_masks: Array,
-    totals: Array,
-    spans: Array,
-    masks: Array,
-    class_weights: Array,
+    codes: IndexArray,
+    roots: IndexArray,
+    table: FloatArray,
+    path: IndexArray,
+    on_path: IndexArray,
+    weights: IndexArray,
+    row_masks: IndexArray,
+    totals: IndexArray,
+    spans: IndexArray,
+    masks: IndexArray,
+    class_weights: IndexArray,
 ) -> int:
-    """Returns the number of classes, or -1 if there is no room for them."""
+    """List the background's classes at each leaf. Returns their number, or -1 if there is no room.
+
+    Args:
+        table, weights: the background's (columns, rows), and its integer weights.
+        row_masks, totals: zeros to work in, (depth, rows) and one for each possible mask.
+        spans: (nodes, 2) gets where each leaf's classes start and end in the next two.
+        masks, class_weights: (room,) get each class's mask and total weight.
+    """
     size = 0
     for root in roots:
         depth = _start(path, root)
@@ -201,43 +234,57 @@ def _list_classes(
             depth = _next_edge(nodes, path, on_path, depth)
             if depth < 0:
                 break
-            node, child, is_left = (
-                nodes[path[depth, _NODE]],
-                path[depth + 1, _NODE],
-                path[depth, _SIDE] == 1,
-            )
-            above, own, values = row_masks[depth], row_masks[depth + 1], table[node.column]
-            bit, threshold = np.uint16(1 << path[depth, _SLOT]), node.threshold
+            node = nodes[path[depth, _NODE]]
+            child = path[depth + 1, _NODE]
+            is_left = path[depth, _SIDE] == 1
+            above = row_masks[depth]
+            below = row_masks[depth + 1]
+            values = table[node.column]
+            bit = np.uint16(1 << path[depth, _SLOT])
+            threshold = node.threshold
             if node.codes:
-                for row in range(len(own)):
-                    own[row] = above[row] | (
+                for row in range(len(below)):
+                    below[row] = above[row] | (
                         bit if goes_left(node, codes, values[row]) != is_left else 0
                     )
             elif node.missing_left:  # These two loops compile to vector instructions.
-                for row in range(len(own)):
-                    own[row] = above[row] | (bit if (values[row] > threshold) == is_left else 0)
+                for row in range(len(below)):
+                    below[row] = above[row] | (bit if (values[row] > threshold) == is_left else 0)
             else:
-                for row in range(len(own)):
-                    own[row] = above[row] | (bit if (values[row] <= threshold) != is_left else 0)
+                for row in range(len(below)):
+                    below[row] = above[row] | (bit if (values[row] <= threshold) != is_left else 0)
             depth += 1
             if nodes[child].leaves == 1:
-                for row in range(len(own)):
-                    totals[own[row]] += weights[row]
+                for row in range(len(below)):
+                    totals[below[row]] += weights[row]
                 spans[child, 0] = size
                 for mask in range(1 << path[depth, _PLAYERS]):
                     if totals[mask]:
                         if size == len(masks):
                             return -1
-                        masks[size], class_weights[size], totals[mask] = mask, totals[mask], 0
+                        masks[size] = mask
+                        class_weights[size] = totals[mask]
+                        totals[mask] = 0
                         size += 1
                 spans[child, 1] = size
     return size
 
 
 @inlined
-def _give(
-    lines: Array, loss: int, mask: int, players: int, scale: float, on_path: Array, out: Array
+def _add_leaf(
+    lines: IndexArray,
+    loss: int,
+    mask: int,
+    players: int,
+    scale: float,
+    on_path: IndexArray,
+    out: IndexArray,
 ) -> None:
+    """Add to `out` the `loss` for each slot in the row's `mask`, and the gain in `lines` for
+    others.
+
+    `scale` is the leaf's value times the fixed point's factor. `lines` is left as zeros.
+    """
     for slot in range(players):
         out[on_path[slot]] += np.int64((loss if mask >> slot & 1 else lines[slot]) * scale)
         lines[slot] = 0
@@ -246,70 +293,91 @@ def _give(
 @kernel
 def _from_classes(
     nodes: Array,
-    codes: Array,
-    roots: Array,
-    row: Array,
-    path: Array,
-    on_path: Array,
-    values: Array,
+    codes: IndexArray,
+    roots: IndexArray,
+    row: FloatArray,
+    path: IndexArray,
+    on_path: IndexArray,
+    values: FloatArray,
     factor: float,
-    shares: Array,
-    spans: Array,
-    masks: Array,
-    weights: Array,
-    lines: Array,
-    out: Array,
+    shares: IndexArray,
+    spans: IndexArray,
+    masks: IndexArray,
+    weights: IndexArray,
+    lines: IndexArray,
+    out: IndexArray,
 ) -> None:
+    """Add one row's Shapley values to `out`, from the classes that `_list_classes` listed.
+
+    `lines` is working space, with a 0 for each slot. A split's span of classes is empty.
+    """
     for root in roots:
         depth = _start(path, root)
         while True:
             depth = _next_edge(nodes, path, on_path, depth)
             if depth < 0:
                 break
-            _row_fails(nodes, codes, row, path, depth)
+            _extend_row_mask(nodes, codes, row, path, depth)
             depth += 1
-            leaf, own = path[depth, _NODE], path[depth, _MASK]
+            leaf = path[depth, _NODE]
+            row_mask = path[depth, _MASK]
             loss = 0
             for index in range(spans[leaf, 0], spans[leaf, 1]):
-                theirs = np.int64(masks[U(index)])
-                if theirs & own == 0:
-                    fails, size, weight = (
-                        U(bit_count(own)),
-                        U(bit_count(theirs)),
-                        np.int64(weights[U(index)]),
-                    )
-                    loss -= weight * shares[fails, size]
-                    while theirs:
-                        lines[U(lowest_bit(theirs))] += weight * shares[size, fails]
-                        theirs &= theirs - 1
+                class_mask = np.int64(masks[U(index)])
+                if class_mask & row_mask == 0:
+                    row_failures = U(bit_count(row_mask))
+                    class_failures = U(bit_count(class_mask))
+                    weight = np.int64(weights[U(index)])
+                    loss -= weight * shares[row_failures, class_failures]
+                    while class_mask:
+                        lines[U(lowest_bit(class_mask))] += (
+                            weight * shares[class_failures, row_failures]
+                        )
+                        class_mask &= class_mask - 1
             if nodes[leaf].leaves == 1:
-                _give(lines, loss, own, path[depth, _PLAYERS], values[leaf] * factor, on_path, out)
+                _add_leaf(
+                    lines,
+                    loss,
+                    row_mask,
+                    path[depth, _PLAYERS],
+                    values[leaf] * factor,
+                    on_path,
+                    out,
+                )
 
 
 @kernel
 def _from_sets(
     nodes: Array,
-    codes: Array,
-    roots: Array,
-    row: Array,
-    path: Array,
-    on_path: Array,
-    values: Array,
+    codes: IndexArray,
+    roots: IndexArray,
+    row: FloatArray,
+    path: IndexArray,
+    on_path: IndexArray,
+    values: FloatArray,
     factor: float,
-    shares: Array,
+    shares: IndexArray,
     sets: Array,
-    test_of_node: Array,
+    test_of_node: IndexArray,
     levels: Array,
-    live: Array,
-    sums: Array,
-    numbers: Array,
-    out: Array,
+    live: IndexArray,
+    sums: IndexArray,
+    numbers: IndexArray,
+    out: IndexArray,
 ) -> None:
-    """`sets` has the rows that go left at each test, then all the rows, then each word's weight.
+    """Add one row's Shapley values to `out`, carrying its partners down each tree as bits.
 
-    For each depth, `live` has the number of vectors that hold partners, and then their starts.
+    Args:
+        sets: (distinct tests + 2, words) the rows that go left at each test, then all the rows,
+            then each word's weight.
+        test_of_node: (nodes,) each split's line in `sets`.
+        levels: (depth, vectors, 2, LANES) the partners at each depth, and the rows that have failed
+            the last edge's player.
+        live: (depth, vectors + 1) how many vectors hold partners, and then where those start.
+        sums, numbers: working space for `_count_partners`.
     """
-    words, level = sets.shape[1], levels.shape[1] * _KEPT * LANES
+    words = sets.shape[1]
+    level_size = levels.shape[1] * _KEPT * LANES
     for word in range(0, words, LANES):
         store(levels, word * _KEPT, load_lanes(sets, (len(sets) - 2) * words + word))
         live[0, 0] += 1
@@ -320,77 +388,117 @@ def _from_sets(
             depth = _next_edge(nodes, path, on_path, depth)
             if depth < 0:
                 break
-            _row_fails(nodes, codes, row, path, depth)
-            slot, own, earlier = path[depth, _SLOT], path[depth + 1, _MASK], depth
+            _extend_row_mask(nodes, codes, row, path, depth)
+            slot = path[depth, _SLOT]
+            row_mask = path[depth + 1, _MASK]
+            earlier = depth
+
+            # Find the depth below this player's last edge. At depth 0, no row has failed.
             while earlier and path[earlier - 1, _SLOT] != slot:
                 earlier -= 1
-            flip, barred = all_lanes(path[depth, _SIDE] - 2), all_lanes(-(own >> slot & 1))
-            size, test = 0, test_of_node[path[depth, _NODE]] * words
-            above, below = live[depth], live[depth + 1]
+
+            # `flip` turns the rows that go left into those that fail this edge. If the explained
+            # row fails the player too, those are `barred` from being its partners.
+            flip = all_lanes(path[depth, _SIDE] - 2)
+            barred = all_lanes(-(row_mask >> slot & 1))
+            size = 0
+            test = test_of_node[path[depth, _NODE]] * words
+            above = live[depth]
+            below = live[depth + 1]
             for index in range(above[0]):
                 word = above[U(index + 1)]
-                at = depth * level + word * _KEPT
-                before = load_lanes(levels, earlier * level + word * _KEPT + _FAILING)
+                at = depth * level_size + word * _KEPT
+                before = load_lanes(levels, earlier * level_size + word * _KEPT + _FAILING)
                 fails = before | (load_lanes(sets, test + word) ^ flip)
                 partners = load_lanes(levels, at) & ((fails & barred) ^ all_lanes(-1))
-                store(levels, at + level, partners)
-                store(levels, at + level + _FAILING, fails)
+                store(levels, at + level_size, partners)
+                store(levels, at + level_size + _FAILING, fails)
                 below[U(size + 1)] = word
                 size += any_bit(partners)
             below[0] = size
             if size:
                 depth += 1
                 if nodes[path[depth, _NODE]].leaves == 1:
-                    loss = _count(path, depth, shares, sets, levels, below, sums, numbers)
+                    loss = _count_partners(path, depth, shares, sets, levels, below, sums, numbers)
                     scale = values[path[depth, _NODE]] * factor
-                    _give(numbers[0], loss, own, path[depth, _PLAYERS], scale, on_path, out)
+                    _add_leaf(
+                        numbers[0], loss, row_mask, path[depth, _PLAYERS], scale, on_path, out
+                    )
 
 
 @inlined
 def _with_digit(digits: Any, number: int) -> Any:
-    """The rows whose digit is the last of this number."""
+    """The rows whose bit in `digits` equals the lowest bit of `number`."""
     return digits ^ all_lanes((number & 1) - 1)
 
 
 @inlined
-def _count(
-    path: Array,
+def _count_partners(
+    path: IndexArray,
     depth: int,
-    shares: Array,
+    shares: IndexArray,
     sets: Array,
     levels: Array,
-    live: Array,
-    sums: Array,
-    numbers: Array,
+    live: IndexArray,
+    sums: IndexArray,
+    numbers: IndexArray,
 ) -> int:
-    """At a leaf: put each player's gain in `numbers[0]`, and return the loss."""
-    words, level = sets.shape[1], levels.shape[1] * _KEPT * LANES
-    own, players, latest = path[depth, _MASK], path[depth, _PLAYERS], numbers[1]
-    mine, others, loss = bit_count(own), ~own & ((1 << players) - 1), all_lanes(0)
+    """At a leaf, put each slot's gain in `numbers[0]`, and return the loss of each slot in the
+    mask.
+
+    A partner's share depends on how many players it fails. Those counts are added up bitwise, for a
+    whole vector of rows at once. The arrays are those of `_from_sets`, with `live` for this depth
+    only.
+    """
+    words = sets.shape[1]
+    level_size = levels.shape[1] * _KEPT * LANES
+    row_mask = path[depth, _MASK]
+    players = path[depth, _PLAYERS]
+    latest = numbers[1]
+    row_failures = bit_count(row_mask)
+    slots_met = ~row_mask & ((1 << players) - 1)
+    loss = all_lanes(0)
+
+    # Where each slot's latest set of failing rows starts in `levels`.
     for edge in range(depth):
-        latest[path[edge, _SLOT]] = (edge + 1) * level + _FAILING
+        latest[path[edge, _SLOT]] = (edge + 1) * level_size + _FAILING
     for index in range(live[0]):
-        word, slots = live[U(index + 1)], others
-        a = b = c = d = e = all_lanes(0)  # binary digits of how many players each row fails
+        word = live[U(index + 1)]
+        slots = slots_met
+        # The binary digits of how many players each row fails.
+        ones = twos = fours = eights = sixteens = all_lanes(0)
         while slots:
             carry = load_lanes(levels, latest[U(lowest_bit(slots))] + word * _KEPT)
-            a, carry = a ^ carry, a & carry
-            b, carry = b ^ carry, b & carry
-            c, carry = c ^ carry, c & carry
-            d, e, slots = d ^ carry, e | d & carry, slots & (slots - 1)
-        left = load_lanes(levels, depth * level + word * _KEPT)
+            to_twos = ones & carry
+            ones = ones ^ carry
+            to_fours = twos & to_twos
+            twos = twos ^ to_twos
+            to_eights = fours & to_fours
+            fours = fours ^ to_fours
+            sixteens = sixteens | (eights & to_eights)
+            eights = eights ^ to_eights
+            slots = slots & (slots - 1)
+        partners = load_lanes(levels, depth * level_size + word * _KEPT)
         weights = load_lanes(sets, (len(sets) - 1) * words + word)
-        for size in range(bit_count(others) + 1):
-            exact = left & _with_digit(a, size) & _with_digit(b, size >> 1)
-            exact = exact & _with_digit(c, size >> 2) & _with_digit(d, size >> 3)
-            exact = exact & _with_digit(e, size >> 4)
-            share, slots = weights * all_lanes(shares[U(size), U(mine)]), others * (size > 0)
-            loss = loss + bit_counts(exact) * weights * all_lanes(-shares[U(mine), U(size)])
+
+        # Take the partners that fail exactly so many players.
+        for failures in range(bit_count(slots_met) + 1):
+            exact = partners & _with_digit(ones, failures) & _with_digit(twos, failures >> 1)
+            exact = exact & _with_digit(fours, failures >> 2) & _with_digit(eights, failures >> 3)
+            exact = exact & _with_digit(sixteens, failures >> 4)
+            share = weights * all_lanes(shares[U(failures), U(row_failures)])
+            slots = slots_met * (failures > 0)
+            loss = loss + bit_counts(exact) * weights * all_lanes(
+                -shares[U(row_failures), U(failures)]
+            )
             while slots:
-                slot, slots = lowest_bit(slots), slots & (slots - 1)
+                slot = lowest_bit(slots)
+                slots = slots & (slots - 1)
                 failing = exact & load_lanes(levels, latest[U(slot)] + word * _KEPT)
                 gain = bit_counts(failing) * share
                 store(sums, slot * LANES, load_lanes(sums, slot * LANES) + gain)
+
+    # Add up the lanes. The loss goes in the line after the last slot's.
     store(sums, players * LANES, loss)
     for slot in range(players + 1):
         numbers[0, slot] = 0

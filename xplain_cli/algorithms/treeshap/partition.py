@@ -2,6 +2,9 @@
 
 A row's *mask* at a node is the set of players whose conditions on the path it fails. A bit stands
 for each player on the path.
+
+At a split, `route` notes each row's side. For each child, `split` then forms the classes, and
+`descend` passes on those that are kept. `masks` has the walk that calls them.
 """
 
 from typing import Any, NamedTuple
@@ -10,25 +13,26 @@ import numpy as np
 
 from xplain_cli.algorithms.compiling import U, inlined
 from xplain_cli.algorithms.treeshap.nodes import goes_left
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 
 
 class RowClasses(NamedTuple):
     """Working space for the explained rows or for the background, by depth on the current path."""
 
-    rows: Array  # (depth, rows) those still in play
-    keys: Array  # (depth, rows) each one's class; doubled at a split, plus 1 if it goes right
-    masks: Array  # (depth, classes)
-    totals: Array  # (depth, 2 * classes) the weight under each key
+    rows: IndexArray  # (depth, rows) those still in play
+    keys: IndexArray  # (depth, rows) each one's class; doubled at a split, plus 1 if it goes right
+    masks: IndexArray  # (depth, classes)
+    totals: IndexArray  # (depth, 2 * classes) the weight under each key
     # For the child being formed:
-    weights: Array  # by class
-    present: Array  # the keys that have rows
-    moves: Array  # from a key to its class
-    partnered: Array  # by class: not 0 if it is to be kept
-    buckets: Array  # a hash table of masks
+    weights: IndexArray  # by class
+    present: IndexArray  # the keys that have rows
+    moves: IndexArray  # from a key to its class
+    partnered: IndexArray  # by class: not 0 if it is to be kept
+    buckets: IndexArray  # a hash table of masks
 
 
 def new_classes(depth: int, rows: int, players_on_path: int) -> RowClasses:
+    """Working space for so many rows, in trees of at most this depth."""
     classes = min(rows, 2**players_on_path) + 2
     return RowClasses(
         np.empty((depth + 1, rows + 1), U),
@@ -50,15 +54,23 @@ def route(
     rows: int,
     classes: int,
     node: Any,
-    codes: Array,
-    table: Array,
-    weights: Array,
+    codes: IndexArray,
+    table: FloatArray,
+    weights: IndexArray,
 ) -> None:
-    """Note which way each row goes at a split. With no `weights`, a total just marks a key."""
-    listed, keys, totals = side.rows[depth], side.keys[depth], side.totals[depth]
-    column, threshold, missing_right = table[node.column], node.threshold, not node.missing_left
-    for each in range(2 * classes):
-        totals[each] = 0
+    """Turn each row's class into a key that also says which way it goes at this split.
+
+    `side.totals` then has the weight under each key. With no `weights`, a total is only 0 for a key
+    that has no rows, and above 0 for one that has.
+    """
+    listed = side.rows[depth]
+    keys = side.keys[depth]
+    totals = side.totals[depth]
+    column = table[node.column]
+    threshold = node.threshold
+    missing_right = not node.missing_left
+    for empty_key in range(2 * classes):
+        totals[empty_key] = 0
     if len(weights) or node.codes:
         for i in range(rows):
             keys[i] = key = U(2 * keys[i] + 1 - goes_left(node, codes, column[listed[i]]))
@@ -77,12 +89,18 @@ def route(
 def split(
     side: RowClasses, depth: int, classes: int, right: int, bit: int, is_new: bool
 ) -> tuple[int, int]:
-    """Form the child's classes: rows that went the other way fail `bit`.
+    """Form one child's classes from the keys. Rows that went the other way get `bit` in their mask.
 
-    Returns the number of keys that have rows, and of classes formed.
+    `right` is 1 for the right child. `is_new` says that the split's player is not yet on the path.
+    Returns the number of keys that have rows, and the number of classes formed.
     """
-    masks, formed, totals = side.masks[depth], side.masks[depth + 1], side.totals[depth]
-    present, moves, weights, buckets = side.present, side.moves, side.weights, side.buckets
+    masks = side.masks[depth]
+    formed = side.masks[depth + 1]
+    totals = side.totals[depth]
+    present = side.present
+    moves = side.moves
+    weights = side.weights
+    buckets = side.buckets
     keys = 0
     for key in range(2 * classes):
         present[U(keys)] = key
@@ -91,8 +109,11 @@ def split(
         for i in range(keys):
             key = present[i]
             formed[i] = masks[U(key >> 1)] | (bit * ((key & 1) ^ right))
-            weights[i], moves[key] = totals[key], i
+            weights[i] = totals[key]
+            moves[key] = i
         return keys, keys
+
+    # Keys that give the same mask are merged, through a hash table with linear probing.
     size = 8
     while size < 4 * keys:
         size *= 2
@@ -103,17 +124,19 @@ def split(
         key = present[i]
         mask = masks[U(key >> 1)] | (bit * ((key & 1) ^ right))
         # A free bucket points at the spare class, made ready, so only collisions cause a branch.
-        formed[U(count)], weights[U(count)] = mask, 0
+        formed[U(count)] = mask
+        weights[U(count)] = 0
         bucket = ((mask ^ (mask >> 31)) * 0x2545F4914F6CDD1D >> 32) & (size - 1)
         while True:
             entry = np.int64(buckets[U(bucket)])
-            found = entry - 1 + (count + 1) * (entry == 0)
-            if formed[U(found)] == mask:
+            match = entry - 1 + (count + 1) * (entry == 0)
+            if formed[U(match)] == mask:
                 break
             bucket = (bucket + 1) & (size - 1)
-        buckets[U(bucket)], moves[key] = found + 1, found
-        weights[U(found)] += totals[key]
-        count += found == count
+        buckets[U(bucket)] = match + 1
+        moves[key] = match
+        weights[U(match)] += totals[key]
+        count += match == count
     return keys, count
 
 
@@ -121,21 +144,31 @@ def split(
 def descend(
     side: RowClasses, depth: int, rows: int, keys_present: int, classes: int
 ) -> tuple[int, int]:
-    """Pass the partnered classes and their rows to the child. Returns how many of each."""
-    masks, numbers, moves = side.masks[depth + 1], side.partnered, side.moves
+    """Pass the classes that have a partner, and their rows, to the child.
+
+    Returns the number of rows kept, and the number of classes.
+    """
+    masks = side.masks[depth + 1]
+    numbers = side.partnered
+    moves = side.moves
+
+    # Each class that is kept gets its new number plus 1, and any other gets 0.
     kept_classes = 0
-    for each in range(classes):
-        keep = numbers[each] != 0
-        masks[U(kept_classes)] = masks[each]
+    for old_class in range(classes):
+        keep = numbers[old_class] != 0
+        masks[U(kept_classes)] = masks[old_class]
         kept_classes += keep
-        numbers[each] = kept_classes * keep
+        numbers[old_class] = kept_classes * keep
     for i in range(keys_present):
         moves[side.present[i]] = numbers[moves[side.present[i]]]
-    listed, keys = side.rows[depth], side.keys[depth]
-    child_listed, child_keys = side.rows[depth + 1], side.keys[depth + 1]
+    listed = side.rows[depth]
+    keys = side.keys[depth]
+    child_listed = side.rows[depth + 1]
+    child_keys = side.keys[depth + 1]
     kept = 0
     for i in range(rows):
         move = moves[keys[i]]
-        child_listed[U(kept)], child_keys[U(kept)] = listed[i], move - 1
+        child_listed[U(kept)] = listed[i]
+        child_keys[U(kept)] = move - 1
         kept += move != 0
     return kept, kept_classes

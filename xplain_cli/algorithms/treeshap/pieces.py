@@ -1,41 +1,52 @@
 """Cut shallow trees into pieces, and let one row stand for all that a piece routes alike.
 
-A piece is a run of leaves with few splits above them. However many rows there are, they take
-those splits in at most a few thousand ways, so only one row of each kind needs the full walk.
+A piece is a run of leaves with few splits above them. However many rows there are, they take those
+splits in at most a few thousand ways. Rows that take them the same way are of one *kind*, and only
+the first of them, the *leader*, needs the full walk. `driver` calls these kernels, and tests hold
+the result to `uncompiled.add_shapley`.
 """
 
 from xplain_cli.algorithms.compiling import U, kernel
 from xplain_cli.algorithms.treeshap.intrinsics import LANES, add_lanes, all_lanes, store
 from xplain_cli.algorithms.treeshap.nodes import goes_left
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray
 
-MAX_SPLITS = 16
+MAX_SPLITS = 16  # in a piece, so that a row's kind fits 16 bits
 MAX_LEAVES = 300  # In a larger tree few rows reach each leaf, and walking them all is quicker.
 WIDTH = 2 * LANES  # the most players in a run of pieces that are handed out together
-MAX_RUN = 16
-BLOCK = 2048
+MAX_RUN = 16  # the most pieces in a run
+BLOCK = 2048  # rows that `group_rows` takes through the splits at once
 
 
 @kernel
-def cut(nodes: Array, root: int, spans: Array, splits: Array) -> int:
-    """Fill in each piece's (first leaf, end leaf, number of splits) and its row of `splits`.
+def cut(nodes: Array, root: int, spans: IndexArray, splits: IndexArray) -> int:
+    """Cut one tree into pieces, from left to right, and return their number.
 
-    `spans` starts as zeros. Returns the number of pieces.
+    `spans` is (room, 3) zeros, and gets each piece's first leaf, end leaf and number of splits.
+    `splits` is (room, most splits in a piece), and gets their nodes. Its last line is working
+    space.
     """
-    leaves, most, path = nodes[root].leaves, splits.shape[1], splits[-1]
+    leaves = nodes[root].leaves
+    most_splits = splits.shape[1]
+    path = splits[-1]
     piece = 0
     for leaf in range(leaves):
         # The splits below this leaf's last right turn are above no earlier leaf.
-        at, depth, shared, before = root, 0, 0, leaf
+        at = root
+        depth = 0
+        shared = 0
+        before = leaf
         while nodes[at].leaves > 1:
             path[depth] = at
             depth += 1
             at = nodes[at].left
             if before >= nodes[at].leaves:
                 before -= nodes[at].leaves
-                at, shared = nodes[path[depth - 1]].right, depth
-        if spans[piece, 2] + depth - shared > most:
-            piece, shared = piece + 1, 0
+                at = nodes[path[depth - 1]].right
+                shared = depth
+        if spans[piece, 2] + depth - shared > most_splits:
+            piece = piece + 1
+            shared = 0
             spans[piece, 0] = leaf
         for step in range(shared, depth):
             splits[piece, spans[piece, 2]] = path[step]
@@ -47,18 +58,20 @@ def cut(nodes: Array, root: int, spans: Array, splits: Array) -> int:
 @kernel
 def group_rows(
     nodes: Array,
-    codes: Array,
-    splits: Array,
-    table: Array,
-    kinds: Array,
-    leaders: Array,
-    seen: Array,
-    ways: Array,
-    found: Array,
+    codes: IndexArray,
+    splits: IndexArray,
+    table: FloatArray,
+    kinds: IndexArray,
+    leaders: IndexArray,
+    seen: IndexArray,
+    ways: IndexArray,
+    ways_seen: IndexArray,
 ) -> int:
-    """Number the ways in which rows take the splits, and list the first row of each kind.
+    """Sort the rows of `table` into kinds by how they take `splits`. Returns the number of kinds.
 
-    `seen` is all zeros, and is left so. `ways` and `found` are working space.
+    `kinds` (rows,) gets each row's kind, and `leaders` the first row of each kind. The rest is
+    working space: a row's *way* has a bit for each split, and `seen` has a 0 for each possible way,
+    and is left so.
     """
     count = 0
     for start in range(0, len(kinds), len(ways)):
@@ -67,7 +80,8 @@ def group_rows(
             ways[row] = 0
         for split in splits:
             node = nodes[split]
-            column, threshold = table[node.column, start:], node.threshold
+            column = table[node.column, start:]
+            threshold = node.threshold
             if node.codes:
                 for row in range(size):
                     ways[row] += ways[row] + U(goes_left(node, codes, column[row]))
@@ -79,27 +93,39 @@ def group_rows(
                     ways[row] += ways[row] + U(column[row] <= threshold)
         for row in range(size):
             if seen[ways[row]] == 0:
-                leaders[U(count)], found[U(count)] = start + row, ways[row]
+                leaders[U(count)] = start + row
+                ways_seen[U(count)] = ways[row]
                 count += 1
                 seen[ways[row]] = count
             kinds[U(start + row)] = seen[ways[row]] - 1
     for kind in range(count):
-        seen[found[kind]] = 0
+        seen[ways_seen[kind]] = 0
     return count
 
 
 @kernel
-def collect(leaders: Array, players: Array, results: Array, lines: Array) -> None:
-    """Move the leaders' `results` (rows, all players) to `lines` (kinds, WIDTH)."""
+def collect(
+    leaders: IndexArray, players: IndexArray, results: IndexArray, lines: IndexArray
+) -> None:
+    """Move the leaders' `results` (rows, all players) to `lines` (kinds, WIDTH), leaving zeros.
+
+    `players` are those of the run, in the order that a line has them.
+    """
     for kind in range(len(leaders)):
         result = results[leaders[kind]]
         for slot in range(len(players)):
-            lines[kind, slot], result[players[slot]] = result[players[slot]], 0
+            lines[kind, slot] = result[players[slot]]
+            result[players[slot]] = 0
 
 
 @kernel
-def hand_out(kinds: Array, starts: Array, lines: Array, players: Array, out: Array) -> None:
-    """Add to each row of `out` the line of its kind in each piece. `kinds` is (pieces, rows)."""
+def hand_out(
+    kinds: IndexArray, starts: IndexArray, lines: IndexArray, players: IndexArray, out: IndexArray
+) -> None:
+    """Add to each row of `out` (rows, all players) the line of its kind in each piece of a run.
+
+    `kinds` is (pieces, rows), and `starts` says where each piece's kinds begin in `lines`.
+    """
     total = lines[-1]  # a spare one
     for row in range(len(out)):
         low = high = all_lanes(0)

@@ -8,44 +8,55 @@ from xplain_cli.algorithms.forest import Forest
 from xplain_cli.algorithms.treeshap import pieces
 from xplain_cli.algorithms.treeshap.masks import MAX_PLAYERS_ON_PATH
 from xplain_cli.algorithms.treeshap.nodes import most_players
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import IndexArray
 
 
 class TreePart(NamedTuple):
-    """A tree, or a piece of one."""
+    """A tree, or a piece of one: its leaves from `first_leaf` to before `end_leaf`."""
 
     root: int
     first_leaf: int
     end_leaf: int
     players_on_path: int  # at most
-    splits: Array | None  # for a piece
+    splits: IndexArray | None  # the splits above a piece's leaves; None for a whole tree
 
 
 class PartRun(NamedTuple):
     """One whole tree, or pieces that have few players between them."""
 
     parts: list[TreePart]
-    players: Array | None  # for pieces
+    players: IndexArray | None  # those that the pieces test; None for a whole tree
 
 
-def runs_of(forest: Forest, roots: Array) -> list[PartRun]:
-    """Neighbouring pieces go together for as long as their players fit one line of results."""
+class _Group(NamedTuple):
+    """A run of pieces while it is being filled."""
+
+    parts: list[TreePart]
+    players: set[int]
+
+
+def runs_of(forest: Forest, roots: IndexArray) -> list[PartRun]:
+    """Divide these trees into units of work, with the whole trees first.
+
+    Neighbouring pieces go together for as long as their players fit one line of results.
+    """
     parts = [part for root in roots.tolist() for part in _parts(forest, root)]
     player_of = forest.nodes["player"]
-    groups: list[tuple[list[TreePart], set[int]]] = []
+    groups: list[_Group] = []
     for part in parts:
         if part.splits is not None:
-            own = set(player_of[part.splits].tolist())
-            full = not groups or len(groups[-1][0]) == pieces.MAX_RUN
-            if full or len(groups[-1][1] | own) > pieces.WIDTH:
-                groups.append(([], set()))
-            groups[-1][0].append(part)
-            groups[-1][1].update(own)
+            players = set(player_of[part.splits].tolist())
+            is_full = not groups or len(groups[-1].parts) == pieces.MAX_RUN
+            if is_full or len(groups[-1].players | players) > pieces.WIDTH:
+                groups.append(_Group([], set()))
+            groups[-1].parts.append(part)
+            groups[-1].players.update(players)
     whole = [PartRun([part], None) for part in parts if part.splits is None]
-    return whole + [PartRun(run, np.array(sorted(own), np.uint32)) for run, own in groups]
+    return whole + [PartRun(run, np.array(sorted(players), np.uint32)) for run, players in groups]
 
 
 def _parts(forest: Forest, root: int) -> list[TreePart]:
+    """A small tree's pieces, or a large tree as one part."""
     nodes = forest.nodes
     depth = int(forest.heights[root])
     players_on_path = min(depth, forest.players_tested)
@@ -56,8 +67,10 @@ def _parts(forest: Forest, root: int) -> list[TreePart]:
         return []
     if depth > pieces.MAX_SPLITS or nodes["leaves"][root] > pieces.MAX_LEAVES:
         return [TreePart(root, 0, len(nodes), players_on_path, None)]
-    room, most = nodes["leaves"][root] + 1, min(max(depth + 6, 12), pieces.MAX_SPLITS)
-    spans, splits = np.zeros((room, 3), np.int64), np.empty((room, most), np.int64)
+    most_pieces = nodes["leaves"][root] + 1
+    most_splits = min(max(depth + 6, 12), pieces.MAX_SPLITS)
+    spans = np.zeros((most_pieces, 3), np.int64)
+    splits = np.empty((most_pieces, most_splits), np.int64)
     count = pieces.cut(nodes, root, spans, splits)
     return [
         TreePart(root, first, end, players_on_path, row[:size])

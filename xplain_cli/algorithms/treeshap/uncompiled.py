@@ -12,48 +12,63 @@ import numpy as np
 from xplain_cli.algorithms.mobius import Subsets
 from xplain_cli.algorithms.treeshap.bitsets import BitBackground
 from xplain_cli.algorithms.treeshap.fixed_point import FixedPoint
-from xplain_cli.core.arrays import Array
+from xplain_cli.core.arrays import FloatArray, IndexArray
 
 
 def add_shapley(
     background: BitBackground,
-    roots: Array,
-    values: Array,
-    row: Array,
+    roots: IndexArray,
+    values: FloatArray,
+    row: FloatArray,
     fixed: FixedPoint,
-    out: Array,
+    out: IndexArray,
 ) -> None:
-    """Add to `out` (players,) the same integers as `masks.against_background`."""
+    """Add one row's Shapley values to `out`, which is (players,) in fixed point.
+
+    `values` are the nodes'. The integers are the same as those of `masks.against_background`.
+    """
     for leaves in background.leaves(roots, row):
-        own, lines = leaves.row_fails.sum(axis=0), np.zeros(leaves.players.shape, np.int64)
-        losses = np.zeros(len(own), np.int64)
-        for size, sets in enumerate(leaves.by_failures):
-            weights = background.weight(sets)
-            losses -= weights * fixed.shares[own, size]
-            if size and len(some := np.flatnonzero(weights)):
-                failing = background.weight(leaves.failing[:, some] & sets[some])
-                lines[:, some] += failing * fixed.shares[size, own[some]]
-        scaled = np.where(leaves.row_fails, losses, lines) * (values[leaves.nodes] * fixed.factor)
+        row_failures = leaves.row_fails.sum(axis=0)
+        gains = np.zeros(leaves.players.shape, np.int64)
+        losses = np.zeros(len(row_failures), np.int64)
+        for partner_failures, partners in enumerate(leaves.by_failures):
+            weights = background.weight(partners)
+            losses -= weights * fixed.shares[row_failures, partner_failures]
+            if partner_failures == 0:  # A partner that fails no player gives none a gain.
+                continue
+            reached = np.flatnonzero(weights)
+            if len(reached):
+                failing = background.weight(leaves.failing[:, reached] & partners[reached])
+                gains[:, reached] += failing * fixed.shares[partner_failures, row_failures[reached]]
+        scaled = np.where(leaves.row_fails, losses, gains) * (values[leaves.nodes] * fixed.factor)
         np.add.at(out, leaves.players.ravel(), scaled.astype(np.int64).ravel())
 
 
 def interactions(
-    background: BitBackground, roots: Array, values: Array, row: Array, subsets: Subsets
-) -> Array:
-    """(sets,) summed over the background's weights. The empty set's is left at 0."""
+    background: BitBackground,
+    roots: IndexArray,
+    values: FloatArray,
+    row: FloatArray,
+    subsets: Subsets,
+) -> FloatArray:
+    """One row's (sets,) interactions in these trees, times the background's total weight.
+
+    The empty set's is left at 0.
+    """
     total = np.zeros(len(subsets))
     for leaves in background.leaves(roots, row):
-        on_path, each = len(leaves.players), np.arange(len(leaves.nodes))
+        on_path = len(leaves.players)
+        every_leaf = np.arange(len(leaves.nodes))
         # A partner fails just the set's players outside X if it fails all of them, and no more.
         allowed = np.where(leaves.row_fails[..., None], ~np.uint64(0), leaves.failing)
         for size in range(1, min(subsets.order, on_path) + 1):
             chosen = np.array(list(combinations(range(on_path), size)))
             for slots in np.array_split(chosen, 1 + len(chosen) // 64):
-                own = leaves.row_fails[slots].sum(axis=1)
-                sets = leaves.by_failures[size - own, each]
+                row_failures = leaves.row_fails[slots].sum(axis=1)
+                partners = leaves.by_failures[size - row_failures, every_leaf]
                 for slot in slots.T:
-                    sets &= allowed[slot]
-                gains = (-1.0) ** own * values[leaves.nodes] * background.weight(sets)
+                    partners &= allowed[slot]
+                gains = (-1.0) ** row_failures * values[leaves.nodes] * background.weight(partners)
                 members = np.sort(leaves.players[slots].swapaxes(1, 2)[gains != 0])
                 np.add.at(total, subsets.number(members), gains[gains != 0])
     return total
