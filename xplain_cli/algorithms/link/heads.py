@@ -24,7 +24,7 @@ from xplain_cli.algorithms.link.kernel_sum import KernelWalk
 from xplain_cli.algorithms.link.neighbours import NeighboursWalk
 from xplain_cli.algorithms.link.network import NetworkWalk
 from xplain_cli.algorithms.link.oblivious import ObliviousWalk
-from xplain_cli.core.arrays import Array, FloatArray, IndexArray
+from xplain_cli.core.arrays import FloatArray, IndexArray
 from xplain_cli.models.heads import Head, KernelSum, Neighbours, Network, ObliviousTrees
 from xplain_cli.models.trees import UnsupportedModel
 
@@ -53,7 +53,7 @@ class _Prepared(NamedTuple):
     """A head with its walk and its guess."""
 
     head: Head
-    walk: Callable[[Array, Array, Array], Array]
+    walk: Callable[[FloatArray, FloatArray, IndexArray], FloatArray]
     player: IndexArray  # of each feature
     features: IndexArray  # listed by player
     mix: FloatArray  # (outputs, sums) how its scores add to the model's sums

@@ -53,7 +53,7 @@ class Stored(NamedTuple):
 
 
 class NeighbourScratch(NamedTuple):
-    """Working space for one explained row. The states of all its draws are numbered in a row."""
+    """Working space for one explained row. States are numbered across all of its draws."""
 
     ends: FloatArray  # (blocks, draws + 1, WIDE) from each background row, and then from the row
     first_state: IndexArray  # (draws + 1,) where each draw's states start
@@ -104,6 +104,7 @@ class NeighboursWalk:
         return np.pad(np.ascontiguousarray(rows - self._centre), ((0, 0), (0, -rows.shape[1] % 8)))
 
     def _new_scratch(self, draws: int, players: int) -> NeighbourScratch:
+        """Working space for so many draws, each of at most one state for each player."""
         blocks, width, _ = self._stored.single.shape
         count = self._head.count
         states = draws * players

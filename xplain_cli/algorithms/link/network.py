@@ -43,18 +43,16 @@ _MOST_UNITS = 256  # A wider hidden layer goes in parts, which stay in the proce
 class NetworkScratch(NamedTuple):
     """Working space for `_walk`."""
 
-    terms: (
-        FloatArray  # (draws + 1, players + 1, units) the background rows', then the explained row's
-    )
+    # (draws + 1, players + 1, units) the background rows', then the explained row's
+    terms: FloatArray
     ends: FloatArray  # (draws + 1, outputs) their scores
     players: IndexArray  # (features,) each one's player
     differs: IndexArray  # (players,) 1 where a draw's two rows differ
     moved: IndexArray  # the players on which they differ, in the draw's order
     changes: IndexArray  # (players,) how many of those come before each step
     sums: FloatArray  # (2, 2 · players, units) one layer's and the next's, for each mixed row
-    scores: (
-        FloatArray  # (2 · players + 2, outputs) after each change, forward and for the complement
-    )
+    # (2 · players + 2, outputs) after each change, forward and for the complement
+    scores: FloatArray
 
 
 class NetworkWalk:

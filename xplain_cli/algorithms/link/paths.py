@@ -9,7 +9,7 @@ from xplain_cli.algorithms import cost, kernels
 from xplain_cli.algorithms.form import CheckedForm, CheckedRows, Features
 from xplain_cli.algorithms.link import uncompiled
 from xplain_cli.algorithms.link.leaf_sets import LANES, cut_into_pieces
-from xplain_cli.core.arrays import Array, FloatArray, IndexArray, aligned_zeros
+from xplain_cli.core.arrays import FloatArray, IndexArray, aligned_zeros
 from xplain_cli.models.trees import UnsupportedModel
 
 # A walk takes (draws,) background rows and (draws, players) orders. It returns the sums after each
@@ -26,9 +26,8 @@ class Ends(NamedTuple):
 
     sums: FloatArray  # (sums, rows)
     plain: FloatArray  # the same without any heads
-    guesses: (
-        FloatArray  # (sums, players, rows) the additive guess at the heads; empty with no heads
-    )
+    # (sums, players, rows) the additive guess at the heads; empty with no heads
+    guesses: FloatArray
 
     def take(self, index: IndexArray) -> "Ends":
         return Ends(*(array.take(index, axis=-1) for array in self))
@@ -109,6 +108,7 @@ class Paths:
         def walk(
             background_rows: IndexArray, orders: IndexArray
         ) -> tuple[FloatArray, FloatArray | None]:
+            """The sums along these draws, as `Walk` describes them."""
             plain = aligned_zeros((2, len(background_rows), width, players + 1, lanes), self._type)
             control = plain if has_terms or add_trees else None
             if has_terms:
@@ -135,7 +135,7 @@ class Paths:
 
     def _tree_steps(
         self, tested: FloatArray, distinct: int, draws: int
-    ) -> Callable[[Array, Array, Array], None]:
+    ) -> Callable[[IndexArray, IndexArray, FloatArray], None]:
         """Return a function that adds the trees' steps to a walk's, and then accumulates them.
 
         It takes the draws' background rows, their orders, and the array that a `Walk` returns.
@@ -154,6 +154,7 @@ class Paths:
         sets = self._sets(tested, compiled)
 
         def add(background_rows: IndexArray, orders: IndexArray, out: FloatArray) -> None:
+            """Add to `out`, by the kernel that suits the number of rows, or in numpy."""
             background_sets = self._sets(pool.take(background_rows, axis=1), compiled)
             if compiled and lanes < LANES:
                 kernel.add_steps_alone(pieces, sets[:, 0].copy(), background_sets, orders, out)

@@ -18,9 +18,8 @@ from xplain_cli.core.uncertainty import GROUPS
 from xplain_cli.models.links import Link
 from xplain_cli.models.trees import UnsupportedModel
 
-_CELLS_KEPT = (
-    1 << 18
-)  # Every call repeats the first draws, so about so many of their cells are kept.
+# Every call repeats the first draws, so about so many of their cells are kept.
+_CELLS_KEPT = 1 << 18
 
 
 class KnownRows(NamedTuple):
@@ -29,9 +28,8 @@ class KnownRows(NamedTuple):
     features: Features
     ends: Ends
     wanted: IndexArray  # (c, rows) the link's outputs to explain
-    slopes: (
-        FloatArray  # (sums, c, strata, rows) the control variate's; with no sums, it is left out
-    )
+    # (sums, c, strata, rows) the control variate's; with no sums, it is left out
+    slopes: FloatArray
 
     def take(self, index: IndexArray) -> "KnownRows":
         wanted = self.wanted.take(index, axis=-1)

@@ -149,6 +149,7 @@ def _walk_piece(
     """
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        """Emit the loop over the lanes twice, once for each way to look up leaves."""
         *args, use_avx2, end = (
             context.make_array(kind)(context, builder, value).data
             if isinstance(kind, types.Array)

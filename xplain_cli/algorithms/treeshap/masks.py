@@ -1,16 +1,17 @@
 """Shapley values of one tree against a set of background rows, for many rows at once.
 
-A row with mask X and a background row with mask B can reach a leaf together only if X and B are
-disjoint: they are *partners*. Then, with a = |B| and c = |X|, each player in B gains v / (a C(a+c,
-a)) and each player in X loses v / (c C(a+c, a)).
+A row's *mask* has a bit for each player on the path whose conditions it fails. A bit's place is
+that player's *slot*. A row with mask X and a background row with mask B can reach a leaf together
+only if X and B are disjoint: they are *partners*. Then, for a leaf of value v, a = |B| and c = |X|,
+
+    each player in B gains v / (a C(a+c, a)), and each player in X loses v / (c C(a+c, a)).
 
 Each test and each sum is done once per class of equal masks. A class with no partner left is
 dropped with all of its rows, and a subtree that no class reaches is never entered. So the cost
 grows with rows plus background rows, not with their product. The formula is that of interventional
 TreeSHAP (Lundberg and others, 2020); `partition` keeps the classes.
 
-A *mask* has a bit for each player on the path whose conditions a row fails, and a bit's place is
-that player's *slot*. Tests hold the kernel to `uncompiled.add_shapley`, digit for digit.
+Tests hold the kernel to `uncompiled.add_shapley`, digit for digit.
 """
 
 from typing import NamedTuple
@@ -48,9 +49,9 @@ class Scratch(NamedTuple):
     """One thread's working space for `against_background`."""
 
     lines: IndexArray  # (classes, players on the path, padded) what a leaf gives each class
-    clashes: (
-        IndexArray  # (16, 16) for each 4 bits of a mask, the set of 64 classes that share a bit
-    )
+    # (16, 16) for each 4 bits of a mask and each value of them: the set of background classes
+    # that share one of those bits
+    clashes: IndexArray
     gains: IndexArray  # (64,) for each partner of one class: what each player in its mask gains
     hits: IndexArray  # (64,) those partners' masks
     bits_of_byte: IndexArray  # (256, 8) each bit as a word of all zeros or all ones

@@ -146,6 +146,7 @@ class RowSets:
         vectors = self._sets.shape[1] // LANES
 
         def walk(roots: IndexArray) -> IndexArray:
+            """The (players,) values of some of the trees, in working space of this thread's own."""
             levels = aligned_zeros((depths, vectors, _KEPT, LANES), np.int64)
             live = np.zeros((depths, vectors + 1), np.int64)
             sums = aligned_zeros((_COUNTABLE, LANES), np.int64)

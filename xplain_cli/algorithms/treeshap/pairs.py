@@ -29,11 +29,9 @@ def _add_pair(
 ) -> None:
     """Add to each row of `out` one of four amounts, by which players' conditions the row meets."""
     for row in range(len(out)):
-        out[row] += (
-            (both if meets_j[row] else only_i)
-            if meets_i[row]
-            else (only_j if meets_j[row] else neither)
-        )
+        if_meets_i = both if meets_j[row] else only_i
+        if_fails_i = only_j if meets_j[row] else neither
+        out[row] += if_meets_i if meets_i[row] else if_fails_i
 
 
 @allocating_kernel
