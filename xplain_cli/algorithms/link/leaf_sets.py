@@ -37,14 +37,14 @@ class Pieces(NamedTuple):
     """A forest cut into pieces and tiles, as the kernels take it. Slots go piece by piece."""
 
     tests: Array  # of TEST
-    piece: IndexArray  # (slots,)
-    player: IndexArray  # (slots,)
+    piece: IndexArray  # (slots,) each one's piece
+    player: IndexArray  # (slots,) each one's player
     tested: IndexArray  # (slots,) the leaves with this player on their path
     by_player: IndexArray  # (slots,) each tile's slots, sorted by player
     values: IndexArray  # (pieces, outputs of a tree, 16) the leaves' values in units, by place
     tables: IndexArray  # (pieces, outputs of a tree, 2, 16) their low and high bytes
-    first_slot: IndexArray  # (pieces + 1,)
-    first_piece: IndexArray  # (tiles + 1,)
+    first_slot: IndexArray  # (pieces + 1,) where each piece's slots start
+    first_piece: IndexArray  # (tiles + 1,) where each tile's pieces start
     first_sum: IndexArray  # (tiles,) the sum that the first output adds to
     units: FloatArray  # (tiles, outputs of a tree) float32
     player_starts: IndexArray  # (tiles, players + 1) places in `by_player`
@@ -88,18 +88,18 @@ def cut_into_pieces(forest: Forest, place_of_player: IndexArray) -> Pieces:
     by_player = order.argsort(kind="stable")
     bounds = np.arange(len(first_piece))[:, None] * players + np.arange(players + 1)
     return Pieces(
-        tests,
-        piece.astype(np.uint32),
-        player,
-        tested,
-        by_player.astype(np.uint32),
-        whole,
-        whole.view(np.uint8).reshape(*whole.shape, 2).swapaxes(2, 3).copy(),
-        first_slot.astype(np.uint32),
-        np.append(first_piece, len(tree_of_piece)).astype(np.uint32),
-        sums[tree_of_piece[first_piece]].astype(np.uint32),
-        units[group[tree_of_piece[first_piece]]].astype(np.float32),
-        order[by_player].searchsorted(bounds).astype(np.uint32),
+        tests=tests,
+        piece=piece.astype(np.uint32),
+        player=player,
+        tested=tested,
+        by_player=by_player.astype(np.uint32),
+        values=whole,
+        tables=whole.view(np.uint8).reshape(*whole.shape, 2).swapaxes(2, 3).copy(),
+        first_slot=first_slot.astype(np.uint32),
+        first_piece=np.append(first_piece, len(tree_of_piece)).astype(np.uint32),
+        first_sum=sums[tree_of_piece[first_piece]].astype(np.uint32),
+        units=units[group[tree_of_piece[first_piece]]].astype(np.float32),
+        player_starts=order[by_player].searchsorted(bounds).astype(np.uint32),
     )
 
 

@@ -27,7 +27,9 @@ from xplain_cli.core.uncertainty import in_groups
 _WIDENING = 1.12
 # For n normal residuals the concentration is 3/n, and Student's t is about 1 + 1.2/n times z.
 _WIDENING_IF_CONCENTRATED = 0.5
-_HANDFUL = 100  # A sample of fewer pairs has its variance raised, by the outputs' ranges.
+# A tiny `max_evals` leaves so few pairs that they may all agree, and show no error. A sample of
+# fewer than these has its variance raised, in proportion to the outputs' ranges.
+_HANDFUL = 100
 _FEW_BACKGROUND_ROWS = 20  # With fewer visited, the control variate has too little to go by.
 _TINY = 1e-20  # keeps divisors above 0
 

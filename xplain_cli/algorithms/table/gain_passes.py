@@ -109,7 +109,7 @@ class GainPasses(Statistic[_Pass, Breakdown]):
         self.most_passes = most_walks / walks_in_pass
 
     def run_pass(self, number: int, rng: np.random.Generator) -> _Pass:
-        """Sample rows, deal them into blocks by class, and find each row's gains for each deal."""
+        """Find the gains of a sample of rows, dealt into blocks that each hold every class."""
         walks = self._game.walks
         rows, shares = self._sample_rows(rng)
         classes = self._classes[rows]

@@ -45,7 +45,7 @@ _PARTNERS = 8  # how many classes the background rows form
 _BITS_OF_BYTE = -(np.arange(256, dtype=np.int64)[:, None] >> np.arange(LANES) & 1)
 
 
-class Scratch(NamedTuple):
+class MaskScratch(NamedTuple):
     """One thread's working space for `against_background`."""
 
     lines: IndexArray  # (classes, players on the path, padded) what a leaf gives each class
@@ -59,13 +59,17 @@ class Scratch(NamedTuple):
     on_path: IndexArray  # the player that each bit of a mask stands for
 
 
-def new_scratch(depth: int, classes: int, players_on_path: int) -> Scratch:
+def new_scratch(depth: int, classes: int, players_on_path: int) -> MaskScratch:
     width = -(-players_on_path // LANES) * LANES
-    shapes = ((classes, width), (16, 16), 64, 64, (depth + 1, 9))
-    lines, clashes, gains, hits, path = (np.empty(shape, np.int64) for shape in shapes)
-    path[:] = 0
-    on_path = np.empty(MAX_PLAYERS_ON_PATH + 1, U)
-    return Scratch(lines, clashes, gains, hits, _BITS_OF_BYTE, path, on_path)
+    return MaskScratch(
+        lines=np.empty((classes, width), np.int64),
+        clashes=np.empty((16, 16), np.int64),
+        gains=np.empty(64, np.int64),
+        hits=np.empty(64, np.int64),
+        bits_of_byte=_BITS_OF_BYTE,
+        path=np.zeros((depth + 1, 9), np.int64),
+        on_path=np.empty(MAX_PLAYERS_ON_PATH + 1, U),
+    )
 
 
 @inlined
@@ -105,7 +109,7 @@ def _mark_partnered(
     classes: int,
     background_classes: int,
     players: int,
-    work: Scratch,
+    work: MaskScratch,
 ) -> bool:
     """Mark the classes on both sides that have a partner. Returns whether any does."""
     masks = row_side.masks[depth]
@@ -138,7 +142,7 @@ def _fill_lines(
     players: int,
     value: float,
     shares: IndexArray,
-    work: Scratch,
+    work: MaskScratch,
 ) -> None:
     """Write into `work.lines` what a leaf gives each slot, for each class of explained rows.
 
@@ -244,7 +248,7 @@ def against_background(
     shares: IndexArray,
     row_side: RowClasses,
     background_side: RowClasses,
-    work: Scratch,
+    work: MaskScratch,
     out: IndexArray,
 ) -> None:
     """Add to `out` the Shapley values of one tree's leaves, from `first_leaf` to before `end_leaf`.

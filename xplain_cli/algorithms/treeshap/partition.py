@@ -35,15 +35,15 @@ def new_classes(depth: int, rows: int, players_on_path: int) -> RowClasses:
     """Working space for so many rows, in trees of at most this depth."""
     classes = min(rows, 2**players_on_path) + 2
     return RowClasses(
-        np.empty((depth + 1, rows + 1), U),
-        np.empty((depth + 1, rows + 1), U),
-        np.empty((depth + 1, classes), np.int64),
-        np.empty((depth + 1, 2 * classes), np.int64),
-        np.empty(classes, np.int64),
-        np.empty(2 * classes, U),
-        np.empty(2 * classes, U),
-        np.empty(classes, np.int64),
-        np.empty(16 * classes, U),
+        rows=np.empty((depth + 1, rows + 1), U),
+        keys=np.empty((depth + 1, rows + 1), U),
+        masks=np.empty((depth + 1, classes), np.int64),
+        totals=np.empty((depth + 1, 2 * classes), np.int64),
+        weights=np.empty(classes, np.int64),
+        present=np.empty(2 * classes, U),
+        moves=np.empty(2 * classes, U),
+        partnered=np.empty(classes, np.int64),
+        buckets=np.empty(16 * classes, U),
     )
 
 
