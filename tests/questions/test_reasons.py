@@ -230,3 +230,16 @@ def test_the_method_equals_the_command_and_keeps_the_index(xplain, save):
     assert len(explainer.explain(table[:1]).features) == 6, "the wording's groups do not linger"
     with pytest.raises(XplainError, match="above=T or below=T"):
         explainer.reasons(table)
+
+
+def test_a_raw_score_that_falls_as_the_prediction_rises_gives_the_same_reasons():
+    """A gamma model's default link is the inverse, so a negative contribution raises the cost."""
+    statsmodels = pytest.importorskip("statsmodels.api")
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"age": random.uniform(1, 2, 200), "speed": random.uniform(1, 2, 200)})
+    claims = random.gamma(50, 1 / 50, 200) / (table["age"] + table["speed"])
+    model = statsmodels.GLM(claims, table, family=statsmodels.families.Gamma()).fit()
+    young_and_fast = pd.DataFrame({"age": [1.0], "speed": [1.7]})
+    for raw in (False, True):
+        result = xplain_cli.Explainer(model, table, raw=raw).reasons(young_and_fast, above=0.35)
+        assert named(result.to_dict()) == ["age"]
