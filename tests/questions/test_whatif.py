@@ -130,7 +130,7 @@ def test_constraints_and_groups_are_kept(xplain, save):
         xplain("whatif", *save(BOOSTED, TABLE), "--row", LOW, *flags).json,
         TABLE.iloc[[LOW]],
     )
-    assert found["options"] and "way 1" in Path("ways.svg").read_text("utf-8")
+    assert found["options"] and "option 1" in Path("ways.svg").read_text("utf-8")
     for option in found["options"]:
         after, moved = changed(row, option), [change["feature"] for change in option["changes"]]
         assert PREDICT(after)[0] == pytest.approx(option["prediction"]) and PREDICT(after) > 0.6
