@@ -232,7 +232,7 @@ class LineageTracer:
         ]
 
     def _function_transformer(self, step: Any, lineages: Lineages) -> Lineages:
-        """Trace a `FunctionTransformer`. Only the identity and NumPy's ufuncs keep columns apart."""
+        """Trace a `FunctionTransformer`. Only the identity and ufuncs keep columns apart."""
         if step.func is None:
             return lineages
         if isinstance(step.func, np.ufunc) and isinstance(lineages, list):
