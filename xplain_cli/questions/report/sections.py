@@ -149,7 +149,7 @@ def _one_gap(gap: Gap, column: str, options: Options, top: int) -> list[_Part]:
         f"The {explained(gap)} is {digits.plain(a.level)} for {name_a} "
         f"({count(a.rows, 'row')}) and {digits.plain(b.level)} for {name_b} "
         f"({count(b.rows, 'row')}). {gap_sentence(gap, digits, options)} "
-        "The picture shows each feature's contribution to the difference."
+        "The picture splits it by feature."
     )
     return [paragraph, Picture(gap_waterfall(gap, options, top)[0], f"The gap by {column}")]
 
