@@ -17,7 +17,7 @@ import xplain_cli
 from xplain_cli.core.errors import XplainError
 from xplain_cli.io import source
 from xplain_cli.questions.gap import tables as gap_tables
-from xplain_cli.runtime.estimating import Comparison
+from xplain_cli.runtime.estimating import TableComparison
 
 TABLE, TARGET = mixed(200)
 A, B = TABLE[:24], TABLE[24:42].assign(x1=TABLE.x1 + 1)
@@ -98,13 +98,13 @@ def test_a_sample_of_large_tables_adds_up_and_its_errors_cover(gap, monkeypatch)
 
 @pytest.mark.parametrize("method", ["auto", "sample"])
 def test_planted_junk_fails_a_gaps_check(monkeypatch, method):
-    honest = Comparison.shares
+    honest = TableComparison.shares
 
     def with_junk(*arguments):
         shares = honest(*arguments)
         return shares._replace(passes=shares.passes + 1e-3)
 
-    monkeypatch.setattr(Comparison, "shares", with_junk)
+    monkeypatch.setattr(TableComparison, "shares", with_junk)
     with pytest.raises(XplainError, match=r"miss it by 0\.006"):
         xplain_cli.Explainer(FOREST, TABLE, method=method).gap(A, B)
 

@@ -47,7 +47,7 @@ def test_the_flags_of_a_notice_give_what_auto_gives(xplain, save):
     names = {each["feature"] for each in found.json["features"]}
     assert names == {"Garage Cars + Garage Area", "Street + Zone", "Lot [m]*", "Lot Area"}
     assert "may split one effect" not in found.err
-    flags = shlex.split(found.err.partition("play as one: ")[2].splitlines()[0])
+    flags = shlex.split(found.err.partition("count as one feature: ")[2].splitlines()[0])
     assert xplain("summary", *files, *flags, "--json").json == found.json
     hint = xplain("summary", *files).err
     flags = shlex.split(hint.partition("as one, add ")[2].partition(" or --group auto")[0])

@@ -100,7 +100,7 @@ class Memory:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Moments(Memory):
+class MeanAndDeviation(Memory):
     """A column's mean and deviation or, if `robust`, its median and interquartile range."""
 
     mean: float
@@ -281,7 +281,7 @@ def _of_statistics(estimator: Any) -> Iterator[tuple[int, Memory]]:
     pairs = zip(means.tolist(), deviations.tolist(), strict=True)
     for index, (mean, deviation) in enumerate(pairs):
         if deviation > 1e-12 * abs(mean):  # Otherwise it was constant, up to rounding.
-            memory = Moments(
+            memory = MeanAndDeviation(
                 origin=origin,
                 low=mean - 3 * deviation,
                 high=mean + 3 * deviation,

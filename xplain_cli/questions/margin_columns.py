@@ -5,11 +5,11 @@ figure would move with another sample of rows from the same population.
 """
 
 from xplain_cli.core.options import Options
-from xplain_cli.render.layout import Column
+from xplain_cli.render.layout import TableColumn
 from xplain_cli.render.ranked import RankedTable, margin_column
 
 
-def margin_columns(options: Options) -> list[Column]:
+def margin_columns(options: Options) -> list[TableColumn]:
     """Columns for lines whose margins are the Monte Carlo error and then the population's."""
     return [margin_column("MC error"), margin_column(_interval_title(options))]
 

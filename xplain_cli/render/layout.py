@@ -21,7 +21,7 @@ _GAP = 2  # the spaces that rich puts between columns
 _NO_LIMIT = 100_000  # a width at which no line wraps
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     title: str
     kind: str  # "words", "figures" or "bars"; a `RankedTable` has kinds of its own too
 
@@ -29,7 +29,7 @@ class Column(NamedTuple):
 Cell = str | Text
 Columns = list[tuple[str, list[Text]]]  # each one's kind, and its cells from the title down
 Block = Text | Columns
-BARS = Column("", "bars")
+BARS = TableColumn("", "bars")
 
 
 def text(words: str, style: str = "") -> Text:
@@ -45,17 +45,17 @@ def shaded(words: str, share: float) -> Text:
     return text(words, f"color(16) on color({shades[min(int(3 * abs(share)), 2)]})")
 
 
-def words(title: str) -> Column:
+def words(title: str) -> TableColumn:
     """A column that wraps where the terminal is too narrow."""
-    return Column(title, "words")
+    return TableColumn(title, "words")
 
 
-def figures(title: str = "") -> Column:
+def figures(title: str = "") -> TableColumn:
     """A column that is aligned right and keeps its width."""
-    return Column(title, "figures")
+    return TableColumn(title, "figures")
 
 
-def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> Columns:
+def table(columns: Sequence[TableColumn], rows: Sequence[Sequence[Cell]]) -> Columns:
     """Turn rows into a table's columns, leaving out those that are empty in every row.
 
     A row may stop short.

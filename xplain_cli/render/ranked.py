@@ -21,7 +21,7 @@ from xplain_cli.render.layout import (
     BARS,
     Block,
     Cell,
-    Column,
+    TableColumn,
     bars,
     figures,
     framed,
@@ -35,17 +35,17 @@ from xplain_cli.render.wording import Digits
 _USUAL_CAPTION_LINES = 2
 _ROOM_FOR_LONGER_CAPTION = 0.3  # inches, which is about two more lines
 
-MARKS = Column("", "marks")
+MARKS = TableColumn("", "marks")
 
 
-def size_column(title: str) -> Column:
+def size_column(title: str) -> TableColumn:
     """The column that shows each line's `size`."""
-    return Column(title, "sizes")
+    return TableColumn(title, "sizes")
 
 
-def margin_column(title: str = "Error") -> Column:
+def margin_column(title: str = "Error") -> TableColumn:
     """A column that shows the next of each line's `margins`. It is left out if all are 0."""
-    return Column(title, "margins")
+    return TableColumn(title, "margins")
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class RankedTable:
     `MARKS` and `BARS`, are filled from each line's own fields. The others take its `cells`.
     """
 
-    columns: Sequence[Column]
+    columns: Sequence[TableColumn]
     lines: Sequence[Line]
     digits: Digits
     title: str = ""

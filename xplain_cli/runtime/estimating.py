@@ -16,7 +16,7 @@ from xplain_cli.algorithms.table.breakdown import Breakdown, RowValues
 from xplain_cli.algorithms.table.budget import Budget, Cost
 from xplain_cli.algorithms.table.estimator import Estimate, Workers, report_if_short
 from xplain_cli.algorithms.table.gap_shares import LEAST_SECONDS_PER_EVALUATION, sample_gap_shares
-from xplain_cli.algorithms.table.loss_game import Outcomes
+from xplain_cli.algorithms.table.loss_game import LossTargets
 from xplain_cli.algorithms.table.rows import TableRows, batch_of, game_against
 from xplain_cli.algorithms.table.shifts import rows_for_shifts, sample_shifts, shifts_between
 from xplain_cli.core.options import Options
@@ -63,7 +63,7 @@ class ScannedTable:
 
 
 def find_gains(
-    view: ModelView, batch: Batch, outcomes: Outcomes, options: Options, groups: int = 1
+    view: ModelView, batch: Batch, outcomes: LossTargets, options: Options, groups: int = 1
 ) -> gains.Gains:
     """Each player's gain on a batch's rows, which are one of so many `groups` to be compared."""
     budget = Budget(options)
@@ -79,7 +79,7 @@ def _effort_among(groups: int) -> float:
     return min(1.0, _GROUPS_IN_FULL / groups)
 
 
-class Comparison:
+class TableComparison:
     """Compares two tables: each player's share of the gap between them, and its shift.
 
     The budget is split among so many `groups` that are compared. Exact contributions are kept, so

@@ -16,7 +16,7 @@ from xplain_cli.algorithms.table.breakdown import Breakdown, RowValues
 from xplain_cli.algorithms.table.budget import Budget, Cost
 from xplain_cli.algorithms.table.estimator import Workers, estimate, report_if_short
 from xplain_cli.algorithms.table.gain_passes import WALKS_PER_ROW, gain_designs
-from xplain_cli.algorithms.table.loss_game import LossGame, Outcomes
+from xplain_cli.algorithms.table.loss_game import LossGame, LossTargets
 from xplain_cli.algorithms.table.walks import Walks, plan_walks
 from xplain_cli.core.arrays import Array
 from xplain_cli.core.feedback import progress
@@ -35,7 +35,7 @@ class Gains(NamedTuple):
 
 
 def find_gains(
-    batch: Batch, stated: LinkedSum | None, outcomes: Outcomes, budget: Budget, workers: Workers
+    batch: Batch, stated: LinkedSum | None, outcomes: LossTargets, budget: Budget, workers: Workers
 ) -> Gains:
     """Share out the fall in the loss of a batch's rows. `stated` is the model's form, if any."""
 

@@ -21,7 +21,7 @@ _ROWS_TRIED_ALONE = 2000
 _DRAWS_TRIED_ALONE = 16
 
 
-class Outcomes(NamedTuple):
+class LossTargets(NamedTuple):
     """What a batch's predictions are scored against. Its rows may be a sample of a table."""
 
     metric: Metric
@@ -44,7 +44,7 @@ class LossGame:
     """Its rows and players are those of `walks`."""
 
     walks: Walks
-    outcomes: Outcomes
+    outcomes: LossTargets
 
     @property
     def outputs(self) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from xplain_cli.algorithms.table.breakdown import Breakdown
-from xplain_cli.algorithms.table.loss_game import LossGame, Outcomes
+from xplain_cli.algorithms.table.loss_game import LossGame, LossTargets
 from xplain_cli.algorithms.table.rows import TableRows, batch_of, game_against
 from xplain_cli.core.arrays import FloatArray, effective_size
 from xplain_cli.core.options import Options
@@ -52,7 +52,7 @@ def gains_of(
     metric = scores.metric
     baseline_losses = scores.constant_losses(game.background.baseline[list(metric.outputs)])
     baseline_loss = float(np.average(baseline_losses, weights=scores.weights))
-    outcomes = Outcomes(
+    outcomes = LossTargets(
         metric=metric,
         truth=metric.truth(np.asarray(scored.outcomes)),
         shares=rows.shares,

@@ -55,7 +55,7 @@ def _change_words(change: ColumnChange, with_name: bool) -> str:
     return f"{change.column}: {moved}" if with_name else moved
 
 
-def is_chance(share: Share, options: Options) -> bool:
+def is_within_error(share: Share, options: Options) -> bool:
     """Whether the contribution is within its margin of error of 0."""
     return abs(share.contribution) <= share.margin(options.z)
 
@@ -181,7 +181,7 @@ def _share_line(share: Share, options: Options) -> Line:
         share.feature,
         share.contribution,
         [options.z * share.std_error, options.z * share.population_error],
-        mark="~" if is_chance(share, options) else "",
+        mark="~" if is_within_error(share, options) else "",
         cells=[_changes_cell(share), two_decimals(share.shift), two_decimals(share.association)],
     )
 
@@ -217,7 +217,7 @@ def _ranked_shares(result: Gap, options: Options, top: int) -> RankedTable:
 def _has_share_without_change(share: Share, options: Options) -> bool:
     """Whether a feature has a clear share, though its mean or its levels' shares are the same."""
     is_unchanged = bool(share.changes) and all(map(_is_same, share.changes))
-    return is_unchanged and not is_chance(share, options)
+    return is_unchanged and not is_within_error(share, options)
 
 
 def gap_table(result: Gap, options: Options, top: int) -> list[Block]:

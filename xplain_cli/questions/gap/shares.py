@@ -31,7 +31,7 @@ from xplain_cli.questions.gap.answer import Share
 from xplain_cli.questions.gap.tables import Scoring, Side
 from xplain_cli.questions.scoring import Scores
 from xplain_cli.questions.totals import tail_sums
-from xplain_cli.runtime.estimating import TRIAL_ROWS, Comparison, ScannedTable
+from xplain_cli.runtime.estimating import TRIAL_ROWS, ScannedTable, TableComparison
 
 BASE_RATE = "(base rate)"
 _ROUNDING = 1e-5  # of the predictions' size; some models compute in single precision
@@ -116,7 +116,7 @@ class TwoSides:
         first, second = self._in_fixed_order
         trial_rows = first.sample.typical(TRIAL_ROWS).then([second.sample.typical(TRIAL_ROWS)])
         view = ModelView.of(scoring.model, players, trial_rows.frames[0], scoring.options)
-        self._comparison = Comparison(view, outputs, scoring.options, groups)
+        self._comparison = TableComparison(view, outputs, scoring.options, groups)
 
     def shifts(self) -> Shifts:
         """The (outputs, players) shifts from A to B."""

@@ -15,7 +15,7 @@ from xplain_cli.questions.gap.display import (
     explained,
     gap_caption,
     gap_margin,
-    is_chance,
+    is_within_error,
     level_words,
     ratio_words,
     shift_note,
@@ -57,7 +57,7 @@ def _gap_cells(gap: Gap, digits: Digits, options: Options) -> list[Cell]:
         text(gap_margin(gap, digits, options), "dim"),
         share.feature,
         signed_cell(digits, share.contribution),
-        "~" if is_chance(share, options) else "",
+        "~" if is_within_error(share, options) else "",
     ]
 
 
@@ -108,7 +108,7 @@ def trend_table(gaps: list[Gap], options: Options) -> list[Block]:
             f"Ratio: the level's share of predictions {first.threshold}, divided by that of "
             f"{shorten(first.groups[0].name, 40)}, with its confidence interval."
         )
-    if any(is_chance(share, options) for share in leading):
+    if any(is_within_error(share, options) for share in leading):
         notes.append(f"{NOT_SIGNIFICANT}.")
     notes += [shift_note(gaps, options, "the first level"), gap_caption(gaps, options)]
     return framed(_title(gaps), body, *notes)

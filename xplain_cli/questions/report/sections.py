@@ -25,7 +25,7 @@ from xplain_cli.questions.gap.display import (
     gap_margin,
     gap_sentence,
     gap_waterfall,
-    is_chance,
+    is_within_error,
 )
 from xplain_cli.questions.report.names import shorten_apart
 from xplain_cli.questions.report.pictures import Picture
@@ -203,7 +203,7 @@ def _levels(gaps: list[Gap], column: str, options: Options) -> Grid:
         leading = [
             f"{shorten(share.feature, 60)} ({digits.signed(share.contribution)})"
             for share in shares[:_LEADING]
-            if not is_chance(share, options)
+            if not is_within_error(share, options)
         ]
         group = gap.groups[1]
         difference = f"{digits.signed(gap.gap)} {gap_margin(gap, digits, options)}".rstrip()

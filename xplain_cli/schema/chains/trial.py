@@ -111,7 +111,6 @@ class Trial:
 
     chain: Chain
     error: XplainError | None = None
-    is_built: bool = True
     schema: Schema | None = None
     sample: ProbeRows | None = None
     doubts: Sequence[Doubt] = ()
@@ -227,7 +226,7 @@ class Trials:
         except UsageError:
             raise
         except XplainError as error:
-            return Trial(chain, error, is_built=False)
+            return Trial(chain, error)
         try:
             with collecting():  # The chain that is chosen says what there is to say.
                 return self._run(chain)

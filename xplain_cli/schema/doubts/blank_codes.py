@@ -17,7 +17,7 @@ from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.feedback import Doubt
 from xplain_cli.core.text import names, number, option
 from xplain_cli.models.lineage import MIXED
-from xplain_cli.models.memory import Moments, Shares
+from xplain_cli.models.memory import MeanAndDeviation, Shares
 from xplain_cli.models.model import Model
 from xplain_cli.schema.doubts.observation import Observed
 from xplain_cli.schema.probing import Probe
@@ -113,17 +113,17 @@ def _is_out_of_range(suspect: _Suspect) -> bool:
     memory = column.memory
     # Thresholds and quartiles need not show a code that training had. But where training had
     # blanks and the table has none, the code has taken their place.
-    may_hide_code = memory.from_splits or (isinstance(memory, Moments) and memory.robust)
+    may_hide_code = memory.from_splits or (isinstance(memory, MeanAndDeviation) and memory.robust)
     if may_hide_code and (column.blanks or not memory.knew_blanks):
         return False
     # A rare code lies many deviations from the mean, even where training had it too.
-    is_inflated = isinstance(memory, Moments) and memory.deviation > 3 * suspect.rest.std()
+    is_inflated = isinstance(memory, MeanAndDeviation) and memory.deviation > 3 * suspect.rest.std()
     if is_inflated and memory.misfit(suspect.rest) >= column.misfit:
         return False
     width = memory.high - memory.low
     if not suspect.is_alone_below:
         return suspect.past_training > 4 * width
-    return suspect.past_training > (width / 10 if isinstance(memory, Moments) else 0)
+    return suspect.past_training > (width / 10 if isinstance(memory, MeanAndDeviation) else 0)
 
 
 def _fits_better_without(suspect: _Suspect) -> bool:
@@ -133,7 +133,7 @@ def _fits_better_without(suspect: _Suspect) -> bool:
     has_enough_others = len(suspect.rest) >= max(_ROWS_FOR_SHARES, suspect.count + 1)
     if not suspect.is_negative_nines or not has_enough_others:
         return False
-    if suspect.past_training <= 0 and not isinstance(memory, Moments):
+    if suspect.past_training <= 0 and not isinstance(memory, MeanAndDeviation):
         return False
     has_many_cuts = isinstance(memory, Shares) and len(memory.distinct) >= _CUTS_FOR_SHARES
     if not memory.is_reliable and not has_many_cuts:

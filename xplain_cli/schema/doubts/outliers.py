@@ -22,7 +22,7 @@ import pandas as pd
 from xplain_cli.core.arrays import FloatArray, Mask
 from xplain_cli.core.feedback import Doubt, Verdict
 from xplain_cli.core.text import names, number, option, quote
-from xplain_cli.models.memory import Memory, Moments
+from xplain_cli.models.memory import MeanAndDeviation, Memory
 from xplain_cli.models.model import Model
 from xplain_cli.schema.doubts.background import BackgroundTable, NumberColumns, read_columns
 from xplain_cli.schema.doubts.observation import Place, markers_of_blanks
@@ -206,7 +206,7 @@ class OutlierCheck:
         memory = self._ordinary.memories.get(extreme.index)
         if _is_code_below(extreme.value, spread):
             # A scaler's range is only a guess from its deviation, so it cannot vouch for a code.
-            return isinstance(memory, Moments) or not self._is_remembered(extreme)
+            return isinstance(memory, MeanAndDeviation) or not self._is_remembered(extreme)
         size = abs(extreme.value)
         largest_known = 0.0 if self._is_background else max(-spread.low, spread.high)
         largest_known = max(largest_known, memory.reach if memory else 0.0)

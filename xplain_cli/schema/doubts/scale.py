@@ -12,7 +12,7 @@ import numpy as np
 from xplain_cli.core.arrays import FloatArray
 from xplain_cli.core.feedback import Doubt
 from xplain_cli.core.text import names, number, option, quote
-from xplain_cli.models.memory import Memory, Moments
+from xplain_cli.models.memory import MeanAndDeviation, Memory
 from xplain_cli.schema.doubts.observation import Observed, are_whole
 from xplain_cli.schema.doubts.units import POOR_FIT, ROWS_FOR_SHAPE, in_other_units, looks_logged
 
@@ -29,7 +29,7 @@ def scale_doubt(columns: Sequence[Observed], table: str, after_steps: bool) -> D
     labels = dict.fromkeys(column.label for column in columns)
     when = ", after the steps," if after_steps else ""
     remembered = f"{memory.origin} from {span(memory.low, memory.high)}"
-    if isinstance(memory, Moments):  # Its range is only an estimate.
+    if isinstance(memory, MeanAndDeviation):  # Its range is only an estimate.
         average = "median" if memory.robust else "mean"
         remembered = f"training's {average} was {number(float(f'{memory.mean:.4g}'))}"
     example = f"{quote(worst.label)} runs from {span(*worst.values[[0, -1]])}, and {remembered}"

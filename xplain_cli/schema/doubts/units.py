@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from xplain_cli.core.arrays import FloatArray
-from xplain_cli.models.memory import Memory, Moments, Shares
+from xplain_cli.models.memory import MeanAndDeviation, Memory, Shares
 from xplain_cli.schema.doubts.observation import Observed, are_whole
 
 # With fewer rows, a column has no distribution to match.
@@ -65,7 +65,12 @@ def _reach(column: Observed) -> float:
     """The size of the largest values that training is known to have had."""
     memory = column.memory
     is_mostly_zero = column.values[0] == 0 and np.median(column.values) == 0
-    if is_mostly_zero and isinstance(memory, Moments) and not memory.robust and memory.mean > 0:
+    if (
+        is_mostly_zero
+        and isinstance(memory, MeanAndDeviation)
+        and not memory.robust
+        and memory.mean > 0
+    ):
         # A few large values among zeros lie many deviations out. E[x²] / E[x] is their size.
         return max(memory.reach, memory.mean + memory.deviation**2 / memory.mean)
     return memory.reach
@@ -167,7 +172,9 @@ def _smaller_readings(column: Observed) -> Iterator[FloatArray]:
     sizes = np.abs(_amounts(column.values))
     # Leaving out outliers can shrink tenfold the range of a skewed column, and every statistic of
     # a column that has only a few amounts. A tree's thresholds may stop as far short of the end.
-    may_stop_short = column.memory.from_splits or not isinstance(column.memory, Moments | Shares)
+    may_stop_short = column.memory.from_splits or not isinstance(
+        column.memory, MeanAndDeviation | Shares
+    )
     is_only_tail = may_stop_short and np.median(sizes) < _reach(column)
     are_rare = len(sizes) < len(column.values) / 5
     for unit in _UNITS:
@@ -196,7 +203,7 @@ def _cannot_be_segment(column: Observed) -> bool:
     values = column.values
     if memory.is_detailed and not memory.has_fractions and not are_whole(2 * values):
         return True
-    if memory.from_splits or isinstance(memory, Moments):
+    if memory.from_splits or isinstance(memory, MeanAndDeviation):
         # Neither shows the least value, which in a compact column is not far below the others.
         return _is_compact(memory) and values[-1] < memory.low / 2
     return bool(np.median(values) < memory.low)
@@ -224,7 +231,7 @@ def _is_like_training(rival: FloatArray, column: Observed) -> bool:
                 return True
         if not memory.is_reliable:
             return False
-    elif not isinstance(memory, Moments):
+    elif not isinstance(memory, MeanAndDeviation):
         return _has_range(rival, memory)
     # A short segment fits some rival by chance, unless it lies further out than a tail does.
     could_be_segment = len(rival) < _MANY_ROWS and not _is_past_tail(column)
