@@ -73,9 +73,10 @@ def sample_gap_shares(
     budget: Budget,
     workers: Workers,
 ) -> Breakdown:
-    """The (outputs, players) shares of the gap from the first table, A, to the second, B.
+    """Estimate the (outputs, players) shares of the gap from the first table, A, to the second, B.
 
-    `trial` has a few rows of B, against a few of A.
+    `trial` has a few rows of B, against a few of A. `stated` is the model's form, if it has one,
+    and is not yet checked. If it fails a check, the walks use the model's own predict.
     """
     # A pass has a draw for each row that walks start from, so they start from the smaller table.
     a, b = tables
@@ -194,7 +195,7 @@ class GapPasses(Statistic[_Pass, Breakdown]):
         self._walks = walks
         self._outputs = outputs
         self._block_size = _block_size(walks.is_compiled)
-        self._start_sizes = starts.sizes
+        self._start_sizes = starts.sizes  # the effective numbers of rows in the sample and table
         self._end_sizes = ends.sizes
         self._end_weights = ends.weights_or_ones
 

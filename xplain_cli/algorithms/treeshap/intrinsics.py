@@ -1,4 +1,4 @@
-"""Machine instructions that numba has no name for: bit tricks, and vectors of eight integers.
+"""Machine instructions that numba has no name for: bit tricks, and vectors of numbers.
 
 Each private function here defines a numba intrinsic. It is given the *types* of the arguments, and
 returns a signature and a function that emits the LLVM code. Its docstring says what a kernel gets

@@ -201,7 +201,7 @@ class Trials:
     def __init__(self, project: Project, table: RawTable) -> None:
         self.project = project
         self.table = table
-        self.known: Memories = {}
+        self.known: Memories = {}  # the training statistics read so far, which the chains share
 
     def built(self, chain: Chain) -> tuple[Chain, Any]:
         """Build the chain, and return it with its estimator.
