@@ -19,7 +19,10 @@ _ADDED_ROWS = 2
 
 
 def score_error(scores: Scores) -> float:
-    """The standard error of the score. NaN if there is only one row."""
+    """The standard error of the score. NaN if there is only one row.
+
+    It may be widened where the outcomes are classes, or a regressor's are all 0 or 1.
+    """
     mean_loss = RunningMean.of(scores.losses[:, None], scores.weights)
     error = float(mean_loss.std_error.item())
     if math.isnan(error) or not np.isin(scores.truth, (0, 1)).all():

@@ -164,7 +164,11 @@ class LightGBM(Boosted):
     def complete_columns(
         self, columns: list[Column], sources: list[int | None], table: TableView
     ) -> list[Column]:
-        """The columns, with each stored list of levels given to the column that it fits."""
+        """The columns, with each stored list of levels given to the column that it fits.
+
+        `sources` has, for each input of the booster, the place in `columns` of the column that
+        reaches it unchanged, or None.
+        """
         level_lists = self._booster.pandas_categorical
         if not level_lists:
             return columns
@@ -206,6 +210,7 @@ class LightGBM(Boosted):
         return sums if scale == RAW else sums.affine(slope).then(link)
 
     def link_after_offset(self) -> links.Link | None:
+        """The function from raw score plus offset to the usual output. None if they are equal."""
         slope, link = self._slope_and_link
         if link is None or slope == 1:
             return link
@@ -220,6 +225,7 @@ class LightGBM(Boosted):
         return "[boost_from_average: 1]" in self._outline and "[boosting: gbdt]" in self._outline
 
     def offsets_in_training(self) -> list[str]:
+        """Return ["offset"] if it has a log link and shows an `init_score`, and otherwise []."""
         if self._slope_and_link.link is not np.exp or not self._shows_offsets:
             return []
         shrinkage = re.search(r"^shrinkage=(.*)$", self._outline, re.MULTILINE)

@@ -91,7 +91,11 @@ def _positions(cells: Any, levels: Sequence[Any]) -> IndexArray:
 
 @dataclass(frozen=True, eq=False)
 class Dummies:
-    """One column as `pd.get_dummies` codes it. The `others`, and blanks, get only zeros."""
+    """One column as `pd.get_dummies` codes it, with a dummy for each of `levels`.
+
+    `others` has the level that `drop_first` left with no dummy, if any. It gets only zeros, as does
+    a blank.
+    """
 
     levels: tuple[Any, ...]
     others: tuple[Any, ...]

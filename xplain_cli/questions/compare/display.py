@@ -62,7 +62,10 @@ def _has_errors(result: ModelComparison, top: int) -> bool:
 def _difference_lines(
     result: ModelComparison, options: Options, top: int, digits: Digits
 ) -> list[Line]:
-    """A line for each feature's B − A. Its cells are the value, and A and B with their ±."""
+    """A line for each of the `top` largest differences B − A, and one for the other features.
+
+    A line's cells are the feature's value, and A and B with their ±.
+    """
     features = result.largest(top)
     margins_a = margin_cells(digits, (options.z * feature.a.combined_error for feature in features))
     margins_b = margin_cells(digits, (options.z * feature.b.combined_error for feature in features))
@@ -93,7 +96,11 @@ def _difference_lines(
 
 
 def _differences(result: ModelComparison, options: Options, top: int) -> RankedTable:
-    """The `top` features whose contributions differ most, for one row or over a table."""
+    """The table of the `top` features whose contributions differ most, and a line for the rest.
+
+    For one row, `result.pair` has A's and B's explanations, and the figures are signed. Over many
+    rows it is None, and they are mean absolute values.
+    """
     shown = result.largest(top)
     digits = Digits.fitting(
         figure.value for line in shown for figure in (line.a, line.b, line.difference)
@@ -185,7 +192,11 @@ def _swap_table(swap: Swap, options: Options, top: int) -> list[Block]:
 
 
 def _most_different(result: ModelComparison, digits: Digits) -> list[Block]:
-    """The rows on which the predictions agree but the contributions differ most."""
+    """Say on how many rows the models agree, and list those whose contributions differ most.
+
+    To agree is to be on the same side of the threshold. With no threshold, it is to predict the
+    same class or, for regressors, a close value.
+    """
     agree = f"The predictions agree on {count(result.rows_agreeing, 'row')}."
     if result.swaps:
         agree = (

@@ -64,7 +64,10 @@ def whatif_table(result: WhatIf, _options: Options, _top: int) -> list[Block]:
 
 
 def _prediction_words(prediction: float, score: float, digits: Digits) -> str:
-    """Under --raw the threshold is on another scale, so the score on that one is added."""
+    """The prediction as text, followed by `score` if that differs, as it does under --raw.
+
+    `score` is the probability or value that a threshold refers to. Users know it as `@prediction`.
+    """
     if score == prediction:
         return digits.plain(prediction)
     return f"{digits.plain(prediction)} (@prediction {number(score)})"
