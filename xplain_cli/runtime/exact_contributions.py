@@ -42,6 +42,11 @@ class ExactContributions:
     """Finds contributions where they are asked for or are quick, and finds none twice."""
 
     def __init__(self, view: ModelView, outputs: list[int], options: Options) -> None:
+        """Choose the engine's method for explaining `outputs`, which index the model's outputs.
+
+        Unless the user asks for an exact method, a plain sum (trees and linear terms, with no link)
+        gets its closed form, and any other model is enumerated.
+        """
         self._outputs = outputs
         self._is_plain_sum = view.form is not None and view.form.is_plain
         options = replace(options, reference="data", class_=None, all_classes=True)

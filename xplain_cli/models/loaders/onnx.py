@@ -30,7 +30,11 @@ class Input:
 
 
 class OnnxModel:
-    """A serialised graph. `predict` gives its output called `output`."""
+    """A serialised graph. `predict` gives its output called `output`.
+
+    A graph that was just loaded has no `output` chosen, and cannot predict. The adapter cuts from
+    it one that can, with `up_to`.
+    """
 
     def __init__(self, content: bytes, output: str = "") -> None:
         self.content = content

@@ -19,7 +19,11 @@ _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", "/System",
 
 @contextmanager
 def noting_files(files: set[Path]) -> Iterator[None]:
-    """Add to `files` those of the user's files that this thread reads or imports within this."""
+    """Add to `files` the user's files that the block reads, unless the block raises.
+
+    They are the files that this thread opens for reading, the modules that any thread imports, and
+    the native models whose paths are written in the scripts among those.
+    """
     _listen()
     paths: set[Any] = set()
     modules_before = set(sys.modules)
