@@ -51,9 +51,11 @@ class Format:
 
     @property
     def holds_background_error(self) -> bool:
+        """Whether the file has the background's sampling error, so that it must be computed."""
         return self.suffix == ".jsonl"
 
     def __call__(self, explanations: list[Records]) -> Piece:
+        """Encode a chunk's records. The list has an entry for each model, and here there is one."""
         (explanation,) = explanations
         if self.suffix == ".jsonl":
             return b"", b"".join(map(json_line, json_records(explanation, self.top)))

@@ -25,7 +25,7 @@ from xplain_cli.algorithms.table.drawing import draw_orders
 from xplain_cli.algorithms.table.estimator import Estimate, Statistic, Workers, estimate
 from xplain_cli.algorithms.table.rows import RowSource, TableRows, batch_of, game_against
 from xplain_cli.algorithms.table.walks import WalkPlan, Walks, plan_walks, steps_of
-from xplain_cli.core.arrays import Array, FloatArray, IndexArray
+from xplain_cli.core.arrays import Array, FloatArray
 from xplain_cli.games.game import Batch
 from xplain_cli.models.sums import LinkedSum
 
@@ -56,7 +56,7 @@ class _Overlaps(NamedTuple):
 class _ByRow(NamedTuple):
     """(rows, outputs, players) figures for the rows that walks start from, and that they end at."""
 
-    starts: IndexArray
+    starts: Array
     ends: Array
 
 
