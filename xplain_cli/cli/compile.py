@@ -39,7 +39,7 @@ def _use_every_kernel() -> None:
 
 
 def _use_booster_kernels() -> None:
-    """Sampling through a link, the uniform reference, and interactions."""
+    """Run the kernels for sampling through a link, the uniform reference, and interactions."""
     import numpy as np
     from sklearn.ensemble import GradientBoostingClassifier
 
@@ -55,7 +55,7 @@ def _use_booster_kernels() -> None:
 
 
 def _use_regressor_kernels() -> None:
-    """A tree, a network, a support vector machine, nearest neighbours, and a forest's curves."""
+    """Run the kernels for a tree, a network, an SVM, nearest neighbours and a forest's curves."""
     import numpy as np
     from sklearn.ensemble import RandomForestRegressor
     from sklearn.neighbors import KNeighborsRegressor
@@ -78,7 +78,7 @@ def _use_regressor_kernels() -> None:
 
 
 def _use_oblivious_kernel() -> None:
-    """CatBoost need not be installed, so its kernel is called directly, on a tree of one split."""
+    """Run CatBoost's kernel directly, on a tree of one split, since CatBoost may be missing."""
     import numpy as np
 
     from xplain_cli.algorithms.link.oblivious import ObliviousWalk
@@ -100,7 +100,7 @@ def _use_oblivious_kernel() -> None:
 
 
 def _use_long_path_kernel() -> None:
-    """A tree's path with more features than fit a 64-bit mask takes a kernel of its own."""
+    """Run the kernel for a tree's path with more features than fit a 64-bit mask."""
     import numpy as np
     from sklearn.tree import DecisionTreeRegressor
 

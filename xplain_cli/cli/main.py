@@ -96,9 +96,10 @@ def _start(
 
 
 def make_app(with_flags: Collection[str] = QUESTIONS) -> typer.Typer:
-    """The Typer app. Its commands only parse: each returns its arguments, for `run` to act on.
+    """Build the Typer app.
 
-    Building flags is slow, so only the commands named in `with_flags` get theirs.
+    A question's command only parses: it returns its arguments, for `run` to act on. `compile` does
+    its work at once. Building flags is slow, so only the commands in `with_flags` get theirs.
     """
     app = typer.Typer(
         cls=_Group,

@@ -30,7 +30,7 @@ class Metric:
 
     name: str  # a key of `_TITLES`
     outputs: tuple[int, ...]  # of the model
-    has_classes: bool  # The outcomes are the places of classes among those outputs.
+    has_classes: bool  # Each outcome is a class, given as its place among the model's outputs.
     # Log loss keeps probabilities this far from 0 and 1. As in scikit-learn, it is the machine
     # epsilon of the type that the model answers in.
     epsilon: float = _LEAST
@@ -80,10 +80,11 @@ class Metric:
         return _poisson_deviance(truth[0], predictions[0])
 
     def is_steep(self, predictions: FloatArray, truth: FloatArray, least: float) -> Mask:
-        """(..., rows): where the loss is the log of a figure under `least` of its usual size.
+        """Mark the (..., rows) where a small error in the prediction is a large one in the loss.
 
-        A small error in such a prediction is a large one in the loss. Only log loss and Poisson
-        deviance take logs.
+        For log loss, the true class has a probability under `least`. For Poisson deviance, the
+        count is positive and the prediction is under `least` times the mean count. No other metric
+        is steep.
         """
         truth = _shaped_like(truth, predictions)
         if self.name == "log-loss":

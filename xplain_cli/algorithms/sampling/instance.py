@@ -48,13 +48,17 @@ class InstanceGame:
             self._lowest = np.minimum(self._lowest, background.extremes[0, outputs])
             self._highest = np.maximum(self._highest, background.extremes[1, outputs])
         self._flat = self._lowest == self._highest
-        # (outputs,) changes no larger than this are the model's rounding
-        sizes = np.maximum(batch.game.magnitudes[outputs], np.abs(self.end))
-        self.noise = precision(np.vstack([self.starts[:100], self.end])) * sizes / 100
+        magnitudes = np.maximum(batch.game.magnitudes[outputs], np.abs(self.end))
+        # (outputs,) changes no larger than this are the model's rounding. It is a hundredth of the
+        # gap that `precision` allows between two computations of a score.
+        self.noise = precision(np.vstack([self.starts[:100], self.end])) * magnitudes / 100
 
     @property
     def ranges(self) -> FloatArray:
-        """Each output's range over the background and the row, or if that is 0 over the samples."""
+        """Each output's range over the background, any `extremes` of it, and the row.
+
+        Where that is 0, it is the range over the scores that `values` has computed so far.
+        """
         return np.asarray(self._highest - self._lowest)
 
     @cached_property

@@ -59,14 +59,17 @@ class Sampler(Algorithm):
 
     @cached_property
     def _positions(self) -> Positions:
+        """Scales that put each player's values between 0 and 1, for the control variate."""
         return Positions(self.game)
 
     @cached_property
     def _seemingly_null(self) -> Mask:
+        """Mark the players that changed no score when background rows swapped them, in a trial."""
         return shortcuts.seemingly_null(self.game)
 
     def tolerance(self, predictions: FloatArray) -> FloatArray:
-        # A float32 model may pass for additive.
+        """How far the values' total may be from these (n, outputs) predictions by rounding."""
+        # Always float32's allowance, since a float32 model may pass for additive.
         return np.asarray(1e-5 * np.maximum(np.abs(predictions), self.game.magnitudes))
 
     def explain(self, batch: Batch, outputs: IndexArray, background_error: bool) -> Attribution:
@@ -109,7 +112,10 @@ class Sampler(Algorithm):
         )
 
     def _by_enumeration(self, instance: InstanceGame) -> RowEstimate | None:
-        """The exact values, or None if they would take longer than a sample."""
+        """Compute the row's exact values from all its coalitions, or return None if too costly.
+
+        They must fit the budget and, unless the allowed error is 0, be quicker than a sample.
+        """
         needed = coalitions_between(instance.sizes).sum()
         affordable = np.inf if self._rule.error == 0 else self._most_enumerated
         if needed > min(affordable, self._budget):
@@ -122,7 +128,10 @@ class Sampler(Algorithm):
     def _sample(
         self, instance: InstanceGame, position: FloatArray, rng: np.random.Generator
     ) -> RowEstimate:
-        """One row's sampled values. `position` is the row's, as `Positions` gives it."""
+        """Estimate one row's values by sampling, and give an error to each zero that is not proved.
+
+        `position` is (players,): the row's values on the scales of `_positions`.
+        """
         control = ControlVariate(instance, self._positions.of_background, position)
         result = self._by_pairs(instance, control, rng)
         saw_every_coalition = instance.spent >= coalitions_between(instance.sizes).sum()
@@ -133,7 +142,11 @@ class Sampler(Algorithm):
     def _by_pairs(
         self, instance: InstanceGame, control: ControlVariate, rng: np.random.Generator
     ) -> RowEstimate:
-        """Sample pairs in growing rounds, until the error or the budget is reached."""
+        """Sample pairs in growing rounds, until the error or the budget is reached.
+
+        A pair is a coalition and its complement. If the first round suggests an additive model,
+        and a test bears that out, the values are computed directly instead.
+        """
         suspects = self._seemingly_null.copy()
         suspects[suspects] = instance.differing[:, suspects].any(axis=0)
         budget = self._budget
@@ -184,7 +197,7 @@ class Sampler(Algorithm):
         suspects: Mask,
         rng: np.random.Generator,
     ) -> RowEstimate:
-        """Give 0 to each suspect that is near 0, and changes no score of the sampled pairs."""
+        """Give 0 to each suspect that is near 0, and changes no score in a subset of the pairs."""
         room = shortcuts.room_for_null_test(instance.spent, self._budget)
         near_zero = np.abs(result.values) <= 6 * np.sqrt(result.variances) + instance.noise[:, None]
         null = shortcuts.null_for_row(instance, pairs, suspects & near_zero.all(axis=0), room, rng)

@@ -49,7 +49,10 @@ class Expression:
 
 @cache
 def parse_expression(text: str) -> Expression:
-    """Check an expression, and return the function that computes it."""
+    """Parse an expression into the columns that it reads and a function that computes it.
+
+    Raises `InvalidExpression` for bad syntax, or an operation that is not allowed.
+    """
     quoted: dict[str, str] = {}
 
     def as_python(token: re.Match[str]) -> str:
@@ -105,7 +108,11 @@ def _holds_dates(value: Any) -> bool:
 
 
 def _compare(comparison: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-    """Compare as `DataFrame.eval` does."""
+    """Compare two values as `DataFrame.eval` does.
+
+    Between a column and a text or a list, `==` means `in` and `!=` means `not in`. A text or a
+    whole number to the right of a column of dates is read as a date.
+    """
     if _holds_dates(left) and isinstance(right, str | int):
         return comparison(left, str(right))
     has_column = isinstance(left, pd.Series) or isinstance(right, pd.Series)

@@ -10,9 +10,10 @@ from xplain_cli.models.loaders.recognition import damaged
 
 
 def load_xgboost(path: Path) -> Any:
-    """Load an XGBoost file as the class that saved it: a `Booster` or a scikit-learn wrapper.
+    """Load an XGBoost file as a `Booster`, or as a scikit-learn wrapper if a wrapper saved it.
 
-    The class matters, since only a wrapper stops at the best round.
+    That matters, since only a wrapper stops at the best round. The file tells only the wrapper's
+    kind, so an `XGBRFRegressor` comes back as an `XGBRegressor`.
     """
     xgboost = require("xgboost", "An XGBoost file")
     content = bytearray(path.read_bytes())  # Given a path, it would go by the suffix.

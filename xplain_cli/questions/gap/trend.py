@@ -40,6 +40,7 @@ def _title(gaps: list[Gap]) -> str:
 
 
 def _largest_contribution(gap: Gap) -> Share:
+    """The share of the gap that is largest in size: a feature's, or the base rate's."""
     return max(gap.lines(None), key=lambda share: abs(share.contribution))
 
 
@@ -48,7 +49,7 @@ def _level_cells(group: Group, digits: Digits) -> list[Cell]:
 
 
 def _gap_cells(gap: Gap, digits: Digits, options: Options) -> list[Cell]:
-    """The gap with its ±, and the feature that contributes most to it."""
+    """The cells for the gap, its ±, and the feature or base rate that contributes most to it."""
     if gap.lacks_outcomes:
         return ["", "", "", "", ""]
     share = _largest_contribution(gap)
@@ -140,7 +141,10 @@ def trend_lines(gaps: list[Gap], options: Options, top: int) -> list[Panel]:
 
 
 def _by_feature(gaps: list[Gap], field: str) -> pd.DataFrame:
-    """One field of `Share`, with a row for each gap and a column for each feature that has it."""
+    """Tabulate a field of `Share`: a row for each gap, and a column for each share that has it.
+
+    The shares are the features', and any base rate's.
+    """
     rows = [{share.feature: getattr(share, field) for share in gap.lines(None)} for gap in gaps]
     return pd.DataFrame(rows, dtype=float).dropna(axis=1, how="all")
 
