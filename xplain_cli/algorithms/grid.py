@@ -23,7 +23,10 @@ MAX_GRID = 1 << 24  # the most cells, even if exact values are asked for
 
 
 def offer(problem: Problem) -> Offer | None:
-    """Offer to evaluate the whole grid, under the uniform reference and if it is small enough."""
+    """Offer to evaluate the whole grid, under the uniform reference and if it is small enough.
+
+    A grid that is too large raises if exact values were asked for, and otherwise gives None.
+    """
     game = problem.samples.game
     options = problem.options
     space = game.masker.space
@@ -43,7 +46,10 @@ def offer(problem: Problem) -> Offer | None:
 
 
 class GridEnumeration(Algorithm):
-    """Its `game` has the grid's cells as background rows, so their scores are found only once."""
+    """Finds exact Shapley values from the model's outputs on every cell of the grid.
+
+    Its `game` has the grid's cells as background rows, so their scores are found only once.
+    """
 
     name = "enumerate"
 

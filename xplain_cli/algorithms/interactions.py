@@ -67,7 +67,10 @@ def _by_predicting(plan: Plan, batch: Batch, outputs: IndexArray, subsets: Subse
 
 
 def _is_affordable(exact: ExactSums, order: int) -> bool:
-    """Whether interactions from the model's sums would be done within the limit on time."""
+    """Whether interactions from the model's sums would be done within the limit on time.
+
+    Only trees against background rows are costed. Anything else passes.
+    """
     forest = exact.form.forest
     background = exact.game.background
     if forest is None or exact.game.masker.space is not None:

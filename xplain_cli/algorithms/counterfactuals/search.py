@@ -89,7 +89,11 @@ class _Search:
         return SearchResult(answers, is_complete, self._budget - self._left, self._best_margin)
 
     def _exhaustive(self, reserve: int) -> bool:
-        """Try every candidate in order. False if the budget, less the `reserve`, ends first."""
+        """Try candidates in order, until none is left or the wanted answers cannot be bettered.
+
+        Returns False if the budget, less the `reserve`, ends first or is far too small for the
+        candidates with one more move.
+        """
         moves = len(self._owner)
         next_features_move = self._owner.searchsorted(self._owner, "right")
         candidates = np.arange(moves)[:, None]
@@ -163,9 +167,10 @@ class _Search:
         return np.unique(np.concatenate(kept))
 
     def _closest(self, candidates: Array, margins: Array, width: int) -> Array:
-        """At most `width` of the candidates that fell short, the closest first.
+        """Pick at most `width` of the candidates that fell short, preferring the closest.
 
-        Half of them are the best of each set of features, so that the beam does not narrow to one.
+        Up to half are each the best of their set of features, so that the beam does not narrow to
+        one set. These come before the rest.
         """
         short = np.flatnonzero(margins <= 0)
         ranked = candidates[short[np.argsort(-margins[short], kind="stable")]]
@@ -174,7 +179,10 @@ class _Search:
         return np.asarray(ranked[np.concatenate([varied, rest])])
 
     def _shrink(self, moves: list[int]) -> None:
-        """Keep this answer once no move can be dropped or made smaller, if the budget allows."""
+        """Drop or shorten this answer's moves while it still crosses, and then keep it.
+
+        The answer is lost if the budget ends first.
+        """
         while self._left > len(moves):
             if len(moves) > 1:
                 fewer = np.array([np.delete(moves, place) for place in range(len(moves))])

@@ -28,7 +28,8 @@ class KnownRows(NamedTuple):
     features: Features
     ends: Ends
     wanted: IndexArray  # (c, rows) the link's outputs to explain
-    # (sums, c, strata, rows) the control variate's; with no sums, it is left out
+    # (sums, c, strata, rows) the link's slopes, for the control variate. An empty first axis
+    # switches the control variate off.
     slopes: FloatArray
 
     def take(self, index: IndexArray) -> "KnownRows":
@@ -93,21 +94,24 @@ class Steps:
     ) -> Iterator[tuple[int, slice, FloatArray]]:
         """Yield the steps of these draws for the rows `index`, which have had `done` blocks.
 
-        Each item is a block's number, a slice of its draws, and their (c, draws, players, rows)
-        steps. Steps have their importance weights, and the control variate's are taken out.
+        Each item is a block's number, counted on from `done`, a slice of its draws, and their
+        (c, draws, players, rows) steps. Steps have their importance weights, and the control
+        variate's are taken out. `index` may repeat a row, as padding.
         """
         rows = rows.take(index)
         paths = self._paths
         count = draws.background_rows.size
         select = _selector(rows.wanted)
         walk = paths.to(rows.features, rows.ends, len(np.unique(index)), done * GROUPS + count)
+        # The additive guess at the model's heads, doubled because each step sums two walks.
         guesses = np.ascontiguousarray(2 * rows.ends.guesses, np.float32)
         flat = [array.reshape(count, *array.shape[2:]) for array in draws]
         for run in self._runs(count, len(index)):
             background_rows, weights, orders = (array[run] for array in flat)
             slopes = rows.slopes[:, :, self._stratum[background_rows], None]
-            levels, control = walk(background_rows, orders)
-            scores = select(self._link(levels.transpose(2, 0, 1, 3, 4)))
+            # The model's sums after each step, and the same for its trees and terms alone.
+            sums, control = walk(background_rows, orders)
+            scores = select(self._link(sums.transpose(2, 0, 1, 3, 4)))
 
             # Read backwards, the reverse walk holds the forward one's complements. So a step in
             # their difference is the sum of a player's two steps.
@@ -133,7 +137,11 @@ class Steps:
                 start += length
 
     def _runs(self, draws: int, lanes: int) -> list[slice]:
-        """The draws to walk at once. Each call has a fixed cost, so fewer rows take more."""
+        """Cut so many draws into slices, each to be walked in one call for `lanes` explained rows.
+
+        A call has a fixed cost, so fewer rows get longer slices. A slice is whole blocks, or lies
+        within one.
+        """
         size = self._paths.run * max(1, self._paths.lanes // lanes)
         if size >= GROUPS:
             size = min(size // GROUPS, 16) * GROUPS

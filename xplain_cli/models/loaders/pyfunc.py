@@ -41,7 +41,7 @@ def _made_up_row(classifier: Any, inputs: list[dict[str, Any]]) -> pd.DataFrame:
 
 
 class WithProbabilities:
-    """Gives the `inner` classifier's probabilities, while its labels are the `whole` model's."""
+    """Gives the `inner` classifier's probabilities, or raises if its labels are not `whole`'s."""
 
     def __init__(self, whole: "PyFunc", inner: Any) -> None:
         self._whole = whole

@@ -48,5 +48,9 @@ class ReasonsParameters(StreamParameters):
         check_choice("against", self.against, ("all", "passing", "near"))
 
     def stored(self) -> dict[str, Any]:
+        """The parameters to save for `--resume`, with None for the default `top`.
+
+        `wording` is left empty, as for a run with no such file. `run.write` fills in its lines.
+        """
         top = None if self.top == DEFAULT_REASONS else self.top
         return super().stored() | {"top": top, "wording": {}}

@@ -1,8 +1,8 @@
 """Why is a row on the wrong side of a cut-off?
 
 A reason is a feature whose contribution pushes toward the adverse side by more than its error. The
-largest come first. It is a close call if the last one given does not exceed the first one left out
-by more than the error of their difference.
+largest come first. It is a close call if the strongest feature left out also pushes that way, and
+the last reason does not exceed it by more than the error of their difference.
 """
 
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ class Reasons:
     feature: IndexArray  # (n, top) indices; -1 where a row has no more reasons
     sentence: IndexArray  # (n, features) which of a feature's sentences holds; -1 for none
     close_call: Mask  # (n,)
-    runner_up: IndexArray  # (n,) the first feature left out
+    runner_up: IndexArray  # (n,) the strongest feature left out; read it only for a close call
     opening: str  # which side is adverse, and what the rows are compared with
 
     def __len__(self) -> int:

@@ -80,7 +80,7 @@ def _readings(column: SpareColumn, model: Model, predictions: FloatArray) -> Ite
 
 
 def _fits(outcome: Outcome, predictions: FloatArray) -> bool:
-    """Whether most rows have this outcome, and the (rows, outputs) predictions account for it."""
+    """Whether it is known in at least half the rows, and the (rows, outputs) predictions fit it."""
     # Under log loss, a few confident mistakes, such as a tree's, would hide a good fit.
     by_squared_error = replace(outcome, are_classes=False).fit(predictions)
     return bool(outcome.is_known.mean() >= 0.5 and 1 - by_squared_error.loss >= _LEAST_FIT)
@@ -127,7 +127,10 @@ def which_rows(job: Job, summary: Summary, name: str) -> str:
 
 
 def drivers(summary: Summary) -> list[str]:
-    """A sentence for each of the leading features."""
+    """Say how far each leading feature moves the prediction, leaving out any that does not.
+
+    With one class or output, a second sentence names the values that push it most up and down.
+    """
     sizes = summary.sizes.values
     digits = Digits.fitting(sizes)
     sentences = []

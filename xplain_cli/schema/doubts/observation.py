@@ -64,7 +64,7 @@ class Observed:
     label: str
     remembered: Remembered
     values: FloatArray  # sorted, without the blanks
-    blanks: int
+    blanks: int  # Infinities and the model's own markers, such as -999, count too.
 
     @property
     def memory(self) -> Memory:
@@ -83,7 +83,10 @@ def are_whole(values: FloatArray) -> bool:
 def remembered_inputs(
     steps: Sequence[Any], final: Any, width: int, known: Memories
 ) -> dict[int, Remembered]:
-    """The memory of each input column that reaches, unchanged, a part that has one."""
+    """The memory of each input column that reaches, unchanged, a part that has one.
+
+    `known` is a cache of the parts' memories, which this adds to.
+    """
     tracer = LineageTracer(width)
     tracer.into_estimator(final, tracer.through_all(steps, tracer.inputs))
     by_column: dict[int, list[Remembered]] = defaultdict(list)
@@ -149,7 +152,8 @@ def places_with_memory(model: Model, row: pd.DataFrame, known: Memories) -> list
 def observe(model: Model, place: Place, reader: Reader, frame: pd.DataFrame) -> list[Observed]:
     """The rows' values in each column that is remembered at this place.
 
-    There are none if a step refuses the rows. That is reported where the row can be named.
+    A column that is categorical, is not numeric or has only blanks is left out. There are no
+    columns if a step refuses the rows. That is reported where the row can be named.
     """
     try:
         rows = model.start(frame, place.steps) if place.steps else frame
