@@ -94,7 +94,7 @@ def test_a_gap_in_the_score_has_the_error_of_its_rows_losses(gap):
     losses = ((RISK - OUTCOME) ** 2).to_numpy()
     plain_error = math.hypot(sem(losses[0::3]), sem(losses[1::3]))
     assert plain_error < record["gap_error"] < 1.05 * plain_error
-    assert "The gap from 0 to 1 is" in gap(*flags).out
+    assert "The gap in Brier score from 0 to 1 is" in gap(*flags).out
 
 
 def test_a_group_with_no_row_past_the_threshold_still_has_an_interval():

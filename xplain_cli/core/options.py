@@ -279,7 +279,10 @@ class Options(Flags):
         (), "NAME|all", "Carry on past the check of this name, which would stop the run.", MESSAGES
     )
     strict: bool = flag(
-        False, None, "Also fail on skipped or unconverged rows and unseen categories.", MESSAGES
+        False,
+        None,
+        "Also fail on skipped rows, unseen categories, or an --error not reached.",
+        MESSAGES,
     )
 
     @property

@@ -31,7 +31,7 @@ class Parameters(Flags):
     top: int | None = flag(
         None,
         "N",
-        "Show the N largest, and the rest as one line. A table's default is 15.",
+        "Show the N largest, and the rest as one line. The terminal shows 15 by default.",
         kind=int,
     )
 

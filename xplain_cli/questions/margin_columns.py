@@ -20,7 +20,7 @@ def margin_notes(table: RankedTable, options: Options) -> list[str]:
     if any(line.margins and line.margins[0] for line in table.lines):
         notes.append("MC error: the Monte Carlo error, from xplain's own random sampling.")
     notes.append(
-        f"{_interval_title(options)}: the confidence interval, since the rows are only a sample."
+        f"{_interval_title(options)}: the margin of error, since the rows are only a sample."
     )
     return notes
 

@@ -184,7 +184,7 @@ class Paths:
         return sets
 
 
-def _suits_single_precision(form: CheckedForm, starts: IndexArray) -> bool:
+def _suits_single_precision(form: CheckedForm, starts: FloatArray) -> bool:
     """Whether float32 is enough for a walk's sums, judging by the background's sums `starts`.
 
     It is not if terms that dwarf the others come and go under a link, or if the link needs every

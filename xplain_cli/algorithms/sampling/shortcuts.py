@@ -115,7 +115,7 @@ def null_for_row(
 
 def _unmoved(
     suspects: Mask,
-    scores: Callable[[FloatArray, FloatArray], FloatArray],
+    scores: Callable[[IndexArray, Mask], FloatArray],
     known: FloatArray,
     noise: FloatArray,
     room: float,

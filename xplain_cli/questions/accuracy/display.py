@@ -155,7 +155,7 @@ def accuracy_table(result: Accuracy, options: Options, top: int) -> list[Block]:
     below += [Text(), *_segments_table(result)]
 
     notes = [
-        "Gain: the part of the improvement over a constant that is due to the feature.",
+        "Gain: how much the feature improves the score, starting from a constant prediction.",
         *margin_notes(gains, options),
     ]
     baseline_note = baseline_words(result)

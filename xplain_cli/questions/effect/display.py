@@ -153,7 +153,8 @@ def effect_table(result: Effect, options: Options, top: int) -> list[Block]:
     ]
     if len(ordered) > 1:
         notes.append(
-            "ALE: the accumulated local effect, which moves each row only near its real value."
+            "ALE: the accumulated local effect, centred on 0. It is like Mean, but changes each "
+            "row's value only a little."
         )
     if len(points) < len(result.points):
         notes.append(f"These are {len(points)} of {len(result.points)} values; --top shows more.")

@@ -103,7 +103,8 @@ def _names_in_sentence(result: Gap) -> list[str]:
 def gap_sentence(result: Gap, digits: Digits, options: Options) -> str:
     """The whole gap, with the names of its groups and its confidence interval."""
     name_a, name_b = _names_in_sentence(result)
-    sentence = f"The gap from {name_a} to {name_b} is {digits.signed(result.gap)}"
+    subject = f"The gap in {result.metric.title}" if result.metric else "The gap"
+    sentence = f"{subject} from {name_a} to {name_b} is {digits.signed(result.gap)}"
     if math.isnan(result.gap_error):
         return f"{sentence}. One row is too few for a confidence interval."
     margin = options.z * result.gap_error
@@ -229,7 +230,10 @@ def gap_table(result: Gap, options: Options, top: int) -> list[Block]:
     below = [Text(), *(text(sentence, "bold") for sentence in findings)]
 
     shown = result.lines(top)
-    notes = ["Contribution: the part of the gap that is due to the feature."]
+    notes = [
+        "A → B: the feature's mean in each group, or the share of the level that changed most.",
+        "Contribution: the part of the gap that is due to the feature.",
+    ]
     notes += margin_notes(shares, options)
     if shares.has_mark("~"):
         notes.append(f"{NOT_SIGNIFICANT}.")
@@ -240,8 +244,8 @@ def gap_table(result: Gap, options: Options, top: int) -> list[Block]:
         )
     if result.base_rate in shown:
         notes.append(
-            "(base rate): the gap that would remain if every row got its group's mean prediction, "
-            "as when the outcome is rarer in one group."
+            "(base rate): the part that is due to no feature, but to the outcome itself, as when "
+            "it is rarer in one group."
         )
     notes += _column_notes(result, options)
     return shares.as_blocks(notes, below=below)

@@ -103,7 +103,7 @@ def trend_table(gaps: list[Gap], options: Options) -> list[Block]:
 
     notes = []
     if measured:
-        notes.append("Mainly from: the feature that contributes most to the gap, and how much.")
+        notes.append("Mainly from: what contributes most to the gap, and how much.")
     if any(gap.ratio for gap in gaps):
         notes.append(
             f"Ratio: the level's share of predictions {first.threshold}, divided by that of "

@@ -32,7 +32,10 @@ def _interactions(result: Interactions, options: Options, top: int) -> RankedTab
 
 
 def interactions_table(result: Interactions, options: Options, top: int) -> list[Block]:
-    note = "One feature: its main effect. Several: what they add beyond their separate effects."
+    note = (
+        "A single feature's line is its effect alone, which is not its contribution. A line for "
+        "several is what they add beyond their separate effects."
+    )
     return _interactions(result, options, top).as_blocks([note])
 
 

@@ -65,8 +65,8 @@ def pairs_table(result: Pairs, options: Options, top: int) -> list[Block]:
         "Strength: the mean absolute interaction.",
         "H²: Friedman's statistic, the interaction's share of the variance of the pair's joint "
         "effect.",
-        f"Of {count(len(result.pairs), 'pair')}, {len(active):,} interact and {len(lines):,} are "
-        "shown.",
+        f"Of {count(len(result.pairs), 'pair')}, {len(active):,} have a strength above 0, and the "
+        f"strongest {len(lines):,} are shown.",
     ]
     screened_rows = [pair.rows for pair in result.pairs if pair.rows < result.rows]
     if screened_rows:
