@@ -184,8 +184,8 @@ def with_related(
     taken = [name for model_players in players for name in model_players.names]
     related = related_groups(table, taken)
     if related:
-        groups = option("group", related)
-        notice(f"{auto} lets these closely related columns count as one feature: {groups}")
+        flags = option("group", related)
+        notice(f"{auto} lets these closely related columns count as one feature: {flags}")
     else:
         notice(f"{auto} found no closely related columns.")
     return find_players(readers, {**groups, **related}, keep_dropped)
