@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xplain_cli.core.arrays import FloatArray, IndexArray, Mask
+from xplain_cli.core.arrays import Array, FloatArray, IndexArray, Mask
 from xplain_cli.core.options import Options
 from xplain_cli.core.uncertainty import Uncertainty
 from xplain_cli.games.game import Batch, Game
@@ -19,7 +19,7 @@ class Attribution:
     """Shapley values for n rows, c outputs of each, and p players. No error given means none."""
 
     values: FloatArray  # (n, c, p)
-    evaluations: IndexArray | int = 0  # (n,)
+    evaluations: Array | int = 0  # (n,)
     converged: Mask | bool = True  # (n,)
     sampling_error: Uncertainty | None = None
     background_error: Uncertainty | None = None

@@ -98,8 +98,8 @@ def behind_mixing_steps(form: Decomposition, steps: Sequence[Any]) -> Decomposit
         return form
     foldable = all(isinstance(part.body, _FOLDABLE) and not part.steps for part in form.components)
     for step in steps:
-        width = getattr(step, "n_features_in_", np.inf)
-        if not (foldable and is_affine(step) and width <= _WIDEST):
+        can_fold = foldable and is_affine(step)
+        if not (can_fold and getattr(step, "n_features_in_", np.inf) <= _WIDEST):
             raise UnsupportedModel(mixing_step(steps[0]) + _further_reason(steps, step, foldable))
     for step in reversed(steps):
         form = _form_behind_layer(_as_layer(step), form)

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from xplain_cli.algorithms.sampling.instance import InstanceGame
 from xplain_cli.algorithms.sampling.paired import PairedSample
-from xplain_cli.core.arrays import FloatArray
+from xplain_cli.core.arrays import Array, FloatArray
 
 
 class CoalitionDesign:
@@ -65,6 +65,6 @@ class CoalitionDesign:
         return np.asarray(values - self.differing * mean[:, None])
 
 
-def single(values: FloatArray) -> FloatArray:
+def single(values: Array) -> FloatArray:
     """As float32, which is enough for the fits: the residuals correct their errors."""
     return np.asarray(values, np.float32)

@@ -173,8 +173,8 @@ def _held_by(thing: Any) -> dict[str, Any]:
     if can_predict(thing):
         return {}
     is_record = isinstance(thing, SimpleNamespace) or is_dataclass(thing)
-    is_passive = not hasattr(thing, "transform") and not callable(thing)
-    if is_record and is_passive and hasattr(thing, "__dict__"):
+    has_fields = is_record and hasattr(thing, "__dict__")
+    if has_fields and not hasattr(thing, "transform") and not callable(thing):
         return contents(vars(thing))
     return contents(thing)
 

@@ -78,7 +78,7 @@ def _numbered(reasons: list[dict[str, Any]], options: Options) -> Block:
 
 
 def _rows_table(result: Reasons) -> list[Block]:
-    """The first few of several rows, a line for record."""
+    """The first few of several rows, a line for each."""
     first = result[:_ROWS_SHOWN]
     digits = Digits.fitting(first.explanation.prediction)
     rows = [
@@ -111,7 +111,7 @@ REASONS: Display[Reasons] = Display(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReasonsResult(Result[Reasons]):
-    """A result with a part for record row. They stay in one `Reasons`, as there may be millions."""
+    """A result with a part for each row. They stay in one `Reasons`, as there may be millions."""
 
     _parts: Any
 

@@ -42,7 +42,7 @@ _METRIC_MEANINGS = {
     "mse": "Mean squared error is the average squared difference between the prediction and the "
     "true value, so large misses count the most. It is 0 for a perfect model.",
     "mae": "Mean absolute error is the average distance between the prediction and the true value, "
-    "in that value's group units.",
+    "in that value's own units.",
     "poisson": "Poisson deviance measures how far the predicted counts are from the true ones, "
     "allowing for large counts to vary more. It is 0 for a perfect model.",
 }
