@@ -150,7 +150,7 @@ def test_two_planted_changes_are_found(gap, name, kind):
     assert "~" not in lines[0] + lines[1] and sizes[2] < sizes[1] / 5
     if (name, kind) == ("telco", "boosted"):
         # These trees have interactions, and so give real shares to some unchanged columns.
-        assert "by what it now occurs with" in shown
+        assert "the same mean or mix can still contribute" in shown
     else:
         assert all("~" in line for line in lines[2:]), shown
 
